@@ -1,0 +1,52 @@
+"""Compiles `thsub_engine/_core`. THSUB_CHECKED=1 adds bounds checks, ASan and UBSan."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CORE = Path("thsub_engine/_core")
+CHECKED = os.environ.get("THSUB_CHECKED") == "1"
+GENERATED = "build/checked" if CHECKED else "build/generated"
+SHARED_UTILITY = "thsub_engine._core._utility"
+
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"] if CHECKED else []
+# Block scans vectorise only at -O3, and a fused multiply-add would change a score's bits.
+OPTIMISE = ["-O1", "-g1", "-D_GLIBCXX_ASSERTIONS"] if CHECKED else ["-O3", "-g0"]
+FLAGS = ["-std=c++17", "-ffp-contract=off", "-pthread", *OPTIMISE, *SANITIZERS]
+
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": CHECKED,
+    "initializedcheck": CHECKED,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        language="c++",
+        include_dirs=[str(CORE), numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
+        extra_compile_args=FLAGS,
+        extra_link_args=["-pthread", *SANITIZERS],
+    )
+
+
+modules = [extension(source) for source in sorted(CORE.rglob("*.pyx"))]
+modules.append(Extension(SHARED_UTILITY, [str(CORE / "_utility.c")], extra_compile_args=["-g0"]))
+setup(
+    ext_modules=cythonize(
+        modules,
+        build_dir=GENERATED,
+        compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=SHARED_UTILITY,
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

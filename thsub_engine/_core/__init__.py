@@ -1,0 +1,1 @@
+"""The compiled core. It imports nothing from the rest of the package."""

@@ -1,0 +1,58 @@
+"""Every error that the package raises on purpose."""
+
+import reprlib
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 80
+
+
+def brief(value: object) -> str:
+    """A user's value as a message shows it: escaped, and cut if it is long."""
+    return _brief.repr(value)
+
+
+class ThsubError(Exception):
+    """The base of all errors here."""
+
+    __module__ = "thsub_engine"
+
+
+class QueryError(ThsubError, ValueError):
+    """A query or window is malformed, or does not fit the stream's columns."""
+
+    __module__ = "thsub_engine"
+
+
+class InputError(ThsubError, ValueError):
+    """Rows, keys or a time cannot be taken. `row` is a position in the batch; either attribute may be None."""
+
+    __module__ = "thsub_engine"
+
+    def __init__(self, message: str, row: int | None = None, column: str | None = None) -> None:
+        super().__init__(message)
+        self.row = row
+        self.column = column
+
+
+class LateRowError(InputError):
+    """A row's time lies before the end of a window that has closed."""
+
+    __module__ = "thsub_engine"
+
+
+class LimitError(ThsubError):
+    """A stated limit would be passed."""
+
+    __module__ = "thsub_engine"
+
+
+class CheckpointError(ThsubError):
+    """A checkpoint cannot be written or read."""
+
+    __module__ = "thsub_engine"
+
+
+class QueryWarning(UserWarning):
+    """A registered query does not fit the rows that have come. The push succeeds all the same."""
+
+    __module__ = "thsub_engine"

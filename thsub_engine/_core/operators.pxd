@@ -1,0 +1,44 @@
+from libc.stdint cimport int32_t
+from libcpp.unordered_map cimport unordered_map
+from libcpp.vector cimport vector
+
+from thsub_engine._core.vocabulary cimport Codes, Numbers, Output, RowFacts, Step, code_t, query_t
+
+
+# Where an operator reads its rows. `owners` keeps all of it alive.
+cdef class Inputs:
+    cdef const RowFacts* facts
+    cdef vector[const Numbers*] ranked   # a row that lacks one of these never reaches the operator
+    cdef vector[const Numbers*] bounded  # columns that the operator's own queries test with ranges; may hold NaN
+    cdef const Codes* grouping           # or NULL, for one group
+    cdef const Codes* keys               # or NULL, in an engine without a key
+    cdef object owners
+
+
+cdef struct GroupTally:
+    code_t code
+    Py_ssize_t rows          # 0 if the group is closed
+    Py_ssize_t arrived       # the next three are scratch for dividing a step
+    Py_ssize_t departed
+    Py_ssize_t cursor
+
+
+cdef class Operator:
+    cdef Inputs inputs
+    cdef const RowFacts* facts
+    cdef vector[const Numbers*] ranked
+    cdef vector[GroupTally] tallies      # by group
+    cdef vector[int32_t] closed_groups
+    cdef unordered_map[code_t, int32_t] group_of
+
+    # What a subclass writes. Groups are small numbers, used again once closed. Without `per` there is only
+    # group 0. A group is opened before its first step, and closed after the step that takes its last row.
+    cdef int open_group(self, int32_t group) except -1 nogil
+    cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil
+    cdef void close_group(self, int32_t group) noexcept nogil
+    cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil
+
+    # What the pipeline calls.
+    cdef int run(self, const Step* step, Output* out) except -1 nogil
+    cdef int answer(self, query_t query, Output* out) except -1 nogil
+    cdef void clear(self) noexcept nogil

@@ -1,0 +1,180 @@
+"""What all operators have in common: leaving out rows that lack a ranked value, and dividing a step into groups.
+
+An operator knows a row's values, place in ties and expiry, and no window, name or Python object. Besides the
+four methods of operators.pxd, a subclass has these, called with the GIL:
+
+    add(query, ...)   registers a query; the operator may already hold rows
+    remove(query)     drops one
+    check()           asserts the operator's invariants, for tests
+
+After a step that failed, every group is closed and the rows are loaded again, so `close_group` must cope with a
+group in any state, and with one that is already closed. Two operators may run at once on different threads.
+"""
+
+from cython.operator cimport dereference
+from libc.stdint cimport int32_t
+from libcpp.pair cimport pair
+from libcpp.unordered_map cimport unordered_map
+from libcpp.vector cimport vector
+
+from thsub_engine._core.vocabulary cimport Numbers, Output, Step, code_t, query_t, slot_t
+
+
+cdef class Inputs:
+    """Made by `Store.inputs`."""
+
+
+cdef class Operator:
+    def __init__(self, Inputs inputs not None):
+        self.inputs = inputs
+        self.facts = inputs.facts
+        self.ranked = inputs.ranked
+
+    cdef int open_group(self, int32_t group) except -1 nogil:
+        """Make empty state for `group`, which is at most one past every group so far."""
+        raise NotImplementedError
+
+    cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
+        """Take the group's part of a step, and write the net change of each query's answer."""
+        raise NotImplementedError
+
+    cdef void close_group(self, int32_t group) noexcept nogil:
+        """Free the group's memory."""
+
+    cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
+        """Write the group's current answer to `out.added`."""
+        raise NotImplementedError
+
+    cdef int run(self, const Step* step, Output* out) except -1 nogil:
+        cdef Step complete = step[0]
+        cdef vector[slot_t] arrivals, departures
+        if _has_gaps(self.ranked):
+            _keep_complete(self.ranked, step.arrivals, step.arrived, arrivals, &out.skipped)
+            _keep_complete(self.ranked, step.departures, step.departed, departures, NULL)
+            complete.arrivals, complete.arrived = arrivals.data(), arrivals.size()
+            complete.departures, complete.departed = departures.data(), departures.size()
+        if complete.arrived + complete.departed == 0:
+            return 0
+        if self.inputs.grouping != NULL:
+            return _run_groups(self, &complete, out)
+        if self.tallies.empty() or self.tallies[0].rows == 0:
+            _find_group(self, 0)
+        return _run_group(self, 0, &complete, out)
+
+    cdef int answer(self, query_t query, Output* out) except -1 nogil:
+        cdef size_t group
+        for group in range(self.tallies.size()):
+            if self.tallies[group].rows:
+                self.answer_group(group, query, out)
+        return 0
+
+    cdef void clear(self) noexcept nogil:
+        """Forget every row, and keep the queries."""
+        cdef size_t group
+        for group in range(self.tallies.size()):
+            self.close_group(group)
+        self.tallies.clear()
+        self.closed_groups.clear()
+        self.group_of.clear()
+
+    @property
+    def groups(self):
+        """How many groups hold rows."""
+        return self.group_of.size()
+
+
+cdef inline bint _has_gaps(vector[const Numbers*]& columns) noexcept nogil:
+    cdef size_t j
+    for j in range(columns.size()):
+        if columns[j].has_gaps:
+            return True
+    return False
+
+
+cdef int _keep_complete(
+    vector[const Numbers*]& columns, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept, vector[slot_t]* rest
+) except -1 nogil:
+    cdef Py_ssize_t i
+    cdef size_t j
+    cdef bint complete
+    cdef double value
+    kept.reserve(count)
+    for i in range(count):
+        complete = True
+        for j in range(columns.size()):
+            value = columns[j].values[slots[i]]
+            complete &= value == value
+        if complete:
+            kept.push_back(slots[i])
+        elif rest != NULL:
+            rest.push_back(slots[i])
+    return 0
+
+
+cdef int32_t _find_group(Operator op, code_t code) except -1 nogil:
+    """The group of this code, opened if need be."""
+    cdef unordered_map[code_t, int32_t].iterator found = op.group_of.find(code)
+    cdef int32_t group
+    if found != op.group_of.end():
+        return dereference(found).second
+    if op.closed_groups.empty():
+        group = op.tallies.size()
+        op.tallies.reserve(op.tallies.capacity() if <size_t>group < op.tallies.capacity() else 2 * group + 1)
+        op.open_group(group)
+        op.tallies.push_back(GroupTally(code, 0, 0, 0, 0))
+    else:
+        group = op.closed_groups.back()
+        op.closed_groups.pop_back()
+        op.open_group(group)
+        op.tallies[group].code = code
+    op.group_of.insert(pair[code_t, int32_t](code, group))
+    return group
+
+
+cdef int _run_group(Operator op, int32_t group, const Step* step, Output* out) except -1 nogil:
+    op.step_group(group, step, out)
+    op.tallies[group].rows += step.arrived - step.departed
+    if op.tallies[group].rows == 0:
+        op.close_group(group)
+        op.group_of.erase(op.tallies[group].code)
+        op.closed_groups.push_back(group)
+    return 0
+
+
+cdef int _run_groups(Operator op, const Step* step, Output* out) except -1 nogil:
+    """A counting sort of the step by group, which keeps the order within each."""
+    cdef const code_t* codes = op.inputs.grouping.codes
+    cdef Py_ssize_t i, start = 0, total = step.arrived + step.departed
+    cdef vector[int32_t] groups, touched
+    cdef vector[slot_t] divided
+    cdef GroupTally* tally
+    cdef Step part = step[0]
+    cdef int32_t group
+    groups.resize(total)
+    divided.resize(total)
+    for i in range(total):
+        group = groups[i] = _find_group(op, codes[_moved(step, i)])
+        tally = &op.tallies[group]
+        if tally.arrived + tally.departed == 0:
+            touched.push_back(group)
+        tally.arrived += i < step.arrived
+        tally.departed += i >= step.arrived
+    for group in touched:
+        op.tallies[group].cursor = start
+        start += op.tallies[group].arrived + op.tallies[group].departed
+    for i in range(total):
+        tally = &op.tallies[groups[i]]
+        divided[tally.cursor] = _moved(step, i)
+        tally.cursor += 1
+    for group in touched:
+        tally = &op.tallies[group]
+        part.arrived, part.departed = tally.arrived, tally.departed
+        part.departures = divided.data() + tally.cursor - part.departed
+        part.arrivals = part.departures - part.arrived
+        tally.arrived = tally.departed = 0
+        _run_group(op, group, &part, out)
+    return 0
+
+
+cdef inline slot_t _moved(const Step* step, Py_ssize_t i) noexcept nogil:
+    return step.arrivals[i] if i < step.arrived else step.departures[i - step.arrived]

@@ -1,0 +1,1 @@
+cdef Py_ssize_t sized(Py_ssize_t normal, Py_ssize_t tiny) noexcept nogil
