@@ -1,0 +1,1 @@
+"""Skylines, skybands and dominance counts of points that are all at hand."""

@@ -1,0 +1,6 @@
+# One piece of a parallel job. No two tasks run at once with the same `worker`, so it can number scratch space.
+ctypedef int (*Task)(void* context, Py_ssize_t index, int worker) except -1 nogil
+
+cdef int thread_count() noexcept nogil
+cdef int run_parallel(Task task, void* context, Py_ssize_t tasks, int workers) except -1 nogil
+cdef int check_interrupt() except -1 nogil
