@@ -1,0 +1,284 @@
+"""Bounded sums. A row costs one hash look-up, and one exact addition for each sum that names its key."""
+
+cimport cython
+from cython.operator cimport dereference, preincrement
+from libc.math cimport NAN, fabs, isnan
+from libc.stdint cimport int32_t
+from libcpp.pair cimport pair
+from libcpp.unordered_map cimport unordered_map
+from libcpp.vector cimport vector
+
+from thsub_engine._core.exact_sum cimport ExactSum, add_term, reset, settle
+from thsub_engine._core.operators cimport Operator
+from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Output, Step, code_t, query_t
+
+
+cdef cppclass NamedSum:
+    ExactSum total     # over the named keys that are present
+    double within
+    query_t query
+    int32_t absent     # how many named keys have no row
+    bint touched       # in this step
+
+
+# A key's part in a sum, and a sum's mention of a key. Each knows where the other is, so removal needs no search.
+cdef struct Term:
+    double weight
+    int32_t sum
+    int32_t mention
+
+
+cdef struct Mention:
+    code_t code
+    int32_t term
+
+
+cdef cppclass Key:
+    vector[Term] terms
+    double value
+    bint present
+    bint leaving       # its row departs in this step, and no new one has been seen yet
+
+
+ctypedef unordered_map[code_t, Key].iterator KeyAt
+ctypedef unordered_map[query_t, double].iterator BoundAt
+
+
+@cython.final
+cdef class SumOperator(Operator):
+    """Every sum over one column and one `where`."""
+
+    cdef ExactSum everything                        # the sum of all rows
+    cdef unordered_map[query_t, double] overall     # the bound of each query that asks for that sum
+    cdef unordered_map[code_t, Key] keys            # those that are present or named
+    cdef vector[NamedSum] sums
+    cdef vector[vector[Mention]] mentions           # by sum
+    cdef vector[int32_t] unused_sums
+    cdef unordered_map[query_t, int32_t] sum_of
+    cdef vector[int32_t] touched                    # scratch, one longer than `sums`
+    cdef Py_ssize_t touched_count
+
+    def add(self, query_t query, list codes, list weights, double within):
+        """Register the weighted sum of the keys with these distinct codes, or with None the sum of all rows."""
+        if codes is None:
+            self.overall.insert(pair[query_t, double](query, within))
+            return
+        if self.inputs.keys == NULL or weights is None or len(codes) != len(weights):
+            raise ValueError("a sum of named keys needs a key column and a weight for each code")
+        cdef vector[code_t] named = codes
+        cdef vector[double] factors = weights
+        cdef int32_t index = self._new_sum(query, within)
+        try:
+            self.mentions[index].reserve(named.size())
+            for i in range(named.size()):
+                self._name_key(index, named[i], factors[i])
+        except MemoryError:
+            self.remove(query)
+            raise
+
+    def remove(self, query_t query):
+        cdef vector[Mention] mentions
+        if self.overall.erase(query) or not self.sum_of.count(query):
+            return
+        cdef int32_t index = self.sum_of[query]
+        self.unused_sums.push_back(index)
+        self.sum_of.erase(query)
+        for i in range(self.mentions[index].size()):
+            self._drop_term(self.mentions[index][i])
+        self.mentions[index].swap(mentions)
+        reset(&self.sums[index].total)
+
+    cdef int32_t _new_sum(self, query_t query, double within) except -1:
+        if self.unused_sums.empty():
+            self.touched.resize(self.sums.size() + 2)
+            self.mentions.resize(self.sums.size() + 1)
+            self.sums.resize(self.sums.size() + 1)
+            self.unused_sums.push_back(self.sums.size() - 1)
+        cdef int32_t index = self.unused_sums.back()
+        self.sum_of.insert(pair[query_t, int32_t](query, index))
+        self.unused_sums.pop_back()
+        self.sums[index].query = query
+        self.sums[index].within = within
+        self.sums[index].absent = 0
+        return index
+
+    cdef Key* _key(self, code_t code) except NULL nogil:
+        """The key of this code, made if need be. Cython would not catch a failed allocation in `keys[code]`."""
+        cdef KeyAt at = self.keys.find(code)
+        if at == self.keys.end():
+            at = self.keys.insert(pair[code_t, Key](code, Key())).first
+        return &dereference(at).second
+
+    cdef int _name_key(self, int32_t index, code_t code, double weight) except -1:
+        cdef Key* key = self._key(code)
+        key.terms.push_back(Term(weight, index, self.mentions[index].size()))
+        self.mentions[index].push_back(Mention(code, key.terms.size() - 1))
+        if key.present:
+            return add_term(&self.sums[index].total, weight * key.value, 1)
+        self.sums[index].absent += 1
+        return 0
+
+    cdef void _drop_term(self, Mention mention) noexcept:
+        cdef Key* key = &self.keys[mention.code]
+        cdef Term last = key.terms.back()
+        key.terms[mention.term] = last
+        self.mentions[last.sum][last.mention].term = mention.term
+        key.terms.pop_back()
+        if key.terms.empty() and not key.present:
+            self.keys.erase(mention.code)
+
+    cdef int open_group(self, int32_t group) except -1 nogil:
+        """The one group's state belongs to the queries, and is back at zero whenever its last row has left."""
+        return 0
+
+    cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
+        cdef const double* values = self.ranked[0].values
+        cdef Py_ssize_t i
+        for i in range(step.departed):
+            add_term(&self.everything, values[step.departures[i]], -1)
+        for i in range(step.arrived):
+            add_term(&self.everything, values[step.arrivals[i]], 1)
+        if self.inputs.keys != NULL:
+            self._move_keys(step)
+        self._announce_overall(step, out)
+        return self._announce_touched(step, out)
+
+    cdef int _move_keys(self, const Step* step) except -1 nogil:
+        """A replaced row and its successor make one pass over their key's terms."""
+        cdef const double* values = self.ranked[0].values
+        cdef const code_t* codes = self.inputs.keys.codes
+        cdef Py_ssize_t i, gone = step.departed
+        cdef Key* key
+        for i in range(step.departed):
+            self.keys[codes[step.departures[i]]].leaving = True
+        for i in range(step.arrived):
+            key = self._key(codes[step.arrivals[i]])
+            gone -= key.leaving
+            self._set_key(key, True, values[step.arrivals[i]])
+        for i in range(step.departed if gone else 0):
+            key = &self.keys[codes[step.departures[i]]]
+            if key.leaving:
+                self._set_key(key, False, 0)
+                if key.terms.empty():
+                    self.keys.erase(codes[step.departures[i]])
+        return 0
+
+    cdef int _set_key(self, Key* key, bint present, double value) except -1 nogil:
+        cdef bint was_present = key.present
+        cdef double old_value = key.value
+        cdef NamedSum* sums = self.sums.data()
+        cdef int32_t* touched = self.touched.data()
+        cdef Py_ssize_t count = self.touched_count
+        cdef NamedSum* named
+        cdef Term term
+        for term in key.terms:
+            named = sums + term.sum
+            if was_present:
+                add_term(&named.total, term.weight * old_value, -1)
+            if present:
+                add_term(&named.total, term.weight * value, 1)
+            named.absent += was_present - present
+            touched[count] = term.sum
+            count += not named.touched
+            named.touched = True
+        self.touched_count = count
+        key.value, key.present, key.leaving = value, present, False
+        return 0
+
+    cdef int _announce_overall(self, const Step* step, Output* out) except -1 nogil:
+        cdef double value = settle(&self.everything)
+        cdef BoundAt at = self.overall.begin()
+        while at != self.overall.end():
+            _announce(dereference(at).first, value, dereference(at).second, step, out)
+            preincrement(at)
+        return 0
+
+    cdef int _announce_touched(self, const Step* step, Output* out) except -1 nogil:
+        cdef NamedSum* named
+        cdef Py_ssize_t i
+        for i in range(self.touched_count):
+            named = &self.sums[self.touched[i]]
+            named.touched = False
+            _announce(named.query, _value(named), named.within, step, out)
+        self.touched_count = 0
+        return 0
+
+    cdef int answer(self, query_t query, Output* out) except -1 nogil:
+        cdef double value = settle(&self.everything) if self.overall.count(query) else _value(
+            &self.sums[self.sum_of.at(query)]
+        )
+        if not isnan(value):
+            out.added.push_back(Change(query, NO_SLOT, value))
+        return 0
+
+    cdef void clear(self) noexcept nogil:
+        cdef KeyAt at = self.keys.begin()
+        cdef size_t index
+        Operator.clear(self)
+        reset(&self.everything)
+        self.touched_count = 0
+        for index in range(self.sums.size()):
+            reset(&self.sums[index].total)
+            self.sums[index].absent = self.mentions[index].size()
+            self.sums[index].touched = False
+        while at != self.keys.end():
+            dereference(at).second.present = False
+            dereference(at).second.leaving = False
+            if dereference(at).second.terms.empty():
+                at = self.keys.erase(at)
+            else:
+                preincrement(at)
+
+    def check(self):
+        cdef KeyAt at = self.keys.begin()
+        cdef Py_ssize_t terms = 0, present = 0
+        cdef size_t index
+        while at != self.keys.end():
+            assert dereference(at).second.present or not dereference(at).second.terms.empty()
+            assert not dereference(at).second.leaving
+            terms += dereference(at).second.terms.size()
+            present += dereference(at).second.present
+            preincrement(at)
+        assert self.inputs.keys == NULL or present == (0 if self.tallies.empty() else self.tallies[0].rows)
+        assert self.sum_of.size() + self.unused_sums.size() == self.sums.size()
+        for index in range(self.sums.size()):
+            terms -= self.mentions[index].size()
+            if not self.mentions[index].empty():
+                self._check_sum(index)
+        assert terms == 0 and self.touched_count == 0
+
+    cdef int _check_sum(self, int32_t index) except -1:
+        cdef NamedSum fresh
+        cdef NamedSum* named = &self.sums[index]
+        cdef Mention mention
+        cdef Key* key
+        reset(&fresh.total)
+        fresh.absent = 0
+        for i in range(self.mentions[index].size()):
+            mention = self.mentions[index][i]
+            key = &self.keys.at(mention.code)
+            assert key.terms.at(mention.term).sum == index and <size_t>key.terms[mention.term].mention == i
+            add_term(&fresh.total, key.terms[mention.term].weight * key.value if key.present else 0, 1)
+            fresh.absent += not key.present
+        assert named.absent == fresh.absent and not named.touched
+        assert repr(settle(&named.total)) == repr(settle(&fresh.total))
+        return 0
+
+
+cdef inline double _value(NamedSum* named) noexcept nogil:
+    cdef double value = settle(&named.total)
+    return NAN if named.absent else value
+
+
+cdef inline int _announce(query_t query, double value, double within, const Step* step, Output* out) except -1 nogil:
+    """NaN is an empty answer, as `value` and as what was reported."""
+    if step.loading:
+        return 0
+    cdef double reported = step.reported[query]
+    if fabs(value - reported) <= within or value == reported:
+        return 0
+    if not isnan(reported):
+        out.removed.push_back(Change(query, NO_SLOT, reported))
+    if not isnan(value):
+        out.added.push_back(Change(query, NO_SLOT, value))
+    return 0
