@@ -104,9 +104,11 @@ cdef class SumOperator(Operator):
 
     cdef Key* _key(self, code_t code) except NULL nogil:
         """The key of this code, made if need be. Cython would not catch a failed allocation in `keys[code]`."""
+        cdef pair[code_t, Key] blank
         cdef KeyAt at = self.keys.find(code)
         if at == self.keys.end():
-            at = self.keys.insert(pair[code_t, Key](code, Key())).first
+            blank.first = code
+            at = self.keys.insert(blank).first
         return &dereference(at).second
 
     cdef int _name_key(self, int32_t index, code_t code, double weight) except -1:
