@@ -1,0 +1,7 @@
+from typing import final
+
+@final
+class HashedLists:
+    @property
+    def nbytes(self) -> int: ...
+    def check(self) -> None: ...
