@@ -1,6 +1,14 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 from libcpp.vector cimport vector
+
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void*)
+    int trailing_zeros "__builtin_ctzll"(uint64_t)
+    int leading_zeros "__builtin_clz"(uint32_t)
+
 
 # A float64's bits, rearranged so that keys compare as their values do.
 ctypedef uint64_t ordinal_t
@@ -8,6 +16,7 @@ ctypedef uint64_t ordinal_t
 cdef enum:
     # With at most 47 places for each interval and as many spare, an index into `Tier.places` fits an int32.
     MAX_INTERVALS = 20_000_000
+    MAX_BOUNDARY = 64  # entries in one boundary list
 
 
 cdef struct Interval:
@@ -83,3 +92,39 @@ cdef int stab_many(
 
 # Raises a LimitError unless so many more intervals fit.
 cdef int check_room(HashedLists index, Py_ssize_t count) except -1 nogil
+
+
+cdef inline ordinal_t key_of(double value) noexcept nogil:
+    cdef uint64_t bits
+    value += 0.0  # -0.0 becomes 0.0
+    memcpy(&bits, &value, sizeof(bits))
+    return bits ^ (<uint64_t>(<int64_t>bits >> 63) | (<uint64_t>1 << 63))
+
+
+cdef inline double value_of(ordinal_t key) noexcept nogil:
+    cdef uint64_t bits = key ^ (<uint64_t>(<int64_t>~key >> 63) | (<uint64_t>1 << 63))
+    cdef double value
+    memcpy(&value, &bits, sizeof(bits))
+    return value
+
+
+cdef inline int32_t hash_of(const Tier* tier, double value) noexcept nogil:
+    cdef double bucket = (value - tier.origin) * tier.scale
+    bucket = bucket if bucket > 0 else 0
+    return <int32_t>(bucket if bucket < tier.last_bucket else tier.last_bucket)
+
+
+cdef inline int32_t cell_of(const Tier* tier, ordinal_t key) noexcept nogil:
+    cdef const int32_t* bucket = &tier.directory[hash_of(tier, value_of(key))]
+    cdef int32_t half, cell = bucket[0], doubt = bucket[1] - bucket[0]
+    while doubt > 2:
+        half = doubt >> 1
+        cell += half * (tier.tops[cell + half - 1] < key)
+        doubt -= half
+    cell += tier.tops[cell] < key
+    return cell + (tier.tops[cell] < key)
+
+
+cdef inline int32_t edge_over(int32_t cell, int level) noexcept nogil:
+    """The edge of 2 ** level cells over a cell. A block's 15 edges lie together; the 16th spans several blocks."""
+    return (cell >> level << (level + 1)) | ((1 << level) - 1)

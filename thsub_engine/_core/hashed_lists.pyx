@@ -14,8 +14,7 @@ of refitting. A call that runs out of memory has changed nothing, except that `e
 
 cimport cython
 from libc.math cimport INFINITY, isfinite
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, uint32_t
 from libcpp.algorithm cimport sort
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
@@ -23,12 +22,6 @@ from libcpp.vector cimport vector
 from thsub_engine._core.tuning cimport sized
 
 from thsub_engine._core.errors import LimitError
-
-
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void*)
-    int trailing_zeros "__builtin_ctz"(uint32_t)
-    int leading_zeros "__builtin_clz"(uint32_t)
 
 
 cdef enum:
@@ -52,7 +45,7 @@ cdef class HashedLists:
         self.first_free = -1
 
     cdef int32_t insert(self, double low, double high, int32_t tag) except -1 nogil:
-        cdef Interval interval = Interval(_key(low), _key(high), tag, 0, 0)
+        cdef Interval interval = Interval(key_of(low), key_of(high), tag, 0, 0)
         cdef int32_t handle
         check_room(self, 1)
         _settle(self)
@@ -109,7 +102,7 @@ cdef int insert_many(
             newcomers.reserve(count + index.count)
             _make_handles(index, count)
             for i in range(count):
-                handles[i] = _take_handle(index, Interval(_key(lows[i]), _key(highs[i]), tags[i], -1, 0))
+                handles[i] = _take_handle(index, Interval(key_of(lows[i]), key_of(highs[i]), tags[i], -1, 0))
                 newcomers.push_back(handles[i])
                 done += 1
             _refit(index, 0, newcomers)
@@ -135,64 +128,6 @@ cdef int stab_many(
     return 0
 
 
-# Keys, cells and edges
-
-cdef inline ordinal_t _key(double value) noexcept nogil:
-    cdef uint64_t bits
-    value += 0.0  # -0.0 becomes 0.0
-    memcpy(&bits, &value, sizeof(bits))
-    return bits ^ (<uint64_t>(<int64_t>bits >> 63) | (<uint64_t>1 << 63))
-
-
-cdef inline double _value(ordinal_t key) noexcept nogil:
-    cdef uint64_t bits = key ^ (<uint64_t>(<int64_t>~key >> 63) | (<uint64_t>1 << 63))
-    cdef double value
-    memcpy(&value, &bits, sizeof(bits))
-    return value
-
-
-cdef inline int32_t _hash(const Tier* tier, double value) noexcept nogil:
-    cdef double bucket = (value - tier.origin) * tier.scale
-    bucket = bucket if bucket > 0 else 0
-    return <int32_t>(bucket if bucket < tier.last_bucket else tier.last_bucket)
-
-
-cdef inline int32_t _cell(const Tier* tier, ordinal_t key) noexcept nogil:
-    cdef const int32_t* bucket = &tier.directory[_hash(tier, _value(key))]
-    cdef int32_t half, cell = bucket[0], doubt = bucket[1] - bucket[0]
-    while doubt > 2:
-        half = doubt >> 1
-        cell += half * (tier.tops[cell + half - 1] < key)
-        doubt -= half
-    cell += tier.tops[cell] < key
-    return cell + (tier.tops[cell] < key)
-
-
-cdef inline int32_t _edge(int32_t cell, int level) noexcept nogil:
-    """The edge of 2 ** level cells over a cell. A block's 15 edges lie together; the 16th spans several blocks."""
-    return (cell >> level << (level + 1)) | ((1 << level) - 1)
-
-
-cdef inline int _lists_of(const Tier* tier, const Interval* interval, int32_t* lists) noexcept nogil:
-    """Name the lists in which an interval belongs, boundary lists first, and return how many they are."""
-    cdef int32_t cell = _cell(tier, interval.low), end = _cell(tier, interval.high) + 1
-    cdef int level, count = 0
-    if interval.low != (tier.tops[cell - 1] + 1 if cell else _key(-INFINITY)):
-        lists[count] = ~cell
-        count += 1
-        cell += 1
-    if cell < end and interval.high != tier.tops[end - 1]:
-        end -= 1
-        lists[count] = ~end
-        count += 1
-    while cell < end:
-        level = min(trailing_zeros(cell | (1 << 30)), 31 - leading_zeros(end - cell))
-        lists[count] = _edge(cell, level)
-        count += 1
-        cell += 1 << level
-    return count
-
-
 # Searching
 
 cdef inline int _stab_group(
@@ -204,12 +139,12 @@ cdef inline int _stab_group(
     cdef Py_ssize_t i
     cdef int32_t* out
     for i in range(count):
-        keys[i] = _key(values[i] if values[i] == values[i] else 0)
+        keys[i] = key_of(values[i] if values[i] == values[i] else 0)
     for t in range(tiers.size()):
         for i in range(count):
-            cells[t][i] = _cell(&tiers[t], keys[i])
+            cells[t][i] = cell_of(&tiers[t], keys[i])
             prefetch(&tiers[t].boundaries[cells[t][i]])
-            prefetch(&tiers[t].edges[_edge(cells[t][i], 0)])
+            prefetch(&tiers[t].edges[edge_over(cells[t][i], 0)])
         for i in range(count):
             room += _most_hits(&tiers[t], cells[t][i])
     tags.resize(held + room)
@@ -233,7 +168,7 @@ cdef inline size_t _most_hits(Tier* tier, int32_t cell) noexcept nogil:
         for line in range(5):
             prefetch(boundary + 64 * line)
     while levels:
-        edge = &tier.edges[_edge(cell, trailing_zeros(levels))]
+        edge = &tier.edges[edge_over(cell, trailing_zeros(levels))]
         prefetch(edge.data())
         total += edge.size()
         levels &= levels - 1
@@ -250,7 +185,7 @@ cdef inline int32_t* _write_hits(Tier* tier, int32_t cell, ordinal_t key, int32_
         out[0] = partials[i].tag
         out += key - partials[i].low <= partials[i].width
     while levels:
-        edge = &tier.edges[_edge(cell, trailing_zeros(levels))]
+        edge = &tier.edges[edge_over(cell, trailing_zeros(levels))]
         wholes, count = edge.data(), edge.size()
         for i in range(count):
             out[i] = wholes[i].tag
@@ -292,6 +227,26 @@ cdef inline void _free_handle(HashedLists index, int32_t handle) noexcept nogil:
     index.first_free = handle
 
 
+cdef inline int _lists_of(const Tier* tier, const Interval* interval, int32_t* lists) noexcept nogil:
+    """Name the lists in which an interval belongs, boundary lists first, and return how many they are."""
+    cdef int32_t cell = cell_of(tier, interval.low), end = cell_of(tier, interval.high) + 1
+    cdef int level, count = 0
+    if interval.low != (tier.tops[cell - 1] + 1 if cell else key_of(-INFINITY)):
+        lists[count] = ~cell
+        count += 1
+        cell += 1
+    if cell < end and interval.high != tier.tops[end - 1]:
+        end -= 1
+        lists[count] = ~end
+        count += 1
+    while cell < end:
+        level = min(trailing_zeros(cell | (1 << 30)), 31 - leading_zeros(end - cell))
+        lists[count] = edge_over(cell, level)
+        count += 1
+        cell += 1 << level
+    return count
+
+
 cdef inline int _try_to_file(HashedLists index, Interval* interval, int32_t handle) except -1 nogil:
     """File an interval in its tier, unless that would crowd a boundary list."""
     cdef int32_t[MAX_LISTS] lists
@@ -305,7 +260,7 @@ cdef inline int _try_to_file(HashedLists index, Interval* interval, int32_t hand
     for i in range(count):
         if lists[i] >= 0:
             _make_room(tier.edges[lists[i]])
-        elif <Py_ssize_t>tier.boundaries[~lists[i]].size() < 5 * _bounds_in_cell():
+        elif <Py_ssize_t>tier.boundaries[~lists[i]].size() < sized(MAX_BOUNDARY, 10):
             _make_room(tier.boundaries[~lists[i]])
         else:
             return False
@@ -452,30 +407,30 @@ cdef int _choose_cells(Tier* tier, const Interval* intervals, vector[int32_t]& m
     cdef int32_t handle
     cuts.reserve(2 * members.size())
     for handle in members:
-        if intervals[handle].low != _key(-INFINITY):
+        if intervals[handle].low != key_of(-INFINITY):
             cuts.push_back(intervals[handle].low - 1)
-        if intervals[handle].high != _key(INFINITY):
+        if intervals[handle].high != key_of(INFINITY):
             cuts.push_back(intervals[handle].high)
     sort(cuts.begin(), cuts.end())
     tier.tops.reserve(cuts.size() // stride + 1)
     for i in range(1, cuts.size() // stride + 1):
         if tier.tops.empty() or tier.tops.back() != cuts[i * stride - 1]:
             tier.tops.push_back(cuts[i * stride - 1])
-    tier.tops.push_back(_key(INFINITY))
+    tier.tops.push_back(key_of(INFINITY))
     return 0
 
 
 cdef int _fit_hash(Tier* tier) except -1 nogil:
     """Spread the cuts over twice as many buckets. The outermost are left out, so that strays do not squeeze them."""
     cdef size_t cell, bucket, cuts = tier.tops.size() - 1, strays = cuts // 64
-    cdef double origin = _value(tier.tops[strays]), end = _value(tier.tops[cuts - strays - (cuts > 0)])
+    cdef double origin = value_of(tier.tops[strays]), end = value_of(tier.tops[cuts - strays - (cuts > 0)])
     cdef double scale = 2 * cuts / (end - origin)
     tier.origin, tier.scale, tier.last_bucket = 0, 0, 2 * cuts
     if isfinite(origin) and isfinite(scale):
         tier.origin, tier.scale = origin, scale
     tier.directory.resize(2 * cuts + 2)
     for cell in range(cuts):
-        tier.directory[_hash(tier, _value(tier.tops[cell])) + 1] += 1
+        tier.directory[hash_of(tier, value_of(tier.tops[cell])) + 1] += 1
     for bucket in range(1, tier.directory.size()):
         tier.directory[bucket] += tier.directory[bucket - 1]
     return 0
@@ -527,8 +482,8 @@ cdef int _check_tier(HashedLists index, int32_t number) except -1:
     _list_members(tier, members)
     assert <Py_ssize_t>members.size() == tier.count, "a tier's count is wrong"
     for i in range(tier.tops.size()):
-        assert _cell(tier, _key(_value(tier.tops[i]))) - i == (_key(_value(tier.tops[i])) > tier.tops[i]), "bad hash"
-        assert <Py_ssize_t>tier.boundaries[i].size() <= 5 * _bounds_in_cell(), "a boundary list is crowded"
+        assert <size_t>cell_of(tier, tier.tops[i]) == i, "the hash misses a cell"
+        assert <Py_ssize_t>tier.boundaries[i].size() <= sized(MAX_BOUNDARY, 10), "a boundary list is crowded"
         entries += tier.boundaries[i].size()
     for i in range(tier.edges.size()):
         entries += tier.edges[i].size()

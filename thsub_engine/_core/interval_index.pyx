@@ -11,6 +11,7 @@ from libcpp.algorithm cimport lower_bound
 from libcpp.vector cimport vector
 
 from thsub_engine._core.hashed_lists cimport HashedLists, check_room, insert_many, stab_many
+from thsub_engine._core.interval_sweep cimport Sweep
 from thsub_engine._core.tuning cimport sized
 
 import numpy as np
@@ -92,9 +93,12 @@ cdef class IntervalIndex:
             stab_many(self.lists, few, count, self.hits, few_ends)
             return _as_arrays(self, self.hits, few_ends, count)
         many = as_numbers(values, "values")
-        ends.resize(cnp.PyArray_SIZE(many))
-        stab_many(self.lists, <double*>cnp.PyArray_DATA(many), ends.size(), hits, ends.data())
-        return _as_arrays(self, hits, ends.data(), ends.size())
+        count = cnp.PyArray_SIZE(many)
+        if self.lists.tiers.size() == 1 and <size_t>count >= max(self.lists.tiers[0].tops.size(), <size_t>sized(64, 4)):
+            return _sweep(self, <double*>cnp.PyArray_DATA(many), count)
+        ends.resize(count)
+        stab_many(self.lists, <double*>cnp.PyArray_DATA(many), count, hits, ends.data())
+        return _as_arrays(self, hits, ends.data(), count)
 
     def __len__(self):
         return self.lists.count
@@ -188,6 +192,14 @@ cdef inline tuple _as_arrays(IntervalIndex index, vector[int32_t]& hits, const s
             positions[hit] = i
         start = ends[i]
     return position_array, id_array
+
+
+cdef tuple _sweep(IntervalIndex index, const double* values, Py_ssize_t count):
+    cdef Sweep sweep = Sweep()
+    cdef Py_ssize_t hits = sweep.search(&index.lists.tiers[0], index.id_of.data(), values, count)
+    cdef cnp.ndarray positions = _new_array(hits), ids = _new_array(hits)
+    sweep.write(<int64_t*>cnp.PyArray_DATA(positions), <int64_t*>cnp.PyArray_DATA(ids))
+    return positions, ids
 
 
 cdef inline int _make_room(IntervalIndex index, size_t count) except -1:
