@@ -2,5 +2,6 @@
 ctypedef int (*Task)(void* context, Py_ssize_t index, int worker) except -1 nogil
 
 cdef int thread_count() noexcept nogil
+cdef int workers_for(Py_ssize_t nanoseconds) noexcept nogil
 cdef int run_parallel(Task task, void* context, Py_ssize_t tasks, int workers) except -1 nogil
 cdef int check_interrupt() except -1 nogil

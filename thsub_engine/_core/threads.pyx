@@ -13,6 +13,8 @@ from libcpp.atomic cimport atomic
 from libcpp.vector cimport vector
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
+from thsub_engine._core.tuning cimport sized
+
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_t:
@@ -33,6 +35,7 @@ cdef extern from * nogil:
 cdef enum:
     MOST_THREADS = 256
     CHECK_EVERY_MS = 100
+    LEAST_SHARE_NS = 200_000
 
 
 cdef cppclass Job:
@@ -77,6 +80,11 @@ def threads_started():
 cdef int thread_count() noexcept nogil:
     """How many workers a job started here may have: 1 inside another job."""
     return 1 if in_job else allowed
+
+
+cdef int workers_for(Py_ssize_t nanoseconds) noexcept nogil:
+    """How many workers are worth starting for a job that would take one about this long."""
+    return max(1, min(thread_count(), nanoseconds // sized(LEAST_SHARE_NS, 50)))
 
 
 cdef int run_parallel(Task task, void* context, Py_ssize_t tasks, int workers) except -1 nogil:

@@ -1,8 +1,12 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport Counted, Points
+from thsub_engine._core.pareto.views cimport View
 
 
 # Sets `band` to the points that fewer than k dominate, in rising order of row, each with its number of dominators.
 cdef int find_skyband(Points points, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil
+cdef int find_skyband_in(View view, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil
+
+cdef int list_beaten(vector[Counted]& band, Py_ssize_t count, Py_ssize_t least, vector[int32_t]& rows) except -1 nogil

@@ -1,17 +1,163 @@
-"""The k-skyband."""
+"""The k-skyband: sift out most rows with pivots from a sample, again while that pays, and compare the rest in full.
 
-from thsub_engine._core.dominance cimport dominates
+Whatever dominates a member of the band is a member too. So rows outside the band may be dropped at any stage, and
+the members' counts of dominators stay exact.
+"""
+
+from libc.string cimport memcmp
+from libcpp.algorithm cimport sort
+from libcpp.pair cimport pair
+
+from thsub_engine._core.pareto.counts cimport count_by_scans, count_dominated
+from thsub_engine._core.pareto.index cimport OWN_AND_EARLIER, OWN_BLOCK, Index, Question, build_index, count_in_index
+from thsub_engine._core.pareto.ranks cimport Ranked, arrange_in_space, rank_points, select
+from thsub_engine._core.pareto.sieve cimport MOST_PIVOTS, sift
+from thsub_engine._core.pareto.sweeps cimport sweep_plane, sweep_space
+from thsub_engine._core.pareto.views cimport Subset, draw_sample, gather, make_dense, points_of, view_of
+from thsub_engine._core.tuning cimport sized
+
+cdef enum:
+    JUDGES = 256    # rows of a sample on which pivots are tried
 
 
 cdef int find_skyband(Points points, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil:
-    cdef Py_ssize_t i, other, count
-    band.clear()
-    for i in range(points.count):
-        count = other = 0
-        while other < points.count and count < k:
-            count += dominates(points.values + other * points.width, points.values + i * points.width, points.width)
-            other += 1
-        tests[0] += other
-        if count < k:
-            band.push_back(Counted(i, count))
+    return find_skyband_in(view_of(points), k, band, tests)
+
+
+cdef int find_skyband_in(View view, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil:
+    cdef Subset pivots, rest
+    cdef Points points
+    cdef size_t i
+    k = min(k, view.count)
+    if view.count >= sized(128, 8):
+        _choose_pivots(view, k, pivots, tests)
+    if pivots.rows.empty():
+        make_dense(view, rest, &points)
+    else:
+        sift(view, points_of(pivots, view.width), rest.rows, tests)
+        gather(view, rest)
+        points = points_of(rest, view.width)
+    if not pivots.rows.empty() and 3 * points.count < 2 * view.count:
+        find_skyband(points, k, band, tests)
+    else:
+        _compare_in_full(points, k, band, tests)
+    if not rest.rows.empty():
+        for i in range(band.size()):
+            band[i].row = rest.rows[band[i].row]
+    return 0
+
+
+cdef int _choose_pivots(View view, Py_ssize_t k, Subset& pivots, int64_t* tests) except -1 nogil:
+    """The strongest rows of a sample that have k - 1 dominators: whatever they dominate has k. None if too weak."""
+    cdef Py_ssize_t size = max(view.count // 64, min(view.count // sized(8, 2), 128 + 32 * k))
+    cdef vector[Counted] band
+    cdef Subset sample, beaten
+    cdef Counted member
+    if k > size // 2:
+        return 0
+    draw_sample(view, size, sample)
+    cdef Points points = points_of(sample, view.width)
+    find_skyband(points, k, band, tests)
+    if 16 * band.size() >= 15 * sample.rows.size():
+        return 0
+    if k > 1:
+        list_beaten(band, points.count, k - 1, beaten.rows)
+        gather(view_of(points), beaten)
+        find_skyband(points_of(beaten, view.width), 1, band, tests)
+    for member in band:
+        pivots.rows.push_back(beaten.rows[member.row] if k > 1 else member.row)
+    gather(view_of(points), pivots)
+    if pivots.rows.size() > MOST_PIVOTS or view.count > sized(4096, 32):
+        _keep_strongest(points, pivots, tests)
+    return 0
+
+
+cdef int list_beaten(vector[Counted]& band, Py_ssize_t count, Py_ssize_t least, vector[int32_t]& rows) except -1 nogil:
+    """The rows with at least `least` dominators."""
+    cdef Py_ssize_t row
+    cdef size_t at = 0
+    for row in range(count):
+        if at < band.size() and band[at].row == row:
+            at += 1
+            if band[at - 1].count < least:
+                continue
+        rows.push_back(row)
+    return 0
+
+
+cdef int _keep_strongest(Points sample, Subset& pivots, int64_t* tests) except -1 nogil:
+    """Keep as many different pivots as the sieve takes, or only one if that dominates nearly every row."""
+    cdef Points candidates = points_of(pivots, sample.width)
+    cdef vector[pair[int32_t, int32_t]] order
+    cdef vector[int32_t] counts
+    cdef Subset judges, strongest
+    cdef Py_ssize_t i
+    draw_sample(view_of(sample), min(sample.count, JUDGES), judges)
+    counts.resize(candidates.count)
+    count_dominated(candidates, points_of(judges, sample.width), counts.data(), tests)
+    for i in range(candidates.count):
+        order.push_back(pair[int32_t, int32_t](-counts[i], i))
+    sort(order.begin(), order.end())
+    cdef size_t wanted = 1 if -10 * order[0].first >= 9 * <Py_ssize_t>judges.rows.size() else MOST_PIVOTS
+    for i in range(candidates.count):
+        if strongest.rows.size() < wanted and not _repeats(candidates, order[i].second, strongest.rows):
+            strongest.rows.push_back(order[i].second)
+    gather(view_of(candidates), strongest)
+    pivots.rows.swap(strongest.rows)
+    pivots.values.swap(strongest.values)
+    return 0
+
+
+cdef bint _repeats(Points points, Py_ssize_t row, vector[int32_t]& others) noexcept nogil:
+    cdef const double* point = points.values + row * points.width
+    cdef const double* other
+    cdef size_t i
+    for i in range(others.size()):
+        other = points.values + <Py_ssize_t>others[i] * points.width
+        if other[0] == point[0] and memcmp(other, point, points.width * sizeof(double)) == 0:
+            return True
+    return False
+
+
+cdef int _compare_in_full(Points points, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil:
+    cdef vector[int32_t] counts
+    cdef Py_ssize_t row, members = 0
+    counts.assign(points.count, k)
+    if points.count <= sized(64, 3):
+        count_by_scans(points, points, 1, k, counts.data(), tests)
+    elif points.width <= 2 and k <= sized(256, 3):
+        sweep_plane(points, k, counts.data(), tests)
+    elif points.width == 3 and k == 1:
+        sweep_space(points, counts.data(), tests)
+    else:
+        _count_by_index(points, k, counts.data(), tests)
+    band.resize(points.count)
+    for row in range(points.count):
+        band[members] = Counted(row, counts[row])
+        members += counts[row] < k
+    band.resize(members)
+    return 0
+
+
+cdef int _count_by_index(Points points, int32_t k, int32_t* counts, int64_t* tests) except -1 nogil:
+    """Most rows outside the band have their dominators near them, so each block is first thinned on its own."""
+    cdef vector[int32_t] found, left
+    cdef Ranked ranked
+    cdef Index index
+    cdef size_t i
+    rank_points(points, &ranked)
+    if points.count > sized(512, 8):
+        arrange_in_space(&ranked)
+    build_index(&ranked, &index)
+    if index.blocks > sized(8, 2):
+        count_in_index(&index, &ranked, Question(OWN_BLOCK, k, False), found, tests)
+        for i in range(found.size()):
+            if found[i] < k:
+                left.push_back(i)
+        if 8 * left.size() < 7 * found.size():
+            select(&ranked, left, &ranked)
+            build_index(&ranked, &index)
+    count_in_index(&index, &ranked, Question(OWN_AND_EARLIER, k, False), found, tests)
+    for i in range(found.size()):
+        counts[ranked.rows[i]] = found[i]
     return 0

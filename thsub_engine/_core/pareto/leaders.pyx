@@ -1,29 +1,132 @@
-"""The k points that dominate the most."""
+"""The k points that dominate the most.
 
-from libcpp.algorithm cimport sort
-from libcpp.pair cimport pair
+Only the k-skyband can win, since a point scores less than each of its dominators. The index gives every candidate a
+cheap upper bound, and candidates are counted exactly, highest bound first, until none left can enter the answer.
+"""
 
-from thsub_engine._core.pareto.band cimport find_skyband
-from thsub_engine._core.pareto.counts cimport count_dominated
+from libc.stdint cimport INT32_MAX, int32_t
+from libcpp.algorithm cimport nth_element, sort
 
-ctypedef pair[int64_t, int64_t] Standing
+from thsub_engine._core.pareto.band cimport find_skyband, list_beaten
+from thsub_engine._core.pareto.counts cimport count_by_scans, index_for, scans_are_quicker
+from thsub_engine._core.pareto.index cimport EVERY_BLOCK, Index, Question, count_in_index
+from thsub_engine._core.pareto.ranks cimport Ranked, select
+from thsub_engine._core.pareto.views cimport Subset, gather, points_of, view_of
+from thsub_engine._core.tuning cimport sized
+
+
+cdef struct Standing:
+    int32_t score   # or an upper bound on it
+    int32_t row
+    int64_t place
+    int32_t position  # among the ranked candidates
+
+
+cdef cppclass Contest:
+    Py_ssize_t k
+    const int64_t* places
+    Subset candidates
+    vector[Standing] leaders    # with exact scores
+    int64_t* tests
+
+
+cdef inline bint _ahead(const Standing& a, const Standing& b) noexcept nogil:
+    return a.score > b.score if a.score != b.score else a.place < b.place
 
 
 cdef int find_top_dominating(
     Points points, Py_ssize_t k, const int64_t* places, vector[Counted]& best, int64_t* tests
 ) except -1 nogil:
-    cdef vector[pair[Standing, int]] order
+    cdef Contest contest
+    cdef Subset beaten
     cdef Counted member
     cdef Py_ssize_t i
     find_skyband(points, k, best, tests)
+    contest.k, contest.places, contest.tests = min(k, <Py_ssize_t>best.size()), places, tests
     for member in best:
-        probe = Points(points.values + member.row * points.width, 1, points.width)
-        count_dominated(probe, points, &member.count, tests)
-        order.push_back(pair[Standing, int](
-            Standing(-member.count, member.row if places == NULL else places[member.row]), member.row
-        ))
-    sort(order.begin(), order.end())
-    best.resize(min(k, <Py_ssize_t>best.size()))
-    for i in range(<Py_ssize_t>best.size()):
-        best[i] = Counted(order[i].second, -order[i].first.first)
+        contest.candidates.rows.push_back(member.row)
+    gather(view_of(points), contest.candidates)
+    if 4 * <Py_ssize_t>best.size() > points.count:  # a point that nothing dominates adds to no score
+        list_beaten(best, points.count, 1, beaten.rows)
+        gather(view_of(points), beaten)
+        points = points_of(beaten, points.width)
+    if scans_are_quicker(best.size(), points.count):
+        _score_all(&contest, points)
+    else:
+        _score_contenders(&contest, points)
+    _keep_k(&contest)
+    sort(contest.leaders.begin(), contest.leaders.end(), _ahead)
+    best.resize(contest.k)
+    for i in range(contest.k):
+        best[i] = Counted(contest.leaders[i].row, contest.leaders[i].score)
+    return 0
+
+
+cdef inline Standing _standing(Contest* contest, Py_ssize_t candidate, int32_t score, int32_t position) noexcept nogil:
+    cdef int32_t row = contest.candidates.rows[candidate]
+    return Standing(score, row, row if contest.places == NULL else contest.places[row], position)
+
+
+cdef int _keep_k(Contest* contest) except -1 nogil:
+    """Keep the k best leaders, with the worst of them last."""
+    if contest.k:
+        nth_element(contest.leaders.begin(), contest.leaders.begin() + (contest.k - 1), contest.leaders.end(), _ahead)
+    contest.leaders.resize(contest.k)
+    return 0
+
+
+cdef int _score_all(Contest* contest, Points points) except -1 nogil:
+    cdef Points candidates = points_of(contest.candidates, points.width)
+    cdef vector[int32_t] scores
+    cdef Py_ssize_t i
+    scores.resize(candidates.count)
+    count_by_scans(candidates, points, -1, INT32_MAX, scores.data(), contest.tests)
+    contest.leaders.resize(candidates.count)
+    for i in range(candidates.count):
+        contest.leaders[i] = _standing(contest, i, scores[i], i)
+    return 0
+
+
+cdef int _score_contenders(Contest* contest, Points points) except -1 nogil:
+    cdef Ranked candidates, ranked
+    cdef vector[Standing] hopes
+    cdef vector[int32_t] bounds
+    cdef Index index
+    cdef Py_ssize_t i, stop, start = 0, count = contest.candidates.rows.size()
+    index_for(points_of(contest.candidates, points.width), points, -1, &candidates, &ranked, &index)
+    count_in_index(&index, &candidates, Question(EVERY_BLOCK, INT32_MAX, True), bounds, contest.tests)
+    hopes.resize(count)
+    for i in range(count):
+        hopes[i] = _standing(contest, candidates.rows[i], bounds[i], i)
+    while start < count:
+        stop = min(count, max(contest.k + sized(8, 0), 4 * start))
+        if stop < count:
+            nth_element(hopes.begin() + start, hopes.begin() + stop, hopes.begin() + count, _ahead)
+        _score(contest, &index, &candidates, hopes.data() + start, stop - start)
+        _keep_k(contest)
+        start, count = stop, stop + _keep_ahead_of(contest.leaders.back(), hopes.data() + stop, count - stop)
+    return 0
+
+
+cdef Py_ssize_t _keep_ahead_of(Standing last, Standing* hopes, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, kept = 0
+    for i in range(count):
+        hopes[kept] = hopes[i]
+        kept += _ahead(hopes[i], last)
+    return kept
+
+
+cdef int _score(
+    Contest* contest, const Index* index, const Ranked* candidates, const Standing* hopes, Py_ssize_t count
+) except -1 nogil:
+    cdef vector[int32_t] positions, scores
+    cdef Ranked chosen
+    cdef Py_ssize_t i
+    for i in range(count):
+        positions.push_back(hopes[i].position)
+    sort(positions.begin(), positions.end())  # to keep neighbours in one batch
+    select(candidates, positions, &chosen)
+    count_in_index(index, &chosen, Question(EVERY_BLOCK, INT32_MAX, False), scores, contest.tests)
+    for i in range(count):
+        contest.leaders.push_back(_standing(contest, chosen.rows[i], scores[i], positions[i]))
     return 0

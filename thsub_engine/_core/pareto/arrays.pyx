@@ -1,0 +1,145 @@
+"""The kernels on NumPy arrays.
+
+`points` is an aligned, native float64 array of two dimensions, with any strides. A row with a NaN takes no part.
+Bit j of `maximized` says that larger is better in column j.
+"""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.dominance cimport MAX_WIDTH, Counted, Points
+from thsub_engine._core.pareto cimport counts
+from thsub_engine._core.pareto.band cimport find_skyband_in
+from thsub_engine._core.pareto.classic cimport classic_skyline
+from thsub_engine._core.pareto.leaders cimport find_top_dominating
+from thsub_engine._core.pareto.views cimport Subset, View, make_dense
+
+from thsub_engine._core.limits import MAX_ROWS
+
+cnp.import_array()
+
+cdef Py_ssize_t most_rows = MAX_ROWS
+
+
+cpdef bint is_ready(points) noexcept:
+    """Whether the functions here take `points` as it is."""
+    return (
+        type(points) is cnp.ndarray
+        and cnp.PyArray_TYPE(points) == cnp.NPY_FLOAT64
+        and cnp.PyArray_ISBEHAVED_RO(points)
+        and cnp.PyArray_NDIM(points) == 2
+        and cnp.PyArray_DIM(points, 0) <= most_rows
+        and 1 <= cnp.PyArray_DIM(points, 1) <= MAX_WIDTH
+    )
+
+
+cdef int _look_at(points, uint64_t maximized, double* signs, View* view) except -1:
+    cdef int j
+    if not is_ready(points):
+        raise TypeError(f"expected a float64 array of rows with 1 to {MAX_WIDTH} columns")
+    view.values, view.signs = <const double*>cnp.PyArray_DATA(points), signs
+    view.count, view.width = cnp.PyArray_DIM(points, 0), cnp.PyArray_DIM(points, 1)
+    view.row_step, view.column_step = cnp.PyArray_STRIDE(points, 0) // 8, cnp.PyArray_STRIDE(points, 1) // 8
+    for j in range(view.width):
+        signs[j] = -1 if maximized >> j & 1 else 1
+    return 0
+
+
+cdef inline cnp.ndarray _zeros(cnp.npy_intp count, int kind):
+    return cnp.PyArray_ZEROS(1, &count, kind, 0)
+
+
+cdef inline Py_ssize_t _origin(Subset& copy, Py_ssize_t row) noexcept:
+    return row if copy.rows.empty() else copy.rows[row]
+
+
+def skyband_mask(points, Py_ssize_t k, uint64_t maximized):
+    cdef double signs[MAX_WIDTH]
+    cdef vector[Counted] band
+    cdef int64_t tests = 0
+    cdef Counted member
+    cdef View view
+    _look_at(points, maximized, signs, &view)
+    with nogil:
+        find_skyband_in(view, max(k, 1), band, &tests)
+    mask = _zeros(view.count, cnp.NPY_BOOL)
+    cdef uint8_t* flags = <uint8_t*>cnp.PyArray_DATA(mask)
+    for member in band:
+        flags[member.row] = True
+    return mask
+
+
+def classic_mask(points, bint presorted, uint64_t maximized):
+    cdef double signs[MAX_WIDTH]
+    cdef vector[uint8_t] on_front
+    cdef Py_ssize_t row
+    cdef Subset copy
+    cdef Points dense
+    cdef View view
+    _look_at(points, maximized, signs, &view)
+    with nogil:
+        make_dense(view, copy, &dense)
+        on_front.resize(dense.count)
+        classic_skyline(dense, presorted, on_front.data())
+    mask = _zeros(view.count, cnp.NPY_BOOL)
+    cdef uint8_t* flags = <uint8_t*>cnp.PyArray_DATA(mask)
+    for row in range(dense.count):
+        flags[_origin(copy, row)] = on_front[row]
+    return mask
+
+
+def top_dominating(points, Py_ssize_t k, uint64_t maximized):
+    """Positions and scores, best first. Of equal scores the lower position comes first."""
+    cdef double signs[MAX_WIDTH]
+    cdef vector[Counted] best
+    cdef int64_t tests = 0
+    cdef Subset copy
+    cdef Points dense
+    cdef View view
+    cdef size_t i
+    _look_at(points, maximized, signs, &view)
+    with nogil:
+        make_dense(view, copy, &dense)
+        find_top_dominating(dense, max(k, 1), NULL, best, &tests)
+    positions, scores = _zeros(best.size(), cnp.NPY_INT64), _zeros(best.size(), cnp.NPY_INT64)
+    for i in range(best.size()):
+        (<int64_t*>cnp.PyArray_DATA(positions))[i] = _origin(copy, best[i].row)
+        (<int64_t*>cnp.PyArray_DATA(scores))[i] = best[i].count
+    return positions, scores
+
+
+def count_dominated(probes, points, uint64_t maximized=0):
+    """For each probe, how many of the points it dominates."""
+    return _count(probes, points, maximized, -1)
+
+
+def count_dominators(probes, points, Py_ssize_t limit, uint64_t maximized=0):
+    """For each probe, how many of the points dominate it, up to `limit`."""
+    return _count(probes, points, maximized, max(limit, 0))
+
+
+cdef _count(probes, points, uint64_t maximized, Py_ssize_t limit):
+    cdef double signs[MAX_WIDTH]
+    cdef Subset probe_copy, point_copy
+    cdef Points dense_probes, dense_points
+    cdef View probe_view, point_view
+    cdef vector[int32_t] found
+    cdef int64_t tests = 0
+    cdef Py_ssize_t i
+    _look_at(probes, maximized, signs, &probe_view)
+    _look_at(points, maximized, signs, &point_view)
+    if probe_view.width != point_view.width:
+        raise ValueError(f"the probes have {probe_view.width} columns, and the points {point_view.width}")
+    with nogil:
+        make_dense(probe_view, probe_copy, &dense_probes)
+        make_dense(point_view, point_copy, &dense_points)
+        found.resize(dense_probes.count)
+        if limit < 0:
+            counts.count_dominated(dense_probes, dense_points, found.data(), &tests)
+        else:
+            counts.count_dominators(dense_probes, dense_points, limit, found.data(), &tests)
+    result = _zeros(probe_view.count, cnp.NPY_INT64)
+    for i in range(dense_probes.count):
+        (<int64_t*>cnp.PyArray_DATA(result))[_origin(probe_copy, i)] = found[i]
+    return result

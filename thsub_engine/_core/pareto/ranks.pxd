@@ -1,0 +1,22 @@
+from libc.stdint cimport int32_t, uint32_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.dominance cimport Points
+
+
+# Points with each value replaced by an integer that compares as it does. Column 0 is extra: one more than the sum of
+# the others. So a point dominates another exactly if it is lower there and no higher anywhere else.
+cdef cppclass Ranked:
+    vector[uint32_t] ranks  # by column, then by position
+    vector[int32_t] rows    # by position: where the point came from
+    int columns
+
+
+cdef inline uint32_t* column_of(const Ranked* ranked, int column) noexcept nogil:
+    return <uint32_t*>ranked.ranks.data() + column * ranked.rows.size()
+
+
+cdef int rank_points(Points points, Ranked* ranked) except -1 nogil
+cdef int rank_both(Points first, Points second, double sign, Ranked* firsts, Ranked* seconds) except -1 nogil
+cdef int arrange_in_space(Ranked* ranked) except -1 nogil
+cdef int select(const Ranked* ranked, vector[int32_t]& positions, Ranked* chosen) except -1 nogil

@@ -1,0 +1,37 @@
+# Points as a caller's array holds them, and dense copies of some of them.
+
+from libc.stdint cimport int32_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.dominance cimport Points
+
+
+cdef struct View:
+    const double* values
+    Py_ssize_t count
+    int width
+    Py_ssize_t row_step     # in values; either step may be zero or negative
+    Py_ssize_t column_step
+    const double* signs     # by column, 1 or -1; NULL if the view is of `Points`: dense, oriented and free of NaN
+
+
+cdef cppclass Subset:
+    vector[double] values   # as in `Points`
+    vector[int32_t] rows    # where each point came from
+
+
+cdef inline View view_of(Points points) noexcept nogil:
+    return View(points.values, points.count, points.width, points.width, 1, NULL)
+
+
+cdef inline Points points_of(Subset& subset, int width) noexcept nogil:
+    return Points(subset.values.data(), subset.rows.size(), width)
+
+
+cdef inline double sign_of(const View* view, int column) noexcept nogil:
+    return 1.0 if view.signs == NULL else view.signs[column]
+
+
+cdef int gather(View view, Subset& subset) except -1 nogil
+cdef int draw_sample(View view, Py_ssize_t size, Subset& sample) except -1 nogil
+cdef int make_dense(View view, Subset& copy, Points* points) except -1 nogil
