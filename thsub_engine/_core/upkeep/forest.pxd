@@ -1,0 +1,103 @@
+# A forest of rows in which no row is better than its parent in any column. Every operation is O(1), but `release`.
+#
+# A row's children are a list. The first child's `before` is the last child, and the last child's `after` is ~parent.
+
+from libc.stdint cimport int32_t, uint32_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.upkeep.slotmap cimport SlotMap, entry, insert
+from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
+
+cdef enum:
+    NODE_WORDS = 3
+    CHILD_BITS = 0x7FFFFFFF
+
+
+cdef struct Node:
+    int32_t before     # a root has no siblings, and may use these two words; see band.pxd
+    int32_t after
+    uint32_t children  # the first child plus one, and in the top bit whether some child may equal this row
+
+
+cdef inline Node* node_of(SlotMap* forest, slot_t slot) noexcept nogil:
+    return <Node*>entry(forest, slot)
+
+
+cdef inline slot_t first_child(const Node* node) noexcept nogil:
+    return <slot_t>(node.children & CHILD_BITS) - 1
+
+
+cdef inline bint may_have_twins(const Node* node) noexcept nogil:
+    return node.children >> 31
+
+
+cdef inline void set_first_child(Node* node, slot_t child) noexcept nogil:
+    node.children = 0 if child == NO_SLOT else (node.children >> 31 << 31) | <uint32_t>(child + 1)
+
+
+cdef inline int plant(SlotMap* forest, slot_t slot) except -1 nogil:
+    """Add a row as a root with no children."""
+    (<Node*>insert(forest, slot))[0] = Node(0, 0, 0)
+    return 0
+
+
+cdef inline void append_children(SlotMap* forest, slot_t parent, slot_t first, slot_t last) noexcept nogil:
+    cdef Node* above = node_of(forest, parent)
+    cdef Node* eldest
+    node_of(forest, last).after = ~parent
+    if above.children == 0:
+        set_first_child(above, first)
+        node_of(forest, first).before = last
+    else:
+        eldest = node_of(forest, first_child(above))
+        node_of(forest, eldest.before).after = first
+        node_of(forest, first).before = eldest.before
+        eldest.before = last
+
+
+cdef inline void adopt(SlotMap* forest, slot_t parent, slot_t root, bint equal) noexcept nogil:
+    append_children(forest, parent, root, root)
+    if equal:
+        node_of(forest, parent).children |= <uint32_t>1 << 31
+
+
+cdef inline void hand_over(SlotMap* forest, slot_t giver, slot_t taker) noexcept nogil:
+    """Move all children, which `taker` must dominate."""
+    cdef Node* node = node_of(forest, giver)
+    cdef slot_t first = first_child(node)
+    if first != NO_SLOT:
+        node.children = 0
+        append_children(forest, taker, first, node_of(forest, first).before)
+
+
+cdef inline int release(SlotMap* forest, slot_t parent, vector[slot_t]& roots) except -1 nogil:
+    """Make each child a root."""
+    cdef Node* node = node_of(forest, parent)
+    cdef slot_t child = first_child(node)
+    node.children = 0
+    while child >= 0:
+        roots.push_back(child)
+        child = node_of(forest, child).after
+    return 0
+
+
+cdef inline Node* next_in_ring(SlotMap* forest, int32_t after) noexcept nogil:
+    return node_of(forest, after if after >= 0 else first_child(node_of(forest, ~after)))
+
+
+cdef inline void cut_out(SlotMap* forest, slot_t slot) noexcept nogil:
+    """Unlink a row that has a parent. Its children take its place."""
+    cdef Node* node = node_of(forest, slot)
+    cdef slot_t first = first_child(node), last
+    cdef Node* previous
+    if first != NO_SLOT:
+        last = node_of(forest, first).before
+        next_in_ring(forest, node.after).before = last
+        node_of(forest, last).after = node.after
+        node.after = first
+    next_in_ring(forest, node.after).before = node.before
+    previous = node_of(forest, node.before)
+    if previous.after >= 0:
+        previous.after = node.after
+    else:
+        set_first_child(node_of(forest, ~previous.after), max(node.after, <slot_t>NO_SLOT))

@@ -1,0 +1,42 @@
+# All the rows of a group, in order of arrival, for counting those that a point is no worse than.
+#
+# A full block has a bounding box, which settles it whole on a trend, and a byte for each value, which settles all but
+# the rows that are very near the point. Only those are read from the store.
+
+from libc.stdint cimport int32_t, uint8_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.upkeep.slotmap cimport SlotMap
+from thsub_engine._core.upkeep.workspace cimport Workspace
+from thsub_engine._core.vocabulary cimport slot_t
+
+
+# One column of one block.
+cdef struct Ruler:
+    double low
+    double high
+    double origin  # of the codes; finite
+    double scale
+
+
+cdef cppclass Block:
+    vector[slot_t] slots   # NO_SLOT where a row has departed
+    vector[uint8_t] codes  # by column; they rise with the values from 1, and are 0 where a row has departed
+    vector[Ruler] rulers   # empty, like the codes, until a count first meets the block full
+    int32_t living
+
+
+cdef cppclass Ledger:
+    vector[Block] blocks
+    Py_ssize_t discarded  # blocks taken from the front; a row's line number counts their rows too
+    Py_ssize_t emptied    # blocks at the front that hold nothing
+    Py_ssize_t rows
+
+
+# `lines` has each row's line number, for all the ledgers of an operator.
+cdef int enter_rows(Ledger* ledger, SlotMap* lines, const slot_t* slots, Py_ssize_t count) except -1 nogil
+cdef int strike_rows(Ledger* ledger, SlotMap* lines, const slot_t* slots, Py_ssize_t count) except -1 nogil
+# How many rows the point dominates or equals; unless `exact`, a number a little over that.
+cdef Py_ssize_t count_covered(Ledger* ledger, Workspace* space, const double* point, bint exact) except -1 nogil
+# Returns the slots.
+cdef list check_ledger(Ledger* ledger, SlotMap* lines)

@@ -1,0 +1,227 @@
+from libc.math cimport INFINITY, isfinite
+from libc.stdint cimport UINT32_MAX, int32_t, uint8_t, uint16_t, uint32_t
+from libc.string cimport memchr, memset
+from libcpp.vector cimport vector
+
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.upkeep.slotmap cimport SlotMap, entry, erase, insert
+from thsub_engine._core.upkeep.workspace cimport Axis, Workspace
+from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
+
+cdef enum:
+    BLOCK_BITS = 9
+    BLOCK = 1 << BLOCK_BITS
+
+
+cdef inline int _block_bits() noexcept nogil:
+    return sized(BLOCK_BITS, 2)
+
+
+cdef int enter_rows(Ledger* ledger, SlotMap* lines, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    cdef Py_ssize_t i, line
+    if _next_line(ledger) + count >= UINT32_MAX:
+        _rewrite(ledger, lines)
+    line = _next_line(ledger)
+    _append(ledger, slots, count)
+    for i in range(count):
+        insert(lines, slots[i])[0] = <int32_t>(line + i)
+    return 0
+
+
+cdef int strike_rows(Ledger* ledger, SlotMap* lines, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    cdef int bits = _block_bits()
+    cdef Py_ssize_t i, line, at, size = 1 << bits
+    cdef size_t j
+    cdef Block* block
+    for i in range(count):
+        line = <uint32_t>entry(lines, slots[i])[0]
+        erase(lines, slots[i])
+        block, at = &ledger.blocks[(line >> bits) - ledger.discarded], line & (size - 1)
+        block.slots[at] = NO_SLOT
+        block.living -= 1
+        for j in range(block.rulers.size()):
+            block.codes[j * size + at] = 0
+    ledger.rows -= count
+    _discard_empty_front(ledger)
+    if _next_line(ledger) - (ledger.discarded + ledger.emptied) * size > ledger.rows + ledger.rows // 2 + min(size, 8):
+        _rewrite(ledger, lines)
+    return 0
+
+
+cdef Py_ssize_t count_covered(Ledger* ledger, Workspace* space, const double* point, bint exact) except -1 nogil:
+    cdef Py_ssize_t i, total = 0, size = 1 << _block_bits()
+    cdef Block* block
+    cdef slot_t slot
+    for i in range(ledger.emptied, <Py_ssize_t>ledger.blocks.size()):
+        block = &ledger.blocks[i]
+        if <Py_ssize_t>block.slots.size() == size:
+            if block.rulers.empty():
+                _encode_block(block, space)
+            total += _count_in_block(block, space, point, exact)
+        else:
+            space.tests += block.living
+            for slot in block.slots:
+                total += slot != NO_SLOT and _covers(space, point, slot)
+    return total
+
+
+cdef list check_ledger(Ledger* ledger, SlotMap* lines):
+    cdef Py_ssize_t i, size = 1 << _block_bits()
+    cdef list slots = []
+    for i in range(<Py_ssize_t>ledger.blocks.size()):
+        living = {slot: at for at, slot in enumerate(<list>ledger.blocks[i].slots) if slot != NO_SLOT}
+        assert len(living) == ledger.blocks[i].living, "a block has miscounted its rows"
+        for slot, at in living.items():
+            assert <uint32_t>entry(lines, slot)[0] == (ledger.discarded + i) * size + at, "a line number is wrong"
+        slots.extend(living)
+    assert len(slots) == ledger.rows, "a ledger has miscounted its rows"
+    return slots
+
+
+cdef inline Py_ssize_t _next_line(Ledger* ledger) noexcept nogil:
+    if ledger.blocks.empty():
+        return ledger.discarded << _block_bits()
+    return ((ledger.discarded + ledger.blocks.size() - 1) << _block_bits()) + ledger.blocks.back().slots.size()
+
+
+cdef int _append(Ledger* ledger, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    cdef Py_ssize_t taken, size = 1 << _block_bits()
+    cdef Block* block
+    ledger.rows += count
+    while count:
+        if ledger.blocks.empty() or <Py_ssize_t>ledger.blocks.back().slots.size() == size:
+            ledger.blocks.resize(ledger.blocks.size() + 1)
+        block = &ledger.blocks.back()
+        if ledger.blocks.size() > 1:
+            block.slots.reserve(size)
+        taken = min(count, size - <Py_ssize_t>block.slots.size())
+        block.slots.insert(block.slots.end(), slots, slots + taken)
+        block.living += taken
+        slots, count = slots + taken, count - taken
+    return 0
+
+
+cdef int _discard_empty_front(Ledger* ledger) except -1 nogil:
+    while ledger.emptied + 1 < <Py_ssize_t>ledger.blocks.size() and ledger.blocks[ledger.emptied].living == 0:
+        ledger.emptied += 1
+    if 16 * ledger.emptied > <Py_ssize_t>ledger.blocks.size():
+        ledger.blocks.erase(ledger.blocks.begin(), ledger.blocks.begin() + ledger.emptied)
+        ledger.discarded += ledger.emptied
+        ledger.emptied = 0
+    return 0
+
+
+cdef int _rewrite(Ledger* ledger, SlotMap* lines) except -1 nogil:
+    """Close the gaps, and number the rows from 0."""
+    cdef vector[slot_t] slots
+    cdef size_t i
+    cdef slot_t slot
+    slots.reserve(ledger.rows)
+    for i in range(ledger.blocks.size()):
+        for slot in ledger.blocks[i].slots:
+            if slot != NO_SLOT:
+                entry(lines, slot)[0] = slots.size()
+                slots.push_back(slot)
+    ledger.blocks.clear()
+    ledger.discarded = ledger.emptied = ledger.rows = 0
+    return _append(ledger, slots.data(), slots.size())
+
+
+cdef inline bint _covers(const Workspace* space, const double* point, slot_t slot) noexcept nogil:
+    cdef const Axis* axes = space.axes.const_data()
+    cdef bint covered = True
+    cdef int j
+    for j in range(space.width):
+        covered &= point[j] <= axes[j].values[slot] * axes[j].sign
+    return covered
+
+
+cdef inline uint8_t _code(const Ruler* ruler, double value) noexcept nogil:
+    """Never falls as the value rises."""
+    cdef double scaled = (value - ruler.origin) * ruler.scale
+    return <int32_t>min(max(scaled, 0.0), 254.0) + 1
+
+
+cdef int _encode_block(Block* block, Workspace* space) except -1 nogil:
+    cdef Py_ssize_t i, size = block.slots.size()
+    cdef const slot_t* slots = block.slots.data()
+    cdef double values[BLOCK]
+    cdef uint8_t* codes
+    cdef slot_t filler = NO_SLOT
+    cdef Ruler ruler
+    cdef Axis axis
+    cdef int j
+    for i in range(size):
+        filler = max(filler, slots[i])
+    if filler == NO_SLOT:
+        return 0
+    block.codes.resize(space.width * size)
+    block.rulers.resize(space.width)
+    for j in range(space.width):
+        axis, codes = space.axes[j], &block.codes[j * size]
+        for i in range(size):
+            values[i] = axis.values[filler if slots[i] == NO_SLOT else slots[i]] * axis.sign
+        ruler = block.rulers[j] = _measure(values, size)
+        for i in range(size):
+            codes[i] = _code(&ruler, values[i]) & -<uint8_t>(slots[i] != NO_SLOT)
+    return 0
+
+
+cdef Ruler _measure(const double* values, Py_ssize_t size) noexcept nogil:
+    """The codes span the less extreme ends of the four quarters, so that an outlier does not take all their range."""
+    cdef double lows[4]
+    cdef double highs[4]
+    cdef Py_ssize_t i, lane
+    cdef Ruler ruler
+    for lane in range(4):
+        lows[lane], highs[lane] = INFINITY, -INFINITY
+    for i in range(size // 4):
+        for lane in range(4):
+            lows[lane] = min(lows[lane], values[4 * i + lane])
+            highs[lane] = max(highs[lane], values[4 * i + lane])
+    ruler.low, ruler.high = min(lows[0], lows[1], lows[2], lows[3]), max(highs[0], highs[1], highs[2], highs[3])
+    ruler.origin = max(lows[0], lows[1], lows[2], lows[3])
+    ruler.scale = 254 / (min(highs[0], highs[1], highs[2], highs[3]) - ruler.origin)
+    if not (isfinite(ruler.origin) and isfinite(ruler.scale) and ruler.scale > 0):
+        ruler.origin, ruler.scale = 0, 1
+    return ruler
+
+
+cdef Py_ssize_t _count_in_block(Block* block, Workspace* space, const double* point, bint exact) noexcept nogil:
+    cdef Py_ssize_t i, size = block.slots.size()
+    cdef uint8_t lead[BLOCK]  # the least by which a row's codes pass the point's, plus one; 0 if one falls short
+    cdef const uint8_t* codes
+    cdef uint8_t under
+    cdef uint16_t total = 0
+    cdef bint scanned = False
+    cdef int j
+    if block.living == 0:
+        return 0
+    for j in range(space.width):
+        if point[j] > block.rulers[j].high:
+            return 0
+    for j in range(space.width):
+        if point[j] > block.rulers[j].low:
+            if not scanned:
+                memset(lead, 255, BLOCK)
+            codes, under, scanned = &block.codes[j * size], _code(&block.rulers[j], point[j]) - 1, True
+            for i in range(size):
+                lead[i] = min(lead[i], <uint8_t>(max(codes[i], under) - under))
+    if not scanned:
+        return block.living
+    space.tests += size
+    for i in range(size):
+        total += lead[i] != 0
+    return total - _count_near_misses(block, space, point, lead) if exact else total
+
+
+cdef Py_ssize_t _count_near_misses(
+    Block* block, const Workspace* space, const double* point, const uint8_t* lead
+) noexcept nogil:
+    cdef const uint8_t* end = lead + block.slots.size()
+    cdef const uint8_t* near = lead
+    cdef Py_ssize_t misses = 0
+    while (near := <const uint8_t*>memchr(near, 1, end - near)) != NULL:
+        misses += not _covers(space, point, block.slots[near - lead])
+        near += 1
+    return misses

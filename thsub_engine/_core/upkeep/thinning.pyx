@@ -1,0 +1,132 @@
+"""Two ways to compare a batch of rows with each other, so that few of them have to meet the band."""
+
+from libc.stdint cimport int32_t, int64_t
+from libcpp.algorithm cimport sort
+from libcpp.pair cimport pair
+from libcpp.vector cimport vector
+
+from thsub_engine._core.dominance cimport MAX_WIDTH, Counted, Points
+from thsub_engine._core.pareto.band cimport find_skyband
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.upkeep.forest cimport adopt
+from thsub_engine._core.upkeep.pointset cimport NO_POINT, PointSet, Search, add_point, next_above, start_search
+from thsub_engine._core.upkeep.workspace cimport Workspace, gather, read_row
+from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
+
+
+cdef bint thin_arrivals(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+    """A pane is the arrivals of one expiry. A row outside its pane's skyband can never be in the window's."""
+    cdef const int64_t* expiry = space.facts.expiry
+    cdef Py_ssize_t start = 0, end, limit, fewest = sized(32, 2) + sized(8, 0) * space.k
+    cdef vector[slot_t] ordered
+    if space.facts.keyed or count < fewest:
+        return False
+    if not _in_order(expiry, slots, count):
+        _order_by_expiry(expiry, slots, count, ordered)
+        slots = ordered.data()
+    while start < count:
+        end, limit = start + 1, min(count, start + max(sized(1 << 16, 12), 4 * fewest))
+        while end < limit and expiry[slots[end]] == expiry[slots[start]]:
+            end += 1
+        if end - start < fewest:
+            kept.insert(kept.end(), slots + start, slots + end)
+        else:
+            _keep_skyband(space, slots + start, end - start, kept)
+        start = end
+    return True
+
+
+cdef bint _in_order(const int64_t* expiry, const slot_t* slots, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(1, count):
+        if expiry[slots[i]] < expiry[slots[i - 1]]:
+            return False
+    return True
+
+
+cdef int _order_by_expiry(
+    const int64_t* expiry, const slot_t* slots, Py_ssize_t count, vector[slot_t]& ordered
+) except -1 nogil:
+    cdef vector[pair[int64_t, slot_t]] stamped
+    cdef Py_ssize_t i
+    stamped.resize(count)
+    ordered.resize(count)
+    for i in range(count):
+        stamped[i].first, stamped[i].second = expiry[slots[i]], slots[i]
+    sort(stamped.begin(), stamped.end())
+    for i in range(count):
+        ordered[i] = stamped[i].second
+    return 0
+
+
+cdef int _keep_skyband(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+    cdef vector[Counted] band
+    cdef Points rows
+    cdef size_t i
+    gather(space, slots, count, &rows)
+    find_skyband(rows, space.k, band, &space.tests)
+    for i in range(band.size()):
+        kept.push_back(slots[band[i].row])
+    return 0
+
+
+cdef int nest_orphans(Workspace* space, vector[slot_t]& roots) except -1 nogil:
+    """As in a sample sort, so that a row is orphaned O(log n) times while its betters leave one by one."""
+    cdef size_t before
+    while <Py_ssize_t>roots.size() >= sized(8, 4):
+        before = roots.size()
+        _nest_under_sample(space, roots)
+        if 8 * roots.size() > 7 * before:
+            break
+    return 0
+
+
+cdef int _nest_under_sample(Workspace* space, vector[slot_t]& roots) except -1 nogil:
+    """Each row goes under the weakest row of a sample that dominates or equals it."""
+    cdef vector[pair[double, slot_t]] sample
+    cdef double values[MAX_WIDTH]
+    cdef PointSet pivots
+    cdef Search search
+    cdef Py_ssize_t left = 0
+    cdef size_t i
+    cdef int32_t pivot
+    cdef slot_t slot
+    _draw_sample(space, roots, sample)
+    pivots.width = space.width
+    pivots.buckets = pivots.size = pivots.extent = pivots.patience = 0
+    for i in range(sample.size()):
+        read_row(space, sample[i].second, values)
+        add_point(&pivots, values)
+    for slot in roots:
+        if slot != NO_SLOT:
+            read_row(space, slot, values)
+            start_search(&search, &pivots, values, True, False, &space.tests)
+            pivot = next_above(&search)
+            if pivot != NO_POINT:
+                adopt(&space.forest, sample[pivot].second, slot, search.equal)
+            else:
+                roots[left] = slot
+                left += 1
+    roots.resize(left)
+    for i in range(sample.size()):
+        roots.push_back(sample[sample.size() - 1 - i].second)
+    return 0
+
+
+cdef int _draw_sample(Workspace* space, vector[slot_t]& roots, vector[pair[double, slot_t]]& sample) except -1 nogil:
+    """Take evenly spaced rows out of `roots`, and order them from weak to strong by their sums."""
+    cdef Py_ssize_t i, at, count = roots.size(), size = min(count // sized(4, 2), 64)
+    cdef double values[MAX_WIDTH]
+    cdef double strength
+    cdef int j
+    sample.resize(size)
+    for i in range(size):
+        at = i * count // size
+        read_row(space, roots[at], values)
+        strength = 0
+        for j in range(space.width):
+            strength -= max(-1e300, min(1e300, values[j]))  # opposite infinities would make a NaN
+        sample[i].first, sample[i].second = strength, roots[at]
+        roots[at] = NO_SLOT
+    sort(sample.begin(), sample.end())
+    return 0

@@ -1,0 +1,51 @@
+# What all the groups of one dominance operator share.
+
+from libc.stdint cimport int32_t, int64_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.upkeep.slotmap cimport SlotMap
+from thsub_engine._core.vocabulary cimport RowFacts, slot_t
+
+
+cdef struct Axis:
+    const double* values  # by slot; good for one step
+    double sign           # -1 for a column to maximise
+
+
+cdef cppclass Workspace:
+    const RowFacts* facts
+    vector[Axis] axes
+    int width
+    int64_t k
+    bint by_place             # whether equal rows are kept in order of their places
+    int64_t tests
+    SlotMap forest
+    vector[slot_t] orphans    # roots of the forest that await a witness
+    vector[slot_t] withdrawn  # announced rows that this step has taken out of the band's points
+    vector[int32_t] touched   # points that this step may have moved into or out of the band, or given a row
+    vector[double] gathered
+
+
+cdef inline void read_row(const Workspace* space, slot_t slot, double* values) noexcept nogil:
+    """Oriented, so that smaller is better."""
+    cdef const Axis* axes = space.axes.const_data()
+    cdef int j
+    for j in range(space.width):
+        values[j] = axes[j].values[slot] * axes[j].sign
+
+
+cdef inline int gather(Workspace* space, const slot_t* slots, Py_ssize_t count, Points* rows) except -1 nogil:
+    """Read these rows into the workspace's one buffer."""
+    cdef Py_ssize_t i, j, width = space.width
+    cdef double* values
+    cdef Axis axis
+    if <Py_ssize_t>space.gathered.size() < count * width:
+        space.gathered.resize(count * width)
+    values = space.gathered.data()
+    for j in range(width):
+        axis = space.axes[j]
+        for i in range(count):
+            values[i * width + j] = axis.values[slots[i]] * axis.sign
+    rows[0] = Points(values, count, width)
+    return 0
