@@ -6,19 +6,36 @@ there. An interval lies on the fewest edges that cover its whole cells, and in t
 covers in part. So a search copies one edge of each level, and tests one short list.
 
 No boundary list grows long: an interval that would crowd one goes to a smaller tier, with cells of its own. Tiers
-merge as they fill, or once searching them apart has cost as much as merging. Steady bounds keep to one tier.
+merge as they fill, or once searching them apart has cost as much as merging. Steady bounds keep to one tier, and so
+do bounds that drift evenly, for which empty cells are cut ahead.
 
 With n intervals, a search costs O(log n + hits) in each of O(log n) tiers. A change costs O(log n), plus its share
 of refitting. A call that runs out of memory has changed nothing, except that `erase` has erased.
 """
 
 cimport cython
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint32_t
-from libcpp.algorithm cimport sort
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
+from thsub_engine._core.cells cimport (
+    MAX_BOUNDARY,
+    MAX_INTERVALS,
+    Interval,
+    Partial,
+    Place,
+    Tier,
+    Whole,
+    cell_of,
+    edge_over,
+    fit_cells,
+    key_of,
+    leading_zeros,
+    ordinal_t,
+    prefetch,
+    trailing_zeros,
+)
 from thsub_engine._core.tuning cimport sized
 
 from thsub_engine._core.errors import LimitError
@@ -248,7 +265,7 @@ cdef inline int _lists_of(const Tier* tier, const Interval* interval, int32_t* l
 
 
 cdef inline int _try_to_file(HashedLists index, Interval* interval, int32_t handle) except -1 nogil:
-    """File an interval in its tier, unless that would crowd a boundary list."""
+    """File an interval in its tier, unless that would crowd a boundary list of a tier too new to refit."""
     cdef int32_t[MAX_LISTS] lists
     cdef vector[int32_t] nobody
     cdef Tier* tier
@@ -263,9 +280,15 @@ cdef inline int _try_to_file(HashedLists index, Interval* interval, int32_t hand
         elif <Py_ssize_t>tier.boundaries[~lists[i]].size() < sized(MAX_BOUNDARY, 10):
             _make_room(tier.boundaries[~lists[i]])
         else:
-            return False
+            index.falling |= ~lists[i] == 0
+            index.rising |= <size_t>~lists[i] == tier.tops.size() - 1
+            if 2 * tier.filed <= tier.count:
+                return False
+            _refit(index, interval.tier, nobody)
+            return _try_to_file(index, interval, handle)
     interval.run = _open_run(tier, handle, lists, count)
     _attach(tier, interval, interval.run)
+    tier.filed += 1
     return True
 
 
@@ -378,8 +401,7 @@ cdef int _refit(HashedLists index, size_t first, vector[int32_t]& members) excep
     cdef int32_t handle
     for t in range(first, index.tiers.size()):
         _list_members(&index.tiers[t], members)
-    _choose_cells(&tier, index.intervals.data(), members)
-    _fit_hash(&tier)
+    fit_cells(&tier, index.intervals.data(), members, _bounds_in_cell(), index.falling, index.rising)
     _fill(&tier, index.intervals.data(), members)
     index.tiers.resize(first + 1)
     for handle in members:
@@ -400,49 +422,13 @@ cdef int _list_members(const Tier* tier, vector[int32_t]& members) except -1 nog
     return 0
 
 
-cdef int _choose_cells(Tier* tier, const Interval* intervals, vector[int32_t]& members) except -1 nogil:
-    """Cut at every so many bounds. A bound that many share becomes a cut, so it is inside no cell."""
-    cdef vector[ordinal_t] cuts
-    cdef size_t i, stride = _bounds_in_cell()
-    cdef int32_t handle
-    cuts.reserve(2 * members.size())
-    for handle in members:
-        if intervals[handle].low != key_of(-INFINITY):
-            cuts.push_back(intervals[handle].low - 1)
-        if intervals[handle].high != key_of(INFINITY):
-            cuts.push_back(intervals[handle].high)
-    sort(cuts.begin(), cuts.end())
-    tier.tops.reserve(cuts.size() // stride + 1)
-    for i in range(1, cuts.size() // stride + 1):
-        if tier.tops.empty() or tier.tops.back() != cuts[i * stride - 1]:
-            tier.tops.push_back(cuts[i * stride - 1])
-    tier.tops.push_back(key_of(INFINITY))
-    return 0
-
-
-cdef int _fit_hash(Tier* tier) except -1 nogil:
-    """Spread the cuts over twice as many buckets. The outermost are left out, so that strays do not squeeze them."""
-    cdef size_t cell, bucket, cuts = tier.tops.size() - 1, strays = cuts // 64
-    cdef double origin = value_of(tier.tops[strays]), end = value_of(tier.tops[cuts - strays - (cuts > 0)])
-    cdef double scale = 2 * cuts / (end - origin)
-    tier.origin, tier.scale, tier.last_bucket = 0, 0, 2 * cuts
-    if isfinite(origin) and isfinite(scale):
-        tier.origin, tier.scale = origin, scale
-    tier.directory.resize(2 * cuts + 2)
-    for cell in range(cuts):
-        tier.directory[hash_of(tier, value_of(tier.tops[cell])) + 1] += 1
-    for bucket in range(1, tier.directory.size()):
-        tier.directory[bucket] += tier.directory[bucket - 1]
-    return 0
-
-
 cdef int _fill(Tier* tier, const Interval* intervals, vector[int32_t]& members) except -1 nogil:
     """File the members in a new tier. Each list is allocated once, next to its neighbours."""
     cdef int32_t[MAX_LISTS] lists
     cdef int32_t handle, name, run = 0, cells = tier.tops.size()
     cdef vector[int32_t] sizes
     cdef int i, count
-    tier.levels = tier.spare_places = tier.count = 0
+    tier.levels = tier.spare_places = tier.count = tier.filed = 0
     tier.fitted = members.size()
     sizes.resize(3 * cells)
     for handle in members:

@@ -8,7 +8,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.hashed_lists cimport (
+from thsub_engine._core.cells cimport (
     Partial,
     Tier,
     Whole,
