@@ -193,6 +193,11 @@ def test_a_bad_id_removes_nothing(ids, message):
     assert hits(index, [0]) == [(0, 0), (0, 2)]
 
 
+def test_intervals_given_to_the_constructor_are_not_silently_dropped():
+    with pytest.raises(TypeError):
+        IntervalIndex([(0, 1)])
+
+
 def test_too_many_intervals_are_refused():
     index = IntervalIndex()
     with pytest.raises(LimitError, match="20,000,000"):

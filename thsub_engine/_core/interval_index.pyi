@@ -9,6 +9,7 @@ _Number: TypeAlias = float | np.integer[Any] | np.floating[Any]
 
 @disjoint_base
 class IntervalIndex:
+    def __init__(self) -> None: ...
     @overload
     def add(self, low: _Number, high: _Number) -> int: ...
     @overload

@@ -49,6 +49,9 @@ cdef class IntervalIndex:
         self.lists = HashedLists()
         self.first_spare = -1
 
+    def __init__(self):
+        """An empty index; `add` fills it."""
+
     def add(self, low, high):
         """Add [low, high] and return its id; or, given arrays, add one for each pair and return an array of ids.
 
