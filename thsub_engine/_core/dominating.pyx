@@ -309,7 +309,7 @@ cdef int64_t _least_score_above(Contest* contest, Band* band, Workspace* space, 
     cdef Point* point
     cdef int32_t above
     if band.points[position].dominators:
-        start_search(&search, &band.index, values_at(&band.index, position), True, False, &space.tests)
+        start_search(&search, &band.index, values_at(&band.index, position), True, &space.tests)
         while (above := next_above(&search)) != NO_POINT:
             point = &band.points[above]
             if not search.equal:

@@ -1,4 +1,5 @@
 from libc.stdint cimport INT64_MIN, int32_t, int64_t
+from libcpp.algorithm cimport reverse
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
@@ -12,6 +13,7 @@ from thsub_engine._core.upkeep.pointset cimport (
 )
 from thsub_engine._core.upkeep.slotmap cimport contains, erase
 from thsub_engine._core.upkeep.thinning cimport nest_orphans, thin_arrivals
+from thsub_engine._core.upkeep.tiles cimport Tile, load_tile, search_from_tile
 from thsub_engine._core.upkeep.workspace cimport Workspace, read_row
 from thsub_engine._core.vocabulary cimport NO_SLOT, Step, slot_t
 
@@ -66,45 +68,47 @@ cdef int _take_departures(Band* band, Workspace* space, const slot_t* slots, Py_
 
 
 cdef int _take_arrivals(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
-    """Newest first, for a row that stays long is the better witness."""
     cdef vector[slot_t] kept
-    cdef Py_ssize_t i
     if count > 1 and thin_arrivals(space, slots, count, kept):
+        reverse(kept.begin(), kept.end())  # a row that stays long is the better witness
         slots, count = kept.data(), kept.size()
-    for i in range(count - 1, -1, -1):
-        _offer(band, space, slots[i], False)
-    return 0
+    return _offer(band, space, slots, count, False)
 
 
 cdef int _take_orphans(Band* band, Workspace* space) except -1 nogil:
-    """Where the same rows are orphaned again and again, as on a worsening trend, they are first put under each other."""
+    """Where the same rows are orphaned again and again, as on a worsening trend, they first go under each other."""
     cdef vector[slot_t] batch
-    cdef slot_t slot
     while not space.orphans.empty():
         batch.clear()
         batch.swap(space.orphans)
         band.retests += batch.size()
         if band.retests > 0:
             nest_orphans(space, batch)
-        for slot in batch:
-            _offer(band, space, slot, True)
+        _offer(band, space, batch.data(), batch.size(), True)
     batch.swap(space.orphans)
     return 0
 
 
-cdef inline int _offer(Band* band, Workspace* space, slot_t slot, bint planted) except -1 nogil:
-    """Find the place of a new row, or of a root with its tree."""
-    cdef double values[MAX_WIDTH]
+cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count, bint planted) except -1 nogil:
+    """Find the places of new rows, or of roots with their trees."""
+    cdef Tile tile
     cdef Search search
-    cdef int32_t shield
-    read_row(space, slot, values)
-    start_search(&search, &band.index, values, True, True, &space.tests)
-    shield = next_above(&search)
-    if shield != NO_POINT and not search.equal:
-        return _shelter(space, &band.points[shield], slot, planted)
-    if not planted:
-        plant(&space.forest, slot)
-    return _join_point(band, space, shield if shield != NO_POINT else _point_for(band, space, values), slot)
+    cdef Py_ssize_t i, done = 0
+    cdef int32_t found
+    while done < count:
+        done += load_tile(&tile, space, &band.index, slots + done, count - done)
+        for i in range(tile.count):
+            search_from_tile(&search, &tile, i, &band.index, True, &space.tests)
+            found = next_above(&search)
+            if found != NO_POINT and not search.equal:
+                _shelter(space, &band.points[found], tile.slots[i], planted)
+                continue
+            if not planted:
+                plant(&space.forest, tile.slots[i])
+            if found == NO_POINT:
+                found = _point_for(band, space, search.probe)
+            _join_point(band, space, found, tile.slots[i])
+    return 0
 
 
 cdef inline int _shelter(Workspace* space, const Point* shield, slot_t slot, bint planted) except -1 nogil:
@@ -126,7 +130,7 @@ cdef int32_t _point_for(Band* band, Workspace* space, const double* values) exce
     cdef int32_t position, dominators = 0
     cdef Point* point
     if space.k > 1:
-        start_search(&search, &band.index, values, True, False, &space.tests)
+        start_search(&search, &band.index, values, True, &space.tests)
         while (position := next_above(&search)) != NO_POINT:
             if search.equal:
                 return position
@@ -197,7 +201,7 @@ cdef int _count_arrival(Band* band, Workspace* space, int32_t position) except -
     cdef Search search
     cdef Point* point
     cdef int32_t below
-    start_search(&search, &band.index, values_at(&band.index, position), False, False, &space.tests)
+    start_search(&search, &band.index, values_at(&band.index, position), False, &space.tests)
     while (below := next_below(&search)) != NO_POINT:
         point = &band.points[below]
         point.dominators += 1
@@ -216,7 +220,7 @@ cdef int _count_departure(Band* band, Workspace* space, int32_t position) except
     cdef Search search
     cdef Point* point
     cdef int32_t below
-    start_search(&search, &band.index, values_at(&band.index, position), False, False, &space.tests)
+    start_search(&search, &band.index, values_at(&band.index, position), False, &space.tests)
     while (below := next_below(&search)) != NO_POINT:
         point = &band.points[below]
         if point.dominators == space.k:
@@ -234,7 +238,7 @@ cdef int _raise_shield(Band* band, Workspace* space, int32_t position) except -1
     cdef int32_t below
     cdef slot_t slot
     set_mark(&band.index, position, True)
-    start_search(&search, &band.index, values_at(&band.index, position), False, False, &space.tests)
+    start_search(&search, &band.index, values_at(&band.index, position), False, &space.tests)
     while (below := next_below(&search)) != NO_POINT:
         point = &band.points[below]
         space.withdrawn.insert(space.withdrawn.end(), point.rows.begin(), point.rows.begin() + point.announced)

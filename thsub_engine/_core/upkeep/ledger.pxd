@@ -6,22 +6,15 @@
 from libc.stdint cimport int32_t, uint8_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.upkeep.codes cimport Ruler
 from thsub_engine._core.upkeep.slotmap cimport SlotMap
 from thsub_engine._core.upkeep.workspace cimport Workspace
 from thsub_engine._core.vocabulary cimport slot_t
 
 
-# One column of one block.
-cdef struct Ruler:
-    double low
-    double high
-    double origin  # of the codes; finite
-    double scale
-
-
 cdef cppclass Block:
     vector[slot_t] slots   # NO_SLOT where a row has departed
-    vector[uint8_t] codes  # by column; they rise with the values from 1, and are 0 where a row has departed
+    vector[uint8_t] codes  # by column; 0 where a row has departed
     vector[Ruler] rulers   # empty, like the codes, until a count first meets the block full
     int32_t living
 

@@ -1,9 +1,9 @@
-from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport UINT32_MAX, int32_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memchr, memset
 from libcpp.vector cimport vector
 
 from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.upkeep.codes cimport Ruler, code_of, make_ruler
 from thsub_engine._core.upkeep.slotmap cimport SlotMap, entry, erase, insert
 from thsub_engine._core.upkeep.workspace cimport Axis, Workspace
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
@@ -136,12 +136,6 @@ cdef inline bint _covers(const Workspace* space, const double* point, slot_t slo
     return covered
 
 
-cdef inline uint8_t _code(const Ruler* ruler, double value) noexcept nogil:
-    """Never falls as the value rises."""
-    cdef double scaled = (value - ruler.origin) * ruler.scale
-    return <int32_t>min(max(scaled, 0.0), 254.0) + 1
-
-
 cdef int _encode_block(Block* block, Workspace* space) except -1 nogil:
     cdef Py_ssize_t i, size = block.slots.size()
     cdef const slot_t* slots = block.slots.data()
@@ -160,31 +154,11 @@ cdef int _encode_block(Block* block, Workspace* space) except -1 nogil:
     for j in range(space.width):
         axis, codes = space.axes[j], &block.codes[j * size]
         for i in range(size):
-            values[i] = axis.values[filler if slots[i] == NO_SLOT else slots[i]] * axis.sign
-        ruler = block.rulers[j] = _measure(values, size)
+            values[i] = axis.values[filler if slots[i] == NO_SLOT else slots[i]]
+        ruler = block.rulers[j] = make_ruler(values, size, axis.sign)
         for i in range(size):
-            codes[i] = _code(&ruler, values[i]) & -<uint8_t>(slots[i] != NO_SLOT)
+            codes[i] = code_of(ruler, values[i]) & -<uint8_t>(slots[i] != NO_SLOT)
     return 0
-
-
-cdef Ruler _measure(const double* values, Py_ssize_t size) noexcept nogil:
-    """The codes span the less extreme ends of the four quarters, so that an outlier does not take all their range."""
-    cdef double lows[4]
-    cdef double highs[4]
-    cdef Py_ssize_t i, lane
-    cdef Ruler ruler
-    for lane in range(4):
-        lows[lane], highs[lane] = INFINITY, -INFINITY
-    for i in range(size // 4):
-        for lane in range(4):
-            lows[lane] = min(lows[lane], values[4 * i + lane])
-            highs[lane] = max(highs[lane], values[4 * i + lane])
-    ruler.low, ruler.high = min(lows[0], lows[1], lows[2], lows[3]), max(highs[0], highs[1], highs[2], highs[3])
-    ruler.origin = max(lows[0], lows[1], lows[2], lows[3])
-    ruler.scale = 254 / (min(highs[0], highs[1], highs[2], highs[3]) - ruler.origin)
-    if not (isfinite(ruler.origin) and isfinite(ruler.scale) and ruler.scale > 0):
-        ruler.origin, ruler.scale = 0, 1
-    return ruler
 
 
 cdef Py_ssize_t _count_in_block(Block* block, Workspace* space, const double* point, bint exact) noexcept nogil:
@@ -194,17 +168,20 @@ cdef Py_ssize_t _count_in_block(Block* block, Workspace* space, const double* po
     cdef uint8_t under
     cdef uint16_t total = 0
     cdef bint scanned = False
+    cdef Ruler ruler
+    cdef double sign
     cdef int j
     if block.living == 0:
         return 0
     for j in range(space.width):
-        if point[j] > block.rulers[j].high:
+        if point[j] > max(block.rulers[j].least * space.axes[j].sign, block.rulers[j].most * space.axes[j].sign):
             return 0
     for j in range(space.width):
-        if point[j] > block.rulers[j].low:
+        ruler, sign = block.rulers[j], space.axes[j].sign
+        if point[j] > min(ruler.least * sign, ruler.most * sign):
             if not scanned:
                 memset(lead, 255, BLOCK)
-            codes, under, scanned = &block.codes[j * size], _code(&block.rulers[j], point[j]) - 1, True
+            codes, under, scanned = &block.codes[j * size], code_of(ruler, point[j] * sign) - 1, True
             for i in range(size):
                 lead[i] = min(lead[i], <uint8_t>(max(codes[i], under) - under))
     if not scanned:

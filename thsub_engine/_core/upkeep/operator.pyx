@@ -12,7 +12,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.dominance cimport MAX_WIDTH, Points
 from thsub_engine._core.operators cimport Inputs, Operator
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.upkeep.band cimport Band, check_band
+from thsub_engine._core.upkeep.band cimport check_band
 from thsub_engine._core.upkeep.forest cimport NODE_WORDS
 from thsub_engine._core.upkeep.slotmap cimport adapt, forget_all
 from thsub_engine._core.upkeep.workspace cimport Axis, gather

@@ -4,13 +4,12 @@
 # bitset of the points under one cut. The AND of one line for each column leaves few points for the exact test. A set
 # starts with no index, and fits a new one whenever failed exact tests have cost more than fitting does.
 
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
-
-cdef extern from *:
-    int lowest_bit "__builtin_ctzll" (unsigned long long) noexcept nogil
+from thsub_engine._core.pareto.bits cimport trailing_zeros
+from thsub_engine._core.pareto.sorting cimport key_of
 
 cdef enum:
     STRIDE = 4  # words of a line that are read at once
@@ -22,13 +21,14 @@ cdef cppclass PointSet:
     vector[uint64_t] alive   # a bitset of positions, in whole strides
     vector[uint64_t] marked  # a subset of the owner's choosing
     vector[int32_t] vacant
-    vector[double] cuts      # by column, `buckets` each; a value's bucket is the number of cuts under it
+    vector[uint64_t] cuts    # keys, `buckets` for each column; a value's bucket is the number of cuts under it
     vector[uint64_t] lines   # by column, `buckets + 1` each; line b has the points in buckets under b
     int width
     int buckets              # a power of two, or 0 without an index
     int32_t words            # in a line
     int32_t size
     int32_t extent           # every position is below this
+    uint32_t fits            # how often the index has been built
     int64_t patience         # failed exact tests until the next fit
 
 
@@ -88,29 +88,44 @@ cdef inline bint same_point(const double* a, const double* b, int width) noexcep
     return True
 
 
-cdef inline uint64_t* line_under(PointSet* points, int column, double value) noexcept nogil:
-    """The line of the points in lower buckets than this value's."""
-    cdef const double* cuts = points.cuts.data() + column * points.buckets
-    cdef Py_ssize_t bucket = 0, half = points.buckets >> 1
-    while half:
-        bucket += half & -<Py_ssize_t>(cuts[bucket + half - 1] < value)
-        half >>= 1
+cdef inline uint64_t* line_at(PointSet* points, int column, Py_ssize_t bucket) noexcept nogil:
     return points.lines.data() + (column * (points.buckets + 1) + bucket) * points.words
 
 
-cdef inline int start_search(
+cdef inline Py_ssize_t find_bucket(PointSet* points, int column, double value) noexcept nogil:
+    cdef const uint64_t* cuts = points.cuts.data() + column * points.buckets
+    cdef uint64_t key = key_of(value)
+    cdef Py_ssize_t bucket = 0, quarter = points.buckets >> 2, half = points.buckets >> 1
+    while quarter:  # two halvings at once, since their loads can overlap
+        bucket += quarter * (
+            <Py_ssize_t>(cuts[bucket + quarter - 1] < key)
+            + <Py_ssize_t>(cuts[bucket + 2 * quarter - 1] < key)
+            + <Py_ssize_t>(cuts[bucket + 3 * quarter - 1] < key)
+        )
+        quarter, half = quarter >> 2, half >> 2
+    return bucket + (cuts[bucket] < key) if half else bucket
+
+
+cdef inline void aim_search(
     Search* search, PointSet* points, const double* probe, bint upward, bint only_marked, int64_t* tests
-) except -1 nogil:
-    cdef int j
-    if points.patience < 0:
-        fit(points)
+) noexcept nogil:
+    """All of a search but its lines."""
     search.points, search.probe, search.tests = points, probe, tests
     search.among = points.marked.data() if only_marked else points.alive.data()
     search.flip = 0 if upward else ~<uint64_t>0
     search.hits = search.waiting = search.word = 0
+
+
+cdef inline int start_search(
+    Search* search, PointSet* points, const double* probe, bint upward, int64_t* tests
+) except -1 nogil:
+    cdef int j
+    if points.patience < 0:
+        fit(points)
+    aim_search(search, points, probe, upward, False, tests)
     if points.buckets:
         for j in range(points.width):
-            search.lines[j] = line_under(points, j, probe[j]) + (points.words if upward else 0)
+            search.lines[j] = line_at(points, j, find_bucket(points, j, probe[j]) + upward)
     return 0
 
 
@@ -143,10 +158,10 @@ cdef inline int32_t next_suspect(Search* search) noexcept nogil:
     if not search.hits:
         if not search.waiting and not read_stride(search):
             return NO_POINT
-        bit = lowest_bit(search.waiting)
+        bit = trailing_zeros(search.waiting)
         search.waiting &= search.waiting - 1
         search.hits, search.base = search.found[bit], (search.word - STRIDE + bit) * 64
-    bit = lowest_bit(search.hits)
+    bit = trailing_zeros(search.hits)
     search.hits &= search.hits - 1
     search.tests[0] += 1
     return search.base + bit

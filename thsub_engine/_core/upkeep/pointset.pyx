@@ -3,6 +3,7 @@ from libc.string cimport memcpy
 from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
+from thsub_engine._core.pareto.sorting cimport key_of
 from thsub_engine._core.tuning cimport sized
 
 cdef enum:
@@ -54,8 +55,7 @@ cdef int pack(PointSet* points, vector[int32_t]& moves) except -1 nogil:
 
 cdef int fit(PointSet* points) except -1 nogil:
     """Build the index afresh, with cuts at the quantiles of the points. A small set gets none."""
-    cdef vector[double] cuts
-    cdef vector[uint64_t] lines
+    cdef vector[uint64_t] cuts, lines
     cdef int j, buckets = _buckets_for(points.size)
     cdef Py_ssize_t words = (<Py_ssize_t>points.extent + points.extent // 4) // 64 + 1
     if buckets:
@@ -64,6 +64,7 @@ cdef int fit(PointSet* points) except -1 nogil:
     points.cuts.swap(cuts)
     points.lines.swap(lines)
     points.buckets, points.words = buckets, words
+    points.fits += 1
     points.patience = sized(32, 1) * points.width * (<Py_ssize_t>points.size + 4 * buckets + 4)
     if buckets:
         for j in range(points.width):
@@ -74,18 +75,15 @@ cdef int fit(PointSet* points) except -1 nogil:
 
 cdef int check_points(PointSet* points) except -1:
     cdef int32_t position
-    cdef Py_ssize_t bucket, living = 0
-    cdef const uint64_t* line
+    cdef Py_ssize_t bucket, own, living = 0
     cdef int j
     for position in range(points.extent):
         living += is_alive(points, position)
         assert is_alive(points, position) or not is_marked(points, position), "a vacant position is marked"
         for j in range(points.width if points.buckets and is_alive(points, position) else 0):
+            own = find_bucket(points, j, values_at(points, position)[j])
             for bucket in range(points.buckets + 1):
-                line = _first_line(points, j) + bucket * points.words
-                assert has_bit(line, position) == (line > line_under(points, j, values_at(points, position)[j])), (
-                    "a line disagrees with a point's bucket"
-                )
+                assert has_bit(line_at(points, j, bucket), position) == (bucket > own), "a line is wrong"
     assert living == points.size == points.extent - <Py_ssize_t>points.vacant.size(), "a position is lost"
     return 0
 
@@ -119,16 +117,12 @@ cdef int _set_extent(PointSet* points, Py_ssize_t extent) except -1 nogil:
     return 0
 
 
-cdef inline uint64_t* _first_line(PointSet* points, int column) noexcept nogil:
-    return points.lines.data() + <Py_ssize_t>column * (points.buckets + 1) * points.words
-
-
 cdef inline void _redraw(PointSet* points, int32_t position, int column, double value) noexcept nogil:
     """Change only the lines between this value's bucket and that of the position's last point."""
     cdef Py_ssize_t words = points.words
     cdef uint64_t bit = <uint64_t>1 << (position & 63)
-    cdef uint64_t* under = line_under(points, column, value) + (position >> 6)
-    cdef uint64_t* end = _first_line(points, column + 1)
+    cdef uint64_t* under = line_at(points, column, find_bucket(points, column, value)) + (position >> 6)
+    cdef uint64_t* end = line_at(points, column + 1, 0)
     cdef uint64_t* word = under
     while word[0] & bit:  # a column's first line is empty, so this ends
         word[0] ^= bit
@@ -140,13 +134,13 @@ cdef inline void _redraw(PointSet* points, int32_t position, int column, double 
 
 
 cdef void _choose_cuts(PointSet* points, int column) noexcept nogil:
-    cdef double sample[MOST_BUCKETS * SAMPLED_PER_BUCKET]
+    cdef uint64_t sample[MOST_BUCKETS * SAMPLED_PER_BUCKET]
     cdef Py_ssize_t position, bucket, seen = 0, taken = 0
     cdef Py_ssize_t wanted = min(<Py_ssize_t>points.size, <Py_ssize_t>points.buckets * SAMPLED_PER_BUCKET)
     for position in range(points.extent):
         if is_alive(points, position):
             if taken * points.size <= seen * wanted and taken < wanted:
-                sample[taken] = values_at(points, position)[column]
+                sample[taken] = key_of(values_at(points, position)[column])
                 taken += 1
             seen += 1
     sort(&sample[0], &sample[0] + taken)
@@ -155,10 +149,11 @@ cdef void _choose_cuts(PointSet* points, int column) noexcept nogil:
 
 
 cdef void _draw_lines(PointSet* points, int column) noexcept nogil:
-    cdef uint64_t* lines = _first_line(points, column)
-    cdef Py_ssize_t position, i, words = points.words
+    cdef uint64_t* lines = line_at(points, column, 0)
+    cdef Py_ssize_t position, bucket, i, words = points.words
     for position in range(points.extent):
         if is_alive(points, position):
-            put_bit(line_under(points, column, values_at(points, position)[column]) + words, position, True)
+            bucket = find_bucket(points, column, values_at(points, position)[column])
+            put_bit(line_at(points, column, bucket + 1), position, True)
     for i in range(words, (points.buckets + 1) * words):
         lines[i] |= lines[i - words]

@@ -27,7 +27,8 @@ cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil:
     cdef Py_ssize_t extent
     if table.dense:
         if slot >= table.extent:
-            extent = max(<Py_ssize_t>slot + 1, min(<Py_ssize_t>slot + 256, <Py_ssize_t>table.cells.capacity() // table.words))
+            extent = min(<Py_ssize_t>slot + 256, <Py_ssize_t>table.cells.capacity() // table.words)
+            extent = max(extent, <Py_ssize_t>slot + 1)
             table.cells.resize(extent * table.words, ABSENT)
             table.extent = extent
         return entry(table, slot)
@@ -55,6 +56,7 @@ cdef int _rebuild(SlotMap* table, bint dense) except -1 nogil:
     cdef SlotMap fresh
     cdef Py_ssize_t i, stride = table.words + (not table.dense)
     cdef const int32_t* cell
+    cdef int32_t* words
     fresh.words, fresh.dense, fresh.shift, fresh.extent, fresh.count = table.words, dense, 29, 0, 0
     if not dense:
         fresh.extent = 8
@@ -64,7 +66,8 @@ cdef int _rebuild(SlotMap* table, bint dense) except -1 nogil:
     for i in range(table.extent):
         cell = &table.cells[i * stride]
         if cell[0] != ABSENT:
-            memcpy(insert(&fresh, i if table.dense else cell[0]), cell + (not table.dense), table.words * sizeof(int32_t))
+            words = insert(&fresh, i if table.dense else cell[0])
+            memcpy(words, cell + (not table.dense), table.words * sizeof(int32_t))
     table.cells.swap(fresh.cells)
     table.dense, table.shift, table.extent = dense, fresh.shift, fresh.extent
     return 0

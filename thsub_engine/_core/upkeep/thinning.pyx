@@ -8,32 +8,43 @@ from libcpp.vector cimport vector
 from thsub_engine._core.dominance cimport MAX_WIDTH, Counted, Points
 from thsub_engine._core.pareto.band cimport find_skyband
 from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.upkeep.culling cimport cull
 from thsub_engine._core.upkeep.forest cimport adopt
-from thsub_engine._core.upkeep.pointset cimport NO_POINT, PointSet, Search, add_point, next_above, start_search
+from thsub_engine._core.upkeep.pointset cimport NO_POINT, PointSet, Search, add_point, fit, next_above
+from thsub_engine._core.upkeep.tiles cimport Tile, load_tile, search_from_tile
 from thsub_engine._core.upkeep.workspace cimport Workspace, gather, read_row
-from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
+from thsub_engine._core.vocabulary cimport slot_t
 
 
 cdef bint thin_arrivals(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
     """A pane is the arrivals of one expiry. A row outside its pane's skyband can never be in the window's."""
     cdef const int64_t* expiry = space.facts.expiry
-    cdef Py_ssize_t start = 0, end, limit, fewest = sized(32, 2) + sized(8, 0) * space.k
+    cdef Py_ssize_t start = 0, end, fewest = sized(16, 3) + sized(8, 1) * space.k
     cdef vector[slot_t] ordered
     if space.facts.keyed or count < fewest:
         return False
+    if _all_expire_together(expiry, slots, count):
+        _thin_pane(space, slots, count, kept)
+        return True
     if not _in_order(expiry, slots, count):
         _order_by_expiry(expiry, slots, count, ordered)
         slots = ordered.data()
-    while start < count:
-        end, limit = start + 1, min(count, start + max(sized(1 << 16, 12), 4 * fewest))
-        while end < limit and expiry[slots[end]] == expiry[slots[start]]:
-            end += 1
-        if end - start < fewest:
-            kept.insert(kept.end(), slots + start, slots + end)
-        else:
-            _keep_skyband(space, slots + start, end - start, kept)
-        start = end
+    for end in range(1, count + 1):
+        if end == count or expiry[slots[end]] != expiry[slots[start]]:
+            if end - start < fewest:
+                kept.insert(kept.end(), slots + start, slots + end)
+            else:
+                _thin_pane(space, slots + start, end - start, kept)
+            start = end
     return True
+
+
+cdef bint _all_expire_together(const int64_t* expiry, const slot_t* slots, Py_ssize_t count) noexcept nogil:
+    cdef int64_t first = expiry[slots[0]], differing = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        differing |= expiry[slots[i]] ^ first
+    return differing == 0
 
 
 cdef bint _in_order(const int64_t* expiry, const slot_t* slots, Py_ssize_t count) noexcept nogil:
@@ -59,14 +70,27 @@ cdef int _order_by_expiry(
     return 0
 
 
-cdef int _keep_skyband(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+cdef int _thin_pane(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+    """A piece at a time, to bound the scratch. The one-shot kernel has a cost that only many rows repay."""
+    cdef Py_ssize_t start, size
+    while count:
+        start, size = kept.size(), min(count, max(sized(1 << 16, 24), 32 * space.k))
+        cull(space, slots, size, kept)
+        if <Py_ssize_t>kept.size() - start > sized(1024, 8):
+            _keep_skyband(space, kept, start)
+        slots, count = slots + size, count - size
+    return 0
+
+
+cdef int _keep_skyband(Workspace* space, vector[slot_t]& slots, Py_ssize_t start) except -1 nogil:
     cdef vector[Counted] band
     cdef Points rows
     cdef size_t i
-    gather(space, slots, count, &rows)
+    gather(space, slots.data() + start, slots.size() - start, &rows)
     find_skyband(rows, space.k, band, &space.tests)
     for i in range(band.size()):
-        kept.push_back(slots[band[i].row])
+        slots[start + i] = slots[start + band[i].row]
+    slots.resize(start + band.size())
     return 0
 
 
@@ -87,28 +111,28 @@ cdef int _nest_under_sample(Workspace* space, vector[slot_t]& roots) except -1 n
     cdef double values[MAX_WIDTH]
     cdef PointSet pivots
     cdef Search search
-    cdef Py_ssize_t left = 0
-    cdef size_t i
+    cdef Tile tile
+    cdef Py_ssize_t i, done = 0, left = 0
     cdef int32_t pivot
-    cdef slot_t slot
     _draw_sample(space, roots, sample)
     pivots.width = space.width
-    pivots.buckets = pivots.size = pivots.extent = pivots.patience = 0
-    for i in range(sample.size()):
+    pivots.buckets = pivots.size = pivots.extent = pivots.fits = pivots.patience = 0
+    for i in range(<Py_ssize_t>sample.size()):
         read_row(space, sample[i].second, values)
         add_point(&pivots, values)
-    for slot in roots:
-        if slot != NO_SLOT:
-            read_row(space, slot, values)
-            start_search(&search, &pivots, values, True, False, &space.tests)
+    fit(&pivots)
+    while done < <Py_ssize_t>roots.size():
+        done += load_tile(&tile, space, &pivots, roots.data() + done, roots.size() - done)
+        for i in range(tile.count):
+            search_from_tile(&search, &tile, i, &pivots, False, &space.tests)
             pivot = next_above(&search)
             if pivot != NO_POINT:
-                adopt(&space.forest, sample[pivot].second, slot, search.equal)
+                adopt(&space.forest, sample[pivot].second, tile.slots[i], search.equal)
             else:
-                roots[left] = slot
+                roots[left] = tile.slots[i]
                 left += 1
     roots.resize(left)
-    for i in range(sample.size()):
+    for i in range(<Py_ssize_t>sample.size()):
         roots.push_back(sample[sample.size() - 1 - i].second)
     return 0
 
@@ -121,12 +145,13 @@ cdef int _draw_sample(Workspace* space, vector[slot_t]& roots, vector[pair[doubl
     cdef int j
     sample.resize(size)
     for i in range(size):
-        at = i * count // size
+        at = (size - 1 - i) * count // size
         read_row(space, roots[at], values)
         strength = 0
         for j in range(space.width):
             strength -= max(-1e300, min(1e300, values[j]))  # opposite infinities would make a NaN
         sample[i].first, sample[i].second = strength, roots[at]
-        roots[at] = NO_SLOT
+        roots[at] = roots.back()
+        roots.pop_back()
     sort(sample.begin(), sample.end())
     return 0

@@ -27,25 +27,26 @@ cdef cppclass Workspace:
     vector[double] gathered
 
 
+cdef inline void read_rows(
+    const Workspace* space, const slot_t* slots, Py_ssize_t count, double* values
+) noexcept nogil:
+    """By row, then column, and oriented so that smaller is better."""
+    cdef Py_ssize_t i, j, width = space.width
+    cdef Axis axis
+    for j in range(width):
+        axis = space.axes.const_data()[j]
+        for i in range(count):
+            values[i * width + j] = axis.values[slots[i]] * axis.sign
+
+
 cdef inline void read_row(const Workspace* space, slot_t slot, double* values) noexcept nogil:
-    """Oriented, so that smaller is better."""
-    cdef const Axis* axes = space.axes.const_data()
-    cdef int j
-    for j in range(space.width):
-        values[j] = axes[j].values[slot] * axes[j].sign
+    read_rows(space, &slot, 1, values)
 
 
 cdef inline int gather(Workspace* space, const slot_t* slots, Py_ssize_t count, Points* rows) except -1 nogil:
     """Read these rows into the workspace's one buffer."""
-    cdef Py_ssize_t i, j, width = space.width
-    cdef double* values
-    cdef Axis axis
-    if <Py_ssize_t>space.gathered.size() < count * width:
-        space.gathered.resize(count * width)
-    values = space.gathered.data()
-    for j in range(width):
-        axis = space.axes[j]
-        for i in range(count):
-            values[i * width + j] = axis.values[slots[i]] * axis.sign
-    rows[0] = Points(values, count, width)
+    if <Py_ssize_t>space.gathered.size() < count * space.width:
+        space.gathered.resize(count * space.width)
+    read_rows(space, slots, count, space.gathered.data())
+    rows[0] = Points(space.gathered.data(), count, space.width)
     return 0

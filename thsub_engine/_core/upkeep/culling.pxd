@@ -1,0 +1,8 @@
+from libcpp.vector cimport vector
+
+from thsub_engine._core.upkeep.workspace cimport Workspace
+from thsub_engine._core.vocabulary cimport slot_t
+
+
+# Appends these rows to `kept`, in order, less most of those that k others of them dominate.
+cdef int cull(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil

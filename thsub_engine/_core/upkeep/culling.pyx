@@ -1,0 +1,186 @@
+"""A quick first cut of a batch, with next to no set-up, read straight from the store's columns.
+
+Each value becomes a byte. The strongest row not yet used marks all the rows that its bytes prove it to dominate, and
+then the next strongest, for as long as a pass removes enough rows to pay for itself.
+"""
+
+from libc.stdint cimport uint8_t, uint16_t, uint64_t
+from libc.string cimport memchr, memcpy, memset
+from libcpp.vector cimport vector
+
+from thsub_engine._core.dominance cimport MAX_WIDTH
+from thsub_engine._core.pareto.bits cimport bit_length, trailing_zeros
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.upkeep.codes cimport Ruler, code_of, make_ruler
+from thsub_engine._core.upkeep.workspace cimport Workspace
+from thsub_engine._core.vocabulary cimport slot_t
+
+cdef enum:
+    LANES = 64
+    SAMPLE = 32
+    SPENT = 255     # the weakness of a row that is culled, or has had its pass
+    GREATEST_K = 64
+
+
+# A stripe is LANES rows: their weaknesses, their lives, and then their codes by column.
+# Weakness follows the sum of a row's codes. A row starts with k lives, and loses one for each dominator.
+cdef struct Stripes:
+    uint8_t* bytes
+    Py_ssize_t count
+    int width
+
+
+cdef inline uint8_t* _stripe(Stripes stripes, Py_ssize_t number) noexcept nogil:
+    return stripes.bytes + number * (stripes.width + 2) * LANES
+
+
+cdef int cull(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+    cdef Stripes stripes = Stripes(NULL, (count + LANES - 1) // LANES, space.width)
+    cdef Py_ssize_t size = stripes.count * (space.width + 2) * LANES
+    if space.k > GREATEST_K:
+        kept.insert(kept.end(), slots, slots + count)
+        return 0
+    if <Py_ssize_t>space.gathered.size() * 8 < size:
+        space.gathered.resize(size // 8)
+    stripes.bytes = <uint8_t*>space.gathered.data()
+    _encode(stripes, space, slots, count)
+    space.tests += count * _make_passes(stripes, count, space.k)
+    return _list_living(stripes, slots, kept)
+
+
+cdef void _encode(Stripes stripes, Workspace* space, const slot_t* slots, Py_ssize_t count) noexcept nogil:
+    cdef Ruler rulers[MAX_WIDTH]
+    cdef double values[SAMPLE]
+    cdef Py_ssize_t i, number, rows
+    cdef uint8_t* stripe
+    cdef int j
+    for j in range(stripes.width):
+        for i in range(SAMPLE):
+            values[i] = space.axes[j].values[slots[i * (count - 1) // (SAMPLE - 1)]]
+        rulers[j] = make_ruler(values, SAMPLE, space.axes[j].sign)
+    for number in range(stripes.count):
+        stripe, rows = _stripe(stripes, number), min(<Py_ssize_t>LANES, count - number * LANES)
+        _encode_stripe(stripe, space, rulers, slots + number * LANES, rows)
+        memset(stripe + LANES, space.k, LANES)
+        if rows < LANES:
+            memset(stripe + rows, SPENT, LANES - rows)
+            memset(stripe + LANES + rows, 0, LANES - rows)
+
+
+cdef inline void _encode_stripe(
+    uint8_t* stripe, Workspace* space, const Ruler* rulers, const slot_t* slots, Py_ssize_t rows
+) noexcept nogil:
+    cdef bint in_a_run = rows == LANES and _is_run(slots)
+    cdef int j, shift = bit_length(space.width - 1)
+    cdef double scattered[LANES]
+    cdef uint16_t sums[LANES]
+    cdef uint8_t codes[LANES]
+    cdef const double* values
+    cdef Py_ssize_t i
+    cdef Ruler ruler
+    memset(sums, 0, sizeof(sums))
+    if rows < LANES:
+        memset(scattered, 0, sizeof(scattered))
+    for j in range(space.width):
+        values, ruler = space.axes[j].values, rulers[j]
+        if in_a_run:
+            values += slots[0]
+        else:
+            for i in range(rows):
+                scattered[i] = values[slots[i]]
+            values = scattered
+        for i in range(LANES):
+            codes[i] = code_of(ruler, values[i])
+        for i in range(LANES):
+            sums[i] += codes[i]
+        memcpy(stripe + (j + 2) * LANES, codes, LANES)
+    for i in range(LANES):
+        stripe[i] = <uint16_t>(sums[i] - 1) >> shift
+
+
+cdef inline bint _is_run(const slot_t* slots) noexcept nogil:
+    cdef slot_t i, stray = 0
+    for i in range(LANES):
+        stray |= (slots[i] - i) ^ slots[0]
+    return stray == 0
+
+
+cdef Py_ssize_t _make_passes(Stripes stripes, Py_ssize_t count, Py_ssize_t k) noexcept nogil:
+    """Returns how many. A round is judged whole, since no row falls before its k-th dominator."""
+    cdef Py_ssize_t i, before, living = count, passes = 0, length = 2 * k
+    cdef uint8_t pivot[MAX_WIDTH]
+    cdef uint8_t* strongest
+    memset(pivot, 255, MAX_WIDTH)  # dominates nothing
+    strongest = _mark_dominated(stripes, pivot)
+    while True:
+        for _ in range(length):
+            if strongest == NULL:
+                return passes
+            strongest[0] = SPENT
+            for i in range(stripes.width):
+                pivot[i] = strongest[(i + 2) * LANES]
+            strongest = _mark_dominated(stripes, pivot)
+            passes += 1
+        before, living = living, _count_living(stripes)
+        if (before - living) * sized(256, 1024) < length * (count + 128):
+            return passes
+        length = max(k, passes // 2)
+
+
+cdef uint8_t* _mark_dominated(Stripes stripes, const uint8_t* pivot) noexcept nogil:
+    """Returns the weakness of the strongest row left, or NULL."""
+    cdef uint8_t beaten[LANES]
+    cdef uint8_t* stripe
+    cdef uint8_t* best = NULL
+    cdef uint8_t code, lives, weakness, least, record = SPENT
+    cdef Py_ssize_t number, i, j
+    for number in range(stripes.count):
+        stripe = _stripe(stripes, number)
+        for i in range(LANES):
+            beaten[i] = -<uint8_t>(stripe[LANES + i] != 0)
+        for j in range(stripes.width):
+            code = pivot[j]
+            for i in range(LANES):
+                beaten[i] &= -<uint8_t>(stripe[(j + 2) * LANES + i] > code)
+        least = SPENT
+        for i in range(LANES):
+            lives = stripe[LANES + i] + beaten[i]
+            weakness = stripe[i] | -<uint8_t>(lives == 0)
+            stripe[i], stripe[LANES + i] = weakness, lives
+            least = min(least, weakness)
+        best = stripe if least < record else best
+        record = min(record, least)
+    if best == NULL:
+        return NULL
+    return <uint8_t*>memchr(best, record, LANES)
+
+
+cdef Py_ssize_t _count_living(Stripes stripes) noexcept nogil:
+    cdef Py_ssize_t number, i, total = 0
+    cdef const uint8_t* lives
+    cdef uint8_t living
+    for number in range(stripes.count):
+        lives, living = _stripe(stripes, number) + LANES, 0
+        for i in range(LANES):
+            living += lives[i] != 0
+        total += living
+    return total
+
+
+cdef int _list_living(Stripes stripes, const slot_t* slots, vector[slot_t]& kept) except -1 nogil:
+    cdef Py_ssize_t number, i, at = kept.size()
+    cdef const uint8_t* lives
+    cdef uint64_t eight, living
+    kept.resize(at + _count_living(stripes))
+    for number in range(stripes.count):
+        lives = _stripe(stripes, number) + LANES
+        living = 0
+        for i in range(LANES // 8):
+            memcpy(&eight, lives + 8 * i, 8)
+            # No byte is over GREATEST_K, so the sum sets the top bit of each that is not 0. The product gathers those.
+            living |= ((eight + 0x7F7F7F7F7F7F7F7FULL) & 0x8080808080808080ULL) * 0x0002040810204081ULL >> 56 << 8 * i
+        while living:
+            kept[at] = slots[number * LANES + trailing_zeros(living)]
+            at += 1
+            living &= living - 1
+    return 0

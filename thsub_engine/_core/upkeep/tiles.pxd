@@ -1,0 +1,65 @@
+# A few rows made ready together for upward searches of a point set, so that their cache misses and their searches for
+# buckets overlap.
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+from thsub_engine._core.dominance cimport MAX_WIDTH
+from thsub_engine._core.pareto.sorting cimport key_of, search_keys
+from thsub_engine._core.upkeep.pointset cimport PointSet, Search, aim_search, find_bucket, fit, line_at
+from thsub_engine._core.upkeep.workspace cimport Workspace, read_rows
+from thsub_engine._core.vocabulary cimport slot_t
+
+cdef enum:
+    TILE = 32
+
+
+cdef struct Tile:
+    const slot_t* slots
+    Py_ssize_t count
+    uint32_t fits                      # of the point set, when the buckets were found
+    uint8_t buckets[TILE * MAX_WIDTH]  # by row, then column
+    double values[TILE * MAX_WIDTH]
+
+
+cdef inline Py_ssize_t load_tile(
+    Tile* tile, const Workspace* space, PointSet* points, const slot_t* slots, Py_ssize_t count
+) except -1 nogil:
+    """Take the first of these rows, and return how many."""
+    if points.patience < 0:
+        fit(points)
+    tile.slots, tile.count = slots, min(count, <Py_ssize_t>TILE)
+    read_rows(space, slots, tile.count, tile.values)
+    find_buckets(tile, points)
+    return tile.count
+
+
+cdef inline void find_buckets(Tile* tile, PointSet* points) noexcept nogil:
+    cdef Py_ssize_t i, j, count = tile.count, width = points.width
+    cdef uint64_t keys[TILE]
+    cdef uint64_t found[TILE]
+    tile.fits = points.fits
+    if not points.buckets:
+        return
+    if count < 8:
+        for i in range(count):
+            for j in range(width):
+                tile.buckets[i * width + j] = find_bucket(points, j, tile.values[i * width + j])
+        return
+    for j in range(width):
+        for i in range(count):
+            keys[i] = key_of(tile.values[i * width + j])
+        search_keys(points.cuts.data() + j * points.buckets, points.buckets, keys, count, found)
+        for i in range(count):
+            tile.buckets[i * width + j] = found[i]
+
+
+cdef inline void search_from_tile(
+    Search* search, Tile* tile, Py_ssize_t row, PointSet* points, bint only_marked, int64_t* tests
+) noexcept nogil:
+    cdef int j
+    if tile.fits != points.fits:
+        find_buckets(tile, points)
+    aim_search(search, points, tile.values + row * points.width, True, only_marked, tests)
+    if points.buckets:
+        for j in range(points.width):
+            search.lines[j] = line_at(points, j, tile.buckets[row * points.width + j] + 1)
