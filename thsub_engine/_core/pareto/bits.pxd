@@ -1,6 +1,6 @@
 # What Cython cannot spell: a set of 512 bits held in vector registers, and a few single instructions.
 
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 
 
 cdef extern from * nogil:
@@ -61,3 +61,47 @@ cdef extern from * nogil:
 
 cdef inline int bit_length(uint64_t x) noexcept nogil:
     return 64 - leading_zeros(x) if x else 0
+
+
+# Point i of a block is bit i // WORDS of word i % WORDS, so that neighbours do not wait for each other's word.
+cdef enum:
+    BLOCK = 512
+    WORDS = 8
+
+
+# The members of a set that have not been visited yet.
+cdef struct Members:
+    uint64_t* words
+    uint64_t filled     # a bit for each word that is not zero
+
+
+cdef inline Members members_of(uint64_t* words) noexcept nogil:
+    cdef Members members
+    cdef int at
+    members.words, members.filled = words, 0
+    for at in range(WORDS):
+        members.filled |= <uint64_t>(words[at] != 0) << at
+    return members
+
+
+cdef inline Py_ssize_t next_member(Members* members) noexcept nogil:
+    """Take one out. `filled` must not be zero."""
+    cdef int at = trailing_zeros(members.filled)
+    cdef uint64_t word = members.words[at], rest = word & (word - 1)
+    members.words[at] = rest
+    members.filled &= members.filled - (rest == 0)
+    return trailing_zeros(word) * WORDS + at
+
+
+cdef inline void fill_sets(const uint8_t* buckets, Py_ssize_t count, Bits* below, Py_ssize_t sets) noexcept nogil:
+    """Make below[b] the set of the points in the buckets before b."""
+    cdef size_t i
+    cdef Bits so_far
+    for i in range(<size_t>sets):
+        below[i].clear()
+    for i in range(<size_t>count):
+        below[buckets[i] + 1].words()[i % WORDS] |= 1ULL << (i // WORDS)
+    so_far.clear()
+    for i in range(1, <size_t>sets):
+        so_far = so_far | below[i]
+        below[i] = so_far

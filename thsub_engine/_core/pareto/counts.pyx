@@ -4,7 +4,7 @@ from libc.stdint cimport INT32_MAX
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, SCAN, scan_dominators
-from thsub_engine._core.pareto.index cimport EVERY_BLOCK, Index, Question, build_index, count_in_index
+from thsub_engine._core.pareto.index cimport Index, Question, build_index, count_in_index
 from thsub_engine._core.pareto.ranks cimport Ranked, arrange_in_space, rank_both
 from thsub_engine._core.tuning cimport sized
 
@@ -45,7 +45,7 @@ cdef int _count(
         count_by_scans(probes, points, sign, limit, counts, tests)
         return 0
     index_for(probes, points, sign, &ranked_probes, &ranked_points, &index)
-    count_in_index(&index, &ranked_probes, Question(EVERY_BLOCK, limit, False), found, tests)
+    count_in_index(&index, &ranked_probes, Question(limit=limit, rough=False), found, tests)
     for i in range(probes.count):
         counts[ranked_probes.rows[i]] = found[i]
     return 0

@@ -20,20 +20,13 @@ cdef cppclass Index:
     vector[Bits] below      # by block, column and b: the block's points in the buckets before b
 
 
-# Which blocks a probe is compared with. For the first two, the probes must be the index's own points.
-cdef enum Reach:
-    OWN_BLOCK
-    OWN_AND_EARLIER
-    EVERY_BLOCK
-
-
 cdef struct Question:
-    Reach reach
     int32_t limit   # counting stops here
     bint rough      # an upper bound will do
 
 
 cdef int build_index(const Ranked* points, Index* index) except -1 nogil
+# If the probes are the index's own points, they must be arranged in space.
 cdef int count_in_index(
     const Index* index, const Ranked* probes, Question question, vector[int32_t]& counts, int64_t* tests
 ) except -1 nogil

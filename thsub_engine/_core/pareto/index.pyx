@@ -6,17 +6,15 @@ sets, those that may. Only the difference is compared rank by rank. Probes come 
 are arranged in space, their bounding boxes settle most pairs of a batch and a block at once.
 """
 
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
-from thsub_engine._core.pareto.bits cimport bit_length, trailing_zeros
+from thsub_engine._core.pareto.bits cimport BLOCK, Members, bit_length, fill_sets, members_of, next_member
 from thsub_engine._core.pareto.ranks cimport column_of
 from thsub_engine._core.threads cimport check_interrupt, run_parallel, workers_for
 from thsub_engine._core.tuning cimport sized
 
 cdef enum:
-    BLOCK = 512
-    WORDS = BLOCK // 64
     BUCKET_BITS = 6
     BUCKETS = 1 << BUCKET_BITS
     SETS = BUCKETS + 1
@@ -92,17 +90,11 @@ cdef inline Span _span_of(const uint32_t* ranks, Py_ssize_t count) noexcept nogi
 
 cdef Span _build_column(const uint32_t* ranks, Py_ssize_t count, Bits* below) noexcept nogil:
     cdef Span span = _span_of(ranks, count)
+    cdef uint8_t buckets[BLOCK]
     cdef Py_ssize_t i
-    cdef Bits so_far
-    for i in range(SETS):
-        below[i].clear()
-    # Point i is bit i // WORDS of word i % WORDS, so that neighbours in one bucket do not wait for one word.
     for i in range(count):
-        below[((ranks[i] - span.low) >> span.shift) + 1].words()[i & (WORDS - 1)] |= 1ULL << (<size_t>i // WORDS)
-    so_far.clear()
-    for i in range(1, SETS):
-        so_far = so_far | below[i]
-        below[i] = so_far
+        buckets[i] = (ranks[i] - span.low) >> span.shift
+    fill_sets(buckets, count, below, SETS)
     return span
 
 
@@ -110,13 +102,13 @@ cdef int count_in_index(
     const Index* index, const Ranked* probes, Question question, vector[int32_t]& counts, int64_t* tests
 ) except -1 nogil:
     """Set `counts`, by position among the probes. Each block that a probe is looked up in counts as one test."""
-    cdef Py_ssize_t count = probes.rows.size(), reached = 1 if question.reach == OWN_BLOCK else index.blocks
-    cdef int worker, workers = workers_for(count * (reached + 4) * probes.columns // 2)
+    cdef Py_ssize_t count = probes.rows.size()
+    cdef int worker, workers = workers_for(count * (index.blocks + 4) * probes.columns // 2)
     cdef Counting job
     counts.resize(count)
     job.index, job.probes, job.question, job.counts = index, probes, question, counts.data()
     job.batch_rows = sized(BATCH, 4)
-    if question.reach == EVERY_BLOCK:
+    if probes != index.points:
         job.batch_rows = max(1, min(job.batch_rows, (count + workers - 1) // workers))
     job.batches.resize(workers)
     run_parallel(_count_batch, &job, (count + job.batch_rows - 1) // job.batch_rows, workers)
@@ -129,10 +121,9 @@ cdef int _count_batch(void* context, Py_ssize_t task, int worker) except -1 nogi
     cdef Counting* job = <Counting*>context
     cdef Batch* batch = &job.batches[worker]
     cdef Py_ssize_t i, start = task * job.batch_rows, own = start // job.index.block_rows
-    cdef Py_ssize_t block = job.index.blocks - 1 if job.question.reach == EVERY_BLOCK else own
-    cdef Py_ssize_t last = own if job.question.reach == OWN_BLOCK else 0
+    cdef Py_ssize_t block = own if job.probes == job.index.points else job.index.blocks - 1
     _load(job, batch, start)
-    while block >= last and batch.size:  # backwards, since the nearest blocks are the likeliest to dominate
+    while block >= 0 and batch.size:  # backwards, since the nearest blocks are the likeliest to dominate
         _meet_block(job, batch, block)
         if 4 * batch.finished >= batch.size:
             _drop_finished(job, batch)
@@ -195,12 +186,10 @@ cdef inline void _meet_block(Counting* job, Batch* batch, Py_ssize_t block) noex
         if spans[j].low > batch.highs[j]:
             return
     for j in range(columns):
-        contests[contested] = Contest(
-            spans[j],
-            index.below.data() + (block * columns + j) * SETS,
-            column_of(index.points, j) + block * index.block_rows,
-            &batch.ranks[j * BATCH],
-        )
+        contests[contested].span = spans[j]
+        contests[contested].below = index.below.data() + (block * columns + j) * SETS
+        contests[contested].points = column_of(index.points, j) + block * index.block_rows
+        contests[contested].probes = &batch.ranks[j * BATCH]
         contested += spans[j].high > batch.lows[j]
     if contested:
         _look_up(batch, contests, contested, job.question)
@@ -248,21 +237,28 @@ cdef inline Py_ssize_t _screen(
     """Choose the probes that the block's lowest corner dominates, and find their sets, in bytes from the first."""
     cdef uint32_t wanted[BATCH]
     cdef Py_ssize_t i, count = 0, size = batch.size
-    cdef const uint32_t* ranks
-    cdef uint32_t first
-    cdef Span span
-    cdef int j
+    cdef const Contest* contest = contests
     for i in range(size):
         wanted[i] = batch.counts[i] < limit
-    for j in range(screened):
-        span, ranks, first = contests[j].span, contests[j].probes, contests[j].below - contests[0].below + 1
-        for i in range(size):
-            wanted[i] &= ranks[i] >= span.low
-            offsets[j][i] = (first + min((ranks[i] - span.low) >> span.shift, <uint32_t>BUCKETS - 1)) * 64
+    while contest != contests + screened:
+        _screen_column(contest, contest.below - contests.below + 1, size, wanted, offsets[contest - contests])
+        contest += 1
     for i in range(size):
         chosen[count] = i
         count += wanted[i]
     return count
+
+
+cdef void _screen_column(
+    const Contest* contest, uint32_t first, Py_ssize_t size, uint32_t* wanted, uint32_t* offsets
+) noexcept nogil:
+    cdef uint32_t rank, low = contest.span.low, shift = contest.span.shift
+    cdef const uint32_t* ranks = contest.probes
+    cdef Py_ssize_t i
+    for i in range(size):
+        rank = ranks[i]
+        wanted[i] &= -<uint32_t>(rank >= low)
+        offsets[i] = (first + min((rank - low) >> shift, <uint32_t>BUCKETS - 1)) * 64
 
 
 cdef inline int32_t _settle(
@@ -284,29 +280,21 @@ cdef inline int32_t _settle(
     if count >= enough:
         return count
     doubtful = doubtful ^ sure
-    return count + _compare(batch, contests, contested, probe, doubtful.words())
+    return count + _compare(batch, contests, contested, probe, members_of(doubtful.words()), enough - count)
 
 
 cdef inline int32_t _compare(
-    Batch* batch, const Contest* contests, int contested, Py_ssize_t probe, const uint64_t* words
+    Batch* batch, const Contest* contests, int contested, Py_ssize_t probe, Members members, int32_t enough
 ) noexcept nogil:
-    cdef int32_t count = 0
-    cdef uint64_t word, filled = 0
-    cdef Py_ssize_t at, point
+    cdef int32_t count = 0, tests = 0
+    cdef Py_ssize_t point
     cdef bint dominates
     cdef int j
-    for at in range(WORDS):
-        filled |= <uint64_t>(words[at] != 0) << at
-    while filled:
-        at = trailing_zeros(filled)
-        filled &= filled - 1
-        word = words[at]
-        while word:
-            point = trailing_zeros(word) * WORDS + at
-            word &= word - 1
-            dominates = True
-            for j in range(contested):
-                dominates &= contests[j].points[point] <= contests[j].probes[probe]
-            count += dominates
-            batch.tests += 1
+    while members.filled and count < enough:
+        point, dominates = next_member(&members), True
+        for j in range(contested):
+            dominates &= contests[j].points[point] <= contests[j].probes[probe]
+        count += dominates
+        tests += 1
+    batch.tests += tests
     return count

@@ -4,21 +4,28 @@ Only the k-skyband can win, since a point scores less than each of its dominator
 cheap upper bound, and candidates are counted exactly, highest bound first, until none left can enter the answer.
 """
 
+from libc.math cimport sqrt
 from libc.stdint cimport INT32_MAX, int32_t
 from libcpp.algorithm cimport nth_element, sort
 
+from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.pareto.band cimport find_skyband, list_beaten
-from thsub_engine._core.pareto.counts cimport count_by_scans, index_for, scans_are_quicker
-from thsub_engine._core.pareto.index cimport EVERY_BLOCK, Index, Question, count_in_index
+from thsub_engine._core.pareto.counts cimport count_by_scans, count_dominated, index_for, scans_are_quicker
+from thsub_engine._core.pareto.index cimport Index, Question, count_in_index
 from thsub_engine._core.pareto.ranks cimport Ranked, select
-from thsub_engine._core.pareto.views cimport Subset, gather, points_of, view_of
+from thsub_engine._core.pareto.sieve cimport sift
+from thsub_engine._core.pareto.views cimport Subset, draw_sample, gather, points_of, view_of
 from thsub_engine._core.tuning cimport sized
+
+cdef enum:
+    SAMPLE = 2048
 
 
 cdef struct Standing:
     int32_t score   # or an upper bound on it
     int32_t row
     int64_t place
+    int32_t candidate
     int32_t position  # among the ranked candidates
 
 
@@ -50,11 +57,8 @@ cdef int find_top_dominating(
         list_beaten(best, points.count, 1, beaten.rows)
         gather(view_of(points), beaten)
         points = points_of(beaten, points.width)
-    if scans_are_quicker(best.size(), points.count):
-        _score_all(&contest, points)
-    else:
-        _score_contenders(&contest, points)
-    _keep_k(&contest)
+    if not _settle_near_corner(&contest, points):
+        _settle(&contest, points)
     sort(contest.leaders.begin(), contest.leaders.end(), _ahead)
     best.resize(contest.k)
     for i in range(contest.k):
@@ -62,9 +66,76 @@ cdef int find_top_dominating(
     return 0
 
 
+cdef int _settle(Contest* contest, Points points) except -1 nogil:
+    """Find the k leaders by their scores among these points."""
+    contest.leaders.clear()
+    if scans_are_quicker(contest.candidates.rows.size(), points.count):
+        _score_all(contest, points)
+    else:
+        _score_contenders(contest, points)
+    return _keep_k(contest)
+
+
+cdef int _settle_near_corner(Contest* contest, Points points) except -1 nogil:
+    """Where the winners dominate nearly everything, guess a corner behind them and credit all with what it dominates.
+
+    That is exact for a candidate no worse than the corner and too much for any other, so it stands if the k leaders
+    are all of the first kind. Returns whether it did.
+    """
+    cdef double corner[MAX_WIDTH]
+    cdef Standing* leader
+    cdef Subset rest
+    cdef size_t i
+    if not _guess_corner(contest, points, corner):
+        return False
+    sift(view_of(points), Points(&corner[0], 1, points.width), rest, contest.tests)
+    _settle(contest, points_of(rest, points.width))
+    for i in range(contest.leaders.size()):
+        leader = &contest.leaders[i]
+        leader.score += points.count - rest.rows.size()
+        if not _no_worse(&contest.candidates.values[<size_t>leader.candidate * points.width], corner, points.width):
+            return False
+    return True
+
+
+cdef inline bint _no_worse(const double* a, const double* b, int width) noexcept nogil:
+    cdef int j
+    for j in range(width):
+        if a[j] > b[j]:
+            return False
+    return True
+
+
+cdef int _guess_corner(Contest* contest, Points points, double* corner) except -1 nogil:
+    """A winner misses no more rows than the k-th does, so in no column are more rows than that ahead of it."""
+    cdef Py_ssize_t i, j, size = min(points.count // sized(16, 2), SAMPLE), count = contest.candidates.rows.size()
+    cdef vector[int32_t] scores
+    cdef vector[double] column
+    cdef Subset sample
+    if size < sized(256, 4) or count > points.count // sized(16, 1):
+        return False
+    draw_sample(view_of(points), size, sample)
+    scores.resize(count)
+    count_dominated(
+        points_of(contest.candidates, points.width), points_of(sample, points.width), scores.data(), contest.tests
+    )
+    nth_element(scores.begin(), scores.end() - contest.k, scores.end())
+    cdef Py_ssize_t missed = size - scores[count - contest.k]
+    missed += <Py_ssize_t>(sized(3, 0) * sqrt(missed + 4))  # room for the luck of the draw
+    if missed * points.width >= size:
+        return False
+    column.resize(size)
+    for j in range(points.width):
+        for i in range(size):
+            column[i] = sample.values[i * points.width + j]
+        nth_element(column.begin(), column.begin() + missed, column.end())
+        corner[j] = column[missed]
+    return True
+
+
 cdef inline Standing _standing(Contest* contest, Py_ssize_t candidate, int32_t score, int32_t position) noexcept nogil:
     cdef int32_t row = contest.candidates.rows[candidate]
-    return Standing(score, row, row if contest.places == NULL else contest.places[row], position)
+    return Standing(score, row, row if contest.places == NULL else contest.places[row], candidate, position)
 
 
 cdef int _keep_k(Contest* contest) except -1 nogil:
@@ -94,7 +165,7 @@ cdef int _score_contenders(Contest* contest, Points points) except -1 nogil:
     cdef Index index
     cdef Py_ssize_t i, stop, start = 0, count = contest.candidates.rows.size()
     index_for(points_of(contest.candidates, points.width), points, -1, &candidates, &ranked, &index)
-    count_in_index(&index, &candidates, Question(EVERY_BLOCK, INT32_MAX, True), bounds, contest.tests)
+    count_in_index(&index, &candidates, Question(limit=INT32_MAX, rough=True), bounds, contest.tests)
     hopes.resize(count)
     for i in range(count):
         hopes[i] = _standing(contest, candidates.rows[i], bounds[i], i)
@@ -126,7 +197,7 @@ cdef int _score(
         positions.push_back(hopes[i].position)
     sort(positions.begin(), positions.end())  # to keep neighbours in one batch
     select(candidates, positions, &chosen)
-    count_in_index(index, &chosen, Question(EVERY_BLOCK, INT32_MAX, False), scores, contest.tests)
+    count_in_index(index, &chosen, Question(limit=INT32_MAX, rough=False), scores, contest.tests)
     for i in range(count):
         contest.leaders.push_back(_standing(contest, chosen.rows[i], scores[i], positions[i]))
     return 0

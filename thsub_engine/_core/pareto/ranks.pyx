@@ -144,7 +144,7 @@ cdef void _look_up_tile(Ranking* job, int column, Py_ssize_t start, Py_ssize_t c
     cdef uint64_t keys[TILE]
     cdef uint64_t found[TILE]
     cdef Py_ssize_t i
-    for i in range(count):
+    for i in range(max(count, 1)):  # it is never 0, which the compiler cannot see
         keys[i] = key_of(values[i * job.points.width] * job.sign)
     search_keys(cuts, job.cuts[column].size(), keys, count, found)
     for i in range(count):

@@ -1,12 +1,11 @@
-from libc.stdint cimport int32_t, int64_t
-from libcpp.vector cimport vector
+from libc.stdint cimport int64_t
 
 from thsub_engine._core.dominance cimport Points
-from thsub_engine._core.pareto.views cimport View
+from thsub_engine._core.pareto.views cimport Subset, View
 
 cdef enum:
     MOST_PIVOTS = 64
 
 
-# Sets `rows` to those of the view, in order, less most of those that a pivot dominates. A row with a NaN may go or stay.
-cdef int sift(View view, Points pivots, vector[int32_t]& rows, int64_t* tests) except -1 nogil
+# Sets `rest` to the view's complete rows, in order, less most of those that a pivot dominates.
+cdef int sift(View view, Points pivots, Subset& rest, int64_t* tests) except -1 nogil

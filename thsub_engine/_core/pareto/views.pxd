@@ -4,6 +4,10 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.bits cimport prefetch
+
+cdef enum:
+    FETCHED_AHEAD = 1024  # values
 
 
 cdef struct View:
@@ -32,6 +36,15 @@ cdef inline double sign_of(const View* view, int column) noexcept nogil:
     return 1.0 if view.signs == NULL else view.signs[column]
 
 
+cdef inline void fetch_ahead(View view, Py_ssize_t start, Py_ssize_t rows) noexcept nogil:
+    """For a pass in tiles that are not read from end to end, which the processor's own prefetcher cannot follow."""
+    cdef Py_ssize_t i, first = start * view.width + FETCHED_AHEAD
+    if view.row_step == view.width and first + rows * view.width <= view.count * view.width:
+        for i in range(0, rows * view.width, 8):
+            prefetch(view.values + first + i)
+
+
 cdef int gather(View view, Subset& subset) except -1 nogil
+cdef int join(vector[Subset]& parts, int width, Subset& whole) except -1 nogil
 cdef int draw_sample(View view, Py_ssize_t size, Subset& sample) except -1 nogil
 cdef int make_dense(View view, Subset& copy, Points* points) except -1 nogil
