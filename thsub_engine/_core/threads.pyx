@@ -23,6 +23,10 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_join(pthread_t thread, void** result)
 
 
+cdef extern from "Python.h" nogil:
+    bint PyGILState_Check()
+
+
 cdef extern from * nogil:
     """
     static thread_local bool thsub_in_job = false;
@@ -35,6 +39,7 @@ cdef extern from * nogil:
 cdef enum:
     MOST_THREADS = 256
     CHECK_EVERY_MS = 100
+    STRETCH = 8192
     LEAST_SHARE_NS = 200_000
 
 
@@ -45,6 +50,13 @@ cdef cppclass Job:
     atomic[Py_ssize_t] handed_out
     atomic[int] joined
     atomic[int] failures
+
+
+cdef struct RowsJob:
+    RowsTask task
+    void* context
+    Py_ssize_t rows
+    Py_ssize_t stretch
 
 
 def _default_count():
@@ -88,17 +100,35 @@ cdef int workers_for(Py_ssize_t nanoseconds) noexcept nogil:
 
 
 cdef int run_parallel(Task task, void* context, Py_ssize_t tasks, int workers) except -1 nogil:
-    """Run `task` for each index below `tasks`, in rising order of start. The caller must not hold the GIL.
+    """Run `task` for each index below `tasks`, in rising order of start.
 
     The caller is worker 0. After a failure no further task starts; the caller's own exception is raised as it is,
     and another worker's as a MemoryError.
     """
     cdef Py_ssize_t index
     if workers > 1 and tasks > 1 and not in_job:
-        return _run_on_threads(task, context, tasks, min(workers, tasks))
+        if not PyGILState_Check():
+            return _run_on_threads(task, context, tasks, min(workers, tasks))
+        with gil:  # which the caller holds, and a starting thread needs
+            with nogil:
+                return _run_on_threads(task, context, tasks, min(workers, tasks))
     for index in range(tasks):
         task(context, index, 0)
     return 0
+
+
+cdef int run_over_rows(RowsTask task, void* context, Py_ssize_t rows, Py_ssize_t nanoseconds) except -1 nogil:
+    """Cover `rows` with stretches, on as many threads as a job of about this length is worth."""
+    cdef RowsJob job = RowsJob(task, context, rows, sized(STRETCH, 5))
+    if rows <= job.stretch:
+        return task(context, 0, rows)
+    return run_parallel(_run_stretch, &job, (rows + job.stretch - 1) // job.stretch, workers_for(nanoseconds))
+
+
+cdef int _run_stretch(void* context, Py_ssize_t index, int worker) except -1 nogil:
+    cdef RowsJob* job = <RowsJob*>context
+    job.task(job.context, index * job.stretch, min((index + 1) * job.stretch, job.rows))
+    return check_interrupt()
 
 
 cdef int check_interrupt() except -1 nogil:

@@ -9,6 +9,7 @@ from libc.string cimport memcmp
 from libcpp.algorithm cimport sort
 from libcpp.pair cimport pair
 
+from thsub_engine._core.pareto.buffers cimport Buffer
 from thsub_engine._core.pareto.coarse cimport count_coarsely
 from thsub_engine._core.pareto.counts cimport count_by_scans, count_dominated
 from thsub_engine._core.pareto.grid cimport WIDEST_GRID, thin_by_grid
@@ -170,9 +171,9 @@ cdef bint _repeats(Points points, Py_ssize_t row, vector[int32_t]& others) noexc
 
 
 cdef int _compare_in_full(Points points, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil:
-    cdef vector[int32_t] counts
+    cdef Buffer[int32_t] counts
     cdef Py_ssize_t row, members = 0
-    counts.assign(points.count, k)
+    counts.resize(points.count)
     if points.count <= sized(24, 3):
         count_by_scans(points, points, 1, k, counts.data(), tests)
     elif points.width <= 2 and k <= sized(256, 3):
@@ -181,7 +182,10 @@ cdef int _compare_in_full(Points points, Py_ssize_t k, vector[Counted]& band, in
         sweep_space(points, counts.data(), tests)
     elif not count_coarsely(points, k, counts.data(), tests):
         _count_by_index(points, k, counts.data(), tests)
-    band.resize(points.count)
+    for row in range(points.count):
+        members += counts[row] < k
+    band.resize(members + 1)
+    members = 0
     for row in range(points.count):
         band[members] = Counted(row, counts[row])
         members += counts[row] < k

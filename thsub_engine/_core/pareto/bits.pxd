@@ -15,8 +15,6 @@ cdef extern from * nogil:
 
     struct alignas(64) Bits {
         Lanes a, b, c, d;
-        Bits() {}  // so that a vector of these is not filled twice
-        Bits(Lanes a, Lanes b, Lanes c, Lanes d) : a(a), b(b), c(c), d(d) {}
         Bits operator&(const Bits& o) const { return {a & o.a, b & o.b, c & o.c, d & o.d}; }
         Bits operator|(const Bits& o) const { return {a | o.a, b | o.b, c | o.c, d | o.d}; }
         Bits operator^(const Bits& o) const { return {a ^ o.a, b ^ o.b, c ^ o.c, d ^ o.d}; }

@@ -13,6 +13,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
 from thsub_engine._core.pareto.bits cimport BLOCK, Bits, Members, fill_sets, members_of, next_member, prefetch
+from thsub_engine._core.pareto.buffers cimport Buffer
 from thsub_engine._core.pareto.scales cimport CELLS, MOST_MARKS, Scale, cell_of, fit_scale
 from thsub_engine._core.threads cimport check_interrupt, run_parallel, workers_for
 from thsub_engine._core.tuning cimport sized
@@ -41,7 +42,7 @@ cdef cppclass Filter:
     Py_ssize_t sets             # for each block and column
     Py_ssize_t stretch
     Scale scales[MAX_WIDTH]
-    vector[uint8_t] buckets     # by point and column
+    Buffer[uint8_t] buckets     # by point and column
     vector[uint16_t] sums       # by point
     vector[int32_t] rows        # by point: where it is in `points`
     vector[int32_t] open        # the points that are still being counted, in order
@@ -49,7 +50,7 @@ cdef cppclass Filter:
     vector[Stretch] stretches
     Py_ssize_t taken            # points, into blocks
     vector[int32_t] members     # of this round's blocks
-    vector[Bits] below          # by block, column and b: the members in the buckets before b
+    Buffer[Bits] below          # by block, column and b: the members in the buckets before b
 
 
 cdef int count_coarsely(Points points, int32_t k, int32_t* counts, int64_t* tests) except -1 nogil:
@@ -142,7 +143,7 @@ cdef int _put_in_order(Filter* job) except -1 nogil:
     """A counting sort by sum. From here on a point is known by its place in that order."""
     cdef Py_ssize_t i, at, count = job.points.count, width = job.points.width
     cdef vector[int32_t] cursors
-    cdef vector[uint8_t] buckets
+    cdef Buffer[uint8_t] buckets
     cdef int32_t total = 0
     cursors.resize(job.sets * width)
     buckets.resize(job.buckets.size())
@@ -283,15 +284,17 @@ cdef inline bint _settle(
     cdef Py_ssize_t other, j, width = job.points.width
     cdef const double* values = _values_of(job, point)
     cdef const uint8_t* buckets = job.buckets.data() + point * width
+    cdef int32_t count = job.counts[point]
     cdef Bits sure = doubtful
+    cdef Members left
     for j in range(SCREENED, width):
         doubtful = doubtful & below[j * job.sets + buckets[j] + 1]
-    for j in range(width):
-        sure = sure & below[j * job.sets + buckets[j]]
-    cdef int32_t count = job.counts[point] + sure.count()
-    cdef Members left
-    if count < job.k:
+    if doubtful.count() > 1:  # it is often just the point itself
+        for j in range(width):
+            sure = sure & below[j * job.sets + buckets[j]]
+        count += sure.count()
         doubtful = doubtful ^ sure
+    if count < job.k:
         left = members_of(doubtful.words())
         while count < job.k and left.filled:
             other = members[next_member(&left)]

@@ -8,6 +8,7 @@ from libc.math cimport pow
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.pareto.buffers cimport Buffer
 from thsub_engine._core.pareto.scales cimport CELLS, MOST_MARKS, Scale, cell_of, fit_scale, nth_cell
 from thsub_engine._core.pareto.sorting cimport Sorted, row_at, sort_by_column
 from thsub_engine._core.pareto.views cimport draw_sample, fetch_ahead, gather, join, points_of, view_of
@@ -29,7 +30,7 @@ cdef cppclass Grid:
     uint32_t diagonal                   # from a box to the next higher in all columns
     Scale scales[WIDEST_GRID]
     uint32_t offsets[WIDEST_GRID][CELLS]  # what a cell adds to the number of a box
-    vector[uint32_t] boxes              # by point
+    Buffer[uint32_t] boxes              # by point
     vector[vector[uint32_t]] counts     # by worker and box; a point is counted one `diagonal` above its own
     vector[Subset] kept                 # by task
 
@@ -109,6 +110,8 @@ cdef inline void _place_tile(const Grid* grid, Py_ssize_t start, Py_ssize_t size
     cdef Scale scale
     cdef int j
     fetch_ahead(view_of(grid.points), start, TILE)
+    for i in range(size):
+        boxes[i] = 0
     for j in range(width):
         scale = grid.scales[j]
         scale.sign = 1

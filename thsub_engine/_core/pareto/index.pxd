@@ -2,6 +2,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.bits cimport Bits
+from thsub_engine._core.pareto.buffers cimport Buffer
 from thsub_engine._core.pareto.ranks cimport Ranked
 
 
@@ -17,7 +18,7 @@ cdef cppclass Index:
     Py_ssize_t block_rows
     Py_ssize_t blocks
     vector[Span] spans      # by block and column
-    vector[Bits] below      # by block, column and b: the block's points in the buckets before b
+    Buffer[Bits] below      # by block, column and b: the block's points in the buckets before b
 
 
 cdef struct Question:

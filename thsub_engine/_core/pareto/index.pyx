@@ -57,7 +57,6 @@ cdef int build_index(const Ranked* points, Index* index) except -1 nogil:
     index.block_rows = sized(BLOCK, 8)
     index.blocks = (points.rows.size() + index.block_rows - 1) // index.block_rows
     index.spans.resize(index.blocks * points.columns)
-    index.below.clear()
     index.below.resize(index.blocks * points.columns * SETS)
     cdef Py_ssize_t tasks = (index.blocks + BLOCKS_A_TASK - 1) // BLOCKS_A_TASK
     return run_parallel(_build_blocks, index, tasks, workers_for(2 * points.ranks.size()))

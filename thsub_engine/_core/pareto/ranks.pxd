@@ -2,13 +2,14 @@ from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.buffers cimport Buffer
 
 
 # Points with each value replaced by an integer that compares as it does. Column 0 is extra: one more than the sum of
 # the others. So a point dominates another exactly if it is lower there and no higher anywhere else.
 cdef cppclass Ranked:
-    vector[uint32_t] ranks  # by column, then by position
-    vector[int32_t] rows    # by position: where the point came from
+    Buffer[uint32_t] ranks  # by column, then by position
+    Buffer[int32_t] rows    # by position: where the point came from
     int columns
 
 

@@ -5,13 +5,12 @@ from libc.stdint cimport uint8_t, uint64_t
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.pareto.bits cimport bit_length
 from thsub_engine._core.pareto.sorting cimport Sorted, key_of, row_at, search_keys, sort_by_column, sort_by_keys
-from thsub_engine._core.threads cimport check_interrupt, run_parallel, workers_for
+from thsub_engine._core.threads cimport check_interrupt, run_over_rows, run_parallel, workers_for
 
 from thsub_engine._core.errors import LimitError
 
 
 cdef enum:
-    STRETCH = 8192   # rows in one task
     TILE = 256
     MOST_LEVELS = 10
     MOST_VALUES = 2_000_000_000
@@ -61,7 +60,7 @@ cdef int rank_both(Points first, Points second, double sign, Ranked* firsts, Ran
     _rank_by_sorting(&job, first, firsts)
     job.points, job.ranked = second, seconds
     _allocate(second, seconds)
-    return run_parallel(_look_up_stretch, &job, _stretches(second.count), workers_for(5 * second.count * second.width))
+    return run_over_rows(_look_up_stretch, &job, second.count, 5 * second.count * second.width)
 
 
 cdef int _rank_by_sorting(Ranking* job, Points points, Ranked* ranked) except -1 nogil:
@@ -79,10 +78,6 @@ cdef int _rank_by_sorting(Ranking* job, Points points, Ranked* ranked) except -1
     job.orders.clear()
     _add_up(ranked, 0, points.count)
     return 0
-
-
-cdef inline Py_ssize_t _stretches(Py_ssize_t count) noexcept nogil:
-    return (count + STRETCH - 1) // STRETCH
 
 
 cdef int _allocate(Points points, Ranked* ranked) except -1 nogil:
@@ -124,9 +119,9 @@ cdef int _rank_column(void* context, Py_ssize_t column, int worker) except -1 no
     return check_interrupt()
 
 
-cdef int _look_up_stretch(void* context, Py_ssize_t stretch, int worker) except -1 nogil:
+cdef int _look_up_stretch(void* context, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
     cdef Ranking* job = <Ranking*>context
-    cdef Py_ssize_t start = stretch * STRETCH, stop = min(start + STRETCH, job.points.count), tile
+    cdef Py_ssize_t tile
     cdef int j
     for j in range(job.points.width):
         tile = start
@@ -134,7 +129,7 @@ cdef int _look_up_stretch(void* context, Py_ssize_t stretch, int worker) except 
             _look_up_tile(job, j, tile, min(TILE, stop - tile))
             tile += TILE
     _add_up(job.ranked, start, stop)
-    return check_interrupt()
+    return 0
 
 
 cdef void _look_up_tile(Ranking* job, int column, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
@@ -160,7 +155,7 @@ cdef int arrange_in_space(Ranked* ranked) except -1 nogil:
     order.keys.resize(count)
     job.ranked, job.keys = ranked, order.keys.data()
     _plan_cells(&job)
-    run_parallel(_key_stretch, &job, _stretches(count), workers_for(count * job.columns))
+    run_over_rows(_key_stretch, &job, count, count * job.columns)
     sort_by_keys(&order)
     positions.resize(count)
     for i in range(count):
@@ -189,9 +184,9 @@ cdef uint32_t _highest(const Ranked* ranked, int column) noexcept nogil:
     return highest
 
 
-cdef int _key_stretch(void* context, Py_ssize_t stretch, int worker) except -1 nogil:
+cdef int _key_stretch(void* context, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
     cdef Arranging* job = <Arranging*>context
-    cdef Py_ssize_t i, start = stretch * STRETCH, stop = min(start + STRETCH, <Py_ssize_t>job.ranked.rows.size())
+    cdef Py_ssize_t i
     cdef const uint32_t* ranks = column_of(job.ranked, 0)
     cdef uint64_t* keys = job.keys
     cdef uint64_t scale

@@ -1,16 +1,16 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport Points
 from thsub_engine._core.pareto.bits cimport double_bits
+from thsub_engine._core.pareto.buffers cimport Buffer
 
 
 # Rows in order of their keys. Rows with equal keys stay in rising order.
 cdef cppclass Sorted:
-    vector[uint64_t] keys       # by row; the input
-    vector[uint64_t] entries    # by position; read with `row_at`
-    vector[uint8_t] tied        # by position: whether the key equals the one before
-    vector[uint64_t] spare
+    Buffer[uint64_t] keys       # by row; the input
+    Buffer[uint64_t] entries    # by position; read with `row_at`
+    Buffer[uint8_t] tied        # by position: whether the key equals the one before
+    Buffer[uint64_t] spare
 
 
 cdef inline uint64_t key_of(double value) noexcept nogil:

@@ -4,10 +4,11 @@ An entry packs a row under the leading bits in which the keys differ, so a pass 
 those bits leave tied are sorted again on the bits that follow, which keeps skewed and clustered keys linear.
 """
 
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy, memset
+from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.bits cimport bit_length
-from thsub_engine._core.threads cimport check_interrupt, run_parallel, thread_count
+from thsub_engine._core.threads cimport check_interrupt, run_over_rows, run_parallel, thread_count
 from thsub_engine._core.tuning cimport sized
 
 cdef enum:
@@ -16,6 +17,13 @@ cdef enum:
     WIDE_DIGIT = 11
     NARROW_DIGIT = 8
     PARTS = 64       # into which a long list is divided first
+
+
+cdef struct Keying:
+    const double* values
+    Py_ssize_t step
+    double sign
+    uint64_t* keys
 
 
 cdef struct Division:
@@ -41,12 +49,18 @@ cdef int sort_by_keys(Sorted* order) except -1 nogil:
 
 
 cdef int sort_by_column(Points points, int column, double sign, Sorted* order) except -1 nogil:
-    cdef Py_ssize_t i
     order.keys.resize(points.count)
-    cdef uint64_t* keys = order.keys.data()
-    for i in range(points.count):
-        keys[i] = key_of(points.values[i * points.width + column] * sign)
+    cdef Keying job = Keying(points.values + column, points.width, sign, order.keys.data())
+    run_over_rows(_make_keys, &job, points.count, points.count)
     return sort_by_keys(order)
+
+
+cdef int _make_keys(void* context, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    cdef Keying job = (<Keying*>context)[0]
+    cdef Py_ssize_t i
+    for i in range(start, stop):
+        job.keys[i] = key_of(job.values[i * job.step] * job.sign)
+    return 0
 
 
 cdef int sort_by_all_columns(Points points, Sorted* order) except -1 nogil:
@@ -57,18 +71,25 @@ cdef int sort_by_all_columns(Points points, Sorted* order) except -1 nogil:
 
 
 cdef void _break_ties(Points points, int column, Sorted* order, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
-    cdef Py_ssize_t stop, i, row
-    while start < end and column < points.width:
-        stop = start + 1
-        while stop < end and order.tied[stop]:
-            stop += 1
-        if stop - start > 1:
-            for i in range(start, stop):
-                row = row_at(order, i)
-                order.keys[row] = key_of(points.values[row * points.width + column])
-            _sort_run(order, start, stop - start)
-            _break_ties(points, column + 1, order, start, stop)
-        start = stop
+    cdef Py_ssize_t i, row, stop = start
+    while column < points.width and _next_tied_run(order, &start, &stop, end):
+        for i in range(start, stop):
+            row = row_at(order, i)
+            order.keys[row] = key_of(points.values[row * points.width + column])
+        _sort_run(order, start, stop - start)
+        _break_ties(points, column + 1, order, start, stop)
+
+
+cdef inline bint _next_tied_run(Sorted* order, Py_ssize_t* start, Py_ssize_t* stop, Py_ssize_t end) noexcept nogil:
+    """Move both bounds on to the next two or more tied positions, if there are any before `end`."""
+    cdef const uint8_t* tied = order.tied.data()
+    cdef const uint8_t* second = <const uint8_t*>memchr(tied + stop[0], True, end - stop[0]) if stop[0] < end else NULL
+    if second == NULL:
+        return False
+    start[0], stop[0] = second - tied - 1, second - tied + 1
+    while stop[0] < end and tied[stop[0]]:
+        stop[0] += 1
+    return True
 
 
 cdef void _sort_run(Sorted* order, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
@@ -99,15 +120,9 @@ cdef void _sort_run(Sorted* order, Py_ssize_t start, Py_ssize_t count) noexcept 
 
 
 cdef void _sort_tied_runs(Sorted* order, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
-    cdef const uint8_t* tied = order.tied.data()
-    cdef Py_ssize_t stop
-    while start < end:
-        stop = start + 1
-        while stop < end and tied[stop]:
-            stop += 1
-        if stop - start > 1:
-            _sort_run(order, start, stop - start)
-        start = stop
+    cdef Py_ssize_t stop = start
+    while _next_tied_run(order, &start, &stop, end):
+        _sort_run(order, start, stop - start)
 
 
 cdef inline void _insertion_sort(

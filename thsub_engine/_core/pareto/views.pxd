@@ -5,6 +5,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport Points
 from thsub_engine._core.pareto.bits cimport prefetch
+from thsub_engine._core.pareto.buffers cimport Buffer
 
 cdef enum:
     FETCHED_AHEAD = 1024  # values
@@ -20,7 +21,7 @@ cdef struct View:
 
 
 cdef cppclass Subset:
-    vector[double] values   # as in `Points`
+    Buffer[double] values   # as in `Points`
     vector[int32_t] rows    # where each point came from
 
 

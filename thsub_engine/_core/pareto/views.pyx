@@ -2,34 +2,58 @@
 
 from libc.stdint cimport uint64_t
 from libc.string cimport memmove
+from libcpp.algorithm cimport copy_n
+from libcpp.atomic cimport atomic
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.pareto.bits cimport prefetch
+from thsub_engine._core.threads cimport run_over_rows, run_parallel, workers_for
 
 cdef enum:
     AHEAD = 16
 
 
+cdef struct Copying:
+    View view
+    const int32_t* rows
+    double* copy
+
+
+cdef cppclass Searching:
+    const double* values
+    atomic[int] found
+
+
+cdef cppclass Joining:
+    Subset* parts
+    vector[size_t] starts
+    Subset* whole
+    int width
+
+
 cdef int gather(View view, Subset& subset) except -1 nogil:
     """Fill in the values of `subset.rows`."""
-    cdef Py_ssize_t count = subset.rows.size()
-    subset.values.resize(count * view.width)
-    _copy_rows(view, subset.rows.data(), count, subset.values.data())
-    if view.signs != NULL and _has_nan(subset.values.data(), subset.values.size()):
+    subset.values.resize(subset.rows.size() * view.width)
+    cdef Copying job = Copying(view, subset.rows.data(), subset.values.data())
+    run_over_rows(_copy_stretch, &job, subset.rows.size(), 2 * subset.values.size())
+    if view.signs != NULL and _any_nan(subset.values.data(), subset.values.size()):
         _drop_incomplete(subset, view.width)
     return 0
 
 
-cdef void _copy_rows(View view, const int32_t* rows, Py_ssize_t count, double* copy) noexcept nogil:
+cdef int _copy_stretch(void* context, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    cdef Copying* job = <Copying*>context
+    cdef double* copy = job.copy + start * job.view.width
     # A constant width unrolls the loop over columns.
-    if view.width == 2:
-        _copy(&view, 2, rows, count, copy)
-    elif view.width == 3:
-        _copy(&view, 3, rows, count, copy)
-    elif view.width == 4:
-        _copy(&view, 4, rows, count, copy)
+    if job.view.width == 2:
+        _copy(&job.view, 2, job.rows + start, stop - start, copy)
+    elif job.view.width == 3:
+        _copy(&job.view, 3, job.rows + start, stop - start, copy)
+    elif job.view.width == 4:
+        _copy(&job.view, 4, job.rows + start, stop - start, copy)
     else:
-        _copy(&view, view.width, rows, count, copy)
+        _copy(&job.view, job.view.width, job.rows + start, stop - start, copy)
+    return 0
 
 
 cdef inline void _copy(const View* view, int width, const int32_t* rows, Py_ssize_t count, double* copy) noexcept nogil:
@@ -48,12 +72,27 @@ cdef inline void _copy(const View* view, int width, const int32_t* rows, Py_ssiz
             copy[i * width + j] = source[j * column_step] * signs[j]
 
 
+cdef int _any_nan(const double* values, Py_ssize_t count) except -1 nogil:
+    cdef Searching job
+    job.values = values
+    job.found.store(False)
+    run_over_rows(_search_stretch, &job, count, count // 3)
+    return job.found.load()
+
+
+cdef int _search_stretch(void* context, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    cdef Searching* job = <Searching*>context
+    if _has_nan(job.values + start, stop - start):
+        job.found.store(1)
+    return 0
+
+
 cdef inline bint _has_nan(const double* values, Py_ssize_t count) noexcept nogil:
     cdef int32_t found = 0
     cdef Py_ssize_t i
     for i in range(count):
         found |= -<int32_t>(values[i] != values[i])
-    return found
+    return found != 0
 
 
 cdef int _drop_incomplete(Subset& subset, int width) except -1 nogil:
@@ -72,15 +111,21 @@ cdef int _drop_incomplete(Subset& subset, int width) except -1 nogil:
 cdef int join(vector[Subset]& parts, int width, Subset& whole) except -1 nogil:
     """Set `whole` to the parts, end to end."""
     cdef size_t i, total = 0
+    cdef Joining job
     for i in range(parts.size()):
+        job.starts.push_back(total)
         total += parts[i].rows.size()
-    whole.rows.swap(parts[0].rows)
-    whole.values.swap(parts[0].values)
-    whole.rows.reserve(total)
-    whole.values.reserve(total * width)
-    for i in range(1, parts.size()):
-        whole.rows.insert(whole.rows.end(), parts[i].rows.begin(), parts[i].rows.end())
-        whole.values.insert(whole.values.end(), parts[i].values.begin(), parts[i].values.end())
+    whole.rows.resize(total)
+    whole.values.resize(total * width)
+    job.parts, job.whole, job.width = parts.data(), &whole, width
+    return run_parallel(_place_part, &job, parts.size(), workers_for(total * width // 2))
+
+
+cdef int _place_part(void* context, Py_ssize_t index, int worker) except -1 nogil:
+    cdef Joining* job = <Joining*>context
+    cdef Subset* part = job.parts + index
+    copy_n(part.rows.data(), part.rows.size(), job.whole.rows.data() + job.starts[index])
+    copy_n(part.values.data(), part.values.size(), job.whole.values.data() + job.starts[index] * job.width)
     return 0
 
 
@@ -98,7 +143,7 @@ cdef int draw_sample(View view, Py_ssize_t size, Subset& sample) except -1 nogil
 cdef int make_dense(View view, Subset& copy, Points* points) except -1 nogil:
     """Set `points` to the whole view. `copy` stays empty if the view's own memory will do."""
     cdef Py_ssize_t i
-    if view.signs == NULL or _is_plain(view):
+    if view.signs == NULL or (_is_dense_and_oriented(view) and not _any_nan(view.values, view.count * view.width)):
         points[0] = Points(view.values, view.count, view.width)
         return 0
     copy.rows.resize(view.count)
@@ -109,11 +154,9 @@ cdef int make_dense(View view, Subset& copy, Points* points) except -1 nogil:
     return 0
 
 
-cdef bint _is_plain(View view) noexcept nogil:
-    cdef Py_ssize_t i
-    if view.row_step != view.width or view.column_step != 1:
-        return False
-    for i in range(view.width):
-        if view.signs[i] < 0:
+cdef bint _is_dense_and_oriented(View view) noexcept nogil:
+    cdef int j
+    for j in range(view.width):
+        if view.signs[j] < 0:
             return False
-    return not _has_nan(view.values, view.count * view.width)
+    return view.row_step == view.width and view.column_step == 1
