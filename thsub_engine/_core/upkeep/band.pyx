@@ -3,9 +3,10 @@ from libcpp.algorithm cimport reverse
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
+from thsub_engine._core.pareto.bits cimport prefetch
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.forest cimport (
-    Node, adopt, cut_out, first_child, hand_over, may_have_twins, node_of, plant, release,
+    Node, add_siblings, adopt, cut_out, first_child, hand_over, may_have_twins, node_of, plant, release,
 )
 from thsub_engine._core.upkeep.pointset cimport (
     NO_POINT, Search, add_point, check_points, is_alive, is_marked, next_above, next_below, pack, remove_point,
@@ -13,7 +14,7 @@ from thsub_engine._core.upkeep.pointset cimport (
 )
 from thsub_engine._core.upkeep.slotmap cimport contains, erase
 from thsub_engine._core.upkeep.thinning cimport nest_orphans, thin_arrivals
-from thsub_engine._core.upkeep.tiles cimport Tile, load_tile, search_from_tile
+from thsub_engine._core.upkeep.tiles cimport TILE, Tile, load_tile, search_from_tile
 from thsub_engine._core.upkeep.workspace cimport Workspace, read_row
 from thsub_engine._core.vocabulary cimport NO_SLOT, Step, slot_t
 
@@ -81,6 +82,7 @@ cdef int _take_orphans(Band* band, Workspace* space) except -1 nogil:
     while not space.orphans.empty():
         batch.clear()
         batch.swap(space.orphans)
+        add_siblings(&space.forest, batch)
         band.retests += batch.size()
         if band.retests > 0:
             nest_orphans(space, batch)
@@ -96,6 +98,8 @@ cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t co
     cdef Py_ssize_t i, done = 0
     cdef int32_t found
     while done < count:
+        if planted:  # then the rows are old, and far apart
+            _fetch(space, slots, done + TILE if done else 0, min(done + 2 * TILE, count))
         done += load_tile(&tile, space, &band.index, slots + done, count - done)
         for i in range(tile.count):
             search_from_tile(&search, &tile, i, &band.index, True, &space.tests)
@@ -109,6 +113,14 @@ cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t co
                 found = _point_for(band, space, search.probe)
             _join_point(band, space, found, tile.slots[i])
     return 0
+
+
+cdef inline void _fetch(Workspace* space, const slot_t* slots, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(start, stop):
+        prefetch(space.facts.expiry + slots[i])
+        for j in range(space.width):
+            prefetch(space.axes[j].values + slots[i])
 
 
 cdef inline int _shelter(Workspace* space, const Point* shield, slot_t slot, bint planted) except -1 nogil:

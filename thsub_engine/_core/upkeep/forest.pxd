@@ -1,4 +1,4 @@
-# A forest of rows in which no row is better than its parent in any column. Every operation is O(1), but `release`.
+# A forest of rows in which no row is better than its parent in any column.
 #
 # A row's children are a list. The first child's `before` is the last child, and the last child's `after` is ~parent.
 
@@ -41,22 +41,21 @@ cdef inline int plant(SlotMap* forest, slot_t slot) except -1 nogil:
     return 0
 
 
-cdef inline void append_children(SlotMap* forest, slot_t parent, slot_t first, slot_t last) noexcept nogil:
+cdef inline void prepend_children(SlotMap* forest, slot_t parent, slot_t first, slot_t last) noexcept nogil:
     cdef Node* above = node_of(forest, parent)
-    cdef Node* eldest
-    node_of(forest, last).after = ~parent
-    if above.children == 0:
-        set_first_child(above, first)
+    cdef slot_t old = first_child(above)
+    set_first_child(above, first)
+    if old == NO_SLOT:
         node_of(forest, first).before = last
+        node_of(forest, last).after = ~parent
     else:
-        eldest = node_of(forest, first_child(above))
-        node_of(forest, eldest.before).after = first
-        node_of(forest, first).before = eldest.before
-        eldest.before = last
+        node_of(forest, first).before = node_of(forest, old).before
+        node_of(forest, last).after = old
+        node_of(forest, old).before = last
 
 
 cdef inline void adopt(SlotMap* forest, slot_t parent, slot_t root, bint equal) noexcept nogil:
-    append_children(forest, parent, root, root)
+    prepend_children(forest, parent, root, root)
     if equal:
         node_of(forest, parent).children |= <uint32_t>1 << 31
 
@@ -67,17 +66,27 @@ cdef inline void hand_over(SlotMap* forest, slot_t giver, slot_t taker) noexcept
     cdef slot_t first = first_child(node)
     if first != NO_SLOT:
         node.children = 0
-        append_children(forest, taker, first, node_of(forest, first).before)
+        prepend_children(forest, taker, first, node_of(forest, first).before)
 
 
-cdef inline int release(SlotMap* forest, slot_t parent, vector[slot_t]& roots) except -1 nogil:
-    """Make each child a root."""
+cdef inline int release(SlotMap* forest, slot_t parent, vector[slot_t]& lists) except -1 nogil:
+    """Make each child a root. `lists` gets only the first of them."""
     cdef Node* node = node_of(forest, parent)
-    cdef slot_t child = first_child(node)
-    node.children = 0
-    while child >= 0:
-        roots.push_back(child)
-        child = node_of(forest, child).after
+    if node.children:
+        lists.push_back(first_child(node))
+        node.children = 0
+    return 0
+
+
+cdef inline int add_siblings(SlotMap* forest, vector[slot_t]& lists) except -1 nogil:
+    """Add the rest of each list that `release` began. The lists are walked together, so their cache misses overlap."""
+    cdef size_t i = 0
+    cdef slot_t sibling
+    while i < lists.size():
+        sibling = node_of(forest, lists[i]).after
+        if sibling >= 0:
+            lists.push_back(sibling)
+        i += 1
     return 0
 
 

@@ -21,7 +21,7 @@ cdef cppclass Workspace:
     bint by_place             # whether equal rows are kept in order of their places
     int64_t tests
     SlotMap forest
-    vector[slot_t] orphans    # roots of the forest that await a witness
+    vector[slot_t] orphans    # the first of each list of roots that await a witness
     vector[slot_t] withdrawn  # announced rows that this step has taken out of the band's points
     vector[int32_t] touched   # points that this step may have moved into or out of the band, or given a row
     vector[double] gathered
