@@ -1,8 +1,9 @@
 """The operator of `TopKDominating`.
 
-Only the points of the k-skyband can win. Each has a score, which is exact or an upper bound, and which each step's
-arrivals and departures move. A bound is made tighter only when it reaches the head of the ranking. Where steps are
-small, points far behind the k-th are set aside, and catch up on a backlog of moves now and then.
+Only the points of the k-skyband can win, and of those only the ones whose dominators all win. Each of these has a
+score, which is exact or an upper bound, and which each step's arrivals and departures move. A bound is made tighter
+only when it reaches the head of the ranking. Where steps are small, points far behind the k-th are set aside, and
+catch up on a backlog of moves now and then.
 """
 
 from libc.stdint cimport INT64_MAX, int32_t, int64_t
@@ -11,7 +12,7 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, Counted, Points, dominates
-from thsub_engine._core.pareto.counts cimport count_dominated
+from thsub_engine._core.pareto.counts cimport count_dominated, count_dominators
 from thsub_engine._core.pareto.leaders cimport find_top_dominating
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.band cimport Band, Point, in_band, step_band, tidy_band
@@ -27,6 +28,7 @@ cdef enum:
     OUTSIDE = 0  # not in the band, or new to it
     NEAR = 1     # its score is current
     FAR = 2      # its score is from before the backlog
+    HIDDEN = 3   # it has no score, and a dominator that is not a winner
 
 # The precision of a point's score.
 cdef enum:
@@ -87,6 +89,8 @@ cdef class DominatingOperator(DominanceOperator):
         _score_moves(self, contest, state, step)
         _add_entrants(contest, state, &self.space)
         _choose_winners(self, contest, state, step.arrived + step.departed)
+        if self.space.stirred or not _same_rows(contest.winners, self.winners):
+            _uncover_winners(self, contest, state)
         _announce(contest.winners, self.winners, out)
         contest.winners = self.winners
         return 0
@@ -108,7 +112,7 @@ cdef class DominatingOperator(DominanceOperator):
         for position in range(self.bands[band].index.extent):
             point = &self.bands[band].points[position]
             assert (point.standing != OUTSIDE) == in_band(point, &self.space), "a point's standing is stale"
-            if point.standing != OUTSIDE:
+            if point.standing == NEAR or point.standing == FAR:
                 _check_score(contest, &self.space, point, slots)
             if point.standing == NEAR:
                 near.append(position)
@@ -152,9 +156,17 @@ cdef int _add_entrants(Contest* contest, Band* band, Workspace* space) except -1
     for position in space.touched:
         point = &band.points[position]
         if point.standing == OUTSIDE and in_band(point, space):
-            point.standing, point.precision = NEAR, GUESSED
-            point.score = contest.ledger.rows - point.dominators - point.rows.size()
-            contest.near.push_back(position)
+            if point.dominators:
+                point.standing = HIDDEN
+            else:
+                _start_scoring(contest, point, position)
+    return 0
+
+
+cdef int _start_scoring(Contest* contest, Point* point, int32_t position) except -1 nogil:
+    point.standing, point.precision = NEAR, GUESSED
+    point.score = contest.ledger.rows - point.dominators - point.rows.size()
+    contest.near.push_back(position)
     return 0
 
 
@@ -185,13 +197,17 @@ cdef int _read_probes(DominatingOperator op, Band* band, vector[int32_t]& positi
     return 0
 
 
+cdef inline Points _probes(DominatingOperator op) noexcept nogil:
+    return Points(op.probes.data(), op.counts.size(), op.space.width)
+
+
 cdef int _add_to_scores(
     DominatingOperator op, Band* band, vector[int32_t]& positions, Points moved, int sign
 ) except -1 nogil:
     """The points at these positions are in `probes`."""
     cdef size_t i
     if moved.count and not positions.empty():
-        count_dominated(Points(op.probes.data(), positions.size(), moved.width), moved, op.counts.data(), &op.space.tests)
+        count_dominated(_probes(op), moved, op.counts.data(), &op.space.tests)
         for i in range(positions.size()):
             band.points[positions[i]].score += sign * op.counts[i]
     return 0
@@ -212,15 +228,64 @@ cdef int _choose_winners(DominatingOperator op, Contest* contest, Band* band, Py
     return 0
 
 
+cdef int _uncover_winners(DominatingOperator op, Contest* contest, Band* band) except -1 nogil:
+    """Rank again until each hidden point has a dominator that does not win. A long chain would take k rounds."""
+    cdef int32_t position
+    for _ in range(sized(3, 2)):
+        if not _review_hidden(op, contest, band):
+            return 0
+        _choose_winners(op, contest, band, 0)
+    for position in range(band.index.extent):
+        if band.points[position].standing == HIDDEN:
+            _start_scoring(contest, &band.points[position], position)
+    return _choose_winners(op, contest, band, 0)
+
+
+cdef bint _review_hidden(DominatingOperator op, Contest* contest, Band* band) except -1 nogil:
+    """Returns whether any point came out of hiding. One whose rows have been counted keeps its score."""
+    cdef vector[int32_t] positions
+    cdef int32_t position
+    cdef bint uncovered = False
+    cdef Point* point
+    cdef size_t i
+    for position in range(band.index.extent):
+        point = &band.points[position]
+        if point.standing == HIDDEN or (point.standing != OUTSIDE and point.dominators and point.precision < COARSE):
+            positions.push_back(position)
+    if positions.empty():
+        return False
+    _count_winners_above(op, band, positions)
+    for i in range(positions.size()):
+        point = &band.points[positions[i]]
+        if op.counts[i] < point.dominators:
+            point.standing = HIDDEN
+        elif point.standing == HIDDEN:
+            _start_scoring(contest, point, positions[i])
+            uncovered = True
+    _list_standing(band, NEAR, contest.near)
+    return uncovered
+
+
+cdef int _count_winners_above(DominatingOperator op, Band* band, vector[int32_t]& positions) except -1 nogil:
+    cdef vector[slot_t] slots
+    cdef Winner winner
+    cdef Points winners
+    for winner in op.winners:
+        slots.push_back(winner.first)
+    gather(&op.space, slots.data(), slots.size(), &winners)
+    _read_probes(op, band, positions)
+    return count_dominators(_probes(op), winners, op.space.k, op.counts.data(), &op.space.tests)
+
+
 cdef int _recall_far(DominatingOperator op, Contest* contest, Band* band) except -1 nogil:
-    """Make every point of the band near."""
+    """Make every point that has a score near."""
     cdef int width = op.space.width
     cdef int32_t position
     if contest.any_far:
         _list_standing(band, FAR, contest.near)
         _read_probes(op, band, contest.near)
-        _add_to_scores(op, band, contest.near, Points(contest.departed.data(), contest.departed.size() // width, width), -1)
-        _add_to_scores(op, band, contest.near, Points(contest.arrived.data(), contest.arrived.size() // width, width), 1)
+        _add_to_scores(op, band, contest.near, _as_points(contest.departed, width), -1)
+        _add_to_scores(op, band, contest.near, _as_points(contest.arrived, width), 1)
         for position in contest.near:
             band.points[position].standing = NEAR
         reset(contest.arrived)
@@ -228,6 +293,10 @@ cdef int _recall_far(DominatingOperator op, Contest* contest, Band* band) except
         contest.any_far = False
     tidy_band(band, &op.space)
     return _list_standing(band, NEAR, contest.near)
+
+
+cdef inline Points _as_points(vector[double]& values, int width) noexcept nogil:
+    return Points(values.data(), values.size() // width, width)
 
 
 cdef int _list_standing(Band* band, int standing, vector[int32_t]& positions) except -1 nogil:
@@ -253,7 +322,7 @@ cdef int _set_aside(Contest* contest, Band* band, int64_t under) except -1 nogil
 
 cdef int64_t _rank_near(DominatingOperator op, Contest* contest, Band* band) except -2 nogil:
     """Set `op.winners` to the best k rows of the near points. Returns the k-th score, or -1 if there are fewer."""
-    cdef int32_t position, index, child
+    cdef int32_t position, index, child, bar
     cdef Point* point
     op.claims.clear()
     op.winners.clear()
@@ -272,7 +341,9 @@ cdef int64_t _rank_near(DominatingOperator op, Contest* contest, Band* band) exc
         op.winners.push_back(Winner(point.rows[index], point.score))
         for child in range(2 * <Py_ssize_t>index + 1, min(2 * <Py_ssize_t>index + 3, <Py_ssize_t>point.rows.size())):
             _push_claim(op, band, position, child)
-    return op.winners.back().second if <int64_t>op.winners.size() == op.space.k else -1
+    bar = op.winners.back().second if <int64_t>op.winners.size() == op.space.k else -1
+    sort(op.winners.begin(), op.winners.end())
+    return bar
 
 
 cdef inline Claim _claim(Band* band, Workspace* space, int32_t position, int32_t index) noexcept nogil:
@@ -312,14 +383,23 @@ cdef int64_t _least_score_above(Contest* contest, Band* band, Workspace* space, 
         start_search(&search, &band.index, values_at(&band.index, position), True, &space.tests)
         while (above := next_above(&search)) != NO_POINT:
             point = &band.points[above]
-            if not search.equal:
+            if not search.equal and point.standing != HIDDEN:
                 least = min(least, point.score + (lag if point.standing == FAR else 0))
     return least
 
 
+cdef bint _same_rows(vector[Winner]& old, vector[Winner]& fresh) noexcept nogil:
+    cdef size_t i
+    if old.size() != fresh.size():
+        return False
+    for i in range(old.size()):
+        if old[i].first != fresh[i].first:
+            return False
+    return True
+
+
 cdef int _announce(vector[Winner]& old, vector[Winner]& fresh, Output* out) except -1 nogil:
     cdef size_t i = 0, j = 0
-    sort(fresh.begin(), fresh.end())
     while i < old.size() or j < fresh.size():
         if j == fresh.size() or (i < old.size() and old[i] < fresh[j]):
             note(out.removed, old[i].first, old[i].second)

@@ -33,7 +33,7 @@ cdef cppclass Band:
     int64_t retests       # beyond those that the rows' moves have paid for
 
 
-# Takes a step, after which the group has `rows` rows. Sets the workspace's `withdrawn` and `touched`.
+# Takes a step, after which the group has `rows` rows. Sets the workspace's `stirred`, `withdrawn` and `touched`.
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil
 # Gives back memory if most points have gone, which moves the rest.
 cdef int tidy_band(Band* band, Workspace* space) except -1 nogil

@@ -22,6 +22,7 @@ from thsub_engine._core.vocabulary cimport NO_SLOT, Step, slot_t
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil:
     # Counts only fall and then only rise, so a row that is withdrawn cannot return within the step.
     band.index.width = space.width
+    space.stirred = False
     space.orphans.clear()
     space.withdrawn.clear()
     space.touched.clear()
@@ -159,6 +160,7 @@ cdef int _join_point(Band* band, Workspace* space, int32_t position, slot_t slot
     cdef Node* node = node_of(&space.forest, slot)
     if space.touched.empty() or space.touched.back() != position:
         space.touched.push_back(position)
+    space.stirred = True
     point.rows.push_back(slot)
     node.before = -2 - position
     _seat(space, point, point.rows.size() - 1, slot)
@@ -185,6 +187,7 @@ cdef int _leave_point(Band* band, Workspace* space, slot_t slot) except -1 nogil
     if point.announced:
         point.announced -= 1
         space.withdrawn.push_back(slot)
+    space.stirred = True
     point.rows.pop_back()
     if last != slot:
         _seat(space, point, node.after, last)

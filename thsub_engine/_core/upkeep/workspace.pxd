@@ -19,6 +19,7 @@ cdef cppclass Workspace:
     int width
     int64_t k
     bint by_place             # whether equal rows are kept in order of their places
+    bint stirred              # whether this step has given any point a row, or taken one
     int64_t tests
     SlotMap forest
     vector[slot_t] orphans    # the first of each list of roots that await a witness
