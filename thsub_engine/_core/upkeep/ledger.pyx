@@ -1,7 +1,8 @@
-from libc.stdint cimport UINT32_MAX, int32_t, uint8_t, uint16_t, uint32_t
-from libc.string cimport memchr, memset
+from libc.stdint cimport UINT32_MAX, int32_t, uint8_t, uint32_t
+from libc.string cimport memchr
 from libcpp.vector cimport vector
 
+from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.codes cimport Ruler, code_of, make_ruler
 from thsub_engine._core.upkeep.slotmap cimport SlotMap, entry, erase, insert
@@ -11,6 +12,13 @@ from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 cdef enum:
     BLOCK_BITS = 9
     BLOCK = 1 << BLOCK_BITS
+    LANES = 128
+
+
+# A column in which a block's box leaves the outcome open.
+cdef struct Hurdle:
+    const uint8_t* codes
+    uint8_t under  # the point's code, less one
 
 
 cdef inline int _block_bits() noexcept nogil:
@@ -40,7 +48,7 @@ cdef int strike_rows(Ledger* ledger, SlotMap* lines, const slot_t* slots, Py_ssi
         block.slots[at] = NO_SLOT
         block.living -= 1
         for j in range(block.rulers.size()):
-            block.codes[j * size + at] = 0
+            block.codes[j * BLOCK + at] = 0
     ledger.rows -= count
     _discard_empty_front(ledger)
     if _next_line(ledger) - (ledger.discarded + ledger.emptied) * size > ledger.rows + ledger.rows // 2 + min(size, 8):
@@ -149,10 +157,10 @@ cdef int _encode_block(Block* block, Workspace* space) except -1 nogil:
         filler = max(filler, slots[i])
     if filler == NO_SLOT:
         return 0
-    block.codes.resize(space.width * size)
+    block.codes.resize(space.width * BLOCK)
     block.rulers.resize(space.width)
     for j in range(space.width):
-        axis, codes = space.axes[j], &block.codes[j * size]
+        axis, codes = space.axes[j], &block.codes[j * BLOCK]
         for i in range(size):
             values[i] = axis.values[filler if slots[i] == NO_SLOT else slots[i]]
         ruler = block.rulers[j] = make_ruler(values, size, axis.sign)
@@ -162,43 +170,56 @@ cdef int _encode_block(Block* block, Workspace* space) except -1 nogil:
 
 
 cdef Py_ssize_t _count_in_block(Block* block, Workspace* space, const double* point, bint exact) noexcept nogil:
-    cdef Py_ssize_t i, size = block.slots.size()
-    cdef uint8_t lead[BLOCK]  # the least by which a row's codes pass the point's, plus one; 0 if one falls short
-    cdef const uint8_t* codes
-    cdef uint8_t under
-    cdef uint16_t total = 0
-    cdef bint scanned = False
-    cdef Ruler ruler
-    cdef double sign
-    cdef int j
+    cdef Hurdle hurdles[MAX_WIDTH]
+    cdef uint8_t leads[BLOCK]
+    cdef Py_ssize_t total
+    cdef double sign, one_end, other_end
+    cdef int j, count = 0
     if block.living == 0:
         return 0
     for j in range(space.width):
-        if point[j] > max(block.rulers[j].least * space.axes[j].sign, block.rulers[j].most * space.axes[j].sign):
+        sign = space.axes[j].sign
+        one_end, other_end = block.rulers[j].least * sign, block.rulers[j].most * sign
+        if (point[j] > one_end) & (point[j] > other_end):
             return 0
-    for j in range(space.width):
-        ruler, sign = block.rulers[j], space.axes[j].sign
-        if point[j] > min(ruler.least * sign, ruler.most * sign):
-            if not scanned:
-                memset(lead, 255, BLOCK)
-            codes, under, scanned = &block.codes[j * size], code_of(ruler, point[j] * sign) - 1, True
-            for i in range(size):
-                lead[i] = min(lead[i], <uint8_t>(max(codes[i], under) - under))
-    if not scanned:
+        hurdles[count] = Hurdle(&block.codes[j * BLOCK], code_of(block.rulers[j], point[j] * sign) - 1)
+        count += (point[j] > one_end) | (point[j] > other_end)
+    if count == 0:
         return block.living
-    space.tests += size
-    for i in range(size):
-        total += lead[i] != 0
-    return total - _count_near_misses(block, space, point, lead) if exact else total
+    space.tests += block.living
+    total = _find_leads(hurdles, count, leads)
+    return total - _count_near_misses(block, space, point, leads) if exact else total
+
+
+cdef inline Py_ssize_t _find_leads(const Hurdle* hurdles, int count, uint8_t* leads) noexcept nogil:
+    """A row's lead is 0 if a code of it is under the point's, else 1 if one is equal. Returns how many are not 0."""
+    cdef uint8_t lanes[LANES]
+    cdef uint8_t passed
+    cdef Py_ssize_t part, i, total = 0
+    cdef Hurdle hurdle
+    cdef int j
+    for part in range(BLOCK // LANES):
+        for i in range(LANES):
+            lanes[i] = 255
+        for j in range(count):
+            hurdle = hurdles[j]
+            for i in range(LANES):
+                lanes[i] = min(lanes[i], <uint8_t>(max(hurdle.codes[part * LANES + i], hurdle.under) - hurdle.under))
+        passed = 0
+        for i in range(LANES):
+            leads[part * LANES + i] = lanes[i]
+            passed += lanes[i] != 0
+        total += passed
+    return total
 
 
 cdef Py_ssize_t _count_near_misses(
-    Block* block, const Workspace* space, const double* point, const uint8_t* lead
+    Block* block, const Workspace* space, const double* point, const uint8_t* leads
 ) noexcept nogil:
-    cdef const uint8_t* end = lead + block.slots.size()
-    cdef const uint8_t* near = lead
+    cdef const uint8_t* end = leads + block.slots.size()
+    cdef const uint8_t* near = leads
     cdef Py_ssize_t misses = 0
     while (near := <const uint8_t*>memchr(near, 1, end - near)) != NULL:
-        misses += not _covers(space, point, block.slots[near - lead])
+        misses += not _covers(space, point, block.slots[near - leads])
         near += 1
     return misses

@@ -56,7 +56,7 @@ cdef int pack(PointSet* points, vector[int32_t]& moves) except -1 nogil:
 cdef int fit(PointSet* points) except -1 nogil:
     """Build the index afresh, with cuts at the quantiles of the points. A small set gets none."""
     cdef vector[uint64_t] cuts, lines
-    cdef int j, buckets = _buckets_for(points.size)
+    cdef int j, buckets = _buckets_for(points.size, points.width)
     cdef Py_ssize_t words = (<Py_ssize_t>points.extent + points.extent // 4) // 64 + 1
     if buckets:
         cuts.resize(points.width * buckets)
@@ -88,12 +88,12 @@ cdef int check_points(PointSet* points) except -1:
     return 0
 
 
-cdef int _buckets_for(Py_ssize_t size) noexcept nogil:
-    """Finer buckets leave fewer exact tests, and make each insertion dearer."""
+cdef int _buckets_for(Py_ssize_t size, int width) noexcept nogil:
+    """Finer buckets leave fewer exact tests, as more columns do, and make each insertion dearer."""
     cdef int buckets = sized(16, 2)
     if size < sized(16, 3):
         return 0
-    while buckets < MOST_BUCKETS and buckets * buckets < 4 * size:
+    while buckets < MOST_BUCKETS and (buckets * width) * (buckets * width) < 4 * size:
         buckets *= 2
     return buckets
 
