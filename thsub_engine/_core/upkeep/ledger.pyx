@@ -1,5 +1,5 @@
-from libc.stdint cimport UINT32_MAX, int32_t, uint8_t, uint32_t
-from libc.string cimport memchr
+from libc.stdint cimport UINT32_MAX, int32_t, uint8_t, uint16_t, uint32_t
+from libc.string cimport memchr, memset
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
@@ -12,7 +12,6 @@ from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 cdef enum:
     BLOCK_BITS = 9
     BLOCK = 1 << BLOCK_BITS
-    LANES = 128
 
 
 # A column in which a block's box leaves the outcome open.
@@ -193,24 +192,22 @@ cdef Py_ssize_t _count_in_block(Block* block, Workspace* space, const double* po
 
 cdef inline Py_ssize_t _find_leads(const Hurdle* hurdles, int count, uint8_t* leads) noexcept nogil:
     """A row's lead is 0 if a code of it is under the point's, else 1 if one is equal. Returns how many are not 0."""
-    cdef uint8_t lanes[LANES]
-    cdef uint8_t passed
-    cdef Py_ssize_t part, i, total = 0
-    cdef Hurdle hurdle
+    cdef uint16_t total = 0
+    cdef Py_ssize_t i
     cdef int j
-    for part in range(BLOCK // LANES):
-        for i in range(LANES):
-            lanes[i] = 255
-        for j in range(count):
-            hurdle = hurdles[j]
-            for i in range(LANES):
-                lanes[i] = min(lanes[i], <uint8_t>(max(hurdle.codes[part * LANES + i], hurdle.under) - hurdle.under))
-        passed = 0
-        for i in range(LANES):
-            leads[part * LANES + i] = lanes[i]
-            passed += lanes[i] != 0
-        total += passed
+    cdef Hurdle one, other
+    memset(leads, 255, BLOCK)
+    for j in range(0, count, 2):
+        one, other = hurdles[j], hurdles[min(j + 1, count - 1)]
+        for i in range(BLOCK):
+            leads[i] = min(leads[i], _lead(one, i), _lead(other, i))
+    for i in range(BLOCK):
+        total += min(leads[i], <uint8_t>1)
     return total
+
+
+cdef inline uint8_t _lead(Hurdle hurdle, Py_ssize_t row) noexcept nogil:
+    return max(hurdle.codes[row], hurdle.under) - hurdle.under
 
 
 cdef Py_ssize_t _count_near_misses(
