@@ -67,9 +67,11 @@ cdef class DominatingOperator(DominanceOperator):
         self.scored = self.space.by_place = True
         self.lines.words = 1
 
-    cdef int solve(self, Points rows) except -1 nogil:
+    cdef int solve(self) except -1 nogil:
         cdef vector[int64_t] places
         cdef Py_ssize_t i
+        cdef Points rows
+        gather(&self.space, self.slots.data(), self.slots.size(), &rows)
         places.resize(rows.count)
         for i in range(rows.count):
             places[i] = self.facts.place[self.slots[i]]

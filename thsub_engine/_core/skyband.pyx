@@ -6,16 +6,32 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport Points
 from thsub_engine._core.pareto.band cimport find_skyband
+from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.band cimport Band, Point, in_band, step_band, tidy_band
 from thsub_engine._core.upkeep.operator cimport DominanceOperator, note
+from thsub_engine._core.upkeep.thinning cimport thin_pane, worth_thinning
+from thsub_engine._core.upkeep.workspace cimport gather
 from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
 
 
 cdef class SkybandOperator(DominanceOperator):
     """Keeps the rows that fewer than `k` rows of their group dominate."""
 
-    cdef int solve(self, Points rows) except -1 nogil:
-        return find_skyband(rows, self.space.k, self.solution, &self.space.tests)
+    cdef int solve(self) except -1 nogil:
+        cdef vector[slot_t] kept
+        cdef vector[slot_t]* slots = &self.slots
+        cdef size_t i, row = 0
+        cdef Points rows
+        if worth_thinning(&self.space, slots.size() // sized(4, 1)):
+            thin_pane(&self.space, slots.data(), slots.size(), kept)
+            slots = &kept
+        gather(&self.space, slots.data(), slots.size(), &rows)
+        find_skyband(rows, self.space.k, self.solution, &self.space.tests)
+        for i in range(self.solution.size()):
+            while self.slots[row] != slots.data()[self.solution[i].row]:
+                row += 1
+            self.solution[i].row = row
+        return 0
 
     cdef int step_banded(self, int32_t band, const Step* step, Py_ssize_t rows, Output* out) except -1 nogil:
         cdef Band* state = &self.bands[band]

@@ -6,11 +6,18 @@ from libc.stdint cimport int32_t, uint8_t
 
 from thsub_engine._core.pareto.bits cimport float_bits
 
+cdef enum:
+    SAMPLE = 32
+
+
+# The range of some values, oriented so that smaller is better.
+cdef struct Span:
+    double best
+    double worst
+
 
 cdef struct Ruler:
-    double least   # of the values that it was made from, as they are stored
-    double most
-    double origin  # finite
+    double origin  # finite, and as stored
     double scale   # finite, and negative for a column to maximise
 
 
@@ -20,25 +27,25 @@ cdef inline uint8_t code_of(Ruler ruler, double value) noexcept nogil:
     return min(max(bits, float_bits(257)), float_bits(511)) >> 15
 
 
-cdef inline Ruler make_ruler(const double* values, Py_ssize_t count, double sign) noexcept nogil:
-    """`count` is a multiple of 4. The range that all four lanes cover is the bulk; an outlier cannot stretch it."""
-    cdef double lows[4]
-    cdef double highs[4]
-    cdef double low, high, reach
-    cdef Py_ssize_t i, lane
+cdef inline Span span_of(const double* values, Py_ssize_t count, Py_ssize_t step, double sign) noexcept nogil:
+    cdef Span span = Span(INFINITY, -INFINITY)
+    cdef Py_ssize_t i
+    for i in range(count):
+        span = Span(min(span.best, values[i * step] * sign), max(span.worst, values[i * step] * sign))
+    return span
+
+
+cdef inline Ruler make_ruler(const double* sample, double sign, Span whole) noexcept nogil:
+    """Spend the codes on the bulk of the values and on their better tail, where the rows that matter are."""
+    cdef Span part, bulk = Span(-INFINITY, INFINITY)  # what each quarter of the sample covers: about the middle half
+    cdef double best = whole.best, worst = whole.worst
+    cdef Py_ssize_t quarter
     cdef Ruler ruler
-    for lane in range(4):
-        lows[lane], highs[lane] = INFINITY, -INFINITY
-    for i in range(count // 4):
-        for lane in range(4):
-            lows[lane] = min(lows[lane], values[4 * i + lane])
-            highs[lane] = max(highs[lane], values[4 * i + lane])
-    ruler.least, low = min(lows[0], lows[1], lows[2], lows[3]), max(lows[0], lows[1], lows[2], lows[3])
-    ruler.most, high = max(highs[0], highs[1], highs[2], highs[3]), min(highs[0], highs[1], highs[2], highs[3])
-    reach = 2 * (high - low) if high > low else INFINITY
-    low, high = max(ruler.least, low - reach), min(ruler.most, high + reach)
-    ruler.origin = (low if sign > 0 else high) - sign * (high - low) / 8
-    ruler.scale = sign * 224 / (high - low)
-    if not (isfinite(ruler.origin) and isfinite(ruler.scale) and ruler.scale != 0):
-        ruler.origin, ruler.scale = 0, sign
-    return ruler
+    for quarter in range(4):
+        part = span_of(sample + quarter, SAMPLE // 4, 4, sign)
+        bulk = Span(max(bulk.best, part.best), min(bulk.worst, part.worst))
+    if bulk.worst > bulk.best:
+        best = max(best, bulk.best - 16 * (bulk.worst - bulk.best))
+        worst = min(worst, bulk.worst + (bulk.worst - bulk.best))
+    ruler = Ruler((best - (worst - best) / 8) * sign, 224 / (worst - best) * sign)
+    return ruler if isfinite(ruler.origin) and isfinite(ruler.scale) and ruler.scale != 0 else Ruler(0, sign)

@@ -11,13 +11,12 @@ from libcpp.vector cimport vector
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.pareto.bits cimport bit_length, trailing_zeros
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.upkeep.codes cimport Ruler, code_of, make_ruler
+from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, code_of, make_ruler, span_of
 from thsub_engine._core.upkeep.workspace cimport Workspace
 from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
     LANES = 64
-    SAMPLE = 32
     SPENT = 255     # the weakness of a row that is culled, or has had its pass
     GREATEST_K = 64
 
@@ -57,7 +56,7 @@ cdef void _encode(Stripes stripes, Workspace* space, const slot_t* slots, Py_ssi
     for j in range(stripes.width):
         for i in range(SAMPLE):
             values[i] = space.axes[j].values[slots[i * (count - 1) // (SAMPLE - 1)]]
-        rulers[j] = make_ruler(values, SAMPLE, space.axes[j].sign)
+        rulers[j] = make_ruler(values, space.axes[j].sign, span_of(values, SAMPLE, 1, space.axes[j].sign))
     for number in range(stripes.count):
         stripe, rows = _stripe(stripes, number), min(<Py_ssize_t>LANES, count - number * LANES)
         _encode_stripe(stripe, space, rulers, slots + number * LANES, rows)

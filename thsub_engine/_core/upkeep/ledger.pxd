@@ -6,16 +6,22 @@
 from libc.stdint cimport int32_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.upkeep.codes cimport Ruler
+from thsub_engine._core.upkeep.codes cimport Ruler, Span
 from thsub_engine._core.upkeep.slotmap cimport SlotMap
 from thsub_engine._core.upkeep.workspace cimport Workspace
 from thsub_engine._core.vocabulary cimport slot_t
 
 
+# One column of one block.
+cdef struct Gauge:
+    Span span
+    Ruler ruler
+
+
 cdef cppclass Block:
     vector[slot_t] slots   # NO_SLOT where a row has departed
     vector[uint8_t] codes  # by column; 0 where a row has departed
-    vector[Ruler] rulers   # empty, like the codes, until a count first meets the block full
+    vector[Gauge] gauges   # empty, like the codes, until a count first meets the block full
     int32_t living
 
 

@@ -4,7 +4,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.upkeep.codes cimport Ruler, code_of, make_ruler
+from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, Span, code_of, make_ruler, span_of
 from thsub_engine._core.upkeep.slotmap cimport SlotMap, entry, erase, insert
 from thsub_engine._core.upkeep.workspace cimport Axis, Workspace
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
@@ -46,7 +46,7 @@ cdef int strike_rows(Ledger* ledger, SlotMap* lines, const slot_t* slots, Py_ssi
         block, at = &ledger.blocks[(line >> bits) - ledger.discarded], line & (size - 1)
         block.slots[at] = NO_SLOT
         block.living -= 1
-        for j in range(block.rulers.size()):
+        for j in range(block.gauges.size()):
             block.codes[j * BLOCK + at] = 0
     ledger.rows -= count
     _discard_empty_front(ledger)
@@ -62,7 +62,7 @@ cdef Py_ssize_t count_covered(Ledger* ledger, Workspace* space, const double* po
     for i in range(ledger.emptied, <Py_ssize_t>ledger.blocks.size()):
         block = &ledger.blocks[i]
         if <Py_ssize_t>block.slots.size() == size:
-            if block.rulers.empty():
+            if block.gauges.empty():
                 _encode_block(block, space)
             total += _count_in_block(block, space, point, exact)
         else:
@@ -157,32 +157,41 @@ cdef int _encode_block(Block* block, Workspace* space) except -1 nogil:
     if filler == NO_SLOT:
         return 0
     block.codes.resize(space.width * BLOCK)
-    block.rulers.resize(space.width)
+    block.gauges.resize(space.width)
     for j in range(space.width):
         axis, codes = space.axes[j], &block.codes[j * BLOCK]
         for i in range(size):
             values[i] = axis.values[filler if slots[i] == NO_SLOT else slots[i]]
-        ruler = block.rulers[j] = make_ruler(values, size, axis.sign)
+        block.gauges[j] = _measure(values, size, axis.sign)
+        ruler = block.gauges[j].ruler
         for i in range(size):
             codes[i] = code_of(ruler, values[i]) & -<uint8_t>(slots[i] != NO_SLOT)
     return 0
+
+
+cdef Gauge _measure(const double* values, Py_ssize_t size, double sign) noexcept nogil:
+    cdef Span span = span_of(values, size, 1, sign)
+    cdef double sample[SAMPLE]
+    cdef Py_ssize_t i
+    for i in range(SAMPLE):
+        sample[i] = values[i * size // SAMPLE]
+    return Gauge(span, make_ruler(sample, sign, span))
 
 
 cdef Py_ssize_t _count_in_block(Block* block, Workspace* space, const double* point, bint exact) noexcept nogil:
     cdef Hurdle hurdles[MAX_WIDTH]
     cdef uint8_t leads[BLOCK]
     cdef Py_ssize_t total
-    cdef double sign, one_end, other_end
+    cdef Gauge gauge
     cdef int j, count = 0
     if block.living == 0:
         return 0
     for j in range(space.width):
-        sign = space.axes[j].sign
-        one_end, other_end = block.rulers[j].least * sign, block.rulers[j].most * sign
-        if (point[j] > one_end) & (point[j] > other_end):
+        gauge = block.gauges[j]
+        if point[j] > gauge.span.worst:
             return 0
-        hurdles[count] = Hurdle(&block.codes[j * BLOCK], code_of(block.rulers[j], point[j] * sign) - 1)
-        count += (point[j] > one_end) | (point[j] > other_end)
+        hurdles[count] = Hurdle(&block.codes[j * BLOCK], code_of(gauge.ruler, point[j] * space.axes[j].sign) - 1)
+        count += point[j] > gauge.span.best
     if count == 0:
         return block.living
     space.tests += block.living

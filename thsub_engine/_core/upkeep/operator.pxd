@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t
 from libcpp.set cimport set as ordered_set
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport Counted, Points
+from thsub_engine._core.dominance cimport Counted
 from thsub_engine._core.operators cimport Operator
 from thsub_engine._core.upkeep.band cimport Band
 from thsub_engine._core.upkeep.workspace cimport Workspace
@@ -42,8 +42,8 @@ cdef class DominanceOperator(Operator):
     cdef vector[Counted] solution
 
     # What a subclass writes. It writes each change once, by `note`, and this class copies it for each query.
-    # `solve` sets `solution` to the answer over `rows`, whose slots are in `slots`, in order of row.
-    cdef int solve(self, Points rows) except -1 nogil
+    # `solve` sets `solution` to the answer over the rows in `slots`, as rising positions there.
+    cdef int solve(self) except -1 nogil
     cdef int step_banded(self, int32_t band, const Step* step, Py_ssize_t rows, Output* out) except -1 nogil
     cdef int answer_banded(self, int32_t band, vector[Change]& answer) except -1 nogil
     cdef int check_banded(self, int32_t band, Py_ssize_t rows) except -1

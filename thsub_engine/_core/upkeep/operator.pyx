@@ -9,13 +9,13 @@ from libc.stdint cimport int32_t
 from libcpp.algorithm cimport binary_search, sort
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, Points
+from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.operators cimport Inputs, Operator
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.band cimport check_band
 from thsub_engine._core.upkeep.forest cimport NODE_WORDS
 from thsub_engine._core.upkeep.slotmap cimport adapt, forget_all
-from thsub_engine._core.upkeep.workspace cimport Axis, gather
+from thsub_engine._core.upkeep.workspace cimport Axis
 from thsub_engine._core.vocabulary cimport Change, Output, Step, query_t, slot_t
 
 cdef enum:
@@ -55,7 +55,7 @@ cdef class DominanceOperator(Operator):
         assert rows == self.rows, "the rows are miscounted"
         assert planted == self.space.forest.count, "a row of the forest is under no point"
 
-    cdef int solve(self, Points rows) except -1 nogil:
+    cdef int solve(self) except -1 nogil:
         raise NotImplementedError
 
     cdef int step_banded(self, int32_t band, const Step* step, Py_ssize_t rows, Output* out) except -1 nogil:
@@ -175,7 +175,6 @@ cdef inline bint _suits_a_list(const Step* step, Py_ssize_t rows, Py_ssize_t k) 
 cdef int _step_listed(DominanceOperator op, vector[Scored]& listed, const Step* step, Output* out) except -1 nogil:
     cdef size_t i, found = 0, start
     cdef int32_t score
-    cdef Points rows
     _strike_listed(op, listed, step, out)
     start = listed.size()
     listed.resize(start + step.arrived)
@@ -186,8 +185,7 @@ cdef int _step_listed(DominanceOperator op, vector[Scored]& listed, const Step* 
     if listed.capacity() > 4 * listed.size() + 8:
         listed.shrink_to_fit()
     _copy_slots(listed, op.slots)
-    gather(&op.space, op.slots.data(), listed.size(), &rows)
-    op.solve(rows)
+    op.solve()
     for i in range(listed.size()):
         score = UNRANKED
         if found < op.solution.size() and <size_t>op.solution[found].row == i:

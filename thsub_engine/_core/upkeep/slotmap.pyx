@@ -8,8 +8,8 @@ from thsub_engine._core.vocabulary cimport slot_t
 
 cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 nogil:
     # The gap between the two shares keeps a steady stream from changing form again and again.
-    cdef bint dense = rows * (sized(12, 3) if table.dense else sized(4, 2)) >= capacity
-    if dense != table.dense or (not dense and table.extent > 16 * (table.count + 4)):
+    cdef bint dense = rows * (sized(6, 3) if table.dense else sized(3, 2)) >= capacity
+    if dense != table.dense or (not dense and table.extent > 8 * (table.count + 8)):
         _rebuild(table, dense)
     if dense:
         table.cells.reserve(capacity * table.words)
@@ -32,7 +32,7 @@ cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil:
             table.cells.resize(extent * table.words, ABSENT)
             table.extent = extent
         return entry(table, slot)
-    if 2 * table.count >= table.extent:
+    if 4 * table.count >= 3 * table.extent:
         _rebuild(table, False)
     cell = bucket_of(table, slot)
     cell[0] = slot
@@ -60,7 +60,7 @@ cdef int _rebuild(SlotMap* table, bint dense) except -1 nogil:
     fresh.words, fresh.dense, fresh.shift, fresh.extent, fresh.count = table.words, dense, 29, 0, 0
     if not dense:
         fresh.extent = 8
-        while fresh.extent <= 2 * table.count:
+        while 3 * fresh.extent <= 4 * table.count:
             fresh.extent, fresh.shift = 2 * fresh.extent, fresh.shift - 1
         fresh.cells.resize(fresh.extent * (table.words + 1), ABSENT)
     for i in range(table.extent):

@@ -4,6 +4,11 @@ from thsub_engine._core.upkeep.workspace cimport Workspace
 from thsub_engine._core.vocabulary cimport slot_t
 
 
+cdef bint worth_thinning(const Workspace* space, Py_ssize_t count) noexcept nogil
+
+# Appends these rows to `kept`, in order, less most of those that are outside their skyband.
+cdef int thin_pane(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil
+
 # Sets `kept` to the arrivals that may ever be in the band, in order of expiry. Returns false if it does not try.
 cdef bint thin_arrivals(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil
 

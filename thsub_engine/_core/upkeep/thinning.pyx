@@ -16,25 +16,29 @@ from thsub_engine._core.upkeep.workspace cimport Workspace, gather, read_row
 from thsub_engine._core.vocabulary cimport slot_t
 
 
+cdef bint worth_thinning(const Workspace* space, Py_ssize_t count) noexcept nogil:
+    return count >= sized(16, 3) + sized(8, 1) * space.k
+
+
 cdef bint thin_arrivals(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
     """A pane is the arrivals of one expiry. A row outside its pane's skyband can never be in the window's."""
     cdef const int64_t* expiry = space.facts.expiry
-    cdef Py_ssize_t start = 0, end, fewest = sized(16, 3) + sized(8, 1) * space.k
+    cdef Py_ssize_t start = 0, end
     cdef vector[slot_t] ordered
-    if space.facts.keyed or count < fewest:
+    if space.facts.keyed or not worth_thinning(space, count):
         return False
     if _all_expire_together(expiry, slots, count):
-        _thin_pane(space, slots, count, kept)
+        thin_pane(space, slots, count, kept)
         return True
     if not _in_order(expiry, slots, count):
         _order_by_expiry(expiry, slots, count, ordered)
         slots = ordered.data()
     for end in range(1, count + 1):
         if end == count or expiry[slots[end]] != expiry[slots[start]]:
-            if end - start < fewest:
+            if not worth_thinning(space, end - start):
                 kept.insert(kept.end(), slots + start, slots + end)
             else:
-                _thin_pane(space, slots + start, end - start, kept)
+                thin_pane(space, slots + start, end - start, kept)
             start = end
     return True
 
@@ -70,7 +74,7 @@ cdef int _order_by_expiry(
     return 0
 
 
-cdef int _thin_pane(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+cdef int thin_pane(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
     """A piece at a time, to bound the scratch. The one-shot kernel has a cost that only many rows repay."""
     cdef Py_ssize_t start, size
     while count:
