@@ -1,6 +1,7 @@
 """Every error that the package raises on purpose."""
 
 import reprlib
+from collections.abc import Iterable
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -9,6 +10,16 @@ _brief.maxstring = _brief.maxother = 80
 def brief(value: object) -> str:
     """A user's value as a message shows it: escaped, and cut if it is long."""
     return _brief.repr(value)
+
+
+def nearest(name: object, known: Iterable[object]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or the first few."""
+    from difflib import get_close_matches
+
+    by_folded = {str(candidate).casefold(): candidate for candidate in known}
+    if close := get_close_matches(str(name).casefold()[:200], by_folded, n=1, cutoff=0.5):
+        return f"; did you mean {brief(by_folded[close[0]])}?"
+    return f"; there are {brief(list(by_folded.values()))}" if by_folded else ""
 
 
 class ThsubError(Exception):

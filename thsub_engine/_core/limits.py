@@ -2,8 +2,14 @@
 
 from typing import Final
 
+from thsub_engine._core.errors import LimitError, brief
+
 MAX_ROWS: Final = 2_000_000_000  # a slot number is an int32
 MAX_COLUMNS: Final = 4096
 MAX_RANKED_COLUMNS: Final = 64
 MAX_K: Final = 1_000_000_000
 MAX_QUERIES: Final = 10_000_000
+
+
+def too_many_columns(name: object) -> LimitError:
+    return LimitError(f"column {brief(name)} is one past the limit of {MAX_COLUMNS:,}; choose some with columns=")

@@ -1,0 +1,137 @@
+"""Whole answers, over the last closed window. The caller holds the pipeline's lock."""
+
+from libc.stdint cimport int64_t
+from libcpp cimport bool as cpp_bool
+from libcpp.algorithm cimport sort
+from libcpp.vector cimport vector
+
+from thsub_engine._core.column cimport Cells, word_cells
+from thsub_engine._core.changelog cimport Line
+from thsub_engine._core.operators cimport Operator
+from thsub_engine._core.pipeline cimport Pipeline, reset_output
+from thsub_engine._core.router cimport Route, Router
+from thsub_engine._core.scalars cimport FLOAT_TAG, INT_TAG, as_word
+from thsub_engine._core.table cimport Table
+from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Codes, Output, query_t, slot_t
+
+
+def rows(Pipeline pipeline not None):
+    cdef vector[slot_t] slots
+    pipeline.timeline.live_rows(slots)
+    pipeline.store.sort_by(pipeline.store.seqs.data(), slots)
+    return pipeline.store.table_of(slots)
+
+
+def result(Pipeline pipeline not None, query_t query, Route route not None, bint scored):
+    """The answer of a query that is not a sum."""
+    cdef Output out
+    cdef vector[Line] lines
+    cdef vector[slot_t] slots
+    cdef size_t i
+    _answer(pipeline, query, route, &out)
+    pipeline.log.arrange(&out, lines)
+    slots.resize(lines.size())
+    for i in range(lines.size()):
+        slots[i] = lines[i].slot
+    cdef Table table = pipeline.store.table_of(slots)
+    if scored:
+        table.cells["_score"], table.cells["_rank"] = _scores_and_ranks(lines, pipeline.log.groupings[query])
+    return table
+
+
+def announce(Pipeline pipeline not None, list fresh_routes not None, list queries not None):
+    """Load routes that have seen no row, and log the first answers of new queries, less those that they replace.
+
+    `queries` holds `(id, route, replaced id, replaced route)`; the last is None for a new name.
+    """
+    cdef Output out, old
+    cdef vector[slot_t] live
+    cdef query_t query, replaced
+    cdef Route route, replaced_route
+    cdef Change change
+    reset_output(&out)
+    if fresh_routes:
+        pipeline.timeline.live_rows(live)
+        if not live.empty():
+            pipeline.feed(Router(fresh_routes), live, &out)
+    for query, route, replaced, replaced_route in queries:
+        if route.target is not None:
+            route.target.answer(query, &out)
+        if replaced_route is None:
+            continue
+        reset_output(&old)
+        _answer(pipeline, replaced, replaced_route, &old)
+        for change in old.added:
+            if change.slot != NO_SLOT:
+                out.removed.push_back(Change(query, change.slot, change.score))
+        if pipeline.log.reported[replaced] == pipeline.log.reported[replaced]:
+            pipeline.log.reported[query] = pipeline.log.reported[replaced]
+            out.removed.push_back(Change(query, NO_SLOT, pipeline.log.reported[replaced]))
+    if not out.removed.empty():
+        _cancel(out.removed, out.added)
+    if not (out.removed.empty() and out.added.empty()):
+        pipeline.log.seal(&out, pipeline.timeline.now, pipeline.clock.hands.pushed)
+    pipeline.tally(&out)
+
+
+def pending(Pipeline pipeline not None):
+    """Hand over the changes that have been logged."""
+    return pipeline.hand_over()
+
+
+def tidy(Pipeline pipeline not None):
+    """Free what queries that have left still take up."""
+    if pipeline.outbox is None and pipeline.log.sections.empty():
+        pipeline.log.close_gaps()
+        pipeline.nothing = None
+
+
+cdef int _answer(Pipeline pipeline, query_t query, Route route, Output* out) except -1:
+    cdef vector[slot_t] live
+    cdef Operator target = route.target
+    reset_output(out)
+    if target is not None:
+        return target.answer(query, out)
+    pipeline.timeline.live_rows(live)
+    return pipeline.feed(Router([route]), live, out)
+
+
+cdef tuple _scores_and_ranks(vector[Line]& lines, const Codes* grouping):
+    cdef Cells scores = word_cells(FLOAT_TAG, lines.size()), ranks = word_cells(INT_TAG, lines.size())
+    cdef int64_t rank = 0
+    cdef size_t i
+    for i in range(lines.size()):
+        if i and grouping != NULL and grouping.codes[lines[i].slot] != grouping.codes[lines[i - 1].slot]:
+            rank = 0
+        rank += 1
+        scores.words[i], ranks.words[i] = as_word(lines[i].score), rank
+    return scores, ranks
+
+
+cdef cpp_bool _before(const Change& one, const Change& other) noexcept nogil:
+    return one.query < other.query or (one.query == other.query and one.slot < other.slot)
+
+
+cdef int _cancel(vector[Change]& removed, vector[Change]& added) except -1:
+    """Drop each row that both lists have, for one query and with one score."""
+    cdef vector[Change] only_removed, only_added
+    cdef size_t i = 0, j = 0
+    sort(removed.begin(), removed.end(), _before)
+    sort(added.begin(), added.end(), _before)
+    while i < removed.size() or j < added.size():
+        if j == added.size() or (i < removed.size() and _before(removed[i], added[j])):
+            only_removed.push_back(removed[i])
+            i += 1
+        elif i == removed.size() or _before(added[j], removed[i]) or _differ(removed[i].score, added[j].score):
+            only_added.push_back(added[j])
+            j += 1
+        else:
+            i += 1
+            j += 1
+    removed.swap(only_removed)
+    added.swap(only_added)
+    return 0
+
+
+cdef inline bint _differ(double one, double other) noexcept:
+    return one != other and (one == one or other == other)

@@ -1,0 +1,259 @@
+"""Puts what operators wrote in the order that users see: by window, subscription, sign, group and rank.
+
+The order depends only on the rows, never on slots, codes or threads, so chunking and checkpoints leave no trace.
+"""
+
+cimport cython
+from libc.math cimport NAN
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libcpp cimport bool as cpp_bool
+from libcpp.algorithm cimport copy_n, sort
+from libcpp.vector cimport vector
+
+from thsub_engine._core.derived cimport CodeColumn
+from thsub_engine._core.store cimport Store
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Codes, Output, code_t, query_t
+
+cdef size_t KEPT_SCRATCH = 1 << 16
+
+
+@cython.final
+cdef class ChangeLog:
+    def __init__(self, Store store not None):
+        self.store, self.names, self.spare_ids = store, [], []
+
+    def open(self, CodeColumn grouping):
+        """An id for a new query. The caller keeps `grouping` alive until `close`."""
+        cdef size_t count = self.orders.size()
+        if not self.spare_ids:
+            self.groupings.resize(count + 1)
+            self.reported.resize(count + 1)
+            self.orders.resize(count + 1)
+            self.spare_ids.append(count)
+        cdef query_t query = self.spare_ids.pop()
+        self.groupings[query] = &grouping.view if grouping is not None else NULL
+        self.reported[query], self.orders[query] = NAN, 0
+        self.grouped += grouping is not None
+        return query
+
+    def enlist(self, query_t query, name, query_t replaced=-1):
+        """Give a query the last place in the order, or that of the one that it replaces."""
+        if replaced >= 0:
+            self.orders[query] = self.orders[replaced]
+            self.queries[self.orders[query]] = query
+            return
+        self.queries.resize(len(self.names) + 1, -1)
+        self.names.append(name)
+        self.orders[query] = self.queries.size() - 1
+        self.queries[self.orders[query]] = query
+        self.listed += 1
+
+    def close(self, query_t query):
+        if not self.queries.empty() and self.queries[self.orders[query]] == query:
+            self.queries[self.orders[query]] = -1
+            self.listed -= 1
+        self.grouped -= self.groupings[query] != NULL
+        self.groupings[query] = NULL
+        self.spare_ids.append(query)
+
+    def announced(self, query_t query):
+        """The value that a sum last announced, or None."""
+        return self.reported[query] if self.reported[query] == self.reported[query] else None
+
+    def set_announced(self, query_t query, value):
+        self.reported[query] = NAN if value is None else value
+
+    cdef int close_gaps(self) except -1:
+        """Renumber the order if most of it is gaps. No line may be pending."""
+        cdef vector[query_t] kept
+        cdef size_t i
+        if <Py_ssize_t>self.queries.size() < 2 * self.listed + sized(64, 1):
+            return 0
+        kept.reserve(self.listed)
+        self.names = [self.names[i] for i in range(self.queries.size()) if self.queries[i] >= 0]
+        for i in range(self.queries.size()):
+            if self.queries[i] >= 0:
+                self.orders[self.queries[i]] = kept.size()
+                kept.push_back(self.queries[i])
+        self.queries.swap(kept)
+        return 0
+
+    cdef int arrange(self, Output* out, vector[Line]& lines) except -1 nogil:
+        """Append the output to `lines`, in order."""
+        cdef size_t start = lines.size(), count = out.removed.size() + out.added.size()
+        lines.resize(start + count)
+        cdef Line* fresh = lines.data() + start
+        _convert(self, out.removed, 0, fresh)
+        _convert(self, out.added, 1, fresh + out.removed.size())
+        _sort_by_key(self, fresh, count)
+        return _sort_runs(self, fresh, count)
+
+    cdef int seal(self, Output* out, int64_t step, int64_t pushed) except -1 nogil:
+        """Log one window's output, all or nothing."""
+        cdef size_t i, start = 0 if self.sections.empty() else self.sections.back().stop
+        cdef bint any_sum = False
+        self.lines.resize(start)
+        self.arrange(out, self.lines)
+        self.sections.push_back(Section(step, pushed, self.lines.size()))
+        cdef const Line* lines = self.lines.data()
+        for i in range(start, self.lines.size()):
+            any_sum |= lines[i].slot == NO_SLOT
+        if any_sum:
+            self.has_sums = True
+            for i in range(start, self.lines.size()):
+                if lines[i].slot == NO_SLOT:
+                    self.reported[self.queries[lines[i].key >> 1]] = lines[i].score if lines[i].key & 1 else NAN
+        return 0
+
+    cdef void clear(self) noexcept nogil:
+        cdef vector[Line] no_lines, no_spare_lines
+        cdef vector[Sortable] no_sortables
+        # Memory is kept for as long as calls go on needing it.
+        if self.lines.capacity() > KEPT_SCRATCH + 8 * self.lines.size():
+            self.lines.swap(no_lines)
+            self.spare_lines.swap(no_spare_lines)
+            self.sortables.swap(no_sortables)
+        self.lines.clear()
+        self.sections.clear()
+        self.has_sums = False
+
+
+cdef inline void _convert(ChangeLog log, vector[Change]& changes, uint32_t sign, Line* lines) noexcept nogil:
+    cdef const uint32_t* orders = log.orders.data()
+    cdef const Change* source = changes.data()
+    cdef size_t i
+    for i in range(changes.size()):
+        lines[i] = Line(2 * orders[source[i].query] + sign, source[i].slot, source[i].score)
+
+
+cdef int _sort_by_key(ChangeLog log, Line* lines, size_t count) except -1 nogil:
+    """Stable, so that rows which came in order stay so."""
+    cdef size_t i, j
+    cdef Line line
+    cdef bint in_order = True
+    for i in range(1, count):
+        in_order &= lines[i - 1].key <= lines[i].key
+    if in_order:
+        return 0
+    if count > <size_t>sized(24, 3):
+        return _radix_sort(log, lines, count)
+    for i in range(1, count):
+        line, j = lines[i], i
+        while j and lines[j - 1].key > line.key:
+            lines[j] = lines[j - 1]
+            j -= 1
+        lines[j] = line
+    return 0
+
+
+cdef inline int _bit_length(size_t value) noexcept nogil:
+    cdef int bits = 0
+    while value >> bits:
+        bits += 1
+    return bits
+
+
+cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
+    cdef int bits = _bit_length(2 * log.queries.size() - 1), widest = min(_bit_length(count) + 1, 16)
+    cdef int passes = (bits + widest - 1) // widest, width = (bits + passes - 1) // passes, turn, shift
+    cdef uint32_t mask = (1 << width) - 1, total, size
+    cdef size_t i
+    if log.spare_lines.size() < count:
+        log.spare_lines.resize(count)
+    cdef Line* source = lines
+    cdef Line* target = log.spare_lines.data()
+    cdef uint32_t* counts
+    for turn in range(passes):
+        shift, total = turn * width, 0
+        log.counts.assign(mask + 1, 0)
+        counts = log.counts.data()
+        for i in range(count):
+            counts[source[i].key >> shift & mask] += 1
+        for i in range(mask + 1):
+            size = counts[i]
+            counts[i] = total
+            total += size
+        for i in range(count):
+            size = source[i].key >> shift & mask
+            target[counts[size]] = source[i]
+            counts[size] += 1
+        source, target = target, source
+    if source != lines:
+        copy_n(source, count, lines)
+    return 0
+
+
+cdef int _sort_runs(ChangeLog log, Line* lines, size_t count) except -1 nogil:
+    """Order each run of lines with one key. Most are in order already, and are passed over without a branch."""
+    cdef const int64_t* seqs = log.store.seqs.data()
+    cdef size_t i = 1, start
+    cdef const Line* earlier
+    cdef const Line* later
+    cdef const Codes* grouping = NULL
+    cdef bint follows
+    while i < count:
+        earlier, later = &lines[i - 1], &lines[i]
+        if later.score == later.score:
+            follows = earlier.score > later.score
+        else:
+            follows = seqs[max(earlier.slot, 0)] < seqs[later.slot]
+        if log.grouped:
+            grouping = log.groupings[log.queries[later.key >> 1]]
+        i += 1
+        if (earlier.key != later.key) | (follows & (grouping == NULL)):
+            continue
+        start = i - 2
+        while start and lines[start - 1].key == later.key:
+            start -= 1
+        while i < count and lines[i].key == later.key:
+            i += 1
+        _sort_run(log, lines + start, i - start, grouping)
+    return 0
+
+
+cdef inline cpp_bool _before(const Sortable& one, const Sortable& other) noexcept nogil:
+    if one.group != other.group:
+        return one.group < other.group
+    if one.score != other.score:
+        return one.score > other.score
+    return one.tie < other.tie
+
+
+cdef int _sort_run(ChangeLog log, Line* lines, size_t count, const Codes* grouping) except -1 nogil:
+    cdef bint scored = lines[0].score == lines[0].score
+    cdef const int64_t* ties = log.store.facts.place if scored else log.store.seqs.data()
+    cdef size_t i
+    log.sortables.resize(count)
+    cdef Sortable* items = log.sortables.data()
+    for i in range(count):
+        items[i] = Sortable(0, lines[i].slot, lines[i].score if scored else 0.0, ties[lines[i].slot])
+    sort(items, items + count, _before)
+    if grouping != NULL and _number_groups(log, items, count, grouping.codes) < <Py_ssize_t>count:
+        sort(items, items + count, _before)
+    for i in range(count):
+        lines[i].slot = items[i].slot
+        if scored:
+            lines[i].score = items[i].score
+    return 0
+
+
+cdef Py_ssize_t _number_groups(ChangeLog log, Sortable* items, size_t count, const code_t* codes) except -1 nogil:
+    """Groups go in the order of their first rows. Returns how many there are."""
+    cdef size_t i
+    cdef code_t greatest = 0
+    cdef int32_t groups = 0
+    cdef int32_t* number
+    for i in range(count):
+        greatest = max(greatest, codes[items[i].slot])
+    if log.group_numbers.size() <= <size_t>greatest:
+        log.group_numbers.resize(greatest + 1)
+    for i in range(count):
+        number = &log.group_numbers[codes[items[i].slot]]
+        if number[0] == 0:
+            groups += 1
+            number[0] = groups
+        items[i].group = number[0]
+    for i in range(count):
+        log.group_numbers[codes[items[i].slot]] = 0
+    return groups

@@ -1,0 +1,98 @@
+cimport cython
+from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.column cimport Cells
+from thsub_engine._core.scalars cimport Family, floor_divide, wide
+from thsub_engine._core.table cimport Table
+
+cdef extern from "<cstdint>":
+    const int64_t NO_STEP "INT64_MIN"
+
+
+cdef enum Measure:
+    NO_WINDOW
+    BY_COUNT    # a row's time is its seq
+    BY_TIME
+
+
+cdef enum OnLate:
+    RAISE
+    ADMIT
+    SKIP
+
+
+# All that moves in a clock. Times are in ticks: nanoseconds, or millionths of a number.
+cdef struct Hands:
+    int64_t pushed      # rows so far
+    int64_t closed      # the step of the last closed window, whose end is offset + closed * slide; or NO_STEP
+    wide closed_end     # a row before this is late
+    wide next_close     # a row at or past this closes a window
+    wide greatest       # time accepted
+    wide horizon        # the greatest time accepted or advanced to
+    int64_t setter      # the seq of the row that closed the last window, or -1 for `advance`
+    wide setter_time
+    Family family       # of the times so far; MISSING before the first
+
+
+# The times that share a first step and an expiry.
+cdef struct Pane:
+    wide low
+    wide high           # not included
+    int64_t step
+    bint lingers        # expires after lifetime + 1 steps, not lifetime
+
+
+@cython.final
+cdef class Clock:
+    cdef Measure measure
+    cdef wide size, slide, offset, lateness
+    cdef wide max_jump          # negative for none
+    cdef int64_t lifetime       # size // slide
+    cdef wide earliest, latest  # times beyond these would overflow a step
+    cdef OnLate on_late
+    cdef readonly str column
+    cdef bint dated             # times are date-times
+    cdef Hands hands
+    cdef vector[wide] times     # of the batch being pushed
+
+    cdef int read_times(self, Table batch, Hands* hands) except -1
+    cdef int plan(self, Table batch, Hands* hands) except -1
+    cdef wide ticks_of(self, time, Hands* hands) except? -1
+    cdef int append_time(self, Cells cells, wide ticks) except -1
+    cdef wide end_of(self, int64_t step, int64_t pushed) noexcept
+    cdef bint has_bounds(self, int64_t step) noexcept
+    cdef tuple bounds(self, int64_t step, int64_t pushed)
+    cdef void close_through(self, Hands* hands, wide time) noexcept nogil
+
+
+cdef inline void locate(Clock clock, wide time, Pane* pane) noexcept nogil:
+    if pane.low <= time < pane.high:
+        return
+    # Measured from the last closed window, the dividend nearly always fits 64 bits.
+    cdef int64_t base = clock.hands.closed if clock.hands.closed != NO_STEP else 0
+    cdef wide origin = clock.offset + clock.slide * base
+    cdef wide slides = floor_divide(time - origin, clock.slide)
+    cdef wide start = origin + slides * clock.slide
+    cdef wide turn = start + clock.slide * (clock.lifetime + 1) - clock.size
+    pane.step, pane.lingers = base + slides + 1, time >= turn
+    if pane.lingers:
+        pane.low = turn
+        pane.high = start + clock.slide
+    else:
+        pane.low = start
+        pane.high = turn
+
+
+cdef inline bint accept_time(Clock clock, Hands* hands, wide time) noexcept nogil:
+    """Move the clock for the row just pushed, and say whether that closed a window."""
+    if time > hands.greatest:
+        hands.greatest = time
+        if time > hands.horizon:
+            hands.horizon = time
+        if time >= hands.next_close:
+            hands.setter = hands.pushed - 1
+            hands.setter_time = time
+            clock.close_through(hands, time - clock.lateness)
+            return True
+    return False

@@ -1,0 +1,13 @@
+cimport cython
+
+from thsub_engine._core.table cimport Table
+
+
+@cython.final
+cdef class Delta:
+    cdef readonly object query, start, end
+    cdef readonly Table removed, added
+    cdef tuple key      # the names of the key's columns
+
+
+cdef Delta new_delta(query, start, end, Table removed, Table added, tuple key)

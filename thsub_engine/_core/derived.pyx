@@ -1,0 +1,368 @@
+"""The columns that queries need, derived from those that were pushed.
+
+A batch is first staged, which may raise, and then committed to slots, which cannot. A late `subscribe` takes the
+held rows through the same two calls.
+"""
+
+from thsub_engine._core import scalars
+from thsub_engine._core.errors import InputError, brief
+
+from libc.math cimport NAN, fabs
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libcpp.algorithm cimport copy_n
+from libcpp.vector cimport vector
+
+from thsub_engine._core.column cimport Cells, new_cells, read_cell, value_at, word_cells
+from thsub_engine._core.codebook cimport UNKNOWN_CODE, WHOLE, Codebook
+from thsub_engine._core.scalars cimport (
+    FLOAT_TAG,
+    HUGE,
+    INSTANT,
+    INTEGER,
+    MISSING,
+    REAL,
+    TEXT,
+    ZONED,
+    Reading,
+    kinds,
+    read_iso_text,
+    read_object,
+    wide,
+)
+from thsub_engine._core.table cimport Table, new_table
+from thsub_engine._core.vocabulary cimport code_t, slot_t
+
+RANKABLE = scalars.NUMBERS | scalars.INSTANTS | scalars.ZONED_INSTANTS | scalars.DURATIONS
+
+cdef size_t KEPT_SCRATCH = 1 << 14
+cdef int64_t EXACT_INTEGERS = 1LL << 53
+cdef int64_t LARGEST_REST = 1 << 29
+
+
+cdef object refuse(Table batch, Py_ssize_t row, str name, str problem):
+    """An `InputError` for one cell. Rows that are already held are named by `_seq`."""
+    value = value_at(batch.cells[name], row) if name in batch.cells else None
+    label = f"row {row}"
+    if "_seq" in batch.cells:
+        row = value_at(batch.cells["_seq"], row)
+        label = f"the held row with _seq {row}"
+    return InputError(f"{label}, column {brief(name)}: {brief(value)} {problem}", row, name)
+
+
+cdef class Derived:
+    cdef int stage(self, Table batch, dict families) except -1:
+        """`families` says what each column has held, this batch included; None accepts anything."""
+        raise NotImplementedError
+
+    cdef int resize(self, Py_ssize_t capacity) except -1:
+        raise NotImplementedError
+
+    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
+        """Write the staged rows from `start` on to `slots`."""
+
+    cdef int unstage(self, Py_ssize_t committed) except -1:
+        """Let go of the batch, of which the first `committed` rows were taken."""
+        return 0
+
+    cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
+        return 0
+
+
+cdef class NumberColumn(Derived):
+    cdef bint stage_plainly(self, Table batch) except -1:
+        """Stage a column of floats or small integers. For any other, make room in `converted` and say no."""
+        cdef Cells cells = batch.cells.get(self.name)
+        cdef Py_ssize_t i, size = batch.size
+        cdef uint64_t spread = 0
+        cdef int64_t gaps = 0
+        cdef bint uniform = cells is not None and cells.tags.empty()
+        if uniform and kinds[cells.tag].family == REAL:
+            self.staged = <const double*>cells.words
+            for i in range(size):
+                gaps |= self.staged[i] != self.staged[i]
+            self.view.has_gaps |= gaps != 0
+            return True
+        self.converted.assign(size, NAN)
+        cdef double* converted = self.converted.data()
+        self.staged = converted
+        if cells is None:
+            self.view.has_gaps = True
+            return True
+        if not uniform or kinds[cells.tag].family != INTEGER:
+            return False
+        cdef const int64_t* words = cells.words
+        for i in range(size):
+            converted[i] = <double>words[i]
+            spread |= <uint64_t>words[i] + <uint64_t>EXACT_INTEGERS
+        return spread < <uint64_t>(2 * EXACT_INTEGERS)
+
+    cdef int resize(self, Py_ssize_t capacity) except -1:
+        self.values.resize(capacity)
+        self.view.values = self.values.data()
+        return 0
+
+    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
+        cdef Py_ssize_t i
+        cdef double* values = self.values.data()
+        cdef const double* staged = self.staged + start
+        for i in range(count):
+            values[slots[i]] = staged[i]
+
+    cdef int unstage(self, Py_ssize_t committed) except -1:
+        cdef vector[double] nothing
+        if self.converted.capacity() > KEPT_SCRATCH:
+            self.converted.swap(nothing)
+        return 0
+
+
+cdef class RankColumn(NumberColumn):
+    """The float64 by which a column ranks. Date-times and durations count in seconds."""
+
+    def __init__(self, str name not None):
+        self.name = name
+
+    cdef int stage(self, Table batch, dict families) except -1:
+        cdef Py_ssize_t i
+        cdef Reading reading
+        cdef double value
+        cdef bint exact
+        if self.stage_plainly(batch):
+            return 0
+        cdef Cells cells = batch.cells[self.name]
+        cdef bint among_numbers = families is not None and families[self.name] & RANKABLE
+        for i in range(batch.size):
+            read_cell(cells, i, &reading)
+            value, exact = NAN, True
+            if reading.family == REAL or reading.family == HUGE:
+                value, exact = reading.real, reading.family == REAL or reading.whole == 0
+            elif reading.family == INTEGER:
+                value = <double>reading.whole
+                exact = <wide>value == reading.whole
+            elif reading.family >= TEXT and among_numbers:
+                raise refuse(batch, i, self.name, "is not a number, and a query ranks by this column; "
+                             "push a number, or None if it is missing")
+            elif reading.family != MISSING and reading.family < TEXT:
+                value = <double>reading.whole / 1e9
+                exact = _tells_apart(reading.whole, value)
+            if not exact and families is not None:
+                raise refuse(batch, i, self.name, "has more digits than float64 holds, and a query ranks by this "
+                             "column; round it, or subtract a base from it")
+            self.converted[i] = value
+            self.view.has_gaps |= value != value
+        return 0
+
+
+def rank_values(Table table not None, str name not None):
+    """A column as a query ranks by it: float64, with NaN where it is missing."""
+    cdef Table batch = table if table.start == 0 else table.take(range(table.size))
+    cdef RankColumn column = RankColumn(name)
+    cdef Cells cells = batch.cells.get(name)
+    cdef Cells values = word_cells(FLOAT_TAG, batch.size)
+    column.stage(batch, {name: 0 if cells is None else cells.families})
+    copy_n(column.staged, batch.size, <double*>values.words)
+    return new_table({name: values}, 0, batch.size)[name]
+
+
+cdef inline bint _tells_apart(wide nanoseconds, double seconds) noexcept:
+    """Whether no other time that passes this test has the same float."""
+    if fabs(seconds) < 2.0**21:
+        return True
+    return nanoseconds % (1000 if fabs(seconds) < 2.0**32 else 1_000_000) == 0
+
+
+cdef inline double _split(const Reading* reading, int32_t* rest) noexcept:
+    """The nearest float64 and twice the rest, as conditions.pxd compares them."""
+    if reading.family == REAL or reading.family == HUGE:
+        rest[0] = 0 if reading.family == REAL else 2 * LARGEST_REST * <int64_t>reading.whole
+        return reading.real
+    cdef double value = <double>reading.whole
+    cdef wide lost = reading.whole - <wide>value
+    if lost > LARGEST_REST or lost < -LARGEST_REST:
+        lost = LARGEST_REST if lost > 0 else -LARGEST_REST
+    rest[0] = 2 * lost
+    return value
+
+
+def split_bound(bound):
+    """A range's bound as the pair that conditions.pxd compares."""
+    cdef Reading reading
+    cdef int32_t rest
+    read_object(bound, &reading)
+    if reading.family == TEXT:
+        read_iso_text(bound, &reading)
+    if reading.family == MISSING or reading.family >= TEXT:
+        raise TypeError(f"{brief(bound)} cannot bound a range")
+    cdef double value = _split(&reading, &rest)
+    return value, rest
+
+
+cdef class RangeColumn(NumberColumn):
+    """A column's numbers, or its date-times (ISO 8601 text among them), or its durations, exactly."""
+
+    def __init__(self, str name not None, int domain):
+        self.name, self.domain = name, domain
+
+    cdef int stage(self, Table batch, dict families) except -1:
+        cdef Py_ssize_t i
+        cdef Reading reading
+        cdef Cells cells = batch.cells.get(self.name)
+        cdef bint wants_times = self.domain & (1 << INSTANT | 1 << ZONED)
+        self.staged_rests.clear()
+        if (cells is None or self.domain & 1 << REAL) and self.stage_plainly(batch):
+            return 0
+        self.converted.assign(batch.size, NAN)
+        self.staged_rests.resize(batch.size)
+        self.staged = self.converted.data()
+        for i in range(batch.size):
+            read_cell(cells, i, &reading)
+            if reading.family == TEXT and wants_times:
+                read_iso_text(cells.objects[i], &reading)
+            if self.domain & 1 << reading.family:
+                self.converted[i] = _split(&reading, &self.staged_rests[i])
+            else:
+                self.view.has_gaps = True
+        return 0
+
+    cdef int resize(self, Py_ssize_t capacity) except -1:
+        self.rests.resize(capacity)
+        self.view.rests = self.rests.data()
+        return NumberColumn.resize(self, capacity)
+
+    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
+        cdef Py_ssize_t i
+        NumberColumn.commit(self, start, slots, count)
+        cdef int32_t* rests = self.rests.data()
+        cdef const int32_t* staged = self.staged_rests.data()
+        cdef bint all_zero = self.staged_rests.empty()
+        for i in range(count):
+            rests[slots[i]] = 0 if all_zero else staged[start + i]
+
+    cdef int unstage(self, Py_ssize_t committed) except -1:
+        cdef vector[int32_t] nothing
+        if self.staged_rests.capacity() > KEPT_SCRATCH:
+            self.staged_rests.swap(nothing)
+        return NumberColumn.unstage(self, committed)
+
+
+cdef class CodeColumn(Derived):
+    def __cinit__(self):
+        self.book = Codebook()
+
+    cdef code_t find(self, key) except -1:
+        """The code of a value, or UNKNOWN_CODE."""
+        raise NotImplementedError
+
+    cdef code_t pin(self, key) except -1:
+        """The code of a value, which it keeps until `unpin`, whether or not a row has it."""
+        raise NotImplementedError
+
+    cdef int unpin(self, code_t code) except -1:
+        return self.book.release(code)
+
+    cdef int resize(self, Py_ssize_t capacity) except -1:
+        self.codes.resize(capacity)
+        self.view.codes = self.codes.data()
+        return 0
+
+    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
+        cdef Py_ssize_t i
+        for i in range(count):
+            self.codes[slots[i]] = self.staged[start + i]
+
+    cdef int unstage(self, Py_ssize_t committed) except -1:
+        cdef vector[code_t] nothing
+        while <Py_ssize_t>self.staged.size() > committed:
+            self.book.release(self.staged.back())
+            self.staged.pop_back()
+        self.staged.clear()
+        if self.staged.capacity() > KEPT_SCRATCH:
+            self.staged.swap(nothing)
+        return 0
+
+    cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
+        cdef Py_ssize_t i
+        for i in range(count):
+            self.book.release(self.codes[slots[i]])
+        return 0
+
+
+cdef Cells _one_cell(value):
+    cdef Cells cells = new_cells()
+    cells.append(value)
+    return cells
+
+
+cdef class ValueColumn(CodeColumn):
+    """A code for each value of one column."""
+
+    def __init__(self, str name not None):
+        self.name = name
+
+    cdef int stage(self, Table batch, dict families) except -1:
+        cdef Cells cells = batch.cells.get(self.name)
+        cdef Py_ssize_t i
+        self.staged.resize(batch.size)
+        if cells is not None:
+            for i in range(batch.size):
+                self.staged[i] = self.book.code_of_cell(cells, i, True)
+        return 0
+
+    cdef code_t find(self, key) except -1:
+        return self.book.code_of_cell(_one_cell(key), 0, False)
+
+    cdef code_t pin(self, key) except -1:
+        return self.book.code_of_cell(_one_cell(key), 0, True)
+
+
+cdef inline int64_t _paired(code_t left, code_t right) noexcept:
+    return <int64_t>left << 32 | right
+
+
+cdef class PairColumn(CodeColumn):
+    """A code for each combination of several columns: those of `left`, and one more. Both are staged before it."""
+
+    def __init__(self, CodeColumn left not None, ValueColumn right not None):
+        self.left, self.right = left, right
+
+    cdef int stage(self, Table batch, dict families) except -1:
+        cdef Py_ssize_t i
+        self.staged.resize(batch.size)
+        for i in range(batch.size):
+            self.staged[i] = self.book.code_of(WHOLE, _paired(self.left.staged[i], self.right.staged[i]), None, True)
+        return 0
+
+    cdef code_t find(self, key) except -1:
+        cdef code_t left = self.left.find(_all_but_last(key)), right = self.right.find(key[len(key) - 1])
+        if left == UNKNOWN_CODE or right == UNKNOWN_CODE:
+            return UNKNOWN_CODE
+        return self.book.code_of(WHOLE, _paired(left, right), None, False)
+
+    cdef code_t pin(self, key) except -1:
+        cdef code_t left = self.left.pin(_all_but_last(key)), right = self.right.pin(key[len(key) - 1])
+        return self.book.code_of(WHOLE, _paired(left, right), None, True)
+
+    cdef int unpin(self, code_t code) except -1:
+        cdef int64_t both = self.book.entries[code].word
+        self.book.release(code)
+        self.left.unpin(both >> 32)
+        return self.right.unpin(<code_t>both)
+
+
+cdef object _all_but_last(key):
+    return key[0] if len(key) == 2 else key[:len(key) - 1]
+
+
+cdef class Pins:
+    """Keeps the codes of some values until `release`."""
+
+    cdef CodeColumn column
+    cdef readonly list codes
+
+    def __init__(self, CodeColumn column not None, values):
+        self.column, self.codes = column, []
+        for value in values:
+            self.codes.append(column.pin(value))
+
+    def release(self):
+        while self.codes:
+            self.column.unpin(self.codes.pop())

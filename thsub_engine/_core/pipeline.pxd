@@ -1,0 +1,50 @@
+cimport cython
+from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.changelog cimport ChangeLog
+from thsub_engine._core.changes cimport Changes
+from thsub_engine._core.clock cimport Clock
+from thsub_engine._core.derived cimport CodeColumn
+from thsub_engine._core.outbox cimport Outbox
+from thsub_engine._core.router cimport Router
+from thsub_engine._core.store cimport Store
+from thsub_engine._core.table cimport Table
+from thsub_engine._core.timeline cimport Timeline
+from thsub_engine._core.vocabulary cimport Output, slot_t
+
+
+@cython.final
+cdef class Pipeline:
+    cdef readonly Store store
+    cdef readonly Clock clock
+    cdef readonly Router router
+    cdef readonly ChangeLog log
+    cdef readonly CodeColumn keys   # or None
+    cdef readonly list key_columns  # the derived column of each part of the key
+    cdef Timeline timeline
+    cdef tuple key                  # column names
+    cdef frozenset declared         # or None
+    cdef Py_ssize_t max_rows
+    cdef public object review       # called with the columns' families before a push changes them
+
+    cdef Output output              # of the step being run
+    cdef Outbox outbox              # changes not yet handed to the caller, or None
+    cdef Changes nothing            # the answer to a call that changed nothing, or None
+    cdef Table one_row              # the batch that `push_one` fills, or None
+    cdef vector[slot_t] slots       # of the chunk being taken
+
+    cdef object acquire, release    # of a re-entrant lock
+    cdef bint busy                  # a call is under way on the thread that holds the lock
+    cdef bint damaged               # a step was cut short, so operators and schedules must be rebuilt
+    cdef bint unsettled             # a call was cut short, so steps may be due
+    cdef bint is_logged             # the timeline's step has been logged, but not finished
+    cdef readonly bint finished
+    cdef int64_t late, skipped, dominance_tests
+
+    cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1
+    cdef void tally(self, Output* out) noexcept nogil
+    cdef Changes hand_over(self)
+
+
+cdef void reset_output(Output* out) noexcept nogil

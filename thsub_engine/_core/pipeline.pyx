@@ -1,0 +1,414 @@
+"""The way of a row: store, timeline, router, operators, change log.
+
+A push is planned, which raises every error and changes nothing, and then committed in chunks. Only Ctrl-C or a
+failed allocation can cut a commit short. The next call then finishes the step that was under way, on rebuilt
+operators if need be, and hands over all changes that are pending.
+"""
+
+from threading import RLock
+
+from thsub_engine._core.errors import InputError, LimitError, ThsubError
+
+cimport cython
+from cpython.dict cimport PyDict_Next
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint8_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.column cimport Cells, new_cells, read_cell
+from thsub_engine._core.changelog cimport ChangeLog
+from thsub_engine._core.changes cimport Changes, changes_in
+from thsub_engine._core.clock cimport BY_TIME, NO_WINDOW, Clock, Hands, Pane, locate
+from thsub_engine._core.codebook cimport UNKNOWN_CODE
+from thsub_engine._core.derived cimport PairColumn, ValueColumn, refuse
+from thsub_engine._core.outbox cimport Outbox
+from thsub_engine._core.router cimport Router
+from thsub_engine._core.scalars cimport UNHASHABLE, Reading, wide
+from thsub_engine._core.store cimport SKIPPED, Store
+from thsub_engine._core.table cimport Table, new_table
+from thsub_engine._core.timeline cimport Timeline
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.vocabulary cimport MISSING_CODE, Change, Output, Step, code_t, slot_t
+
+cdef enum:
+    WORTH_THE_GIL = 128  # rows; with fewer, giving up the GIL costs more than other threads gain
+    KEPT_OUTPUT = 1 << 17
+
+
+
+@cython.final
+cdef class Pipeline:
+    """`with pipeline:` takes the lock. The calls that take rows, keys or time do so themselves."""
+
+    def __init__(self, Clock clock not None, tuple key not None, declared, Py_ssize_t max_rows):
+        self.clock, self.key, self.max_rows = clock, key, max_rows
+        self.declared = None if declared is None else frozenset(declared)
+        self.store = Store(bool(key), clock.measure != NO_WINDOW, declared or ())
+        self.key_columns = [self.store.derive(ValueColumn(name)) for name in key]
+        for column in self.key_columns:
+            self.keys = column if self.keys is None else self.store.derive(PairColumn(self.keys, column))
+        self.timeline, self.router, self.log = Timeline(self.store, clock, self.keys), Router(), ChangeLog(self.store)
+        reset_output(&self.output)
+        lock = RLock()
+        self.acquire, self.release = lock.acquire, lock.release
+
+    def __enter__(self):
+        _enter(self)
+        return self
+
+    def __exit__(self, *error):
+        _leave(self)
+
+    def push(self, Table batch not None, list deleted=None, bint rehearse=False):
+        """With `rehearse`, only raise what the push would."""
+        _enter(self)
+        try:
+            return _push(self, batch, deleted, rehearse)
+        finally:
+            _leave(self)
+
+    def push_dict(self, dict row not None):
+        _enter(self)
+        try:
+            if not _fill_one_row(self, row):
+                self.one_row = new_table({name: new_cells() for name in row if _is_kept(self, name)}, 0, 1)
+                _fill_one_row(self, row)
+            return _push(self, self.one_row, None, False)
+        finally:
+            _leave(self)
+            _empty_one_row(self)
+
+    def advance(self, time):
+        cdef Hands hands
+        cdef wide ticks
+        if self.clock.measure != BY_TIME:
+            raise InputError("advance() needs a TimeWindow; other windows close as rows are pushed")
+        with self:
+            hands = self.clock.hands
+            ticks = self.clock.ticks_of(time, &hands)
+            if ticks > hands.horizon:
+                hands.horizon = ticks
+            return _close_through(self, &hands, ticks)
+
+    def finish(self):
+        cdef Hands hands
+        cdef Pane pane = Pane(0, 0, 0, False)
+        with self:
+            self.finished, hands = True, self.clock.hands
+            if self.clock.measure == NO_WINDOW or hands.greatest < hands.closed_end or self.timeline.held == 0:
+                return self.hand_over()
+            locate(self.clock, hands.greatest, &pane)
+            return _close_through(self, &hands, self.clock.offset + self.clock.slide * pane.step)
+
+    def counts(self):
+        """Rows pushed, held, late and skipped, and dominance tests."""
+        return self.clock.hands.pushed, self.timeline.held, self.late, self.skipped, self.dominance_tests
+
+    cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1:
+        """Load a window's rows into a router's empty operators. Its matches write their answers to `matches`."""
+        cdef Output unread
+        cdef Step step = Step(self.timeline.now, rows.data(), rows.size(), NULL, 0, True, self.log.reported.data())
+        reset_output(&unread)
+        with nogil:
+            router.dispatch(&step, matches, &unread)
+        self.tally(&unread)
+        return 0
+
+    cdef void tally(self, Output* out) noexcept nogil:
+        cdef uint8_t* states = self.store.states.data()
+        cdef slot_t slot
+        for slot in out.skipped:
+            self.skipped += states[slot] & SKIPPED == 0
+            states[slot] |= SKIPPED
+        self.dominance_tests += out.dominance_tests
+        reset_output(out)
+
+    cdef Changes hand_over(self):
+        """All pending changes."""
+        _flush(self)
+        if self.outbox is not None:
+            PyErr_CheckSignals()  # now, or Ctrl-C would strike as the call returns, and the changes be lost
+            changes = changes_in(self.outbox)
+            self.outbox = None
+            return changes
+        if self.nothing is None:
+            outbox = Outbox(self.clock, self.key)
+            (<Outbox>outbox).take(self.log, self.timeline.late)
+            self.nothing = changes_in(outbox)
+        return self.nothing
+
+
+cdef void reset_output(Output* out) noexcept nogil:
+    cdef vector[Change] no_removed, no_added
+    if out.added.capacity() > KEPT_OUTPUT + 8 * out.added.size():
+        out.removed.swap(no_removed)
+        out.added.swap(no_added)
+    out.removed.clear()
+    out.added.clear()
+    out.skipped.clear()
+    out.dominance_tests = 0
+
+
+cdef inline int _enter(Pipeline pipeline) except -1:
+    pipeline.acquire()
+    if pipeline.busy:
+        pipeline.release()
+        raise ThsubError("the engine was called from inside one of its own calls; make this call after that one")
+    pipeline.busy = True
+    if pipeline.unsettled:
+        try:
+            _settle(pipeline)
+        except BaseException:
+            _leave(pipeline)
+            raise
+    return 0
+
+
+cdef inline int _leave(Pipeline pipeline) except -1:
+    pipeline.busy = False
+    pipeline.release()
+    return 0
+
+
+cdef inline bint _is_kept(Pipeline pipeline, name) except -1:
+    return pipeline.declared is None or name in pipeline.declared
+
+
+cdef bint _fill_one_row(Pipeline pipeline, dict row) except -1:
+    """False if the row's columns are not those of the last one."""
+    cdef Py_ssize_t at = 0
+    cdef PyObject* expected
+    cdef PyObject* cells
+    if pipeline.one_row is None:
+        return False
+    for name, value in row.items():
+        if _is_kept(pipeline, name):
+            if not PyDict_Next(pipeline.one_row.cells, &at, &expected, &cells) or <object>expected != name:
+                return False
+            (<Cells>cells).reset()
+            (<Cells>cells).append(value)
+    return not PyDict_Next(pipeline.one_row.cells, &at, &expected, &cells)
+
+
+cdef inline int _empty_one_row(Pipeline pipeline) except -1:
+    """So that it keeps no payload alive."""
+    if pipeline.one_row is not None and not pipeline.busy:
+        for cells in pipeline.one_row.cells.values():
+            if (<Cells>cells).objects is not None:
+                (<Cells>cells).reset()
+    return 0
+
+
+cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
+    cdef vector[code_t] codes
+    cdef Hands hands = pipeline.clock.hands
+    cdef Py_ssize_t written = 0
+    cdef dict families = pipeline.store.families
+    if deleted is not None:
+        _find_keys(pipeline, deleted, codes)
+    if pipeline.finished and (batch.size or deleted is None):
+        raise InputError("finish() has been called, so this engine takes no more rows; make a new one")
+    try:
+        if batch.size:
+            families = _plan(pipeline, batch, codes, &hands)
+        if rehearse:
+            return None
+        if batch.size and (families is not pipeline.store.families or pipeline.clock.hands.pushed == 0):
+            pipeline.review(families)
+            pipeline.nothing = None
+        if batch.size:
+            pipeline.store.adopt(batch, families, pipeline.clock.hands.pushed)
+        pipeline.clock.hands.family = hands.family
+        pipeline.unsettled = True
+        _commit(pipeline, batch, codes, &written)
+        pipeline.unsettled = False
+    finally:
+        pipeline.store.unstage(written)
+    return pipeline.hand_over()
+
+
+cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except -1:
+    cdef code_t code
+    if keys and pipeline.keys is None:
+        raise InputError("rows can be deleted only by key; make the engine with key=")
+    for key in keys:
+        code = pipeline.keys.find(key)
+        if code != UNKNOWN_CODE and code != MISSING_CODE:
+            codes.push_back(code)
+    return 0
+
+
+cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, Hands* hands):
+    """Stage the batch, and raise whatever is wrong with it."""
+    cdef dict families = pipeline.store.families_with(batch)
+    pipeline.store.stage(batch, families)
+    for column in pipeline.key_columns:
+        _check_keys(column, batch)
+    pipeline.clock.plan(batch, hands)
+    if pipeline.timeline.held + batch.size > pipeline.max_rows:
+        held = pipeline.timeline.held_after(batch, hands, deleted)
+        if held > pipeline.max_rows:
+            raise LimitError(
+                f"this push would leave {held:,} rows held, and max_rows is {pipeline.max_rows:,}; "
+                "raise max_rows, use a smaller window, or delete rows"
+            )
+    return families
+
+
+cdef int _check_keys(ValueColumn column, Table batch) except -1:
+    cdef Py_ssize_t i
+    cdef Cells cells = batch.cells.get(column.name)
+    cdef Reading reading
+    cdef const code_t* codes = column.staged.data()
+    for i in range(batch.size):
+        if codes[i] == MISSING_CODE:
+            raise refuse(batch, i, column.name, "is missing, and every row needs its key")
+    if cells.families & 1 << UNHASHABLE:
+        for i in range(batch.size):
+            read_cell(cells, i, &reading)
+            if reading.family == UNHASHABLE:
+                raise refuse(batch, i, column.name, "cannot be a key; use text, a number or a tuple of them")
+    return 0
+
+
+cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssize_t* written) except -1:
+    cdef Py_ssize_t start, count, chunk = sized(4096, 3)
+    cdef bint windowed = pipeline.clock.measure != NO_WINDOW
+    pipeline.damaged = True
+    if not deleted.empty():
+        pipeline.timeline.delete(deleted)
+        if windowed:
+            _run_step(pipeline)
+    while written[0] < batch.size:
+        start, count = written[0], min(chunk, batch.size - written[0])
+        if start:
+            pipeline.damaged = False
+            _flush(pipeline)
+            PyErr_CheckSignals()
+            pipeline.damaged = True
+        pipeline.store.write(batch, start, count, pipeline.clock.hands.pushed, pipeline.slots)
+        written[0] += count
+        pipeline.timeline.make_room(count)
+        if not windowed:
+            pipeline.timeline.place(pipeline.slots.data(), count)
+        elif count < WORTH_THE_GIL:
+            _admit(pipeline, start, count)
+        else:
+            with nogil:
+                _admit(pipeline, start, count)
+    if not windowed:
+        _run_step(pipeline)
+    pipeline.damaged = False
+    return 0
+
+
+cdef int _admit(Pipeline pipeline, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+    cdef Py_ssize_t done = 0
+    while done < count:
+        done += pipeline.timeline.admit(pipeline.slots.data() + done, start + done, count - done)
+        _run_due(pipeline)
+    return 0
+
+
+cdef inline int _run_due(Pipeline pipeline) except -1 nogil:
+    while pipeline.timeline.now < pipeline.clock.hands.closed and pipeline.timeline.next_step():
+        _run_step(pipeline)
+    return 0
+
+
+cdef inline int _run_step(Pipeline pipeline) except -1 nogil:
+    cdef size_t rows = pipeline.timeline.arrivals.size() + pipeline.timeline.departures.size()
+    if rows >= WORTH_THE_GIL:
+        with nogil:
+            _log_step(pipeline)
+    elif rows:
+        _log_step(pipeline)
+    pipeline.is_logged = True
+    pipeline.timeline.finish_step()
+    pipeline.is_logged = False
+    return 0
+
+
+cdef int _log_step(Pipeline pipeline) except -1 nogil:
+    cdef Output* out = &pipeline.output
+    cdef Step step = Step(
+        pipeline.timeline.now,
+        pipeline.timeline.arrivals.data(), pipeline.timeline.arrivals.size(),
+        pipeline.timeline.departures.data(), pipeline.timeline.departures.size(),
+        False, pipeline.log.reported.data(),
+    )
+    pipeline.router.dispatch(&step, out, out)
+    if not (out.removed.empty() and out.added.empty()):
+        pipeline.log.seal(out, step.now, pipeline.clock.hands.pushed)
+    pipeline.tally(out)
+    return 0
+
+
+cdef Changes _close_through(Pipeline pipeline, Hands* hands, wide time):
+    if time + pipeline.clock.lateness >= hands.next_close:
+        hands.setter = -1
+        hands.setter_time = time
+        pipeline.clock.close_through(hands, time)
+    pipeline.clock.hands = hands[0]
+    pipeline.nothing = None
+    pipeline.unsettled = pipeline.damaged = True
+    with nogil:
+        _run_due(pipeline)
+    pipeline.unsettled = pipeline.damaged = False
+    return pipeline.hand_over()
+
+
+cdef int _flush(Pipeline pipeline) except -1:
+    """Copy out the logged and late rows; only then can retired slots be used again."""
+    cdef size_t late = pipeline.timeline.late.size()
+    if late or not pipeline.log.sections.empty():
+        if pipeline.outbox is None:
+            pipeline.outbox = Outbox.__new__(Outbox, pipeline.clock, pipeline.key)
+        try:
+            pipeline.outbox.take(pipeline.log, pipeline.timeline.late)
+        finally:
+            pipeline.late += late - pipeline.timeline.late.size()
+    if not pipeline.timeline.retired.empty():
+        pipeline.store.recycle(pipeline.timeline.retired)
+    return 0
+
+
+cdef int _settle(Pipeline pipeline) except -1:
+    """Finish what a call that was cut short left undone."""
+    if pipeline.is_logged:
+        pipeline.timeline.finish_step()
+        pipeline.is_logged = False
+    if pipeline.damaged:
+        pipeline.timeline.rebuild()
+        _reload(pipeline)
+    pipeline.damaged = True
+    _run_step(pipeline)
+    _run_due(pipeline)
+    pipeline.unsettled = pipeline.damaged = False
+    return _flush(pipeline)
+
+
+cdef int _reload(Pipeline pipeline) except -1:
+    """Put the operators back as they were before the timeline's step."""
+    cdef vector[slot_t] live, before = pipeline.timeline.departures
+    cdef vector[uint8_t] is_arrival
+    cdef Output unread
+    cdef slot_t slot
+    is_arrival.resize(pipeline.store.facts.capacity)
+    for slot in pipeline.timeline.arrivals:
+        is_arrival[slot] = True
+    pipeline.timeline.live_rows(live)
+    for slot in live:
+        if not is_arrival[slot]:
+            before.push_back(slot)
+    pipeline.router.clear()
+    reset_output(&pipeline.output)
+    cdef int64_t now = pipeline.timeline.now
+    # A loaded row must not have expired already.
+    for slot in before:
+        pipeline.timeline.now = min(pipeline.timeline.now, pipeline.store.stamps[slot] - 1)
+    try:
+        return pipeline.feed(pipeline.router, before, &unread)
+    finally:
+        pipeline.timeline.now = now

@@ -1,0 +1,78 @@
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+cdef extern from *:
+    # Holds any time exactly: nanoseconds of any year, or an int64 with six decimals.
+    ctypedef long long wide "__int128"
+
+
+cdef enum Family:
+    MISSING
+    REAL
+    INTEGER
+    HUGE        # an integer past 126 bits
+    INSTANT     # a naive date-time or a date
+    ZONED
+    DURATION
+    TEXT
+    OTHER
+    UNHASHABLE
+
+
+# A value, whatever type it came in.
+cdef struct Reading:
+    Family family
+    double real     # REAL; for HUGE, the nearest float
+    wide whole      # INTEGER; nanoseconds for times; for HUGE, the sign of what `real` lost
+
+
+# A tag says how to read a cell's 64-bit word. Those past the fixed ones are handed out as dtypes come.
+cdef enum:
+    NONE_TAG
+    OBJECT_TAG
+    FLOAT_TAG
+    INT_TAG
+    BOOL_TAG
+    DATETIME_TAG    # naive, in microseconds
+    NO_TAG = 255
+
+
+cdef struct Kind:
+    Family family
+    int64_t nanoseconds     # in one unit of a time
+
+
+cdef Kind kinds[256]
+
+cdef int tag_for(dtype, zone) except -1
+cdef object dtype_of(uint8_t tag)
+cdef object zone_of(uint8_t tag)
+cdef object box(uint8_t tag, int64_t word)
+cdef int64_t wall_microseconds(moment) noexcept
+cdef int read_object(value, Reading* reading) except -1
+cdef int read_iso_text(text, Reading* reading) except -1
+
+cdef extern from "<cstdint>":
+    const int64_t NOT_A_TIME "INT64_MIN"
+
+
+cdef inline double as_real(int64_t word) noexcept nogil:
+    cdef double real
+    memcpy(&real, &word, 8)
+    return real
+
+
+cdef inline int64_t as_word(double real) noexcept nogil:
+    cdef int64_t word
+    memcpy(&word, &real, 8)
+    return word
+
+
+cdef inline wide floor_divide(wide dividend, wide divisor) noexcept nogil:
+    """For a positive divisor. C's division rounds towards zero, and is slow on 128 bits."""
+    cdef wide quotient
+    if dividend == <int64_t>dividend and divisor == <int64_t>divisor:
+        quotient = <int64_t>dividend // <int64_t>divisor
+    else:
+        quotient = dividend // divisor
+    return quotient - (quotient * divisor > dividend)

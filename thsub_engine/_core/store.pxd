@@ -1,0 +1,44 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.table cimport Table
+from thsub_engine._core.vocabulary cimport RowFacts, slot_t
+
+# A slot's state is one phase and any of the flags.
+cdef enum:
+    FREE = 0
+    WAITING = 1         # for a window that has yet to close
+    LIVE = 2            # in the last closed window
+    RETIRED = 3         # in neither, but its values may yet be copied out
+    PHASE = 3
+    LINGERS = 4         # is in one window more than size // slide
+    ARRIVING = 8        # became live in the step that is being made
+    SKIPPED = 16        # has been counted as skipped
+
+
+@cython.final
+cdef class Store:
+    cdef RowFacts facts
+    cdef dict columns               # name -> Cells, by slot
+    cdef readonly dict families     # name -> a mask of the families of the values that it has ever held
+    cdef list derived               # each after those that it is made from
+    cdef vector[int64_t] seqs
+    cdef vector[int64_t] places     # only with a key; without, a row's place in ties is its seq
+    cdef vector[int64_t] stamps     # a waiting row's first step, and a live row's expiry
+    cdef vector[uint8_t] states
+    cdef vector[slot_t] free
+
+    cdef dict families_with(self, Table batch)
+    cdef int stage(self, Table batch, dict families) except -1
+    cdef int adopt(self, Table batch, dict families, int64_t first_seq) except -1
+    cdef int write(
+        self, Table batch, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots
+    ) except -1
+    cdef int unstage(self, Py_ssize_t committed) except -1
+    cdef int recycle(self, vector[slot_t]& slots) except -1
+    cdef bint same_row(self, slot_t one, slot_t other) except -1
+    cdef int slots_in(self, uint8_t first_phase, uint8_t last_phase, vector[slot_t]& slots) except -1 nogil
+    cdef int sort_by(self, const int64_t* keys, vector[slot_t]& slots) except -1 nogil
+    cdef int copy_out(self, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1
+    cdef Table table_of(self, vector[slot_t]& slots)

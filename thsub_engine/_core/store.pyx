@@ -1,0 +1,265 @@
+"""Holds each row once, in a slot: its columns as pushed, and those derived from them."""
+
+from thsub_engine._core.errors import InputError, brief
+from thsub_engine._core.limits import MAX_COLUMNS, too_many_columns
+
+cimport cython
+from libc.stdint cimport INT32_MAX, int64_t, uint8_t
+from libcpp.algorithm cimport sort
+from libcpp.pair cimport pair
+from libcpp.vector cimport vector
+
+from thsub_engine._core.column cimport Cells, new_cells, same_value
+from thsub_engine._core.derived cimport CodeColumn, Derived, NumberColumn, PairColumn
+from thsub_engine._core.operators cimport Inputs
+from thsub_engine._core.scalars cimport INT_TAG, NONE_TAG
+from thsub_engine._core.table cimport Table, new_table
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.vocabulary cimport slot_t
+
+OUTPUT_NAMES = frozenset({"_seq", "_score", "_rank", "_query", "_end", "_op"})
+
+
+@cython.final
+cdef class Store:
+    def __init__(self, bint keyed, bint windowed, declared):
+        self.facts.keyed, self.facts.windowed = keyed, windowed
+        self.columns, self.families, self.derived = {}, {}, []
+        for name in declared:
+            self.columns[name], self.families[name] = new_cells(), 0
+            (<Cells>self.columns[name]).since = -1
+        _grow(self, 1)
+
+    def derive(self, Derived column not None, bint checked=True):
+        """Fill a new derived column from the held rows, and keep it filled. It is returned."""
+        cdef vector[slot_t] slots
+        cdef Py_ssize_t committed = 0
+        self.slots_in(WAITING, RETIRED, slots)
+        column.resize(self.facts.capacity)
+        try:
+            if isinstance(column, PairColumn):
+                _stage_pair(column, slots)
+            else:
+                held = _one_column(self, column.name, slots)  # staging may borrow from it
+                column.stage(held, self.families if checked else None)
+            column.commit(0, slots.data(), slots.size())
+            committed = slots.size()
+        finally:
+            column.unstage(committed)
+        self.derived.append(column)
+        return column
+
+    def forget(self, Derived column not None):
+        self.derived.remove(column)
+
+    def inputs(self, ranked, bounded, CodeColumn grouping, CodeColumn keys):
+        """What an operator reads."""
+        cdef Inputs inputs = Inputs()
+        cdef NumberColumn column
+        inputs.facts, inputs.owners = &self.facts, (self, tuple(ranked), tuple(bounded), grouping, keys)
+        for column in ranked:
+            inputs.ranked.push_back(&column.view)
+        for column in bounded:
+            inputs.bounded.push_back(&column.view)
+        inputs.grouping = &grouping.view if grouping is not None else NULL
+        inputs.keys = &keys.view if keys is not None else NULL
+        return inputs
+
+    cdef dict families_with(self, Table batch):
+        """What `families` will be once the batch is in: the same object if that is no change."""
+        cdef dict families = self.families
+        cdef int known
+        for name, cells in batch.cells.items():
+            seen = families.get(name)
+            known = 0 if seen is None else seen
+            if seen is None or (<Cells>cells).families & ~known:
+                if seen is None:
+                    _check_name(name, len(families))
+                if families is self.families:
+                    families = families.copy()
+                families[name] = known | (<Cells>cells).families
+        return families
+
+    cdef int stage(self, Table batch, dict families) except -1:
+        for column in self.derived:
+            (<Derived>column).stage(batch, families)
+        return 0
+
+    cdef int adopt(self, Table batch, dict families, int64_t first_seq) except -1:
+        """Add the batch's new columns, and make all ready for its cells."""
+        cdef Cells column
+        if families is not self.families:
+            for name, cells in batch.cells.items():
+                if name not in self.columns:
+                    column = new_cells()
+                    column.since = first_seq + (<Cells>cells).since
+                    column.resize(self.facts.capacity)
+                    if <Py_ssize_t>self.free.size() < self.facts.capacity:
+                        column.tag = NONE_TAG
+                    self.columns[name] = column
+            self.families = families
+        for name, stored in self.columns.items():
+            (<Cells>stored).accept(<Cells>batch.cells.get(name))
+        return 0
+
+    cdef int write(
+        self, Table batch, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots
+    ) except -1:
+        """Copy rows of an adopted batch into free slots, which are RETIRED until the timeline takes them."""
+        cdef Py_ssize_t i
+        if <Py_ssize_t>self.free.size() < count:
+            _grow(self, count - self.free.size())
+        slots.assign(self.free.end() - count, self.free.end())
+        self.free.resize(self.free.size() - count)
+        cdef const slot_t* taken = slots.data()
+        cdef int64_t* seqs = self.seqs.data()
+        cdef uint8_t* states = self.states.data()
+        for i in range(count):
+            seqs[taken[i]] = first_seq + i
+            states[taken[i]] = RETIRED
+        for name, stored in self.columns.items():
+            (<Cells>stored).scatter(<Cells>batch.cells.get(name), start, taken, count)
+        for column in self.derived:
+            (<Derived>column).commit(start, taken, count)
+        return 0
+
+    cdef int unstage(self, Py_ssize_t committed) except -1:
+        for column in self.derived:
+            (<Derived>column).unstage(committed)
+        return 0
+
+    cdef int recycle(self, vector[slot_t]& slots) except -1:
+        """Free these slots, and empty the list."""
+        cdef size_t i, count = slots.size()
+        cdef const slot_t* freed = slots.data()
+        cdef uint8_t* states = self.states.data()
+        self.free.insert(self.free.end(), slots.begin(), slots.end())
+        for i in range(count):
+            states[freed[i]] = FREE
+        for column in self.derived:
+            (<Derived>column).release(freed, count)
+        for stored in self.columns.values():
+            (<Cells>stored).drop_objects(freed, count)
+        slots.clear()
+        return 0
+
+    cdef bint same_row(self, slot_t one, slot_t other) except -1:
+        for stored in self.columns.values():
+            if not same_value(<Cells>stored, one, <Cells>stored, other):
+                return False
+        return True
+
+    cdef int slots_in(self, uint8_t first_phase, uint8_t last_phase, vector[slot_t]& slots) except -1 nogil:
+        cdef Py_ssize_t slot, count = 0
+        cdef const uint8_t* states = self.states.data()
+        slots.resize(self.facts.capacity - self.free.size() + 1)
+        cdef slot_t* found = slots.data()
+        for slot in range(self.facts.capacity):
+            found[count] = slot
+            count += (first_phase <= states[slot] & PHASE) & (states[slot] & PHASE <= last_phase)
+        slots.resize(count)
+        return 0
+
+    cdef int sort_by(self, const int64_t* keys, vector[slot_t]& slots) except -1 nogil:
+        cdef vector[pair[int64_t, slot_t]] keyed
+        cdef size_t i
+        cdef bint in_order = True
+        for i in range(1, slots.size()):
+            in_order &= keys[slots[i - 1]] <= keys[slots[i]]
+        if in_order:
+            return 0
+        keyed.resize(slots.size())
+        for i in range(slots.size()):
+            keyed[i].first, keyed[i].second = keys[slots[i]], slots[i]
+        sort(keyed.begin(), keyed.end())
+        for i in range(slots.size()):
+            slots[i] = keyed[i].second
+        return 0
+
+    cdef int copy_out(self, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1:
+        """Put these rows, with `_seq`, after the first `size` rows of `cells`."""
+        cdef Cells column
+        for name, stored in self.columns.items():
+            column = _cut_to(cells, name, size)
+            column.since = (<Cells>stored).since
+            column.gather(<Cells>stored, slots, count)
+        return _copy_seqs(self, cells, size, slots, count)
+
+    cdef Table table_of(self, vector[slot_t]& slots):
+        cdef dict cells = {}
+        self.copy_out(cells, 0, slots.data(), slots.size())
+        return new_table(cells, 0, slots.size())
+
+
+cdef Cells _cut_to(dict cells, name, Py_ssize_t size):
+    cdef Cells column = <Cells>cells.get(name)
+    if column is None:
+        cells[name] = column = new_cells()
+    if column.size > size:
+        column.resize(size)
+    column.pad(size)
+    return column
+
+
+cdef int _copy_seqs(Store store, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1:
+    cdef Cells seqs = new_cells()
+    seqs.words, seqs.tag, seqs.size = store.seqs.data(), INT_TAG, store.facts.capacity
+    cdef Cells column = _cut_to(cells, "_seq", size)
+    if size:
+        cells["_seq"] = cells.pop("_seq")  # after any new column
+    return column.gather(seqs, slots, count)
+
+
+cdef int _check_name(name, Py_ssize_t known) except -1:
+    if not isinstance(name, str):
+        raise InputError(f"a column is named {brief(name)}; column names must be text")
+    if name in OUTPUT_NAMES:
+        raise InputError(f"column {name!r} has a name that the output uses; rename it or drop it", None, name)
+    if known >= MAX_COLUMNS:
+        raise too_many_columns(name)
+    return 0
+
+
+cdef int _grow(Store store, Py_ssize_t needed) except -1:
+    cdef Py_ssize_t slot, old = store.facts.capacity, capacity = old + max(needed, sized(64, 1))
+    if capacity > INT32_MAX:
+        raise MemoryError("the store has no slot numbers left")
+    store.free.reserve(store.free.size() + capacity - old)
+    store.seqs.resize(capacity)
+    if store.facts.keyed:
+        store.places.resize(capacity)
+    store.facts.place = store.places.data() if store.facts.keyed else store.seqs.data()
+    store.stamps.resize(capacity)
+    store.facts.expiry = store.stamps.data()
+    store.states.resize(capacity)
+    for stored in store.columns.values():
+        (<Cells>stored).resize(capacity)
+    for column in store.derived:
+        (<Derived>column).resize(capacity)
+    for slot in range(old, capacity):
+        store.free.push_back(slot)
+    store.facts.capacity = capacity
+    return 0
+
+
+cdef Table _one_column(Store store, name, vector[slot_t]& slots):
+    cdef dict cells = {}
+    if name in store.columns and not slots.empty():
+        _cut_to(cells, name, 0).gather(store.columns[name], slots.data(), slots.size())
+    _copy_seqs(store, cells, 0, slots.data(), slots.size())
+    return new_table(cells, 0, slots.size())
+
+
+cdef int _stage_pair(PairColumn column, vector[slot_t]& slots) except -1:
+    """Its two sides lend their codes as if they had just been staged."""
+    cdef CodeColumn side
+    try:
+        for side in column.left, column.right:
+            side.staged.clear()
+            for slot in slots:
+                side.staged.push_back(side.codes[slot])
+        column.stage(new_table({}, 0, slots.size()), None)
+    finally:
+        for side in column.left, column.right:
+            side.unstage(slots.size())
+    return 0

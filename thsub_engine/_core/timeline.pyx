@@ -1,0 +1,446 @@
+"""Turns rows, deletions and the clock into steps of arrivals and departures.
+
+A row waits until the first window that covers it closes, and is then live until it expires, is replaced or is
+deleted. Each slot's state and stamp are the truth; the schedules and key tables can be rebuilt from them, and
+every method allocates before it changes a state.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+from libcpp.algorithm cimport sort, unique
+from libcpp.pair cimport pair
+from libcpp.vector cimport vector
+
+from thsub_engine._core.clock cimport ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_time, locate
+from thsub_engine._core.derived cimport CodeColumn
+from thsub_engine._core.scalars cimport wide
+from thsub_engine._core.schedule cimport Schedule
+from thsub_engine._core.store cimport ARRIVING, LINGERS, LIVE, PHASE, RETIRED, WAITING, Store
+from thsub_engine._core.table cimport Table
+from thsub_engine._core.vocabulary cimport NEVER, NO_SLOT, code_t, slot_t
+
+cdef size_t KEPT_SCRATCH = 1 << 15
+
+
+@cython.final
+cdef class Timeline:
+    def __init__(self, Store store not None, Clock clock not None, CodeColumn keys):
+        self.store, self.clock, self.keys, self.now = store, clock, keys, clock.hands.closed
+        self.waiting, self.live = Schedule(store), Schedule(store)
+        if keys is not None:
+            self.waiting.spots = self.live.spots = &self.spots
+
+    cdef int make_room(self, Py_ssize_t count) except -1:
+        """For `count` rows that the store has just written."""
+        cdef size_t capacity = self.store.facts.capacity
+        _reserve(self.retired, count)
+        if self.keys is None:
+            return 0
+        self.by_key.resize(self.keys.book.entries.size(), KeyRows(NO_SLOT, NO_SLOT))
+        self.spots.resize(capacity)
+        if self.clock.measure != NO_WINDOW:
+            self.links.resize(capacity)
+        if self.clock.measure == BY_TIME:
+            self.times.resize(capacity)
+        return 0
+
+    cdef Py_ssize_t admit(self, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+        """Take rows from `start` in the batch, up to one that closes a window. Returns how many."""
+        if self.clock.measure == BY_COUNT:
+            return _admit_counted(self, slots, count)
+        return _admit_timed(self, slots, self.clock.times.data() + start, count)
+
+    cdef int place(self, const slot_t* slots, Py_ssize_t count) except -1:
+        """Without a window, rows join the step that is being made."""
+        cdef Py_ssize_t i
+        cdef slot_t slot, holder
+        _reserve(self.arrivals, count)
+        _reserve(self.departures, count if self.keys is not None else 0)
+        for i in range(count):
+            slot = slots[i]
+            holder = NO_SLOT if self.keys is None else _rows_of(self, slot).live
+            if holder != NO_SLOT and self.store.same_row(holder, slot):
+                self.retired.push_back(slot)
+            else:
+                self.store.stamps[slot] = NEVER
+                self.held += 1
+                if self.keys is None:
+                    self.store.states[slot] = LIVE
+                    self.arrivals.push_back(slot)
+                else:
+                    _take_key(self, slot, holder)
+            self.clock.hands.pushed += 1
+        return 0
+
+    cdef int delete(self, vector[code_t]& codes) except -1:
+        cdef KeyRows* rows
+        cdef code_t code
+        _reserve(self.departures, codes.size())
+        for code in codes:
+            if <size_t>code >= self.by_key.size():
+                continue
+            rows = &self.by_key[code]
+            while rows.waiting != NO_SLOT:
+                _reserve(self.retired, 1)
+                _drop_waiting(self, rows.waiting)
+            if rows.live != NO_SLOT:
+                _depart_early(self, rows.live)
+                rows.live = NO_SLOT
+        return 0
+
+    cdef int next_step(self) except -1 nogil:
+        """Make the next closed window in which a row moves, if there is one."""
+        cdef int64_t step = min(self.waiting.first_stamp(), self.live.first_stamp())
+        if self.now >= self.clock.hands.closed or step > self.clock.hands.closed:
+            self.now = self.clock.hands.closed
+            return False
+        step = max(step, self.now + 1)
+        self.is_gathering = True
+        self.waiting.take(step, self.arrivals)
+        self.live.take(step, self.departures)
+        if self.keys is not None:
+            _reserve(self.departures, self.arrivals.size())
+            _reserve(self.retired, self.arrivals.size())
+            _reserve(self.due, self.arrivals.size())
+        self.is_gathering = False
+        self.now = step
+        if self.keys is None:
+            _turn_over(self)
+        else:
+            _turn_over_keys(self)
+        self.live.push(self.arrivals.data(), self.arrivals.size())
+        return True
+
+    cdef int finish_step(self) except -1 nogil:
+        cdef uint8_t* states = self.store.states.data()
+        cdef slot_t slot
+        if self.departures.size() == 1:
+            self.retired.push_back(self.departures[0])
+        else:
+            self.retired.insert(self.retired.end(), self.departures.begin(), self.departures.end())
+        if self.keys is not None:
+            for slot in self.arrivals:
+                states[slot] &= ~ARRIVING
+        _empty(self.arrivals)
+        _empty(self.departures)
+        return 0
+
+    cdef int live_rows(self, vector[slot_t]& slots) except -1 nogil:
+        """In order of expiry, or nearly."""
+        if self.clock.measure == NO_WINDOW:
+            return self.store.slots_in(LIVE, LIVE, slots)
+        return self.live.peek(NEVER, slots)
+
+    cdef Py_ssize_t held_after(self, Table batch, const Hands* hands, vector[code_t]& deleted) except -1:
+        """How many rows will be held once a planned batch is in. It costs what the batch would move."""
+        cdef vector[slot_t] moved
+        cdef vector[pair[int64_t, int64_t]] kept    # a key keeps one live row, and one for each step to come
+        cdef Py_ssize_t i
+        cdef slot_t slot
+        cdef Pane pane = Pane(0, 0, 0, False)
+        cdef int64_t expiry = NEVER, owner
+        self.waiting.peek(hands.closed, moved)
+        self.live.peek(hands.closed, moved)
+        if self.keys is not None:
+            _widen_to_keys(self, moved, deleted)
+        gone = set(deleted)
+        for slot in moved:
+            owner = slot if self.keys is None else self.keys.codes[slot]
+            if _expiry(self, slot) > hands.closed and owner not in gone:
+                pane.step = self.store.stamps[slot] if self.store.states[slot] & PHASE == WAITING else hands.closed
+                kept.push_back(pair[int64_t, int64_t](owner, max(pane.step, hands.closed)))
+        cdef Hands moving = self.clock.hands
+        pane.step = 0
+        for i in range(batch.size):
+            if self.clock.measure != NO_WINDOW:
+                if not _simulate(self.clock, &moving, i, &pane):
+                    continue
+                expiry = pane.step + self.clock.lifetime + pane.lingers
+            if expiry > hands.closed:
+                owner = -1 - i if self.keys is None else self.keys.staged[i]
+                kept.push_back(pair[int64_t, int64_t](owner, max(pane.step, hands.closed)))
+        sort(kept.begin(), kept.end())
+        return self.held - moved.size() + (unique(kept.begin(), kept.end()) - kept.begin())
+
+    cdef int restore(self, slot_t slot, Py_ssize_t row, bint waiting) except -1:
+        """Stamp a row of a checkpoint, whose times the clock has read. `rebuild` must follow."""
+        cdef wide time = self.store.seqs[slot]
+        self.store.stamps[slot], self.store.states[slot] = NEVER, LIVE
+        if self.clock.measure == NO_WINDOW:
+            return 0
+        if self.clock.measure == BY_TIME:
+            time = self.clock.times[row]
+            if self.keys is not None:
+                self.times[slot] = time
+        locate(self.clock, time, &self.pane)
+        self.store.stamps[slot], self.store.states[slot] = self.pane.step, WAITING | LINGERS * self.pane.lingers
+        if _expiry(self, slot) <= self.clock.hands.closed + waiting:
+            raise ValueError("a row has expired")
+        if not waiting:
+            self.store.stamps[slot], self.store.states[slot] = _expiry(self, slot), LIVE
+        return 0
+
+    cdef int rebuild(self) except -1:
+        """Make all else again from the slots' states and stamps."""
+        cdef vector[slot_t] waiting, live
+        cdef slot_t slot
+        self.make_room(0)
+        if self.is_gathering:
+            self.arrivals.clear()
+            self.departures.clear()
+            self.is_gathering = False
+        self.store.slots_in(WAITING, WAITING, waiting)
+        self.store.slots_in(LIVE, LIVE, live)
+        self.store.slots_in(RETIRED, RETIRED, self.retired)
+        departing = set(self.departures)
+        self.retired = [slot for slot in self.retired if slot not in departing]
+        self.held = waiting.size() + live.size()
+        self.waiting.clear()
+        self.live.clear()
+        if self.clock.measure != NO_WINDOW:
+            _reschedule(self.store, self.waiting, waiting)
+            _reschedule(self.store, self.live, live)
+        if self.keys is not None:
+            self.by_key.assign(self.by_key.size(), KeyRows(NO_SLOT, NO_SLOT))
+            for slot in waiting:
+                _chain(self, slot)
+            for slot in live:
+                if _rows_of(self, slot).live != NO_SLOT:
+                    raise ValueError("two rows of one window have the same key")
+                _rows_of(self, slot).live = slot
+        return 0
+
+
+cdef inline int _reserve(vector[slot_t]& slots, size_t more) except -1 nogil:
+    if slots.size() + more > slots.capacity():
+        slots.reserve(2 * slots.size() + more)
+    return 0
+
+
+cdef inline void _empty(vector[slot_t]& slots) noexcept nogil:
+    cdef vector[slot_t] nothing
+    slots.clear()
+    if slots.capacity() > KEPT_SCRATCH:
+        slots.swap(nothing)
+
+
+cdef int _reschedule(Store store, Schedule schedule, vector[slot_t]& slots) except -1:
+    store.sort_by(store.seqs.data(), slots)
+    store.sort_by(store.stamps.data(), slots)
+    return schedule.push(slots.data(), slots.size())
+
+
+cdef inline int64_t _expiry(Timeline timeline, slot_t slot) noexcept nogil:
+    cdef uint8_t state = timeline.store.states[slot]
+    if state & PHASE != WAITING:
+        return timeline.store.stamps[slot]
+    return timeline.store.stamps[slot] + timeline.clock.lifetime + (state & LINGERS != 0)
+
+
+cdef Py_ssize_t _admit_counted(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    cdef Hands* hands = &timeline.clock.hands
+    cdef int64_t* stamps = timeline.store.stamps.data()
+    cdef uint8_t* states = timeline.store.states.data()
+    cdef Py_ssize_t i
+    locate(timeline.clock, hands.pushed, &timeline.pane)
+    if timeline.pane.high - hands.pushed < count:
+        count = timeline.pane.high - hands.pushed
+    cdef int64_t step = timeline.pane.step
+    cdef uint8_t state = WAITING | LINGERS * timeline.pane.lingers
+    for i in range(count):
+        stamps[slots[i]] = step
+        states[slots[i]] = state
+    hands.pushed += count
+    accept_time(timeline.clock, hands, hands.pushed - 1)
+    _enqueue(timeline, slots, count)
+    return count
+
+
+cdef Py_ssize_t _admit_timed(
+    Timeline timeline, const slot_t* slots, const wide* times, Py_ssize_t count
+) except -1 nogil:
+    cdef Hands* hands = &timeline.clock.hands
+    cdef Pane* pane = &timeline.pane
+    cdef Py_ssize_t i
+    cdef bint joins = True
+    for i in range(count):
+        locate(timeline.clock, times[i], pane)
+        if times[i] < hands.closed_end:
+            timeline.late.push_back(slots[i])
+            joins = _joins_late(timeline.clock, hands, pane)
+            if timeline.clock.on_late == ADMIT:
+                accept_time(timeline.clock, hands, times[i])
+        hands.pushed += 1
+        if not joins:
+            _enqueue(timeline, slots, i)
+            timeline.retired.push_back(slots[i])
+            return i + 1
+        timeline.store.stamps[slots[i]] = pane.step
+        timeline.store.states[slots[i]] = WAITING | LINGERS * pane.lingers
+        if timeline.keys is not None:
+            timeline.times[slots[i]] = times[i]
+        if accept_time(timeline.clock, hands, times[i]):
+            count = i + 1
+            break
+    _enqueue(timeline, slots, count)
+    return count
+
+
+cdef inline bint _joins_late(Clock clock, const Hands* hands, const Pane* pane) noexcept nogil:
+    return clock.on_late == ADMIT and pane.step + clock.lifetime + pane.lingers > hands.closed + 1
+
+
+cdef bint _simulate(Clock clock, Hands* hands, Py_ssize_t row, Pane* pane) noexcept:
+    """Move a copy of the hands past one row of the batch, and say whether the row will be held."""
+    cdef wide time = hands.pushed
+    if clock.measure == BY_TIME:
+        time = clock.times[row]
+    hands.pushed += 1
+    locate(clock, time, pane)
+    if time < hands.closed_end:
+        return _joins_late(clock, hands, pane)
+    accept_time(clock, hands, time)
+    return True
+
+
+cdef inline int _enqueue(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    cdef Py_ssize_t i
+    cdef slot_t rival
+    timeline.held += count
+    timeline.waiting.push(slots, count)
+    if timeline.keys is None:
+        return 0
+    # Of a key's rows for one step only the latest is ever seen, so a busy key need not pile up.
+    _reserve(timeline.retired, count)
+    for i in range(count):
+        rival = _rows_of(timeline, slots[i]).waiting
+        _chain(timeline, slots[i])
+        if rival != NO_SLOT and timeline.store.stamps[rival] == timeline.store.stamps[slots[i]]:
+            _drop_waiting(timeline, rival if _is_later(timeline, slots[i], rival) else slots[i])
+    return 0
+
+
+cdef inline void _turn_over(Timeline timeline) noexcept nogil:
+    cdef int64_t* stamps = timeline.store.stamps.data()
+    cdef uint8_t* states = timeline.store.states.data()
+    cdef int64_t lifetime = timeline.clock.lifetime
+    cdef const slot_t* slots = timeline.arrivals.data()
+    cdef size_t i
+    for i in range(timeline.arrivals.size()):
+        stamps[slots[i]] += lifetime + (states[slots[i]] & LINGERS != 0)
+        states[slots[i]] = LIVE
+    slots = timeline.departures.data()
+    for i in range(timeline.departures.size()):
+        states[slots[i]] = RETIRED
+    timeline.held -= timeline.departures.size()
+
+
+cdef inline KeyRows* _rows_of(Timeline timeline, slot_t slot) noexcept nogil:
+    return &timeline.by_key[timeline.keys.codes[slot]]
+
+
+cdef inline bint _is_later(Timeline timeline, slot_t slot, slot_t other) noexcept nogil:
+    if timeline.clock.measure == BY_TIME and timeline.times[slot] != timeline.times[other]:
+        return timeline.times[slot] > timeline.times[other]
+    return timeline.store.seqs[slot] > timeline.store.seqs[other]
+
+
+cdef inline void _chain(Timeline timeline, slot_t slot) noexcept nogil:
+    cdef KeyRows* rows = _rows_of(timeline, slot)
+    timeline.links[slot] = Link(rows.waiting, NO_SLOT)
+    if rows.waiting != NO_SLOT:
+        timeline.links[rows.waiting].newer = slot
+    rows.waiting = slot
+
+
+cdef inline void _unchain(Timeline timeline, slot_t slot) noexcept nogil:
+    cdef Link link = timeline.links[slot]
+    if link.older != NO_SLOT:
+        timeline.links[link.older].newer = link.newer
+    if link.newer != NO_SLOT:
+        timeline.links[link.newer].older = link.older
+    else:
+        _rows_of(timeline, slot).waiting = link.older
+
+
+cdef inline void _retire(Timeline timeline, slot_t slot, vector[slot_t]& into) noexcept nogil:
+    """The caller has reserved room."""
+    into.push_back(slot)
+    timeline.store.states[slot] = RETIRED
+    timeline.held -= 1
+
+
+cdef void _drop_waiting(Timeline timeline, slot_t slot) noexcept nogil:
+    timeline.waiting.remove(slot)
+    _unchain(timeline, slot)
+    _retire(timeline, slot, timeline.retired)
+
+
+cdef inline void _depart_early(Timeline timeline, slot_t slot) noexcept nogil:
+    if timeline.clock.measure != NO_WINDOW:
+        timeline.live.remove(slot)
+    _retire(timeline, slot, timeline.departures)
+
+
+cdef inline void _take_key(Timeline timeline, slot_t slot, slot_t holder) noexcept nogil:
+    """The row arrives, in place of its key's live row if there is one."""
+    cdef int64_t* places = timeline.store.places.data()
+    cdef const int64_t* seqs = timeline.store.seqs.data()
+    places[slot] = seqs[slot] if holder == NO_SLOT else places[holder]
+    if holder != NO_SLOT and timeline.store.states[holder] & ARRIVING:
+        if timeline.clock.measure != NO_WINDOW and places[holder] == seqs[holder]:
+            places[slot] = seqs[slot]  # the key was in no earlier window
+        timeline.spots[slot] = timeline.spots[holder]
+        timeline.arrivals[timeline.spots[slot]] = slot
+        _retire(timeline, holder, timeline.retired)
+    else:
+        if holder != NO_SLOT and timeline.store.stamps[holder] > timeline.now:
+            _depart_early(timeline, holder)
+        timeline.spots[slot] = timeline.arrivals.size()
+        timeline.arrivals.push_back(slot)
+    timeline.store.states[slot] = LIVE | ARRIVING
+    _rows_of(timeline, slot).live = slot
+
+
+cdef void _turn_over_keys(Timeline timeline) noexcept nogil:
+    """Arrivals go first, so that a row inherits its place from one that expires in the same step."""
+    cdef size_t i, expired = timeline.departures.size()
+    cdef slot_t slot, holder
+    timeline.due.swap(timeline.arrivals)
+    for slot in timeline.due:
+        _unchain(timeline, slot)
+        holder = _rows_of(timeline, slot).live
+        if holder != NO_SLOT and _is_later(timeline, holder, slot):
+            _retire(timeline, slot, timeline.retired)
+        else:
+            timeline.store.stamps[slot] = _expiry(timeline, slot)
+            _take_key(timeline, slot, holder)
+    for i in range(expired):
+        slot = timeline.departures[i]
+        timeline.store.states[slot] = RETIRED
+        if _rows_of(timeline, slot).live == slot:
+            _rows_of(timeline, slot).live = NO_SLOT
+    timeline.held -= expired
+    _empty(timeline.due)
+
+
+cdef int _widen_to_keys(Timeline timeline, vector[slot_t]& slots, vector[code_t]& deleted) except -1:
+    """Replace these rows by all rows of their keys, of the deleted keys and of the staged ones."""
+    cdef vector[code_t] codes = timeline.keys.staged
+    cdef slot_t slot
+    cdef code_t code
+    codes.insert(codes.end(), deleted.begin(), deleted.end())
+    for slot in slots:
+        codes.push_back(timeline.keys.codes[slot])
+    sort(codes.begin(), codes.end())
+    codes.erase(unique(codes.begin(), codes.end()), codes.end())
+    slots.clear()
+    for code in codes:
+        if <size_t>code < timeline.by_key.size():
+            if timeline.by_key[code].live != NO_SLOT:
+                slots.push_back(timeline.by_key[code].live)
+            slot = timeline.by_key[code].waiting
+            while slot != NO_SLOT:
+                slots.push_back(slot)
+                slot = timeline.links[slot].older
+    return 0
