@@ -1,5 +1,7 @@
 """Exact top-k and skyline deltas over windows of a stream."""
 
+from thsub_engine._core.changes import Changes
+from thsub_engine._core.delta import Delta
 from thsub_engine._core.errors import (
     CheckpointError,
     InputError,
@@ -9,5 +11,44 @@ from thsub_engine._core.errors import (
     QueryWarning,
     ThsubError,
 )
+from thsub_engine._core.table import Table
+from thsub_engine.engine import Engine, Stats, evaluate
+from thsub_engine.intervals import IntervalIndex
+from thsub_engine.oneshot import skyband, skyline, top_k_dominating
+from thsub_engine.queries import BoundedSum, Match, Query, Skyband, Skyline, TopK, TopKDominating, query_from_dict
+from thsub_engine.where import Not, Range
+from thsub_engine.windows import CountWindow, TimeWindow
 
-__all__ = ["CheckpointError", "InputError", "LateRowError", "LimitError", "QueryError", "QueryWarning", "ThsubError"]
+__version__ = "0.1.0"
+
+__all__ = [
+    "BoundedSum",
+    "Changes",
+    "CheckpointError",
+    "CountWindow",
+    "Delta",
+    "Engine",
+    "InputError",
+    "IntervalIndex",
+    "LateRowError",
+    "LimitError",
+    "Match",
+    "Not",
+    "Query",
+    "QueryError",
+    "QueryWarning",
+    "Range",
+    "Skyband",
+    "Skyline",
+    "Stats",
+    "Table",
+    "ThsubError",
+    "TimeWindow",
+    "TopK",
+    "TopKDominating",
+    "evaluate",
+    "query_from_dict",
+    "skyband",
+    "skyline",
+    "top_k_dominating",
+]

@@ -170,7 +170,7 @@ cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
         counts = log.counts.data()
         for i in range(count):
             counts[source[i].key >> shift & mask] += 1
-        for i in range(mask + 1):
+        for i in range(log.counts.size()):
             size = counts[i]
             counts[i] = total
             total += size

@@ -36,8 +36,8 @@ import numpy as np
 TICKS_A_UNIT = 1_000_000
 
 cdef int64_t TICKS = TICKS_A_UNIT
-cdef wide LONG_AGO = -2**120
-cdef wide LARGEST_NUMBER = 2**90
+cdef wide LONG_AGO = -(<wide>1 << 120)
+cdef wide LARGEST_NUMBER = <wide>1 << 90
 cdef dict ON_LATE = {"raise": RAISE, "admit": ADMIT, "skip": SKIP}
 cdef dict FAMILIES = {"none": MISSING, "number": INTEGER, "naive": INSTANT, "zoned": ZONED}
 cdef int ZONED_MICROSECONDS = tag_for(np.dtype("datetime64[us]"), "UTC")

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable
+from itertools import islice
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -16,7 +17,7 @@ def nearest(name: object, known: Iterable[object]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the first few."""
     from difflib import get_close_matches
 
-    by_folded = {str(candidate).casefold(): candidate for candidate in known}
+    by_folded = {str(candidate).casefold(): candidate for candidate in islice(known, 5000)}
     if close := get_close_matches(str(name).casefold()[:200], by_folded, n=1, cutoff=0.5):
         return f"; did you mean {brief(by_folded[close[0]])}?"
     return f"; there are {brief(list(by_folded.values()))}" if by_folded else ""
@@ -32,6 +33,13 @@ class QueryError(ThsubError, ValueError):
     """A query or window is malformed, or does not fit the stream's columns."""
 
     __module__ = "thsub_engine"
+
+
+class UnknownQueryError(QueryError, KeyError):
+    """No query has that name. As with any look-up by name, it can be caught as a KeyError."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class InputError(ThsubError, ValueError):

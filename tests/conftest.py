@@ -1,0 +1,18 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from thsub_engine._core import tuning
+
+settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("random", settings.get_profile("quick"), derandomize=False, database=None)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(params=[False, True], ids=["normal blocks", "tiny blocks"])
+def any_blocks(request):
+    """Runs a test twice: as shipped, and with every block size and cut-off shrunk."""
+    tuning.shrink(request.param)
+    yield
+    tuning.shrink(False)

@@ -1,0 +1,233 @@
+"""`Engine`: the facade over the compiled pipeline."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from types import MappingProxyType
+from typing import Any
+
+from thsub_engine import ingest
+from thsub_engine._core import answers
+from thsub_engine._core.changes import Changes
+from thsub_engine._core.clock import Clock
+from thsub_engine._core.errors import LimitError, QueryError, UnknownQueryError, brief, nearest
+from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS
+from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.store import OUTPUT_NAMES
+from thsub_engine._core.table import Table
+from thsub_engine.faults import Auditor, fault
+from thsub_engine.planner import Planner
+from thsub_engine.queries import BoundedSum, Names, Query, column_names
+from thsub_engine.windows import CountWindow, TimeWindow, Window
+
+NO_ROWS = Table()
+
+
+@dataclass(frozen=True)
+class Stats:
+    pushed: int
+    """Rows pushed, late ones too."""
+    held: int
+    """Rows in the last closed window, or waiting for one to close."""
+    late: int
+    skipped: int
+    """Rows that some query left out, for a missing value or a score of NaN."""
+    dominance_tests: int
+
+
+class Engine:
+    """Takes rows, and reports how each window changes the answers to its standing queries.
+
+    `key` names the column or columns of which a window holds one row for each value. `columns` declares the
+    stream's columns, in order; others are dropped. A call that raises has changed nothing. Several threads may
+    call one engine.
+    """
+
+    def __init__(
+        self, window: Window = None, *, key: Names = None, columns: Names = None, max_rows: int = 100_000_000
+    ) -> None:
+        if window is not None and not isinstance(window, CountWindow | TimeWindow):
+            raise QueryError(f"window={brief(window)}; give a CountWindow, a TimeWindow or None")
+        self._window = window
+        self._key = column_names(key, "key")
+        self._key_is_listed = not isinstance(key, str)
+        self._columns = None if columns is None else _declared(columns)
+        self._max_rows = _checked_max_rows(max_rows)
+        for name in (*self._key, *([window.on] if isinstance(window, TimeWindow) else [])):
+            if self._columns is not None and name not in self._columns:
+                raise QueryError(f"column {brief(name)} is not in columns={nearest(name, self._columns)}")
+        # With a window or a key, a batch may be larger than what is left of it.
+        self._largest_batch = MAX_ROWS if window or self._key else self._max_rows
+        self._pipeline = Pipeline(window.clock() if window else Clock(), self._key, self._columns, self._max_rows)
+        self._planner = Planner(self._pipeline)
+        self._auditor = self._pipeline.review = Auditor(self._planner.queries)
+
+    @property
+    def window(self) -> Window:
+        return self._window
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The key's columns; empty without a key."""
+        return self._key
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The declared columns, if any."""
+        return self._columns
+
+    @property
+    def max_rows(self) -> int:
+        return self._max_rows
+
+    @property
+    def queries(self) -> Mapping[str, Query]:
+        """The registered queries, in order of subscription."""
+        return MappingProxyType(self._planner.queries)
+
+    @property
+    def closed_window(self) -> tuple[Any, Any] | None:
+        """The start and end of the last closed window."""
+        with self._pipeline:
+            return self._pipeline.clock.closed_window
+
+    def push(self, rows: Any, *, delete: Iterable[Any] | None = None) -> Changes:
+        """Take a batch of rows, after deleting the keys in `delete`.
+
+        `rows` is an iterable of mappings, dataclasses or named tuples; a mapping of columns; a structured array; a
+        pandas, polars or Arrow table; or, with `columns=`, plain tuples or a 2-D array.
+        """
+        batch = ingest.read(rows, self._columns, True, self._largest_batch)
+        return self._pipeline.push(batch, None if delete is None else self._keys(delete))
+
+    def push_one(self, row: Any) -> Changes:
+        """Take one row."""
+        return self._pipeline.push_dict(row if type(row) is dict else ingest.as_dict(row, 0, self._columns))
+
+    def check(self, rows: Any) -> None:
+        """Raise what `push(rows)` would, and change nothing."""
+        self._pipeline.push(ingest.read(rows, self._columns, True, self._largest_batch), None, True)
+
+    def delete(self, keys: Iterable[Any]) -> Changes:
+        """Remove every held row with one of these keys. Unknown keys are ignored; a composite key is a tuple."""
+        return self._pipeline.push(NO_ROWS, self._keys(keys))
+
+    def advance(self, time: Any) -> Changes:
+        """Say that no row before `time` will come: close each time window that ends at or before it."""
+        return self._pipeline.advance(time)
+
+    def finish(self) -> Changes:
+        """End the input: close windows up to the first that covers the last row. Later pushes raise."""
+        return self._pipeline.finish()
+
+    def subscribe(self, name: str, query: Query) -> Changes:
+        """Register a query, and return its answer over the last closed window.
+
+        A name in use keeps its place in the order, gets the new query, and the difference is returned.
+        """
+        _check_name(name)
+        return self.subscribe_many({name: query})
+
+    def subscribe_many(self, queries: Mapping[str, Query]) -> Changes:
+        """`subscribe` for each name and query, all or none."""
+        if not isinstance(queries, Mapping):
+            raise QueryError(f"{brief(queries)} is not a mapping of names to queries")
+        queries = dict(queries)
+        with self._pipeline:
+            if len(self._planner.queries) + sum(name not in self._planner.queries for name in queries) > MAX_QUERIES:
+                raise LimitError(f"an engine holds at most {MAX_QUERIES:,} queries; unsubscribe some")
+            for name, query in queries.items():
+                self._check_query(name, query)
+            changes = self._planner.subscribe(queries)
+            self._auditor.warned.difference_update(queries)
+            return changes
+
+    def unsubscribe(self, name: str) -> None:
+        """Drop a query."""
+        with self._pipeline:
+            self._query(name)
+            self._planner.unsubscribe(name)
+            self._auditor.warned.discard(name)
+
+    def result(self, name: str) -> Table:
+        """A query's current answer."""
+        with self._pipeline:
+            self._check_fit(name, self._query(name))
+            return self._planner.result(name)
+
+    def rows(self) -> Table:
+        """The rows of the last closed window."""
+        with self._pipeline:
+            return answers.rows(self._pipeline)
+
+    def stats(self) -> Stats:
+        with self._pipeline:
+            return Stats(*self._pipeline.counts())
+
+    def __repr__(self) -> str:
+        key = f", key={list(self._key)}" if self._key else ""
+        return f"<Engine({self._window!r}{key}) with {len(self._planner.queries):,} queries>"
+
+    def _keys(self, keys: Iterable[Any]) -> list[Any]:
+        return ingest.read_keys(keys, self._key, self._key_is_listed)
+
+    def _query(self, name: str) -> Query:
+        _check_name(name)
+        if name not in self._planner.queries:
+            raise UnknownQueryError(f"no query is named {brief(name)}{nearest(name, self._planner.queries)}")
+        return self._planner.queries[name]
+
+    def _check_query(self, name: str, query: Query) -> None:
+        _check_name(name)
+        if not isinstance(query, Query):
+            raise QueryError(f"query {brief(name)} is {brief(query)}; give a Skyline, a TopK or another query")
+        if isinstance(query, BoundedSum) and query.weights is not None:
+            if not self._key:
+                raise QueryError(f"query {brief(name)} weighs keys, so the engine needs key=")
+            for key in query.weights if len(self._key) > 1 else ():
+                if not isinstance(key, tuple) or len(key) != len(self._key):
+                    raise QueryError(f"query {brief(name)} weighs {brief(key)}; give tuples like {brief(self._key)}")
+        self._check_fit(name, query)
+
+    def _check_fit(self, name: str, query: Query) -> None:
+        known = self._columns is not None or (self._pipeline.counts()[0] > 0 and self._auditor.sees_every_column)
+        if problem := fault(name, query, self._pipeline.store.families, known):
+            raise QueryError(problem)
+
+    def _check(self) -> None:
+        """Assert every structure's invariants. For tests."""
+        from thsub_engine._core import invariants
+
+        with self._pipeline:
+            invariants.check(self._pipeline)
+
+
+def evaluate(query: Query, rows: Any) -> Table:
+    """A query's answer over these rows, in any form that `Engine.push` takes. `_seq` is the row's position."""
+    engine = Engine(max_rows=MAX_ROWS)
+    engine.push(rows)
+    engine.subscribe("query", query)
+    return engine.result("query")
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise QueryError(f"a query's name must be text, not {brief(name)}")
+
+
+def _declared(columns: Names) -> tuple[str, ...]:
+    listed = columns if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
+    names = column_names(listed, "columns")
+    if not names or (isinstance(listed, list) and len(listed) > len(names)):
+        raise QueryError(f"columns={brief(listed)}; name each of the stream's columns once")
+    if reserved := OUTPUT_NAMES.intersection(names):
+        raise QueryError(f"columns: {min(reserved)!r} is a name that the output uses; choose another")
+    return names
+
+
+def _checked_max_rows(max_rows: object) -> int:
+    if not isinstance(max_rows, Integral) or isinstance(max_rows, bool) or int(max_rows) < 1:
+        raise QueryError(f"max_rows={brief(max_rows)}; give a whole number that is 1 or more")
+    if int(max_rows) > MAX_ROWS:
+        raise LimitError(f"max_rows={brief(max_rows)}, and an engine can hold at most {MAX_ROWS:,} rows")
+    return int(max_rows)

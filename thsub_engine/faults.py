@@ -1,0 +1,67 @@
+"""Whether a query fits the columns that a stream has had."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+
+from thsub_engine._core import scalars
+from thsub_engine._core.derived import RANKABLE
+from thsub_engine._core.errors import QueryWarning, brief, nearest
+from thsub_engine.queries import Query
+from thsub_engine.where import DOMAINS, Range, domain_of, unwrapped
+
+# For each column, a mask of the families of the values that it has held.
+Families = Mapping[str, int]
+
+
+def fault(name: str, query: Query, families: Families, complete: bool = True) -> str | None:
+    """What is wrong with the query, if anything. Unless `complete`, there may be columns that are not listed."""
+    problem = next(_problems(query, families, complete), None)
+    return None if problem is None else f"query {brief(name)} {problem}"
+
+
+def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]:
+    for column in (*query.ranked, *query.where, *query.per) if complete else ():
+        if column not in families:
+            yield f"names the column {brief(column)}, which the stream does not have{nearest(column, families)}"
+    for column in query.ranked:
+        if (held := families.get(column, 0)) and not held & RANKABLE:
+            numeric = [other for other, mask in families.items() if mask & RANKABLE]
+            advice = nearest(column, numeric) or "; convert it to numbers"
+            yield f"ranks by the column {brief(column)}, which has held only {_described(held)}{advice}"
+    for column in query.per:
+        if families.get(column, 0) & scalars.UNHASHABLES:
+            yield f"groups by the column {brief(column)}, which has held lists or the like; use text, numbers or tuples"
+    for column, condition in query.where.items():
+        held = families.get(column, 0)
+        if held and not held & (scalars.OTHERS | scalars.UNHASHABLES):
+            for domain in _misfits(condition, held):
+                kinds = f"{DOMAINS[domain]}, but it has held only {_described(held)}"
+                yield f"compares the column {brief(column)} with {kinds}; give the condition values of that kind"
+
+
+def _misfits(condition: object, held: int) -> list[int]:
+    test, _ = unwrapped(condition)
+    if isinstance(test, Range):
+        reads_text = test.domain & (scalars.INSTANTS | scalars.ZONED_INSTANTS) and held & scalars.TEXTS
+        return [] if held & test.domain or reads_text else [test.domain]
+    domains = {domain_of(scalars.measure(value)[0]) for value in test}
+    return [domain for domain in domains if domain in DOMAINS and not held & domain]
+
+
+def _described(families: int) -> str:
+    return " and ".join(words for domain, words in DOMAINS.items() if families & domain) or "other objects"
+
+
+class Auditor:
+    """Warns, once for each query, when pushed rows show it to be at fault."""
+
+    def __init__(self, queries: Mapping[str, Query]) -> None:
+        self.queries = queries
+        self.warned: set[str] = set()
+        self.sees_every_column = True  # false on one node of a cluster
+
+    def __call__(self, families: Families) -> None:
+        for name, query in self.queries.items():
+            if name not in self.warned and (problem := fault(name, query, families, self.sees_every_column)):
+                self.warned.add(name)
+                warnings.warn(problem, QueryWarning, stacklevel=3)

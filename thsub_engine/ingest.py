@@ -1,0 +1,134 @@
+"""Every form of input becomes a `Table`, and keys to delete become a list."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from thsub_engine._core import scalars
+from thsub_engine._core.arrays import Typed
+from thsub_engine._core.errors import InputError, LimitError, brief
+from thsub_engine._core.limits import MAX_ROWS
+from thsub_engine._core.table import Table
+
+Columns = tuple[str, ...] | None
+FORMS = "a list of dicts, a mapping of columns, a structured array or a data frame"
+
+
+def read(rows: Any, columns: Columns = None, borrow: bool = False, most: int = MAX_ROWS) -> Table:
+    """The rows as a table, with only `columns` if given. With `borrow` it may share the caller's arrays.
+
+    More than `most` rows is a `LimitError`, raised without reading the rest.
+    """
+    if type(rows) is dict and columns is None:
+        table = Table.from_columns(rows, borrow, _as_column)
+    else:
+        table = _read_any(rows, columns, borrow, most)
+    if len(table) > most:
+        raise LimitError(f"the batch has over {most:,} rows, which is more than the engine may hold; raise max_rows")
+    return table
+
+
+def _read_any(rows: Any, columns: Columns, borrow: bool, most: int) -> Table:
+    if type(rows) is list:
+        return _read_rows(rows, columns, most)
+    if isinstance(rows, Table):
+        kept = [name for name in rows.columns if columns is None or name in columns]
+        return rows.select(kept).take(np.arange(len(rows)))
+    if isinstance(rows, np.ndarray) and (rows.dtype.names or rows.ndim != 1):
+        rows = _array_columns(rows, columns)
+    elif not isinstance(rows, Mapping) and (hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "columns")):
+        from thsub_engine import frames
+
+        rows = frames.columns_of(rows, columns)
+    if isinstance(rows, Mapping):
+        return _read_columns(rows, columns, borrow)
+    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+        raise InputError(f"{brief(rows)} is not a batch of rows; give {FORMS}")
+    return _read_rows(rows, columns, most)
+
+
+def _read_columns(given: Mapping[str, Any], columns: Columns, borrow: bool) -> Table:
+    kept = given if columns is None else {name: given[name] for name in columns if name in given}
+    if kept:
+        return Table.from_columns(kept, borrow, _as_column)
+    return Table.from_columns(given, borrow, _as_column).select([])  # the rows still count
+
+
+def _read_rows(rows: Iterable[Any], columns: Columns, most: int) -> Table:
+    if type(rows) is not list or len(rows) > most:
+        rows = islice(rows, most + 1)
+    elif columns and set(map(type, rows[:1])) <= {tuple, list} and _are_plain(rows, len(columns)):
+        return Table.from_columns({name: [row[i] for row in rows] for i, name in enumerate(columns)})
+    return Table.from_rows(rows, columns, as_dict=partial(as_dict, columns=columns))
+
+
+def _are_plain(rows: list[Any], width: int) -> bool:
+    return set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {width}
+
+
+def as_dict(row: Any, position: int, columns: Columns) -> dict[str, Any]:
+    """One row of any form."""
+    if isinstance(row, tuple) and hasattr(row, "_fields"):
+        return dict(zip(row._fields, row, strict=True))
+    if dataclasses.is_dataclass(row) and not isinstance(row, type):
+        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    if isinstance(row, np.void) and row.dtype.names:
+        return {name: row[name] for name in row.dtype.names}
+    if hasattr(row, "keys"):
+        return dict(row)
+    is_array = isinstance(row, np.ndarray) and row.ndim == 1
+    if isinstance(row, str | bytes) or not (is_array or isinstance(row, Sequence)):
+        raise InputError(f"row {position} is {brief(row)}; give a dict, a dataclass or a named tuple", position)
+    if columns is None:
+        raise InputError(f"row {position} has no column names; give a dict, or make the engine with columns=", position)
+    if len(row) != len(columns):
+        raise InputError(f"row {position} has {len(row)} values, and columns= names {len(columns)}", position)
+    return dict(zip(columns, row, strict=True))
+
+
+def _array_columns(array: np.ndarray[Any, Any], columns: Columns) -> dict[str, Any]:
+    if array.dtype.names and array.ndim == 1:
+        return {name: array[name] for name in array.dtype.names}
+    if array.ndim != 2 or array.dtype.names:
+        raise InputError(f"an array of shape {array.shape} is not a batch of rows; give one row to each line")
+    if columns is None:
+        raise InputError("a 2-D array has no column names; make the engine with columns=")
+    if array.shape[1] != len(columns):
+        raise InputError(f"the array has {array.shape[1]} columns, and columns= names {len(columns)}")
+    plain = np.asarray(array) if isinstance(array, np.matrix) else array
+    return {name: plain[:, i] for i, name in enumerate(columns)}
+
+
+def _as_column(values: Any, name: str) -> Any:
+    if isinstance(values, np.ndarray | Typed):
+        return values
+    if type(values).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow") and hasattr(values, "__len__"):
+        from thsub_engine import frames
+
+        return frames.column_of(values)
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        problem = f"column {brief(name)} is {brief(values)}, not a sequence of values"
+        raise InputError(f"{problem}; give one row to push_one(), or put it in a list", None, name)
+    return values
+
+
+def read_keys(keys: Any, key: tuple[str, ...], listed: bool) -> list[Any]:
+    """Keys for `delete`. `listed` says that the engine's key was given as a list, so a key may be a 1-tuple."""
+    if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
+        raise InputError(f"delete takes a list of keys, not {brief(keys)}; put a single key in a list")
+    values = _as_column(keys, "key") if not isinstance(keys, Mapping | Set) else keys
+    return list(_checked_keys(Table.from_columns({"key": values}).tolist("key"), key, listed))
+
+
+def _checked_keys(values: list[Any], key: tuple[str, ...], listed: bool) -> Iterator[Any]:
+    for value in values:
+        is_whole = isinstance(value, tuple) and len(value) == len(key)
+        if len(key) > 1 and not is_whole:
+            raise InputError(f"delete: {brief(value)} is not a key; give a list of tuples like {brief(key)}")
+        if not isinstance(value, str | int) and scalars.measure(value)[0] == scalars.UNHASHABLES:
+            raise InputError(f"delete: {brief(value)} cannot be a key; use text, a number or a tuple of them")
+        yield value[0] if listed and is_whole and len(key) == 1 else value

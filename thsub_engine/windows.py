@@ -1,0 +1,128 @@
+"""Windows: immutable descriptions, checked when they are made."""
+
+import re
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from numbers import Integral
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from thsub_engine._core import scalars
+from thsub_engine._core.clock import TICKS_A_UNIT, Clock
+from thsub_engine._core.errors import QueryError, brief
+
+Duration: TypeAlias = int | float | str | timedelta | np.timedelta64
+
+MOST_SLIDES = 2**62  # in one window
+LONGEST = 2**100  # ticks
+TIME_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+_LONGER_UNITS = {"m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+NANOSECONDS = TIME_UNITS | {"µs": 10**3} | {unit: seconds * 10**9 for unit, seconds in _LONGER_UNITS.items()}
+_PART = r"([0-9]{1,20})(?:\.([0-9]{1,20}))? ?(ns|us|µs|ms|min|s|m|h|d|w) ?"
+
+
+@dataclass(frozen=True, slots=True)
+class CountWindow:
+    """The last `size` rows, closing every `slide` rows."""
+
+    size: int
+    slide: int
+
+    def __post_init__(self) -> None:
+        for name in "size", "slide":
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= int(value) < MOST_SLIDES:
+                raise QueryError(f"CountWindow: {name}={brief(value)}; give a whole number of rows, 1 or more")
+            object.__setattr__(self, name, int(value))
+        if self.slide > self.size:
+            raise QueryError(f"CountWindow: slide={self.slide} is above size={self.size}; rows would be passed over")
+
+    def clock(self) -> Clock:
+        return Clock(self.size, self.slide)
+
+
+@dataclass(frozen=True, slots=True)
+class TimeWindow:
+    """The rows whose time, in column `on`, lies in the last `size`; it closes every `slide`.
+
+    Durations are numbers for numeric times. They are text such as "10m" or "1h30m", or timedeltas, for date-times,
+    and for numbers that count the given `unit`.
+    """
+
+    on: str
+    size: Duration
+    slide: Duration
+    _: KW_ONLY
+    lateness: Duration = 0
+    on_late: Literal["raise", "admit", "skip"] = "raise"
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+    offset: Duration = 0
+    max_jump: Duration | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.on, str):
+            raise QueryError(f"TimeWindow: on={brief(self.on)}; give the name of the time column")
+        if self.on_late not in ("raise", "admit", "skip"):
+            raise QueryError(f"TimeWindow: on_late={brief(self.on_late)}; give 'raise', 'admit' or 'skip'")
+        if self.unit not in (None, *TIME_UNITS):
+            raise QueryError(f"TimeWindow: unit={brief(self.unit)}; give 's', 'ms', 'us' or 'ns'")
+        ticks = self.ticks()
+        for name, length in ticks.items():
+            if name != "offset" and length < (name in ("size", "slide")):
+                least = "above 0" if name in ("size", "slide") else "0 or more"
+                raise QueryError(f"TimeWindow: {name}={brief(getattr(self, name))}; give a duration that is {least}")
+        if not 1 <= ticks["size"] // ticks["slide"] < MOST_SLIDES:
+            problem = "is above" if ticks["slide"] > ticks["size"] else "is too small a part of"
+            raise QueryError(f"TimeWindow: slide={brief(self.slide)} {problem} size={brief(self.size)}")
+
+    @property
+    def dated(self) -> bool:
+        """Whether times are date-times, and not numbers."""
+        return self.unit is None and not scalars.measure(self.size)[0] & scalars.NUMBERS
+
+    def ticks(self) -> dict[str, int]:
+        """Each duration in nanoseconds if `dated`, or else in millionths of what the times count."""
+        names = "size", "slide", "lateness", "offset", *(["max_jump"] if self.max_jump is not None else [])
+        return {name: self._in_ticks(getattr(self, name), f"TimeWindow: {name}") for name in names}
+
+    def clock(self) -> Clock:
+        return Clock(**self.ticks(), column=self.on, dated=self.dated, on_late=self.on_late)
+
+    def _in_ticks(self, duration: object, label: str) -> int:
+        label = f"{label}={brief(duration)}"
+        family, size = scalars.measure(duration)
+        if isinstance(duration, str):
+            family, size = scalars.DURATIONS, parse_duration(duration, label)
+        if size is None or isinstance(duration, bool) or not family & (scalars.NUMBERS | scalars.DURATIONS):
+            raise QueryError(f"{label}; give a number, a timedelta, or text such as '10m'")
+        if not abs(size) < LONGEST // TICKS_A_UNIT:
+            raise QueryError(f"{label} is too long")
+        if size and self.unit is None and self.dated != (family == scalars.DURATIONS):
+            raise QueryError(f"{label} is not of the same kind as size; give all durations a unit, or none")
+        if family != scalars.DURATIONS:
+            whole = int(size // 1)
+            return whole * TICKS_A_UNIT + round((size - whole) * TICKS_A_UNIT)
+        if self.unit is None:
+            return int(size)
+        ticks, rest = divmod(int(size) * TICKS_A_UNIT, TIME_UNITS[self.unit])
+        if rest:
+            raise QueryError(f"{label} is finer than six decimals of unit={self.unit!r}; use a smaller unit")
+        return ticks
+
+
+Window: TypeAlias = CountWindow | TimeWindow | None
+
+
+def parse_duration(text: str, label: str) -> int:
+    """Nanoseconds."""
+    body = text.strip()
+    if len(body) > 200 or not re.fullmatch(f"[-+]?(?:{_PART})+", body):
+        raise QueryError(f"{label} is not a duration; write it as '90s' or '1h30m', with ns, us, ms, s, m, h, d or w")
+    total = 0
+    for whole, decimals, unit in re.findall(_PART, body):
+        nanoseconds, rest = divmod(int(whole + decimals) * NANOSECONDS[unit], 10 ** len(decimals))
+        if rest:
+            raise QueryError(f"{label} is finer than a nanosecond")
+        total += nanoseconds
+    return -total if body.startswith("-") else total
