@@ -1,6 +1,6 @@
 """Turns queries into derived columns, routes and shared operators, and takes them down again.
 
-The caller holds the pipeline's lock.
+The caller holds the pipeline's lock. Operators are imported on first use, which keeps `import thsub_engine` quick.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -10,15 +10,11 @@ from typing import Any, TypeVar, cast
 from thsub_engine._core import answers
 from thsub_engine._core.changes import Changes
 from thsub_engine._core.derived import CodeColumn, Derived, PairColumn, Pins, RangeColumn, RankColumn, ValueColumn
-from thsub_engine._core.dominating import DominatingOperator
 from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.router import Route
 from thsub_engine._core.scalars import NUMBERS
-from thsub_engine._core.skyband import SkybandOperator
-from thsub_engine._core.sums import SumOperator
 from thsub_engine._core.table import Table
-from thsub_engine._core.topk import TopKOperator
 from thsub_engine.queries import BoundedSum, Dominance, Query, TopK, TopKDominating
 from thsub_engine.terms import RangeTerm, Selectivity, Term, ValuesTerm, compiled
 from thsub_engine.where import Range, unwrapped
@@ -131,6 +127,8 @@ class Planner:
     def _bind_top_k(
         self, binding: Binding, query: TopK, terms: list[Term], ranked: list[RankColumn], grouping: CodeColumn | None
     ) -> None:
+        from thsub_engine._core.topk import TopKOperator
+
         # Only equalities divide the rows among operators. Were each price range to have an operator of its own,
         # each would hold its own index of the rows.
         routed = [term for term in terms if isinstance(term, ValuesTerm) and len(term.codes) == 1 and not term.negated]
@@ -154,6 +152,9 @@ class Planner:
         ranked: list[RankColumn],
         grouping: CodeColumn | None,
     ) -> None:
+        from thsub_engine._core.dominating import DominatingOperator
+        from thsub_engine._core.skyband import SkybandOperator
+
         kind = DominatingOperator if isinstance(query, TopKDominating) else SkybandOperator
         maximize = [column in query.max for column in query.ranked]
 
@@ -163,6 +164,8 @@ class Planner:
         self._join(binding, (kind, grouping, query.k, *ranked, *maximize), terms, make).add(binding.id)
 
     def _bind_sum(self, binding: Binding, query: BoundedSum, terms: list[Term], ranked: list[RankColumn]) -> None:
+        from thsub_engine._core.sums import SumOperator
+
         keys, codes, weights = self.pipeline.keys, None, None
         if query.weights is not None and keys is not None:
             binding.pins.append(Pins(keys, query.weights))

@@ -39,7 +39,7 @@ cdef int _check_schedule(Schedule schedule, set expected) except -1:
     schedule.peek(NEVER, slots)
     assert sorted(slots) == sorted(expected)
     queued = list(schedule.queue)[schedule.head:]
-    assert queued.count(NO_SLOT) == schedule.holes and queued[:1] != [NO_SLOT]
+    assert queued.count(NO_SLOT) == <Py_ssize_t>schedule.holes and queued[:1] != [NO_SLOT]
     stamps = [schedule.store.stamps[slot] for slot in queued if slot != NO_SLOT]
     assert stamps == sorted(stamps)
     return 0
