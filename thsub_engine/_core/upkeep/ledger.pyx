@@ -4,7 +4,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, Span, code_of, make_ruler, span_of
+from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, code_of, make_ruler, span_of
 from thsub_engine._core.upkeep.slotmap cimport SlotMap, entry, erase, insert
 from thsub_engine._core.upkeep.workspace cimport Axis, Workspace
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
@@ -170,12 +170,14 @@ cdef int _encode_block(Block* block, Workspace* space) except -1 nogil:
 
 
 cdef Gauge _measure(const double* values, Py_ssize_t size, double sign) noexcept nogil:
-    cdef Span span = span_of(values, size, 1, sign)
     cdef double sample[SAMPLE]
     cdef Py_ssize_t i
+    cdef Gauge gauge
+    gauge.span = span_of(values, size, 1, sign)
     for i in range(SAMPLE):
         sample[i] = values[i * size // SAMPLE]
-    return Gauge(span, make_ruler(sample, sign, span))
+    gauge.ruler = make_ruler(sample, sign, gauge.span)
+    return gauge
 
 
 cdef Py_ssize_t _count_in_block(Block* block, Workspace* space, const double* point, bint exact) noexcept nogil:
