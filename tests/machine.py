@@ -159,6 +159,12 @@ class EngineMachine(RuleBasedStateMachine):
         for name, query in queries.items():
             self.single.subscribe(name, query)
 
+    @rule()
+    def save_and_load(self):
+        stats = self.whole.stats()
+        self.whole = Engine._from_snapshot(self.whole._snapshot(None))
+        assert self.whole.stats() == stats
+
     @rule(name=NAMES)
     def unsubscribe(self, name):
         if name in self.model.queries:

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
+from os import PathLike
+from threading import Lock
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from thsub_engine import ingest
 from thsub_engine._core import answers
 from thsub_engine._core.changes import Changes
 from thsub_engine._core.clock import Clock
-from thsub_engine._core.errors import LimitError, QueryError, UnknownQueryError, brief, nearest
+from thsub_engine._core.errors import CheckpointError, LimitError, QueryError, ThsubError, UnknownQueryError, brief, nearest
 from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.store import OUTPUT_NAMES
@@ -19,6 +21,9 @@ from thsub_engine.faults import Auditor, fault
 from thsub_engine.planner import Planner
 from thsub_engine.queries import BoundedSum, Names, Query, column_names
 from thsub_engine.windows import CountWindow, TimeWindow, Window
+
+if TYPE_CHECKING:
+    from thsub_engine.snapshot import Snapshot
 
 NO_ROWS = Table()
 
@@ -61,6 +66,8 @@ class Engine:
         self._pipeline = Pipeline(window.clock() if window else Clock(), self._key, self._columns, self._max_rows)
         self._planner = Planner(self._pipeline)
         self._auditor = self._pipeline.review = Auditor(self._planner.queries)
+        self._meta: Any = None
+        self._saving = Lock()
 
     @property
     def window(self) -> Window:
@@ -84,6 +91,11 @@ class Engine:
     def queries(self) -> Mapping[str, Query]:
         """The registered queries, in order of subscription."""
         return MappingProxyType(self._planner.queries)
+
+    @property
+    def meta(self) -> Any:
+        """The `meta` of the checkpoint last loaded or saved."""
+        return self._meta
 
     @property
     def closed_window(self) -> tuple[Any, Any] | None:
@@ -138,6 +150,7 @@ class Engine:
                 raise LimitError(f"an engine holds at most {MAX_QUERIES:,} queries; unsubscribe some")
             for name, query in queries.items():
                 self._check_query(name, query)
+                self._check_fit(name, query)
             changes = self._planner.subscribe(queries)
             self._auditor.warned.difference_update(queries)
             return changes
@@ -164,6 +177,48 @@ class Engine:
         with self._pipeline:
             return Stats(*self._pipeline.counts())
 
+    def save(self, path: str | PathLike[str], meta: Any = None) -> None:
+        """Write a checkpoint, atomically. `meta` is the caller's own JSON, such as a queue offset."""
+        from thsub_engine import checkpoint
+
+        # One save at a time, so that an older state never lands on a newer one. Pushes wait only for the copy.
+        with self._saving:
+            checkpoint.write(path, self._snapshot(meta))
+            self._meta = meta
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """An engine that goes on as the saved one would have."""
+        from thsub_engine import checkpoint
+
+        saved = checkpoint.read(path)
+        try:
+            return cls._from_snapshot(saved)
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, ThsubError) as error:
+            raise CheckpointError(f"{brief(str(path))} is damaged: its parts do not fit together ({error})") from error
+
+    def _snapshot(self, meta: Any) -> "Snapshot":
+        from thsub_engine._core.snapshot import take
+        from thsub_engine.snapshot import Snapshot
+
+        key = (list(self._key) or None) if self._key_is_listed else self._key[0]
+        with self._pipeline:
+            plan = dict(self._planner.queries), self._planner.announced()
+            return Snapshot(self._window, key, self._columns, self._max_rows, *plan, *take(self._pipeline), meta)
+
+    @classmethod
+    def _from_snapshot(cls, saved: "Snapshot") -> Self:
+        from thsub_engine._core.snapshot import restore, restore_counts
+
+        engine = cls(saved.window, key=saved.key, columns=saved.columns, max_rows=saved.max_rows)
+        restore(engine._pipeline, saved.rows, saved.places, saved.flags, saved.facts)
+        for name, query in saved.queries.items():
+            engine._check_query(name, query)
+        engine._planner.restore(saved.queries, saved.announced)
+        restore_counts(engine._pipeline, saved.facts)
+        engine._meta = saved.meta
+        return engine
+
     def __repr__(self) -> str:
         key = f", key={list(self._key)}" if self._key else ""
         return f"<Engine({self._window!r}{key}) with {len(self._planner.queries):,} queries>"
@@ -187,7 +242,6 @@ class Engine:
             for key in query.weights if len(self._key) > 1 else ():
                 if not isinstance(key, tuple) or len(key) != len(self._key):
                     raise QueryError(f"query {brief(name)} weighs {brief(key)}; give tuples like {brief(self._key)}")
-        self._check_fit(name, query)
 
     def _check_fit(self, name: str, query: Query) -> None:
         known = self._columns is not None or (self._pipeline.counts()[0] > 0 and self._auditor.sees_every_column)

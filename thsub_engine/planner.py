@@ -52,7 +52,7 @@ class Planner:
         self.pipeline = pipeline
         self.queries: dict[str, Query] = {}
         self.bindings: dict[str, Binding] = {}
-        self.checks_rows = True  # false while a checkpoint's rows, which were once accepted, are bound again
+        self._checks_rows = True  # false while a checkpoint's rows, which were once accepted, are bound again
         self._shares: dict[Hashable, Share] = {}
         self._fresh: list[Route] = []  # made by the subscription under way
         self._selectivity = Selectivity()
@@ -94,6 +94,19 @@ class Planner:
             value = self.pipeline.log.announced(binding.id)
             return Table.from_columns({"value": [value or 0.0]}).take([] if value is None else [0])
         return answers.result(self.pipeline, binding.id, binding.route, isinstance(query, TopK | TopKDominating))
+
+    def announced(self) -> dict[str, float | None]:
+        """The value that each sum last reported."""
+        sums = [name for name, query in self.queries.items() if isinstance(query, BoundedSum)]
+        return {name: self.pipeline.log.announced(self.bindings[name].id) for name in sums}
+
+    def restore(self, queries: Mapping[str, Query], announced: Mapping[str, float | None]) -> None:
+        """Subscribe a checkpoint's queries, whose answers are known already."""
+        self._checks_rows = False
+        self.subscribe(queries)
+        self._checks_rows = True
+        for name in self.announced():
+            self.pipeline.log.set_announced(self.bindings[name].id, announced[name])
 
     def _announce(self, bound: Mapping[str, Binding]) -> None:
         lines = []
@@ -213,7 +226,7 @@ class Planner:
         key = kind, *arguments
         column = self._columns.get(key)
         if column is None:
-            column = self._columns[key] = self.pipeline.store.derive(kind(*arguments), self.checks_rows)
+            column = self._columns[key] = self.pipeline.store.derive(kind(*arguments), self._checks_rows)
             self._uses[column] = [key, 0]
         self._uses[column][1] += 1
         binding.columns.append(column)

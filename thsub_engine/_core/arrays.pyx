@@ -4,6 +4,7 @@ import numpy as np
 
 from thsub_engine._core.errors import InputError, brief
 
+cimport cython
 cimport numpy as cnp
 from cpython.ref cimport Py_INCREF, PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
@@ -32,6 +33,7 @@ from thsub_engine._core.scalars cimport (
 cnp.import_array()
 
 
+@cython.final
 cdef class Typed:
     """A column of a data frame: an array, which of its values are null, and the zone of its UTC date-times."""
 

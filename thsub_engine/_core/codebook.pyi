@@ -1,0 +1,5 @@
+from typing import final
+
+@final
+class Codebook:
+    def __len__(self) -> int: ...

@@ -1,0 +1,54 @@
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import disjoint_base
+
+from thsub_engine._core.codebook import Codebook
+from thsub_engine._core.table import Table
+
+RANKABLE: int
+
+@disjoint_base
+class Derived: ...
+
+@disjoint_base
+class NumberColumn(Derived):
+    @property
+    def name(self) -> str: ...
+
+class RankColumn(NumberColumn):
+    def __init__(self, name: str) -> None: ...
+
+@disjoint_base
+class RangeColumn(NumberColumn):
+    def __init__(self, name: str, domain: int) -> None: ...
+
+@disjoint_base
+class CodeColumn(Derived):
+    @property
+    def book(self) -> Codebook: ...
+
+@disjoint_base
+class ValueColumn(CodeColumn):
+    def __init__(self, name: str) -> None: ...
+    @property
+    def name(self) -> str: ...
+
+@disjoint_base
+class PairColumn(CodeColumn):
+    def __init__(self, left: CodeColumn, right: ValueColumn) -> None: ...
+    @property
+    def left(self) -> CodeColumn: ...
+    @property
+    def right(self) -> ValueColumn: ...
+
+@disjoint_base
+class Pins:
+    def __init__(self, column: CodeColumn, values: Iterable[object]) -> None: ...
+    @property
+    def codes(self) -> list[int]: ...
+    def release(self) -> None: ...
+
+def rank_values(table: Table, name: str) -> NDArray[np.float64]: ...
+def split_bound(bound: object) -> tuple[float, int]: ...

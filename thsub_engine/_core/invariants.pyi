@@ -1,0 +1,3 @@
+from thsub_engine._core.pipeline import Pipeline
+
+def check(pipeline: Pipeline) -> None: ...

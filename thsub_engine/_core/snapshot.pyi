@@ -1,0 +1,14 @@
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.table import Table
+
+def take(pipeline: Pipeline) -> tuple[Table, NDArray[np.int64], NDArray[np.uint8], dict[str, Any]]: ...
+def restore(
+    pipeline: Pipeline, rows: Table, places: NDArray[np.int64], flags: NDArray[np.uint8], facts: Mapping[str, Any]
+) -> None: ...
+def restore_counts(pipeline: Pipeline, facts: Mapping[str, Any]) -> None: ...
