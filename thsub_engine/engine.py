@@ -12,7 +12,15 @@ from thsub_engine import ingest
 from thsub_engine._core import answers
 from thsub_engine._core.changes import Changes
 from thsub_engine._core.clock import Clock
-from thsub_engine._core.errors import CheckpointError, LimitError, QueryError, ThsubError, UnknownQueryError, brief, nearest
+from thsub_engine._core.errors import (
+    CheckpointError,
+    LimitError,
+    QueryError,
+    ThsubError,
+    UnknownQueryError,
+    brief,
+    nearest,
+)
 from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.store import OUTPUT_NAMES
@@ -203,8 +211,10 @@ class Engine:
 
         key = (list(self._key) or None) if self._key_is_listed else self._key[0]
         with self._pipeline:
-            plan = dict(self._planner.queries), self._planner.announced()
-            return Snapshot(self._window, key, self._columns, self._max_rows, *plan, *take(self._pipeline), meta)
+            queries, announced = dict(self._planner.queries), self._planner.announced()
+            rows, places, flags, facts = take(self._pipeline)
+        settings = self._window, key, self._columns, self._max_rows
+        return Snapshot(*settings, queries, announced, rows, places, flags, facts, meta)
 
     @classmethod
     def _from_snapshot(cls, saved: "Snapshot") -> Self:

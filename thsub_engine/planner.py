@@ -223,7 +223,7 @@ class Planner:
                 self.pipeline.store.forget(column)
 
     def _column(self, binding: Binding, kind: type[D], *arguments: Any) -> D:
-        key = kind, *arguments
+        key: Hashable = (kind, *arguments)
         column = self._columns.get(key)
         if column is None:
             column = self._columns[key] = self.pipeline.store.derive(kind(*arguments), self._checks_rows)

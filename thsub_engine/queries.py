@@ -186,7 +186,12 @@ class BoundedSum(Query):
     within: float
 
     def __init__(
-        self, weights: Mapping[Any, float] | None = None, of: str | None = None, within: float = 0.0, *, where: Where = None
+        self,
+        weights: Mapping[Any, float] | None = None,
+        of: str | None = None,
+        within: float = 0.0,
+        *,
+        where: Where = None,
     ) -> None:
         if not isinstance(of, str):
             raise QueryError(f"BoundedSum: of={brief(of)}; give the name of the column to add up")

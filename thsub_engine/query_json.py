@@ -36,7 +36,9 @@ READERS: dict[str, Callable[[Any], object]] = {
 
 
 def encode_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    form = {name: list(value) if isinstance(value, tuple) else value for name, value in arguments.items()}
+    form: dict[str, Any] = {
+        name: list(value) if isinstance(value, tuple) else value for name, value in arguments.items()
+    }
     if "within" in form:
         form["within"] = _encode_value(form["within"])
     if "where" in form:
