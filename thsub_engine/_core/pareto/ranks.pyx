@@ -16,8 +16,6 @@ cdef enum:
     MOST_VALUES = 2_000_000_000
 
 
-
-
 cdef cppclass Ranking:
     Points points
     double sign

@@ -64,7 +64,8 @@ cdef int _lay_pattern(Pattern* pattern, const View* view, const double* pivot) e
             bound = nextafter(bound, INFINITY)
         for i in range(QUARTER):
             at = i * view.width + j if _by_rows(view) else j * QUARTER + i
-            pattern.bounds[at], pattern.if_below[at], pattern.if_not[at] = bound, <int>rising << i, <int>(not rising) << i
+            pattern.bounds[at] = bound
+            pattern.if_below[at], pattern.if_not[at] = <int>rising << i, <int>(not rising) << i
             if j == lenient and pivot[j] == INFINITY:  # which has no next value
                 pattern.if_below[at] = pattern.if_not[at] = 1 << i
     return 0

@@ -145,6 +145,8 @@ cdef int _sweep_space_slab(void* context, Py_ssize_t slab, int worker) except -1
             steps[i] = job.steps[row_at(&job.order, start + i)]
             heights[i] = job.points.values[3 * row_at(&job.order, start + i) + 2]
         for i in range(size):
+            prefetch(&stairs.heights[steps[min(i + AHEAD, size - 1)]])
+            prefetch(job.counts + row_at(&job.order, min(start + i + AHEAD, stop - 1)))
             if not job.order.tied[start + i]:
                 beaten = not _climb(&stairs, steps[i], heights[i])
             job.counts[row_at(&job.order, start + i)] = beaten
