@@ -95,7 +95,7 @@ cdef inline Py_ssize_t _drop_dominated(
         other = values + (entry & ROW_MASK) * width
         dropped = True
         for j in range(width):
-            dropped &= point[j] <= other[j]
+            dropped &= not point[j] > other[j]
         if entry - pivot <= ROW_MASK:  # the sums may be the same
             if not dropped:
                 doubt[0] |= dominates(other, point, width)

@@ -1,0 +1,1 @@
+"""Races against hand-tuned peers: python -m benchmarks.races --help"""
