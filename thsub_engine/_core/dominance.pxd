@@ -28,6 +28,14 @@ cdef inline bint dominates(const double* a, const double* b, int width) noexcept
     return better & (not worse)
 
 
+cdef inline bint same(const double* a, const double* b, int width) noexcept nogil:
+    cdef int j
+    for j in range(width):
+        if a[j] != b[j]:
+            return False
+    return True
+
+
 # A block is up to SCAN rows by column: row i's value in column j is block[j * stride + i].
 
 cdef inline Py_ssize_t scan_dominators(

@@ -9,4 +9,5 @@ from thsub_engine._core.pareto.views cimport View
 cdef int find_skyband(Points points, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil
 cdef int find_skyband_in(View view, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil
 
+# Adds to `rows` those of `count` points that have at least `least` dominators, going by their skyband.
 cdef int list_beaten(vector[Counted]& band, Py_ssize_t count, Py_ssize_t least, vector[int32_t]& rows) except -1 nogil

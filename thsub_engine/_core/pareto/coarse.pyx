@@ -11,7 +11,7 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
+from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
 from thsub_engine._core.pareto.bits cimport BLOCK, Bits, Members, fill_sets, members_of, next_member, prefetch
 from thsub_engine._core.pareto.buffers cimport Buffer
 from thsub_engine._core.pareto.scales cimport CELLS, MOST_MARKS, Scale, cell_of, fit_scale
@@ -303,16 +303,8 @@ cdef inline bint _settle(
             stretch.comparisons += 1
             if dominates(_values_of(job, other), values, width):
                 count += 1
-            elif other < point and _same(_values_of(job, other), values, width):
+            elif other < point and same(_values_of(job, other), values, width):
                 job.equal[point] = other
                 return False
     job.counts[point] = count
     return count < job.k
-
-
-cdef inline bint _same(const double* a, const double* b, int width) noexcept nogil:
-    cdef int j
-    for j in range(width):
-        if a[j] != b[j]:
-            return False
-    return True

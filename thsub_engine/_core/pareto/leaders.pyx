@@ -8,12 +8,12 @@ from libc.math cimport sqrt
 from libc.stdint cimport INT32_MAX, int32_t
 from libcpp.algorithm cimport nth_element, sort
 
-from thsub_engine._core.dominance cimport MAX_WIDTH
+from thsub_engine._core.dominance cimport dominates, same
 from thsub_engine._core.pareto.band cimport find_skyband, list_beaten
 from thsub_engine._core.pareto.counts cimport count_by_scans, count_dominated, index_for, scans_are_quicker
 from thsub_engine._core.pareto.index cimport Index, Question, count_in_index
 from thsub_engine._core.pareto.ranks cimport Ranked, select
-from thsub_engine._core.pareto.sieve cimport sift
+from thsub_engine._core.pareto.sieve cimport Pivots, sift
 from thsub_engine._core.pareto.views cimport Subset, draw_sample, gather, points_of, view_of
 from thsub_engine._core.tuning cimport sized
 
@@ -82,26 +82,22 @@ cdef int _settle_near_corner(Contest* contest, Points points) except -1 nogil:
     That is exact for a candidate no worse than the corner and too much for any other, so it stands if the k leaders
     are all of the first kind. Returns whether it did.
     """
-    cdef double corner[MAX_WIDTH]
+    cdef const double* values
     cdef Standing* leader
+    cdef Pivots corner
     cdef Subset rest
     cdef size_t i
-    if not _guess_corner(contest, points, corner):
+    corner.values.resize(points.width)
+    corner.count, corner.lead = 1, True
+    if not _guess_corner(contest, points, corner.values.data()):
         return False
-    sift(view_of(points), Points(&corner[0], 1, points.width), rest, contest.tests)
+    sift(view_of(points), corner, rest, contest.tests)
     _settle(contest, points_of(rest, points.width))
     for i in range(contest.leaders.size()):
         leader = &contest.leaders[i]
         leader.score += points.count - rest.rows.size()
-        if not _no_worse(&contest.candidates.values[<size_t>leader.candidate * points.width], corner, points.width):
-            return False
-    return True
-
-
-cdef inline bint _no_worse(const double* a, const double* b, int width) noexcept nogil:
-    cdef int j
-    for j in range(width):
-        if a[j] > b[j]:
+        values = &contest.candidates.values[<size_t>leader.candidate * points.width]
+        if not (dominates(values, &corner.values[0], points.width) or same(values, &corner.values[0], points.width)):
             return False
     return True
 

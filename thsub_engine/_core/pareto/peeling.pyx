@@ -16,7 +16,7 @@ cdef enum:
     ROW_BITS = 11   # an entry is the sum's leading bits above a row below MOST_PEELED
     ROW_MASK = (1 << ROW_BITS) - 1
     WORDS = 1 << (ROW_BITS - 6)
-    WORTH = 8      # tests that it pays to spend on dropping one row
+    WORTH = 16      # tests that it pays to spend on dropping one row
 
 
 cdef int peel(Points points, vector[int32_t]& rows, int64_t* tests) except -1 nogil:
@@ -27,6 +27,8 @@ cdef int peel(Points points, vector[int32_t]& rows, int64_t* tests) except -1 no
         return _peel(points.values, points.count, 3, rows, tests)
     if points.width == 4:
         return _peel(points.values, points.count, 4, rows, tests)
+    if points.width == 5:
+        return _peel(points.values, points.count, 5, rows, tests)
     return _peel(points.values, points.count, points.width, rows, tests)
 
 
@@ -36,12 +38,12 @@ cdef inline int _peel(
     cdef uint64_t entries[1 << ROW_BITS]
     cdef uint64_t kept[WORDS]
     cdef uint64_t best = _weigh(values, count, width, entries)
-    cdef Py_ssize_t i, left = count, credit = count, before, few = sized(32, 2)
+    cdef Py_ssize_t i, left = count, credit = 2 * count, before, few = sized(48, 2)
     cdef bint doubt = False
     memset(kept, 0, sizeof(kept))
     while left and (credit > 0 or left <= few):
         before, left = left, _drop_dominated(values, width, entries, left, &best, kept, &doubt)
-        credit = min(credit + WORTH * (before - left) - before, 2 * left)
+        credit = min(credit + WORTH * (before - left) - before, 4 * left)
         tests[0] += before
     for i in range(left):
         _keep(kept, entries[i])

@@ -1,27 +1,35 @@
 """Drops the rows that a few strong pivots dominate, in one pass over the caller's own memory.
 
-A lone pivot is compared with each row. For more, each column is cut into cells, and each cell has a word with a
-bit for every pivot that is surely no worse there. A row whose words have a bit in common is dominated.
+A leading pivot is compared with each row, which is nearly as quick as reading it. For the rest, each column is cut
+into cells, and each cell has a word with a bit for every pivot that is surely no worse there. A row whose words have
+a bit in common is dominated.
 """
 
 from libc.math cimport INFINITY, nextafter
 from libc.stdint cimport int32_t, uint32_t, uint64_t
-from libcpp.vector cimport vector
+from libcpp.algorithm cimport sort
+from libcpp.numeric cimport iota
+from libcpp.pair cimport pair
 
-from thsub_engine._core.dominance cimport MAX_WIDTH
+from thsub_engine._core.dominance cimport MAX_WIDTH, same
 from thsub_engine._core.pareto.bits cimport trailing_zeros
+from thsub_engine._core.pareto.counts cimport count_dominated
 from thsub_engine._core.pareto.scales cimport CELLS, Scale, cell_of, fit_scale, nth_cell
-from thsub_engine._core.pareto.views cimport fetch_ahead, gather, join, sign_of
+from thsub_engine._core.pareto.views cimport draw_sample, fetch_ahead, gather, join, points_of, sign_of, view_of
 from thsub_engine._core.threads cimport check_interrupt, run_parallel, workers_for
 from thsub_engine._core.tuning cimport sized
 
 cdef enum:
+    MOST_PIVOTS = 64
+    MOST_JUDGES = 256   # rows of a sample on which pivots are tried
     TILE = 64
+    TWO_TILES = 2 * TILE
     QUARTER = TILE // 4
     STRETCH = 8192
+    LANES = 8
 
 
-# How one place in a quarter of a dense tile is tested against a lone pivot.
+# How one place in a quarter of a dense tile is tested against the leading pivot.
 cdef cppclass Pattern:
     vector[double] bounds
     vector[uint32_t] if_below   # the bit of the place's row if a value below the bound saves the row, and else 0
@@ -30,20 +38,55 @@ cdef cppclass Pattern:
 
 cdef cppclass Sieve:
     View view
-    Pattern pattern             # for a lone pivot
-    Scale scales[MAX_WIDTH]     # these two for several
+    Pattern pattern             # for the leading pivot
+    Scale scales[MAX_WIDTH]     # these two for all of them
     vector[uint64_t] words      # by column and cell
     Py_ssize_t stretch          # rows in one task
     vector[Subset] kept         # by task
 
 
-cdef int sift(View view, Points pivots, Subset& rest, int64_t* tests) except -1 nogil:
+cdef int keep_strongest(Pivots& pivots, Points sample, int64_t* tests) except -1 nogil:
+    cdef Points candidates = Points(pivots.values.data(), pivots.count, sample.width)
+    cdef vector[pair[int32_t, int32_t]] order
+    cdef vector[int32_t] counts
+    cdef vector[double] kept
+    cdef Subset judges
+    cdef Py_ssize_t i
+    pivots.lead = True
+    if candidates.count == 1:
+        return 0
+    draw_sample(view_of(sample), min(sample.count // 4 + 1, MOST_JUDGES), judges)
+    counts.resize(candidates.count)
+    count_dominated(candidates, points_of(judges, sample.width), counts.data(), tests)
+    for i in range(candidates.count):
+        order.push_back(pair[int32_t, int32_t](-counts[i], i))
+    sort(order.begin(), order.end())
+    cdef double share = -order[0].first / <double>judges.rows.size()
+    cdef size_t wanted = sample.width * (1 if share > 0.97 else MOST_PIVOTS)
+    for i in range(candidates.count):
+        if kept.size() < wanted:
+            _add_once(kept, candidates.values + <Py_ssize_t>order[i].second * sample.width, sample.width)
+    pivots.values.swap(kept)
+    pivots.count, pivots.lead = pivots.values.size() // sample.width, share > 0.5
+    return 0
+
+
+cdef int _add_once(vector[double]& values, const double* point, int width) except -1 nogil:
+    cdef size_t i
+    for i in range(values.size() // width):
+        if same(&values[i * width], point, width):
+            return 0
+    values.insert(values.end(), point, point + width)
+    return 0
+
+
+cdef int sift(View view, Pivots& pivots, Subset& rest, int64_t* tests) except -1 nogil:
     cdef Sieve sieve
     sieve.view, sieve.stretch = view, sized(STRETCH, TILE)
-    if pivots.count == 1:
-        _lay_pattern(&sieve.pattern, &view, pivots.values)
-    else:
-        _weave(&sieve, pivots)
+    if pivots.lead or pivots.count == 1:
+        _lay_pattern(&sieve.pattern, &view, pivots.values.data())
+    if pivots.count > 1:
+        _weave(&sieve, Points(pivots.values.data(), pivots.count, view.width))
     sieve.kept.resize((view.count + sieve.stretch - 1) // sieve.stretch)
     run_parallel(_sift_stretch, &sieve, sieve.kept.size(), workers_for(view.count * view.width // 2))
     tests[0] += view.count
@@ -116,62 +159,71 @@ cdef void _weave_column(Scale scale, Points pivots, int column, uint64_t* strict
 
 cdef int _sift_stretch(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef Sieve* sieve = <Sieve*>context
-    cdef Py_ssize_t size, count = 0, start = task * sieve.stretch, stop = min(start + sieve.stretch, sieve.view.count)
+    cdef Py_ssize_t size, start = task * sieve.stretch, stop = min(start + sieve.stretch, sieve.view.count)
+    cdef Py_ssize_t count = 0, passed = 0  # rows[passed:count] have yet to meet the cells
     cdef int32_t rows[STRETCH]
-    cdef uint64_t saved
     while start < stop:
         size = min(TILE, stop - start)
-        saved = _sift_by_pivot(sieve, start, size) if sieve.words.empty() else _sift_by_cells(sieve, start, size)
-        saved &= ~0ULL >> (TILE - size)
-        while saved:
-            rows[count] = start + trailing_zeros(saved)
-            saved &= saved - 1
-            count += 1
-        start += TILE
+        fetch_ahead(sieve.view, start, TILE)
+        if size == TILE and not sieve.pattern.bounds.empty():
+            count += _list_rows(_sift_by_pivot(sieve, start), start, rows + count)
+        else:
+            iota(rows + count, rows + count + size, <int32_t>start)
+            count += size
+        start += size
+        if not sieve.words.empty() and (count - passed >= TILE or start == stop):
+            passed = count = passed + _sift_by_cells(sieve, rows + passed, count - passed)
     sieve.kept[task].rows.assign(&rows[0], &rows[0] + count)
     gather(sieve.view, sieve.kept[task])
     return check_interrupt() if task else 0
 
 
-cdef uint64_t _sift_by_cells(Sieve* sieve, Py_ssize_t start, Py_ssize_t size) noexcept nogil:
-    """A bit for each row that stays."""
-    cdef Py_ssize_t i, lane, step = sieve.view.row_step
-    cdef uint32_t cells[MAX_WIDTH][TILE]
-    cdef uint64_t common[8]
-    cdef uint64_t saved = 0
+cdef inline Py_ssize_t _list_rows(uint64_t bits, Py_ssize_t start, int32_t* rows) noexcept nogil:
+    cdef Py_ssize_t count = 0
+    while bits:
+        rows[count] = start + trailing_zeros(bits)
+        bits &= bits - 1
+        count += 1
+    return count
+
+
+cdef Py_ssize_t _sift_by_cells(Sieve* sieve, int32_t* rows, Py_ssize_t size) noexcept nogil:
+    """Move those of up to two tiles of rows that stay to the front, and say how many they are."""
+    cdef Py_ssize_t i, lane, count = 0, padded = (size + LANES - 1) & -LANES
+    cdef Py_ssize_t offsets[TWO_TILES]
+    cdef uint32_t cells[MAX_WIDTH][TWO_TILES]
+    cdef uint64_t common[LANES]
     cdef const uint64_t* words = sieve.words.data()
     cdef const double* values
     cdef Scale scale
     cdef int j
-    fetch_ahead(sieve.view, start, TILE)
+    for i in range(padded):
+        offsets[i] = rows[min(i, size - 1)] * sieve.view.row_step
     for j in range(sieve.view.width):
-        scale, values = sieve.scales[j], sieve.view.values + start * step + j * sieve.view.column_step
-        for i in range(size):
-            cells[j][i] = cell_of(scale, values[i * step])
-        for i in range(size, TILE):
-            cells[j][i] = 0
+        scale, values = sieve.scales[j], sieve.view.values + j * sieve.view.column_step
+        for i in range(padded):
+            cells[j][i] = cell_of(scale, values[offsets[i]])
     for i in range(0, size, 8):
-        for lane in range(8):
+        for lane in range(LANES):
             common[lane] = words[cells[0][i + lane]]
         for j in range(1, sieve.view.width):
-            for lane in range(8):
+            for lane in range(LANES):
                 common[lane] &= (words + j * CELLS)[cells[j][i + lane]]
-        for lane in range(8):
-            saved |= <uint64_t>(common[lane] == 0) << lane << i
-    return saved
+        for lane in range(LANES):
+            if i + lane < size:
+                rows[count] = rows[i + lane]
+                count += common[lane] == 0
+    return count
 
 
-cdef uint64_t _sift_by_pivot(Sieve* sieve, Py_ssize_t start, Py_ssize_t size) noexcept nogil:
-    """A bit for each row that stays."""
+cdef uint64_t _sift_by_pivot(Sieve* sieve, Py_ssize_t start) noexcept nogil:
+    """A bit for each row of the tile that stays."""
     cdef const View* view = &sieve.view
     cdef const double* values = view.values + start * view.row_step
     cdef double column[TILE]
     cdef uint64_t saved = 0
     cdef Py_ssize_t i, j
-    if size < TILE:
-        return ~0ULL  # the last few rows are not worth a loop of their own
     if _by_rows(view):
-        fetch_ahead(view[0], start, TILE)
         return _match(&sieve.pattern, 0, QUARTER * view.width, values)
     for j in range(view.width):
         if view.row_step == 1:
