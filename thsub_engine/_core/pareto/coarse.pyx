@@ -29,9 +29,10 @@ cdef enum:
 cdef struct Stretch:
     Py_ssize_t first    # its open points are open[first:stop]
     Py_ssize_t stop
-    int64_t look_ups    # these three are of the last round
+    int64_t look_ups    # these four are of the last round
     int64_t comparisons
     int64_t beaten
+    int64_t allowance   # of comparisons; once it is spent the rest are skipped, and the whole attempt ends
 
 
 cdef cppclass Filter:
@@ -200,12 +201,13 @@ cdef Py_ssize_t _take_blocks(Filter* job, Py_ssize_t blocks) except -1 nogil:
 
 
 cdef Stretch _add_up(vector[Stretch]& stretches) noexcept nogil:
-    cdef Stretch part, total = Stretch(0, 0, 0, 0, 0)
+    cdef Stretch part, total = Stretch(0, 0, 0, 0, 0, 0)
     for part in stretches:
         total.stop += part.stop - part.first
         total.look_ups += part.look_ups
         total.comparisons += part.comparisons
         total.beaten += part.beaten
+        total.allowance = min(total.allowance, part.allowance - part.comparisons)
     return total
 
 
@@ -214,15 +216,16 @@ cdef bint _pays_to_go_on(Stretch last, int width) noexcept nogil:
     cdef double left = last.stop - last.first, look_ups = last.look_ups + 1.0
     cdef double meetings = min(left / (2 * sized(BLOCK, 4)), look_ups / (last.beaten + 1))
     cdef double each = 2 + 0.8 * min(width, SCREENED) + (4 + width) * last.comparisons / look_ups
-    return meetings * each < sized(80 * width, 40)
+    return last.allowance >= 0 and meetings * each < sized(80 * width, 40)
 
 
 cdef int _count_stretch(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef Filter* job = <Filter*>context
     cdef Py_ssize_t block, full = sized(BLOCK, 4)
-    cdef Stretch stretch = Stretch(job.stretches[task].first, job.stretches[task].stop, 0, 0, 0)
+    cdef Stretch stretch = Stretch(job.stretches[task].first, job.stretches[task].stop, 0, 0, 0, 0)
     cdef const int32_t* members
     cdef uint16_t least
+    stretch.allowance = sized(12, 2) * (stretch.stop - stretch.first) + full
     for block in range((<Py_ssize_t>job.members.size() + full - 1) // full):
         members = job.members.data() + block * full
         least = job.sums[members[0]] if job.points.count > full else 0
@@ -270,6 +273,8 @@ cdef inline Py_ssize_t _meet_tile(
     for j in range(hits):
         prefetch(_values_of(job, points[hit[j]]))
     for j in range(hits):
+        if stretch.comparisons > stretch.allowance:
+            break
         i = hit[j]
         stays = _settle(job, stretch, points[i], members, below, possibles[i])
         points[i] |= <int32_t>stays - 1
