@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from thsub_engine._core.errors import InputError, QueryError
+from thsub_engine import Engine, InputError, Match, QueryError
 from thsub_engine.filters import Predicate, PredicateError, SharedFilters
 
 
@@ -170,14 +170,19 @@ def test_verdicts_become_columns_and_missing_values_satisfy_nothing(make):
 
     yes, rows = Predicate(re.compile("y").match, "text"), make()
     annotated = SharedFilters({"yes": yes, "other": ~yes, "odd": odd}).annotate(rows)
-    frame = annotated.to_pandas() if hasattr(annotated, "to_pandas") else pd.DataFrame(annotated)
-    assert frame.drop(columns="text").to_numpy(int).tolist() == [[1, 1, 0, 1], [2, 0, 0, 0], [3, 0, 1, 1]]
+    engine = Engine()
+    engine.subscribe_many({name: Match({name: True}) for name in ("yes", "other", "odd")})
+    assert {delta.query: delta.added["n"].tolist() for delta in engine.push(annotated)} == {
+        "yes": [1],
+        "other": [3],
+        "odd": [1, 3],
+    }
     assert "other" not in repr(rows)
 
 
 def test_no_rows_and_no_queries():
     assert as_lists(SharedFilters({"q": bool}).evaluate([])) == {"q": []}
-    assert SharedFilters().annotate([{"x": 1}]) == [{"x": 1}]
+    assert list(SharedFilters().annotate([{"x": 1}])) == [{"x": 1}]
 
 
 def inverse(row):
@@ -224,11 +229,11 @@ async def later(row):
         (lambda f: f.remove("other"), QueryError, "no filter query named 'other'"),
         (lambda f: Predicate(bool, ["a", "b"]), QueryError, "one name"),
         (lambda f: SharedFilters([bool]), QueryError, "must map names"),
-        (lambda f: f.evaluate("text"), InputError, "iterable of rows"),
+        (lambda f: f.evaluate("text"), InputError, "not a batch of rows"),
         (lambda f: f.evaluate({"price": 3}), InputError, "put it in a list"),
-        (lambda f: f.evaluate({"price": [3], "n": []}), InputError, "one length"),
+        (lambda f: f.evaluate({"price": [3], "n": []}), InputError, "one value for each row"),
         (lambda f: f.evaluate({"prices": [3]}), InputError, "did you mean 'prices'"),
-        (lambda f: f.evaluate([(3,)]), InputError, "no named columns"),
+        (lambda f: f.evaluate([(3,)]), InputError, "no column names"),
         (lambda f: f.annotate([{"q": 3}]), InputError, "already have a column 'q'"),
     ],
 )

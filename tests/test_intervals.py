@@ -9,7 +9,6 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from thsub_engine._core import tuning
 from thsub_engine._core.errors import InputError, LimitError
 from thsub_engine.intervals import IntervalIndex
 
@@ -31,13 +30,6 @@ SHAPES = {
 }
 
 
-@pytest.fixture(params=[False, True], ids=["normal", "shrunk"])
-def _both_sizes(request):
-    tuning.shrink(request.param)
-    yield
-    tuning.shrink(False)
-
-
 def hits(index, values):
     positions, ids = index.stab(values)
     assert positions.dtype == ids.dtype == np.int64
@@ -51,7 +43,7 @@ def brute_force(held, values):
     return sorted(zip(positions.tolist(), ids[at].tolist(), strict=True))
 
 
-@pytest.mark.usefixtures("_both_sizes")
+@pytest.mark.usefixtures("any_blocks")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_any_sequence_of_changes_agrees_with_brute_force(shape):
     rng, draw, index, held = np.random.default_rng(1), SHAPES[shape], IntervalIndex(), {}
@@ -80,7 +72,7 @@ def test_case_18_bounds_are_closed_and_may_be_equal():
     assert hits(index, [6]) == [(0, 0), (0, 2)]
 
 
-@pytest.mark.usefixtures("_both_sizes")
+@pytest.mark.usefixtures("any_blocks")
 def test_case_19_the_largest_float_and_infinity():
     index = IntervalIndex()
     index.add(np.arange(1, 301), HUGE)

@@ -21,7 +21,7 @@ from thsub_engine._points import PointsLike, as_points
 
 __all__ = ["Comparison", "ComparisonLog", "FrequentPairs", "Outcome", "Rule", "skyline", "window_skylines"]
 
-_MAX_LOG = 500_000_000  # so that the objects' numbers fit in 30 bits
+_MAX_LOG = 250_000_000  # so that the objects' numbers fit in 29 bits
 
 
 class Comparison(NamedTuple):

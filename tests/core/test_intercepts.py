@@ -3,7 +3,6 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from thsub_engine._core import tuning
 from thsub_engine._core.errors import InputError, LimitError, QueryError
 from thsub_engine._core.intercepts import DominatingQueries
 
@@ -18,13 +17,6 @@ SHAPES = {
     "everything": lambda rng, n, d: (rng.random((n, d)), rng.choice([-INF, -1, 0, 1], n, p=[0.01] * 3 + [0.97])),
     "extreme": lambda rng, n, d: (rng.choice(EXTREMES, (n, d)), rng.choice([*EXTREMES[1:], INF], n)),
 }
-
-
-@pytest.fixture(params=[False, True], ids=["normal", "shrunk"])
-def _both_sizes(request):
-    tuning.shrink(request.param)
-    yield
-    tuning.shrink(False)
 
 
 def reaches(query, point):
@@ -42,7 +34,7 @@ def truly_covers(a, b):
     return all(Fraction(x) * Fraction(b[1]) >= Fraction(y) * Fraction(a[1]) for x, y in zip(a[0], b[0], strict=True))
 
 
-@pytest.mark.usefixtures("_both_sizes")
+@pytest.mark.usefixtures("any_blocks")
 @pytest.mark.parametrize("columns", [1, 2, 4])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_reports_add_up_and_every_cover_is_true(shape, columns):
@@ -73,7 +65,7 @@ def test_reports_add_up_and_every_cover_is_true(shape, columns):
             assert sorted(kernel.holding(point)) == sorted(name for name in bound if reaches(held[name], point))
 
 
-@pytest.mark.usefixtures("_both_sizes")
+@pytest.mark.usefixtures("any_blocks")
 @pytest.mark.parametrize("shape", ["uniform", "front"])
 def test_the_dominating_queries_are_the_skyline_of_the_intercepts(shape):
     weights, thresholds = SHAPES[shape](np.random.default_rng(4), 700, 3)

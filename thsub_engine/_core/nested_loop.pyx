@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 from libcpp.vector cimport vector
 
@@ -12,19 +12,29 @@ from thsub_engine._core.errors import LimitError
 
 cdef enum:
     EMPTY = -1
+    SLOTS_FOR_EACH = 8  # most look-ups miss, and in a sparse table they end at once
     UNKNOWN = 2  # a relation is 1 if the first object dominates, -1 if the second does, and 0 if neither
 
 cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
 
 
+cdef struct Region:
+    size_t start
+    uint32_t size
+
+
 @cython.final
 cdef class PairTable:
-    """Two open hash tables: from an object's values to its number, and from two numbers to their relation."""
+    """Open hash tables: one from an object's values to its number, and one for each object, of its partners.
+
+    An object meets all its partners in a row, so its own table stays in the cache.
+    """
 
     cdef const double[:, ::1] objects
     cdef vector[int32_t] numbers
-    cdef vector[int64_t] pairs  # a pair's key, shifted over two bits that hold its relation plus one
-    cdef int number_shift, pair_shift
+    cdef int number_shift
+    cdef vector[Region] regions    # by number: its table in `partners`
+    cdef vector[int32_t] partners  # a number, shifted over two bits that hold the relation plus one
 
     def __cinit__(
         self,
@@ -33,19 +43,24 @@ cdef class PairTable:
         const int64_t[::1] second not None,
         const int8_t[::1] relations not None,
     ):
-        """The objects are distinct, with no -0.0, and so are the pairs, with first <= second."""
+        """The objects are distinct, with no -0.0, and each is in a pair."""
         cdef Py_ssize_t i
-        cdef int64_t key
+        cdef size_t total = 0
         self.objects = objects
         self.number_shift = 63 - max(1, len(objects)).bit_length()
-        self.pair_shift = 63 - max(1, len(first)).bit_length()
         self.numbers.resize(<size_t>1 << (64 - self.number_shift), EMPTY)
-        self.pairs.resize(<size_t>1 << (64 - self.pair_shift), EMPTY)
+        self.regions.resize(objects.shape[0])
+        for i in range(first.shape[0]):
+            self.regions[first[i]].size += SLOTS_FOR_EACH
+            self.regions[second[i]].size += SLOTS_FOR_EACH
         for i in range(objects.shape[0]):
             self.numbers[self._object_slot(&objects[i, 0])] = i
+            self.regions[i].start = total
+            total += self.regions[i].size
+        self.partners.resize(total, EMPTY)
         for i in range(first.shape[0]):
-            key = first[i] << 30 | second[i]
-            self.pairs[self._pair_slot(key)] = key << 2 | (relations[i] + 1)
+            self.partners[self._partner_slot(first[i], second[i])] = second[i] << 2 | (1 + relations[i])
+            self.partners[self._partner_slot(second[i], first[i])] = first[i] << 2 | (1 - relations[i])
 
     def identify(self, const double[:, ::1] points not None):
         """Each point's number, or -1 if it is in no pair. The points are as wide as the objects."""
@@ -67,17 +82,16 @@ cdef class PairTable:
             slot = (slot + 1) & (self.numbers.size() - 1)
         return slot
 
-    cdef inline size_t _pair_slot(self, int64_t key) noexcept nogil:
-        cdef size_t slot = <uint64_t>key * GOLDEN >> self.pair_shift
-        while self.pairs[slot] != EMPTY and self.pairs[slot] >> 2 != key:
-            slot = (slot + 1) & (self.pairs.size() - 1)
-        return slot
+    cdef inline size_t _partner_slot(self, int32_t a, int32_t b) noexcept nogil:
+        cdef const int32_t* table = self.partners.data() + self.regions[a].start
+        cdef size_t size = self.regions[a].size, slot = (<uint64_t>b * GOLDEN >> 32) * size >> 32
+        while table[slot] != EMPTY and table[slot] >> 2 != b:
+            slot = slot + 1 if slot + 1 < size else 0
+        return self.regions[a].start + slot
 
-    cdef inline int _recall(self, int64_t a, int64_t b) noexcept nogil:
-        cdef int64_t entry = self.pairs[self._pair_slot(min(a, b) << 30 | max(a, b))]
-        if entry == EMPTY:
-            return UNKNOWN
-        return (entry & 3) - 1 if a <= b else 1 - (entry & 3)
+    cdef inline int _recall(self, int32_t a, int32_t b) noexcept nogil:
+        cdef int32_t entry = self.partners[self._partner_slot(a, b)]
+        return UNKNOWN if entry == EMPTY else (entry & 3) - 1
 
 
 @cython.final

@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine._core.errors import InputError, QueryError, brief
+from thsub_engine._core.table import Table
 from thsub_engine.filters.order import Evidence, choose_order
-from thsub_engine.filters.rows import Rows, as_rows
+from thsub_engine.filters.rows import Rows
 
 _FIRST_CHUNK = 16  # rows; chunks double from here, and the order is chosen again before each
 _CHUNK = 4096
@@ -124,11 +125,11 @@ class SharedFilters:
 
     def evaluate(self, rows: Any) -> dict[str, NDArray[np.bool_]]:
         """For each query, whether it accepts each row."""
-        return self._evaluate(as_rows(rows))
+        return self._evaluate(Rows(rows))
 
-    def annotate(self, rows: Any) -> Any:
+    def annotate(self, rows: Any) -> Table:
         """A copy of the rows with a boolean column for each query, to push and to test with `where={name: True}`."""
-        batch = as_rows(rows)
+        batch = Rows(rows)
         with self._lock:
             batch.check_free(self._queries)
             return batch.with_columns(self._evaluate(batch))
