@@ -10,7 +10,6 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.pareto.bits cimport bit_length, trailing_zeros
-from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, code_of, make_ruler, span_of
 from thsub_engine._core.upkeep.workspace cimport Workspace
 from thsub_engine._core.vocabulary cimport slot_t
@@ -19,6 +18,8 @@ cdef enum:
     LANES = 64
     SPENT = 255     # the weakness of a row that is culled, or has had its pass
     GREATEST_K = 64
+    PASS_ROWS_PER_OFFER = 1024  # a row that is kept costs later as much as a pass over this many
+    PASS_OVERHEAD = 256         # in rows
 
 
 # A stripe is LANES rows: their weaknesses, their lives, and then their codes by column.
@@ -121,7 +122,7 @@ cdef Py_ssize_t _make_passes(Stripes stripes, Py_ssize_t count, Py_ssize_t k) no
             strongest = _mark_dominated(stripes, pivot)
             passes += 1
         before, living = living, _count_living(stripes)
-        if (before - living) * sized(256, 1024) < length * (count + 128):
+        if (before - living) * PASS_ROWS_PER_OFFER < length * (count + PASS_OVERHEAD):
             return passes
         length = max(k, passes // 2)
 

@@ -11,8 +11,6 @@ cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 n
     cdef bint dense = rows * (sized(6, 3) if table.dense else sized(3, 2)) >= capacity
     if dense != table.dense or (not dense and table.extent > 8 * (table.count + 8)):
         _rebuild(table, dense)
-    if dense:
-        table.cells.reserve(capacity * table.words)
     return 0
 
 
@@ -27,8 +25,9 @@ cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil:
     cdef Py_ssize_t extent
     if table.dense:
         if slot >= table.extent:
-            extent = min(<Py_ssize_t>slot + 256, <Py_ssize_t>table.cells.capacity() // table.words)
-            extent = max(extent, <Py_ssize_t>slot + 1)
+            extent = <Py_ssize_t>slot + sized(64, 1)
+            if <size_t>extent * table.words > table.cells.capacity():
+                table.cells.reserve((extent + extent // 4) * table.words)  # a vector left to itself would double
             table.cells.resize(extent * table.words, ABSENT)
             table.extent = extent
         return entry(table, slot)
