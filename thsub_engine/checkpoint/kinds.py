@@ -1,0 +1,184 @@
+"""The objects that a checkpoint stores as their parts: how each is taken apart, and put together again.
+
+Only what is listed here can be built from a file. A subclass is not its base: it would not come back as it was.
+"""
+
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
+from fractions import Fraction
+from itertools import chain
+from operator import attrgetter
+from types import ModuleType
+from typing import Any, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thsub_engine._core.errors import CheckpointError, brief
+
+MAX_FIELDS = 4096
+# NumPy's own parser takes much more, some of it unsafe, such as a time unit divided by zero.
+TIME_UNIT = r"(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?"
+_PLAIN_DTYPE = re.compile(rf"[<>|][biufcSUVMm][0-9]{{1,9}}{TIME_UNIT}")
+
+
+class Kind(NamedTuple):
+    """`split` raises ValueError for a value that it cannot take.
+
+    `join` takes `arity` parts as arguments, or one list of any length if `arity` is 0. If it `copies` its parts,
+    `split` makes new ones for each value.
+    """
+
+    arity: int
+    split: Callable[[Any], Iterable[Any]]
+    join: Callable[..., Any]
+    copies: bool = False
+
+
+def _pairs(mapping: dict[Any, Any]) -> Iterable[Any]:
+    return chain.from_iterable(mapping.items())
+
+
+def _paired(parts: list[Any]) -> dict[Any, Any]:
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def _from_hex(text: str) -> int:
+    return int(text, 16)
+
+
+def _join_fraction(numerator: str, denominator: str) -> Fraction:
+    return Fraction(_from_hex(numerator), _from_hex(denominator))
+
+
+def _zone_of(moment: datetime | time) -> tzinfo | None:
+    """A zone from another library becomes its offset at this moment: the same instant and the same wall clock."""
+    zone = moment.tzinfo
+    if zone is None or type(zone) is timezone or (type(zone) is ZoneInfo and zone.key):
+        return zone
+    offset = moment.utcoffset()
+    return None if offset is None else timezone(offset)
+
+
+def _named_zone(key: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(key)
+    except (ZoneInfoNotFoundError, OSError) as error:
+        raise CheckpointError(f"it uses the time zone {brief(key)}, which is unknown here; install tzdata") from error
+
+
+def _split_zone(zone: ZoneInfo) -> tuple[str]:
+    if not zone.key:
+        raise ValueError("is a time zone with no name")
+    return (zone.key,)
+
+
+_day = attrgetter("year", "month", "day")
+_clock = attrgetter("hour", "minute", "second", "microsecond")
+
+
+def _split_datetime(moment: datetime) -> tuple[Any, ...]:
+    return *_day(moment), *_clock(moment), _zone_of(moment)
+
+
+def _pandas() -> ModuleType:
+    try:
+        import pandas
+    except ModuleNotFoundError as error:
+        raise CheckpointError("it holds pandas values; install pandas") from error
+    return pandas
+
+
+def _join_timestamp(instant: np.datetime64, zone: tzinfo | None) -> Any:
+    stamp = _pandas().Timestamp(instant)
+    return stamp if zone is None else stamp.tz_localize(UTC).tz_convert(zone)
+
+
+def _split_array(array: NDArray[Any] | np.generic) -> tuple[Any, ...]:
+    if array.dtype.kind in "OT":
+        return array.dtype.kind, array.shape, array.ravel().tolist()
+    description = np.lib.format.dtype_to_descr(array.dtype)  # type: ignore[no-untyped-call]
+    _dtype(description)
+    return description, array.shape, array.tobytes()
+
+
+def _join_array(description: Any, shape: tuple[int, ...], content: Any) -> NDArray[Any]:
+    if description in ("O", "T"):
+        return np.fromiter(content, object).astype(description).reshape(shape)
+    return np.frombuffer(content, _dtype(description)).reshape(shape).copy()
+
+
+def _dtype(description: Any) -> np.dtype[Any]:
+    pending, budget = [description], MAX_FIELDS
+    while pending and (budget := budget - 1):
+        part = pending.pop()
+        if isinstance(part, list) and all(type(size) is int for field in part for shape in field[2:] for size in shape):
+            pending += [field[1] for field in part]
+        elif not (isinstance(part, str) and _PLAIN_DTYPE.fullmatch(part)):
+            raise ValueError(f"has a field of type {brief(part)}")
+    if pending or not (dtype := np.lib.format.descr_to_dtype(description)).itemsize:  # type: ignore[no-untyped-call]
+        raise ValueError("has too many fields, or none")
+    return np.dtype(dtype)
+
+
+KINDS: dict[str, Kind] = {
+    "list": Kind(0, iter, list),
+    "tuple": Kind(0, iter, tuple),
+    "set": Kind(0, iter, set),
+    "frozenset": Kind(0, iter, frozenset),
+    "dict": Kind(0, _pairs, _paired),
+    "OrderedDict": Kind(0, _pairs, lambda parts: OrderedDict(_paired(parts))),
+    "None": Kind(0, lambda _: (), lambda _: None),
+    "bool": Kind(1, lambda truth: (int(truth),), bool),
+    "big int": Kind(1, lambda whole: (hex(whole),), _from_hex, copies=True),
+    "complex": Kind(2, attrgetter("real", "imag"), complex),
+    "bytearray": Kind(1, lambda data: (bytes(data),), lambda data: bytearray(memoryview(data)), copies=True),
+    "Decimal": Kind(1, lambda number: (str(number),), Decimal, copies=True),
+    "Fraction": Kind(2, lambda ratio: map(hex, ratio.as_integer_ratio()), _join_fraction, copies=True),
+    "UUID": Kind(1, lambda uuid: (uuid.bytes,), lambda data: UUID(int=int.from_bytes(data[:17]))),
+    "date": Kind(3, _day, date),
+    "time": Kind(6, lambda at: (*_clock(at), _zone_of(at), at.fold), lambda *parts: time(*parts[:5], fold=parts[5])),
+    "datetime": Kind(8, _split_datetime, datetime),
+    "folded datetime": Kind(8, _split_datetime, lambda *parts: datetime(*parts, fold=1)),
+    "timedelta": Kind(3, attrgetter("days", "seconds", "microseconds"), timedelta),
+    "timezone": Kind(0, lambda zone: zone.__getinitargs__(), lambda parts: timezone(*parts)),
+    "ZoneInfo": Kind(1, _split_zone, _named_zone),
+    "numpy.ndarray": Kind(3, _split_array, _join_array, copies=True),
+    "numpy scalar": Kind(3, _split_array, lambda *parts: _join_array(*parts)[()], copies=True),
+    "numpy.str_": Kind(1, lambda text: (str.__str__(text),), lambda text: np.str_(str.__str__(text)), copies=True),
+    "numpy.bytes_": Kind(1, lambda data: (bytes.__bytes__(data),), lambda data: np.bytes_(b"" + data), copies=True),
+    "numpy.MaskedConstant": Kind(0, lambda _: (), lambda _: np.ma.masked),
+    "pandas.NAType": Kind(0, lambda _: (), lambda _: _pandas().NA),
+    "pandas.NaTType": Kind(0, lambda _: (), lambda _: _pandas().NaT),
+    "pandas.Timestamp": Kind(2, lambda stamp: (stamp.asm8, _zone_of(stamp)), _join_timestamp),
+    "pandas.Timedelta": Kind(1, lambda span: (span.asm8,), lambda span: _pandas().Timedelta(span)),
+}
+
+_STANDARD: tuple[type, ...] = (
+    *(str, bytes, int, float, bool, complex, bytearray, list, tuple, set, frozenset, dict, OrderedDict),
+    *(Decimal, Fraction, UUID, date, time, datetime, timedelta, timezone, ZoneInfo),
+)
+_NAMES = {kind: kind.__name__ for kind in _STANDARD} | {type(None): "None"}
+
+
+def kind_name(value: object) -> str:
+    """A key of `KINDS`, or "str", "bytes", "int" or "float"."""
+    name = _NAMES.get(type(value))
+    if name == "int" and not -(2**63) <= value < 2**63:  # type: ignore[operator]
+        return "big int"
+    if name == "datetime" and value.fold:  # type: ignore[attr-defined]
+        return "folded datetime"
+    if name:
+        return name
+    # By name, so that pandas is not imported to learn that a value is not from it.
+    name = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
+    if name in KINDS:
+        return name
+    if isinstance(value, np.generic) and name.startswith("numpy."):
+        return "numpy scalar"
+    raise ValueError(f"is of type {type(value).__qualname__}")

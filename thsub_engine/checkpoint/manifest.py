@@ -1,0 +1,130 @@
+"""A snapshot as a manifest and blocks, and back."""
+
+import json
+import re
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from thsub_engine._core.errors import CheckpointError, QueryError, brief
+from thsub_engine._core.limits import MAX_COLUMNS
+from thsub_engine._core.table import Table
+from thsub_engine.checkpoint import objects
+from thsub_engine.checkpoint.container import BlockReader, BlockWriter
+from thsub_engine.checkpoint.kinds import TIME_UNIT
+from thsub_engine.checkpoint.objects import Form
+from thsub_engine.queries import Query, query_from_dict
+from thsub_engine.snapshot import Snapshot
+from thsub_engine.windows import CountWindow, TimeWindow, Window
+
+WINDOWS: dict[str, type[CountWindow | TimeWindow]] = {"count": CountWindow, "time": TimeWindow}
+_COLUMN_TYPE = re.compile(rf"null|object|bool|(u?int|float)[0-9]{{1,2}}|(datetime|timedelta)64{TIME_UNIT}")
+
+
+def describe(snapshot: Snapshot, blocks: BlockWriter) -> Form:
+    rows = snapshot.rows
+    extras = {
+        "the window": _window_form(snapshot.window),
+        "a sum": snapshot.announced,
+        "meta": _checked_meta(snapshot.meta),
+    }
+    moved = np.flatnonzero(snapshot.places != rows["_seq"])
+    return {
+        "key": snapshot.key,
+        "declared": snapshot.columns,
+        "max_rows": snapshot.max_rows,
+        "facts": snapshot.facts,
+        "queries": {name: _query_form(name, query) for name, query in snapshot.queries.items()},
+        "extras": objects.encode(list(extras.values()), blocks, list(extras).__getitem__),
+        "flags": blocks.array(snapshot.flags),
+        "moved": blocks.counts(moved),
+        "places": blocks.counts(snapshot.places[moved]),
+        "columns": {name: _column_form(rows, name, parts, blocks) for name, parts in rows.parts().items()},
+    }
+
+
+def interpret(form: Form, blocks: BlockReader) -> Snapshot:
+    flags = blocks.array(form["flags"], "u1")
+    if len(form["columns"]) > MAX_COLUMNS + 1:
+        raise ValueError("there are too many columns")
+    parts = {name: _column_parts(column, len(flags), blocks) for name, column in form["columns"].items()}
+    rows = Table.from_parts(len(flags), parts)
+    places, moved = rows["_seq"].astype(np.int64), blocks.counts(form["moved"])
+    places[moved] = blocks.counts(form["places"], len(moved))
+    window, announced, meta = objects.decode(form["extras"], blocks)
+    return Snapshot(
+        window=None if window is None else WINDOWS[window[0]](**window[1]),
+        key=form["key"],
+        columns=None if form["declared"] is None else tuple(form["declared"]),
+        max_rows=form["max_rows"],
+        queries={name: query_from_dict(query) for name, query in form["queries"].items()},
+        announced={name: None if value is None else float(value) for name, value in announced.items()},
+        rows=rows,
+        places=places,
+        flags=flags,
+        facts=form["facts"],
+        meta=meta,
+    )
+
+
+def _window_form(window: Window) -> tuple[str, Form] | None:
+    if window is None:
+        return None
+    name = "count" if isinstance(window, CountWindow) else "time"
+    settings = {field.name: getattr(window, field.name) for field in fields(WINDOWS[name])}
+    return name, {setting: str.__str__(value) if isinstance(value, str) else value for setting, value in settings.items()}
+
+
+def _query_form(name: str, query: Query) -> Form:
+    try:
+        return query.to_dict()
+    except QueryError as error:
+        raise CheckpointError(f"query {brief(name)}: {error}") from None
+
+
+def _checked_meta(meta: object) -> object:
+    """What JSON would change, such as tuples and keys that are numbers, is kept as it is."""
+    try:
+        plain = json.loads(json.dumps(meta, default=_plain_number))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise CheckpointError(f"meta is not JSON ({error}); use text, numbers, lists and dicts") from None
+    return plain if plain == meta else meta
+
+
+def _plain_number(value: object) -> object:
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        return value.item()
+    raise TypeError(f"it holds {brief(value)}")
+
+
+def _column_form(rows: Table, name: str, parts: tuple[Any, ...], blocks: BlockWriter) -> Form:
+    types, choices, words, values = parts
+
+    def locate(position: int) -> str:
+        return f"column {brief(name)} of the row with _seq {rows['_seq'][position]}"
+
+    if choices is not None:
+        # A cell that uses no word or no object may still hold one of a row that has left.
+        uses_word = np.array([kind not in ("null", "object") for kind, _ in types])[choices]
+        words = None if words is None else np.where(uses_word, words, 0)
+        if values is not None:
+            uses_object = choices == types.index(("object", None))
+            values = np.where(uses_object, np.fromiter(values, object, len(values)), None).tolist()
+    return {
+        "types": types,
+        "choices": None if choices is None else blocks.array(choices),
+        "words": None if words is None else blocks.array(words),
+        "objects": None if values is None else objects.encode(values, blocks, locate),
+    }
+
+
+def _column_parts(form: Form, size: int, blocks: BlockReader) -> tuple[Any, ...]:
+    if not all(_COLUMN_TYPE.fullmatch(name) for name, _ in form["types"]):
+        raise ValueError("a column has an unknown type")
+    return (
+        form["types"],
+        None if form["choices"] is None else blocks.array(form["choices"], "u1", size),
+        None if form["words"] is None else blocks.array(form["words"], "i8", size),
+        None if form["objects"] is None else objects.decode(form["objects"], blocks),
+    )
