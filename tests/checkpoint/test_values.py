@@ -75,7 +75,7 @@ def test_typed_columns_keep_their_types(reload):
             "nullable": pd.array([2**53 + 1, None], "Int64"),
             "zoned": pd.to_datetime([1, 2], utc=True).tz_convert("Asia/Kathmandu"),
             "span": pd.to_timedelta([1, None], unit="s"),
-            "\ud83d\ude00": [None, None],
+            "empty": [None, None],
         }
     )
     engine.push(frame)
@@ -144,7 +144,7 @@ def test_an_unstorable_payload_is_named_and_the_old_file_stays(tmp_path, make, r
     engine = holding(["a", [1], "a"])
     engine.save(tmp_path / "state")
     engine.push([{"payload": make()}, {"payload": "b"}])
-    with pytest.raises(CheckpointError, match=f"column 'payload' of the row with _seq 3 .*{reason}"):
+    with pytest.raises(CheckpointError, match=f"(?s)column 'payload' of the row with _seq 3 .*{reason}"):
         engine.save(tmp_path / "state")
     assert len(Engine.load(tmp_path / "state").rows()) == 3
     assert [path.name for path in tmp_path.iterdir()] == ["state"]

@@ -105,7 +105,9 @@ def _sizes(header: bytes, actual_size: int) -> tuple[int, int]:
         raise CheckpointError(f"its format, {version}, is newer than this release's, {FORMAT}; upgrade thsub-engine")
     _check_size(actual_size)
     if actual_size != size:
-        raise damaged(f"it is {'cut short' if actual_size < size else 'too long'}, at {actual_size:,} bytes of {size:,}")
+        raise damaged(
+            f"it is {'cut short' if actual_size < size else 'too long'}, at {actual_size:,} bytes of {size:,}"
+        )
     if not version or manifest_size % ALIGNMENT or manifest_size > size:
         raise damaged("its header is wrong")
     return size, manifest_size

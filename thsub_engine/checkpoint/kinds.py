@@ -102,7 +102,7 @@ def _join_timestamp(instant: np.datetime64, zone: tzinfo | None) -> Any:
 def _split_array(array: NDArray[Any] | np.generic) -> tuple[Any, ...]:
     if array.dtype.kind in "OT":
         return array.dtype.kind, array.shape, array.ravel().tolist()
-    description = np.lib.format.dtype_to_descr(array.dtype)  # type: ignore[no-untyped-call]
+    description = np.lib.format.dtype_to_descr(array.dtype)
     _dtype(description)
     return description, array.shape, array.tobytes()
 
@@ -121,7 +121,7 @@ def _dtype(description: Any) -> np.dtype[Any]:
             pending += [field[1] for field in part]
         elif not (isinstance(part, str) and _PLAIN_DTYPE.fullmatch(part)):
             raise ValueError(f"has a field of type {brief(part)}")
-    if pending or not (dtype := np.lib.format.descr_to_dtype(description)).itemsize:  # type: ignore[no-untyped-call]
+    if pending or not (dtype := np.lib.format.descr_to_dtype(description)).itemsize:
         raise ValueError("has too many fields, or none")
     return np.dtype(dtype)
 

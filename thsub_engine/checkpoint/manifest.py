@@ -73,7 +73,9 @@ def _window_form(window: Window) -> tuple[str, Form] | None:
         return None
     name = "count" if isinstance(window, CountWindow) else "time"
     settings = {field.name: getattr(window, field.name) for field in fields(WINDOWS[name])}
-    return name, {setting: str.__str__(value) if isinstance(value, str) else value for setting, value in settings.items()}
+    return name, {
+        setting: str.__str__(value) if isinstance(value, str) else value for setting, value in settings.items()
+    }
 
 
 def _query_form(name: str, query: Query) -> Form:
@@ -110,7 +112,7 @@ def _column_form(rows: Table, name: str, parts: tuple[Any, ...], blocks: BlockWr
         words = None if words is None else np.where(uses_word, words, 0)
         if values is not None:
             uses_object = choices == types.index(("object", None))
-            values = np.where(uses_object, np.fromiter(values, object, len(values)), None).tolist()
+            values = np.where(uses_object, np.fromiter(values, object, len(values)), np.array(None)).tolist()
     return {
         "types": types,
         "choices": None if choices is None else blocks.array(choices),

@@ -87,7 +87,7 @@ class _TupleSizes:
             sizes.append(1 + np.diff(ends if totals is None else totals[ends]) if kind == "tuple" else np.ones(members))
             start = ends[-1]
         self._below = np.concatenate(sizes)[slice(None) if codes is None else codes]
-        return next(iter(np.flatnonzero(self._below > MAX_TUPLE_ITEMS)), None)
+        return next(iter(np.flatnonzero(self._below > MAX_TUPLE_ITEMS).tolist()), None)
 
 
 class _Layer:
