@@ -3,9 +3,9 @@
 import numpy as np
 
 from benchmarks.shapes import points
+from thsub_engine import skyband, skyline, top_k_dominating
 from thsub_engine._core import threads
 from thsub_engine._core.pareto import arrays
-from thsub_engine.oneshot import skyband, skyline, top_k_dominating
 
 BANDS = {  # data, rows, columns, k
     "peeling": ("independent", 500, 3, 1),

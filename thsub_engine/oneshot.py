@@ -6,10 +6,10 @@ from typing import Literal, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.errors import LimitError, QueryError, brief
-from thsub_engine._core.limits import MAX_K
+from thsub_engine._core.errors import QueryError, brief
 from thsub_engine._core.pareto import arrays
 from thsub_engine._points import PointsLike, as_points
+from thsub_engine.queries import checked_k
 
 Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_]
 
@@ -45,7 +45,7 @@ def skyband(points: PointsLike, k: SupportsIndex, maximize: Maximize = False) ->
     >>> skyband([[1, 1], [2, 2], [3, 3]], 2).tolist()
     [True, True, False]
     """
-    k, values = _checked_k(k), as_points(points)
+    k, values = checked_k(k, "skyband"), as_points(points)
     return arrays.skyband_mask(values, k, _maximized(maximize, values))
 
 
@@ -61,16 +61,8 @@ def top_k_dominating(
     >>> positions.tolist(), scores.tolist()
     ([1, 2], [2, 1])
     """
-    k, values = _checked_k(k), as_points(points)
+    k, values = checked_k(k, "top_k_dominating"), as_points(points)
     return arrays.top_dominating(values, k, _maximized(maximize, values))
-
-
-def _checked_k(k: object) -> int:
-    if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-        raise QueryError(f"k must be a whole number from 1, not {brief(k)}")
-    if k > MAX_K:
-        raise LimitError(f"k is {brief(k)}, and the limit is {MAX_K:,}")
-    return int(k)
 
 
 def _maximized(maximize: object, values: NDArray[np.float64]) -> int:
