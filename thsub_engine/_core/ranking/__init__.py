@@ -1,0 +1,1 @@
+"""The parts of the shared top-k operator in `topk.pyx`."""

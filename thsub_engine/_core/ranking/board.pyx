@@ -1,0 +1,251 @@
+"""One group's rows, and every query's buffer over them.
+
+The rule: a buffer holds exactly the rows that its query accepts and that outrank its bar, and has k of them unless it
+has no bar. A row therefore concerns only the queries whose bar it clears, coming or going. A bar rises when its buffer
+has twice the spare rows that it needs, and falls when the buffer has too few for an answer.
+"""
+
+from libcpp.algorithm cimport find
+from libcpp.utility cimport move
+from libcpp.vector cimport vector
+
+from thsub_engine._core.ranking.buffer cimport (
+    Buffer,
+    Entry,
+    check_buffer,
+    erase,
+    has_bar,
+    insert,
+    publish,
+    remove_bar,
+    trim,
+)
+from thsub_engine._core.ranking.query_tree cimport check_query_tree
+from thsub_engine._core.ranking.refill cimport refill
+from thsub_engine._core.ranking.roster cimport (
+    Query,
+    Rank,
+    Roster,
+    Tour,
+    accepts,
+    advance,
+    row_outranks,
+    score_of,
+    seat_t,
+    tour_of,
+    weights_of,
+)
+from thsub_engine._core.ranking.row_index cimport add_rows, list_rows, remove_row
+from thsub_engine._core.ranking.row_tree cimport USED, check_tree, free_tree, slot_of, ticket_of, ticket_t
+from thsub_engine._core.ranking.screen cimport (
+    Screen,
+    add_query,
+    find_queries,
+    fit,
+    move_bar,
+    needs_fit,
+    note_loser,
+    remove_query,
+)
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
+
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MIN
+
+# What a row is to a query, as bits.
+cdef enum:
+    OUTRANKED = 0
+    REFUSED = 2     # by a condition, or for a NaN score
+    TAKEN = USED
+
+
+cdef void free_board(Board* board) noexcept nogil:
+    if board != NULL:
+        free_tree(&board.rows.tree)
+        del board.screen
+        del board
+
+
+cdef int seat_queries(Board* board, const Roster* roster) except -1 nogil:
+    """Give a buffer to each query that lacks one. Its first answer counts as published."""
+    cdef seat_t seat
+    cdef Buffer* buffer
+    for seat in range(<seat_t>board.buffers.size(), <seat_t>roster.queries.size()):
+        board.buffers.resize(seat + 1)
+        buffer = &board.buffers[seat]
+        remove_bar(buffer)
+        if board.rows.count:
+            buffer.bar = Rank(INFINITY, INT64_MIN)
+            refill(buffer, roster.queries[seat].k + _spare(board, &roster.queries[seat]), &board.rows, roster, seat)
+            publish(buffer, roster.queries[seat].k, roster.queries[seat].id, NULL)
+        if board.screen != NULL:
+            add_query(board.screen, roster, seat, buffer.bar.score)
+    if board.screen == NULL and <Py_ssize_t>board.buffers.size() > _few_queries():
+        board.screen = new Screen()
+        fit(board.screen, roster, board.buffers.data(), &board.rows)
+    return 0
+
+
+cdef void unseat_query(Board* board, seat_t seat) noexcept nogil:
+    """The last query takes the seat."""
+    if <size_t>seat + 1 < board.buffers.size():
+        board.buffers[seat] = move(board.buffers.back())
+    board.buffers.pop_back()
+    if 2 * <Py_ssize_t>board.buffers.size() <= _few_queries():
+        del board.screen
+        board.screen = NULL
+    elif board.screen != NULL:
+        remove_query(board.screen, seat)
+
+
+cdef int step_board(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
+    cdef Py_ssize_t i
+    for i in range(step.departed):
+        if remove_row(&board.rows, roster, step.departures[i]):
+            _tell_queries(board, roster, step.departures[i], False, out)
+    if step.arrived:
+        _take_arrivals(board, roster, step, out)
+    for i in range(<Py_ssize_t>board.unsettled.size()):
+        _settle(board, roster, board.unsettled[i], <Output*>NULL if step.loading else out)
+    board.unsettled.clear()
+    return 0
+
+
+cdef int check_board(Board* board, const Roster* roster) except -1:
+    cdef vector[ticket_t] tickets
+    cdef seat_t seat
+    assert board.buffers.size() == roster.queries.size(), "a query has no buffer"
+    list_rows(&board.rows, roster, tickets)
+    assert <Py_ssize_t>tickets.size() == board.rows.count, "the row index miscounts its rows"
+    check_tree(&board.rows.tree, roster)
+    if board.screen != NULL:
+        check_query_tree(&board.screen.tree)
+    for seat in range(<seat_t>board.buffers.size()):
+        check_buffer(&board.buffers[seat], roster.queries[seat].k, roster.facts.place)
+        assert _entries(&board.buffers[seat]) == _rows_over_bar(board, roster, seat, tickets), "a buffer is wrong"
+    return 0
+
+
+cdef inline Py_ssize_t _few_queries() noexcept nogil:
+    """Up to this many are quicker to try one by one."""
+    return sized(6, 2)
+
+
+cdef inline Py_ssize_t _spare(const Board* board, const Query* query) noexcept nogil:
+    """A few queries can afford spare rows in proportion to the group, which makes refills rare in any stream."""
+    return query.spare + (board.rows.count >> 9 if board.screen == NULL and query.spare > 1 else 0)
+
+
+cdef inline int _take_arrivals(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
+    cdef ticket_t* tickets = add_rows(&board.rows, step.arrived)
+    cdef Tour tour = tour_of(step.arrived)
+    cdef Py_ssize_t i
+    for i in range(step.arrived):
+        tickets[i] = ticket_of(step.arrivals[i])
+    while advance(&tour):
+        if board.screen != NULL and needs_fit(board.screen):
+            fit(board.screen, roster, board.buffers.data(), &board.rows)
+        for i in range(tour.stop - 1, tour.start - 1, -1):
+            tickets[i] |= _tell_queries(board, roster, step.arrivals[i], True, out) & TAKEN
+    return 0
+
+
+cdef inline int _tell_queries(
+    Board* board, const Roster* roster, slot_t slot, bint arrives, Output* out
+) except -1 nogil:
+    cdef Screen* screen = board.screen
+    cdef Py_ssize_t i, count
+    cdef int outcome = OUTRANKED
+    if screen == NULL:
+        for i in range(<Py_ssize_t>board.buffers.size()):
+            outcome |= _tell(board, roster, i, slot, arrives, out)
+        return outcome
+    count = find_queries(screen, roster, slot)
+    for i in range(count):
+        outcome |= _tell(board, roster, screen.found[i], slot, arrives, out)
+    if count > 2 and outcome == OUTRANKED:
+        note_loser(screen, roster, slot)
+    return outcome
+
+
+cdef inline int _tell(
+    Board* board, const Roster* roster, seat_t seat, slot_t slot, bint arrives, Output* out
+) except -1 nogil:
+    cdef double score = score_of(roster, weights_of(roster, seat), slot)
+    if row_outranks(roster, score, slot, board.buffers[seat].bar):
+        return _enter(board, roster, seat, slot, score, out) if arrives else _leave(board, roster, seat, slot, score, out)
+    if score == score:
+        return OUTRANKED
+    if arrives and accepts(&roster.queries[seat], slot):
+        out.skipped.push_back(slot)
+    return REFUSED
+
+
+cdef int _enter(Board* board, const Roster* roster, seat_t seat, slot_t slot, double score, Output* out) except -1 nogil:
+    cdef const Query* query = &roster.queries[seat]
+    cdef Buffer* buffer = &board.buffers[seat]
+    cdef Py_ssize_t spare = _spare(board, query)
+    if not accepts(query, slot):
+        return REFUSED
+    if insert(buffer, score, slot, roster.facts.place) or buffer.published < query.k:
+        _unsettle(board, seat)
+    if buffer.size > query.k + 2 * spare:
+        trim(buffer, query.k + spare, roster.facts.place, query.id, out)
+        if board.screen != NULL:
+            move_bar(board.screen, roster, seat, buffer.bar.score, False)
+    return TAKEN
+
+
+cdef int _leave(Board* board, const Roster* roster, seat_t seat, slot_t slot, double score, Output* out) except -1 nogil:
+    if erase(&board.buffers[seat], score, slot, roster.facts.place):
+        out.removed.push_back(Change(roster.queries[seat].id, slot, score))
+        _unsettle(board, seat)
+    return TAKEN
+
+
+cdef inline int _unsettle(Board* board, seat_t seat) except -1 nogil:
+    if not board.buffers[seat].unsettled:
+        board.buffers[seat].unsettled = True
+        board.unsettled.push_back(seat)
+    return 0
+
+
+cdef int _settle(Board* board, const Roster* roster, seat_t seat, Output* out) except -1 nogil:
+    cdef const Query* query = &roster.queries[seat]
+    cdef Buffer* buffer = &board.buffers[seat]
+    if buffer.size < query.k and has_bar(buffer):
+        refill(buffer, query.k + _spare(board, query), &board.rows, roster, seat)
+        if board.screen != NULL:
+            move_bar(board.screen, roster, seat, buffer.bar.score, True)
+    return publish(buffer, query.k, query.id, out)
+
+
+cdef dict _entries(const Buffer* buffer):
+    cdef dict scores = {}
+    cdef size_t run, i
+    cdef Entry entry
+    for run in range(buffer.runs.size()):
+        for i in range(buffer.runs[run].entries.size()):
+            entry = buffer.runs[run].entries[i]
+            scores[entry.slot] = entry.score
+    return scores
+
+
+cdef dict _rows_over_bar(Board* board, const Roster* roster, seat_t seat, vector[ticket_t]& tickets):
+    """Also asserts that the query will hear of each one's departure."""
+    cdef dict scores = {}
+    cdef ticket_t ticket
+    cdef slot_t slot
+    cdef double score
+    cdef seat_t* end
+    for ticket in tickets:
+        slot = slot_of(ticket)
+        score = score_of(roster, weights_of(roster, seat), slot)
+        if row_outranks(roster, score, slot, board.buffers[seat].bar) and accepts(&roster.queries[seat], slot):
+            scores[slot] = score
+            assert ticket & USED, "a buffered row is not marked"
+            if board.screen != NULL:
+                end = board.screen.found.data() + find_queries(board.screen, roster, slot)
+                assert find(board.screen.found.data(), end, seat) != end, "the screen misses a query"
+    return scores

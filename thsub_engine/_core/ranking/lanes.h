@@ -1,0 +1,24 @@
+// Four floats in a vector register, which Cython cannot spell. Cython treats the type as a float.
+#pragma once
+#include <cstdint>
+#include <cstring>
+
+typedef float float_quad_t __attribute__((vector_size(16)));
+typedef int32_t int_quad_t __attribute__((vector_size(16)));
+
+static inline float_quad_t quad_at(const float* four) {
+    float_quad_t quad;
+    std::memcpy(&quad, four, sizeof quad);
+    return quad;
+}
+
+static inline float_quad_t quad_of(float value) { return float_quad_t{value, value, value, value}; }
+
+// Bit i is set if the i-th of the sixteen floats is at least `floor`.
+static inline uint32_t quads_at_least(float_quad_t a, float_quad_t b, float_quad_t c, float_quad_t d, float floor) {
+    const int_quad_t bit = {1, 2, 4, 8};
+    int_quad_t bits = ((a >= floor) & bit) | ((b >= floor) & bit << 4);
+    bits |= ((c >= floor) & bit << 8) | ((d >= floor) & bit << 12);
+    bits |= int_quad_t{bits[2], bits[3], bits[0], bits[1]};
+    return bits[0] | bits[1];
+}

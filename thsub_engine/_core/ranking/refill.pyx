@@ -1,0 +1,155 @@
+"""Finds the best rows that a buffer lacks, by a best-first search of the row index.
+
+A box's bound is the score of its best corner, summed in the same order as a row's. Rounding never reverses an order, so
+no row in the box scores higher, to the last bit, and ties can be pruned by place.
+"""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+from libcpp.algorithm cimport pop_heap, push_heap
+from libcpp.pair cimport pair
+from libcpp.vector cimport vector
+
+from thsub_engine._core.conditions cimport Clause
+from thsub_engine._core.ranking.buffer cimport Buffer, insert, remove_bar, trim
+from thsub_engine._core.ranking.roster cimport (
+    Query,
+    Rank,
+    Roster,
+    Tour,
+    accepts,
+    advance,
+    outranks,
+    row_outranks,
+    score_of,
+    seat_t,
+    tour_of,
+    weights_of,
+)
+from thsub_engine._core.ranking.row_index cimport RowIndex, prepare_search, queued
+from thsub_engine._core.ranking.row_tree cimport (
+    USED,
+    Extent,
+    Node,
+    box_of,
+    is_leaf,
+    slot_of,
+    ticket_t,
+    tickets_of,
+    tighten,
+)
+from thsub_engine._core.vocabulary cimport slot_t
+
+cdef enum:
+    MAX_RANKED = 64  # limits.MAX_RANKED_COLUMNS
+
+# A node yet to search, as (bound, (-first place, address)): the greatest is the most promising.
+ctypedef pair[double, pair[int64_t, size_t]] Lead
+
+
+cdef struct Search:
+    const Roster* roster
+    const Query* query
+    const double* weights
+    Buffer* buffer
+    Py_ssize_t size
+    Rank old_bar                # rows that outrank it are in the buffer already
+    double limits[MAX_RANKED]   # by ranked axis: the best value that the query's range allows
+
+
+cdef int refill(Buffer* buffer, Py_ssize_t size, RowIndex* rows, const Roster* roster, seat_t seat) except -1 nogil:
+    """Lower the bar until the buffer has `size` rows, or all that the query accepts."""
+    cdef Search search
+    search.roster, search.weights = roster, weights_of(roster, seat)
+    search.query = &roster.queries[seat]
+    search.buffer, search.size, search.old_bar = buffer, size, buffer.bar
+    remove_bar(buffer)
+    prepare_search(rows, roster)
+    if rows.tree.root != NULL:
+        _set_limits(&search)
+        _search_tree(&search, rows.tree.root)
+    cdef Tour tour = tour_of(queued(rows))
+    while advance(&tour):
+        _scan(&search, rows.queue.data() + rows.head + tour.start, tour.stop - tour.start)
+    return 0
+
+
+cdef void _set_limits(Search* search) noexcept nogil:
+    cdef Py_ssize_t axis
+    cdef size_t i
+    for axis in range(search.roster.ranked):
+        search.limits[axis] = INFINITY if search.weights[axis] > 0 else -INFINITY
+    for i in range(search.roster.range_axes.size()):
+        axis = search.roster.range_axes[i]
+        if axis < search.roster.ranked:
+            search.limits[axis] = search.query.clauses[i].high if search.weights[axis] > 0 else search.query.clauses[i].low
+
+
+cdef int _search_tree(Search* search, Node* root) except -1 nogil:
+    cdef vector[Lead] leads
+    cdef Node* node
+    leads.reserve(64)
+    _consider(search, root, leads)
+    while not leads.empty() and outranks(leads[0].first, -leads[0].second.first, search.buffer.bar):
+        node = <Node*>leads[0].second.second
+        pop_heap(leads.begin(), leads.end())
+        leads.pop_back()
+        if is_leaf(node):
+            if node.loose:
+                tighten(node, search.roster)
+            _scan(search, tickets_of(node, search.roster), node.count)
+        else:
+            _consider(search, node.children[0], leads)
+            _consider(search, node.children[1], leads)
+    return 0
+
+
+cdef inline int _consider(const Search* search, const Node* node, vector[Lead]& leads) except -1 nogil:
+    if not _meets_ranges(search, box_of(node)):
+        return 0
+    cdef double bound = _bound(search, box_of(node))
+    if outranks(bound, node.first_place, search.buffer.bar):
+        leads.push_back(Lead(bound, pair[int64_t, size_t](-node.first_place, <size_t>node)))
+        push_heap(leads.begin(), leads.end())
+    return 0
+
+
+cdef inline bint _meets_ranges(const Search* search, const Extent* box) noexcept nogil:
+    cdef const Clause* clause
+    cdef const Extent* extent
+    cdef size_t i
+    for i in range(search.roster.range_axes.size()):
+        clause, extent = &search.query.clauses[i], &box[search.roster.range_axes[i]]
+        if clause.low > extent.high or clause.high < extent.low:
+            return False
+    return True
+
+
+cdef inline double _bound(const Search* search, const Extent* box) noexcept nogil:
+    cdef double weight, bound = 0.0
+    cdef Py_ssize_t axis
+    for axis in range(search.roster.ranked):
+        weight = search.weights[axis]
+        if weight > 0:
+            bound += weight * min(box[axis].high, search.limits[axis])
+        else:
+            bound += weight * max(box[axis].low, search.limits[axis])
+    return bound if bound == bound else INFINITY
+
+
+cdef int _scan(Search* search, ticket_t* tickets, Py_ssize_t count) except -1 nogil:
+    cdef const Roster* roster = search.roster
+    cdef Buffer* buffer = search.buffer
+    cdef Py_ssize_t i
+    cdef slot_t slot
+    cdef double score
+    for i in range(count):
+        slot = slot_of(tickets[i])
+        score = score_of(roster, search.weights, slot)
+        if not row_outranks(roster, score, slot, buffer.bar) or row_outranks(roster, score, slot, search.old_bar):
+            continue
+        if accepts(search.query, slot):
+            tickets[i] |= USED
+            insert(buffer, score, slot, roster.facts.place)
+            trim(buffer, search.size, roster.facts.place, search.query.id, NULL)
+    return 0

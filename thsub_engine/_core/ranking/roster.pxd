@@ -1,0 +1,129 @@
+# What all groups of one top-k operator share: its columns, its queries, and the one way to score a row.
+
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.conditions cimport Clause, satisfies_all
+from thsub_engine._core.vocabulary cimport Codes, Numbers, RowFacts, code_t, query_t, slot_t
+
+# A query's number within its operator. Seats have no gaps: the last query takes the seat of one that leaves.
+ctypedef int32_t seat_t
+
+
+cdef struct Query:
+    query_t id
+    int32_t k
+    int32_t spare           # how many rows beyond k a refill or a trim leaves in its buffer
+    int32_t clause_count
+    const Clause* clauses   # first a range for each of `Roster.range_axes`
+
+
+cdef struct SetColumn:
+    const Codes* codes
+    Py_ssize_t users
+
+
+cdef cppclass Roster:
+    const RowFacts* facts
+    vector[const Numbers*] axes     # the ranked columns, then the columns that are only tested by ranges
+    Py_ssize_t ranked               # how many axes are ranked
+    vector[int32_t] range_axes      # the axis that each query's first clauses test
+    vector[SetColumn] set_columns   # the columns that `sifting_clause` gives for some query
+    vector[Query] queries           # by seat
+    vector[double] weights          # by seat, then by ranked axis
+    vector[const double*] values    # by axis; see `refresh`
+
+
+cdef inline void refresh(Roster* roster) noexcept nogil:
+    """Find the columns again: the store may have moved them since the last call into the operator."""
+    cdef size_t axis
+    for axis in range(roster.axes.size()):
+        roster.values[axis] = roster.axes[axis].values
+
+
+cdef inline const double* weights_of(const Roster* roster, seat_t seat) noexcept nogil:
+    return &roster.weights[seat * roster.ranked]
+
+
+cdef inline double score_of(const Roster* roster, const double* weights, slot_t slot) noexcept nogil:
+    cdef double score = 0.0
+    cdef Py_ssize_t axis
+    for axis in range(roster.ranked):
+        score += weights[axis] * roster.values[axis][slot]
+    return score
+
+
+cdef inline bint accepts(const Query* query, slot_t slot) noexcept nogil:
+    return satisfies_all(query.clauses, query.clause_count, slot)
+
+
+cdef inline bint lacks_range_value(const Roster* roster, slot_t slot) noexcept nogil:
+    """Such a row satisfies no query that the operator has or may get."""
+    cdef size_t axis
+    for axis in range(<size_t>roster.ranked, roster.values.size()):
+        if roster.values[axis][slot] != roster.values[axis][slot]:
+            return True
+    return False
+
+
+cdef inline const Clause* sifting_clause(const Query* query) noexcept nogil:
+    """The query's smallest set of wanted values, or NULL."""
+    cdef const Clause* best = NULL
+    cdef const Clause* clause
+    cdef int32_t i
+    for i in range(query.clause_count):
+        clause = &query.clauses[i]
+        if clause.codes != NULL and not clause.negated and (best == NULL or clause.member_count < best.member_count):
+            best = clause
+    return best
+
+
+cdef inline uint64_t code_bit(const Codes* column, code_t code) noexcept nogil:
+    return <uint64_t>1 << ((<size_t>column // sizeof(Codes) + code) % 64)
+
+
+# A position in a query's order of rows.
+cdef struct Rank:
+    double score
+    int64_t place
+
+
+cdef inline bint outranks(double score, int64_t place, Rank other) noexcept nogil:
+    return score > other.score or (score == other.score and place < other.place)
+
+
+cdef inline bint row_outranks(const Roster* roster, double score, slot_t slot, Rank other) noexcept nogil:
+    """Reads the row's place only in a tie. A NaN score outranks nothing."""
+    return score >= other.score and (score > other.score or roster.facts.place[slot] < other.place)
+
+
+# Visits the stretches of a list from the last one, each once, in an order that jumps about. A trend in the list then
+# cannot make every row a new best.
+cdef struct Tour:
+    Py_ssize_t start    # the current stretch
+    Py_ssize_t stop
+    Py_ssize_t length
+    Py_ssize_t turn
+    Py_ssize_t turns    # a power of two, so that any odd stride visits every stretch
+
+
+cdef enum:
+    STRETCH = 64
+
+
+cdef inline Tour tour_of(Py_ssize_t length) noexcept nogil:
+    cdef Py_ssize_t turns = 1
+    while turns * STRETCH < length:
+        turns *= 2
+    return Tour(0, 0, length, 0, turns)
+
+
+cdef inline bint advance(Tour* tour) noexcept nogil:
+    cdef Py_ssize_t stride = (tour.turns * 633 >> 10) | 1  # near the golden section
+    while tour.turn < tour.turns:
+        tour.stop = tour.length - (tour.turn * stride & (tour.turns - 1)) * STRETCH
+        tour.start = max(tour.stop - STRETCH, 0)
+        tour.turn += 1
+        if tour.stop > 0:
+            return True
+    return False

@@ -1,0 +1,36 @@
+from libcpp.vector cimport vector
+
+from thsub_engine._core.ranking.roster cimport Roster
+from thsub_engine._core.ranking.row_tree cimport USED, RowTree, slot_of, ticket_t
+from thsub_engine._core.vocabulary cimport slot_t
+
+
+cdef cppclass RowIndex:
+    vector[ticket_t] queue  # rows not yet in the tree, in order of arrival, from `head` on
+    Py_ssize_t head
+    Py_ssize_t count        # rows held
+    vector[slot_t] gone     # rows that have departed, but whose tickets are still in the queue
+    RowTree tree
+    float searches          # about how many there were while the rows now held arrived
+    Py_ssize_t arrivals     # since the last search
+    Py_ssize_t scanned      # tickets that searches have read from the queue since it was last emptied
+
+
+cdef ticket_t* add_rows(RowIndex* rows, Py_ssize_t count) except NULL nogil
+cdef int remove_elsewhere(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil
+cdef int prepare_search(RowIndex* rows, const Roster* roster) except -1 nogil
+cdef int list_rows(RowIndex* rows, const Roster* roster, vector[ticket_t]& tickets) except -1 nogil
+cdef int sample_rows(RowIndex* rows, const Roster* roster, Py_ssize_t count, vector[slot_t]& slots) except -1 nogil
+
+
+cdef inline Py_ssize_t queued(const RowIndex* rows) noexcept nogil:
+    return rows.queue.size() - rows.head
+
+
+cdef inline int remove_row(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil:
+    """Returns whether some buffer may hold the row."""
+    rows.count -= 1
+    if queued(rows) and slot_of(rows.queue[rows.head]) == slot and rows.gone.empty():
+        rows.head += 1
+        return rows.queue[rows.head - 1] & USED
+    return remove_elsewhere(rows, roster, slot)

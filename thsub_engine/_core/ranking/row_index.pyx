@@ -1,0 +1,136 @@
+"""All rows of one group, for refills to search.
+
+Putting a row in the tree and taking it out costs as much as scoring it dozens of times, and most streams seldom
+refill. So rows wait in a queue, at a few nanoseconds each, until searches come often enough to pay for the tree. A row
+is read from the queue a bounded number of times: what searches cost does not grow with the window.
+"""
+
+from libc.stdint cimport uint32_t, uint64_t
+from libcpp.pair cimport pair
+from libcpp.vector cimport vector
+
+from thsub_engine._core.ranking.roster cimport Roster
+from thsub_engine._core.ranking.row_tree cimport NOT_FOUND, USED, gather, nth_in_tree, plant, slot_of, ticket_t, uproot
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
+
+cdef enum:
+    NEAR_HEAD = 16  # how far a departure is looked for in the queue
+    SLACK = 4       # the queue grows, and is swept, by one part in this many
+
+
+cdef ticket_t* add_rows(RowIndex* rows, Py_ssize_t count) except NULL nogil:
+    """Room for the tickets of at least one new row, which the caller fills in."""
+    if rows.queue.size() + count > rows.queue.capacity():
+        _make_room(rows, count)
+    rows.queue.resize(rows.queue.size() + count)
+    rows.count += count
+    rows.arrivals += count
+    return rows.queue.data() + rows.queue.size() - count
+
+
+cdef int remove_elsewhere(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil:
+    """`remove_row` for a row that is not at the head of the queue."""
+    cdef int used = NOT_FOUND if rows.tree.root == NULL else uproot(&rows.tree, roster, slot)
+    if used == NOT_FOUND and rows.gone.empty():
+        used = _remove_near_head(rows, slot)
+    if used != NOT_FOUND:
+        return used
+    rows.gone.push_back(slot)
+    if SLACK * <Py_ssize_t>rows.gone.size() > queued(rows):
+        _sweep(rows)
+    return USED
+
+
+cdef int prepare_search(RowIndex* rows, const Roster* roster) except -1 nogil:
+    """Leave only held rows in the queue, and none if scanning them has become dearer than the tree."""
+    _sweep(rows)
+    rows.searches = rows.searches * rows.count / (rows.count + rows.arrivals + 1) + 1
+    rows.arrivals = 0
+    rows.scanned += queued(rows)
+    cdef bint often = rows.searches > sized(8, 2) and rows.scanned > 3 * queued(rows)
+    if often and queued(rows) > sized(32, 0) and rows.count > sized(256, 4):
+        plant(&rows.tree, roster, rows.queue.data() + rows.head, queued(rows))
+        rows.queue.clear()
+        rows.queue.shrink_to_fit()
+        rows.head = rows.scanned = 0
+    return 0
+
+
+cdef int list_rows(RowIndex* rows, const Roster* roster, vector[ticket_t]& tickets) except -1 nogil:
+    _sweep(rows)
+    tickets.assign(rows.queue.begin() + rows.head, rows.queue.end())
+    return 0 if rows.tree.root == NULL else gather(rows.tree.root, roster, tickets)
+
+
+cdef int sample_rows(RowIndex* rows, const Roster* roster, Py_ssize_t count, vector[slot_t]& slots) except -1 nogil:
+    """Up to `count` evenly spaced slots. A few may be of departed rows, and now hold any values."""
+    cdef Py_ssize_t i, n, total = rows.count + rows.gone.size()
+    count = min(count, total)
+    for i in range(count):
+        n = i * total // count
+        if n < queued(rows):
+            slots.push_back(slot_of(rows.queue[rows.head + n]))
+        else:
+            slots.push_back(nth_in_tree(rows.tree.root, roster, n - queued(rows)))
+    return 0
+
+
+cdef int _make_room(RowIndex* rows, Py_ssize_t count) except -1 nogil:
+    cdef size_t needed = queued(rows) + count
+    cdef vector[ticket_t] fresh
+    if needed + needed // (2 * SLACK) <= rows.queue.capacity() <= 2 * needed + NEAR_HEAD:
+        rows.queue.erase(rows.queue.begin(), rows.queue.begin() + rows.head)
+    else:
+        fresh.reserve(needed + needed // SLACK + NEAR_HEAD // 2)
+        fresh.assign(rows.queue.begin() + rows.head, rows.queue.end())
+        rows.queue.swap(fresh)
+    rows.head = 0
+    return 0
+
+
+cdef inline int _remove_near_head(RowIndex* rows, slot_t slot) noexcept nogil:
+    cdef ticket_t* tickets = rows.queue.data() + rows.head
+    cdef ticket_t found
+    cdef Py_ssize_t i, j
+    for i in range(min(queued(rows), <Py_ssize_t>NEAR_HEAD)):
+        found = tickets[i]
+        if slot_of(found) == slot:
+            for j in range(i, 0, -1):
+                tickets[j] = tickets[j - 1]
+            rows.head += 1
+            return found & USED
+    return NOT_FOUND
+
+
+cdef int _sweep(RowIndex* rows) except -1 nogil:
+    """Drop the tickets of `gone`. A slot that was used again has several, of which the earliest are the dead ones."""
+    if rows.gone.empty():
+        return 0
+    cdef vector[pair[slot_t, uint32_t]] debts
+    cdef pair[slot_t, uint32_t]* debt
+    cdef size_t i, kept = 0
+    cdef slot_t slot
+    debts.assign(3 * rows.gone.size(), pair[slot_t, uint32_t](NO_SLOT, 0))
+    for slot in rows.gone:
+        debt = _find_debt(debts, slot)
+        debt.first = slot
+        debt.second += 1
+    for i in range(<size_t>rows.head, rows.queue.size()):
+        debt = _find_debt(debts, slot_of(rows.queue[i]))
+        rows.queue[kept] = rows.queue[i]
+        kept += debt.second == 0
+        debt.second -= debt.second != 0
+    rows.queue.resize(kept)
+    rows.head = 0
+    rows.gone.clear()
+    rows.gone.shrink_to_fit()
+    return 0
+
+
+cdef inline pair[slot_t, uint32_t]* _find_debt(vector[pair[slot_t, uint32_t]]& debts, slot_t slot) noexcept nogil:
+    """The slot's cell in an open-addressed table, or the free cell that it would take."""
+    cdef size_t at = <uint64_t>(<uint32_t>slot * <uint32_t>0x9E3779B1U) * debts.size() >> 32
+    while debts[at].first != slot and debts[at].first != NO_SLOT:
+        at = at + 1 if at + 1 < debts.size() else 0
+    return &debts[at]

@@ -1,0 +1,238 @@
+"""The operator that all top-k queries over the same rows and columns share. Its parts are in `ranking/`.
+
+A group is a *handful* while it has few rows and few queries, and a *board* otherwise.
+"""
+
+from libc.math cimport sqrt
+from libc.stdint cimport int32_t
+from libcpp.unordered_map cimport unordered_map
+from libcpp.vector cimport vector
+
+from thsub_engine._core.conditions cimport Clause, Conditions
+from thsub_engine._core.operators cimport Inputs, Operator
+from thsub_engine._core.ranking.board cimport Board, check_board, free_board, seat_queries, step_board, unseat_query
+from thsub_engine._core.ranking.buffer cimport list_published
+from thsub_engine._core.ranking.handful cimport HANDFUL, answer_handful, step_handful
+from thsub_engine._core.ranking.roster cimport (
+    Query,
+    Roster,
+    SetColumn,
+    lacks_range_value,
+    refresh,
+    seat_t,
+    sifting_clause,
+)
+from thsub_engine._core.ranking.row_index cimport add_rows, list_rows
+from thsub_engine._core.ranking.row_tree cimport slot_of, ticket_of, ticket_t
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.vocabulary cimport Output, RowFacts, Step, query_t, slot_t
+
+
+cdef cppclass Group:
+    Board* board
+    vector[slot_t] handful  # its rows, if it has no board
+
+
+cdef class TopKOperator(Operator):
+    """`twins[j]` is the position among the ranked columns of the j-th bounded column, or -1."""
+
+    cdef Roster roster
+    cdef vector[Group] states                   # by group
+    cdef unordered_map[query_t, seat_t] seats
+    cdef list conditions                        # by seat; owns the queries' clauses
+    cdef Board* idle                            # has no rows; saves seating every query when a group opens again
+    cdef Py_ssize_t boards                      # groups that have one
+
+    def __init__(self, Inputs inputs not None, list twins not None):
+        super().__init__(inputs)
+        self.conditions = []
+        self.roster.facts = inputs.facts
+        self.roster.axes = inputs.ranked
+        self.roster.ranked = inputs.ranked.size()
+        for j, twin in enumerate(twins):
+            self.roster.range_axes.push_back(self.roster.axes.size() if twin < 0 else twin)
+            if twin < 0:
+                self.roster.axes.push_back(inputs.bounded.at(j))
+        self.roster.values.resize(self.roster.axes.size())
+
+    def __dealloc__(self):
+        cdef size_t group
+        for group in range(self.states.size()):
+            free_board(self.states[group].board)
+        free_board(self.idle)
+
+    def add(self, query_t query, int32_t k, vector[double] weights, Conditions conditions):
+        """Register a query. `conditions` starts with one range for each bounded column, in order."""
+        cdef Query entry = Query(query, k, _spare_rows(k, self.facts), 0, NULL)
+        cdef size_t group
+        if conditions is not None:
+            entry.clauses, entry.clause_count = conditions.clauses.data(), conditions.clauses.size()
+        if weights.size() != self.ranked.size() or <size_t>entry.clause_count < self.roster.range_axes.size():
+            raise ValueError("a query needs a weight for each ranked column and a range for each bounded one")
+        self.conditions.append(conditions)
+        self.seats[query] = self.roster.queries.size()
+        self.roster.queries.push_back(entry)
+        self.roster.weights.insert(self.roster.weights.end(), weights.begin(), weights.end())
+        _count_set_user(&self.roster, &entry, 1)
+        refresh(&self.roster)
+        for group in range(self.states.size() if self.boards else 0):
+            if self.states[group].board != NULL:
+                seat_queries(self.states[group].board, &self.roster)
+        if self.idle != NULL:
+            seat_queries(self.idle, &self.roster)
+
+    def remove(self, query_t query):
+        cdef seat_t seat = self.seats.at(query)
+        cdef Py_ssize_t axis, ranked = self.roster.ranked, last = self.roster.queries.size() - 1
+        cdef size_t group
+        for group in range(self.states.size() if self.boards else 0):
+            if self.states[group].board != NULL:
+                unseat_query(self.states[group].board, seat)
+        if self.idle != NULL:
+            unseat_query(self.idle, seat)
+        _count_set_user(&self.roster, &self.roster.queries[seat], -1)
+        self.seats[self.roster.queries[last].id] = seat
+        self.seats.erase(query)
+        self.roster.queries[seat] = self.roster.queries[last]
+        self.roster.queries.pop_back()
+        for axis in range(ranked):
+            self.roster.weights[seat * ranked + axis] = self.roster.weights[last * ranked + axis]
+        self.roster.weights.resize(last * ranked)
+        self.conditions[seat] = self.conditions[last]
+        self.conditions.pop()
+
+    def check(self):
+        """Assert every invariant, by brute force."""
+        cdef size_t group
+        cdef Group* state
+        refresh(&self.roster)
+        assert self.seats.size() == self.roster.queries.size() == <size_t>len(self.conditions), "a seat is lost"
+        for group in range(self.tallies.size()):
+            state = &self.states[group]
+            held = <Py_ssize_t>state.handful.size() if state.board == NULL else state.board.rows.count
+            assert held <= self.tallies[group].rows, "a group holds a departed row"
+            assert held == self.tallies[group].rows or self._may_lack_range_values(), "a group has lost a row"
+            if state.board != NULL:
+                check_board(state.board, &self.roster)
+        if self.idle != NULL:
+            check_board(self.idle, &self.roster)
+
+    cdef int open_group(self, int32_t group) except -1 nogil:
+        if <size_t>group >= self.states.size():
+            self.states.resize(group + 1)
+        return 0
+
+    cdef void close_group(self, int32_t group) noexcept nogil:
+        self._drop_board(&self.states[group])
+        self.states[group].handful.clear()
+
+    cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
+        refresh(&self.roster)
+        if self._may_lack_range_values():
+            return self._step_complete_rows(&self.states[group], step, out)
+        return self._step(&self.states[group], step, out)
+
+    cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
+        cdef Group* state = &self.states[group]
+        cdef seat_t seat = self.seats.at(query)
+        if state.board != NULL:
+            return list_published(&state.board.buffers[seat], query, out.added)
+        refresh(&self.roster)
+        return answer_handful(state.handful, &self.roster, seat, out)
+
+    cdef inline bint _may_lack_range_values(self) noexcept nogil:
+        cdef size_t axis
+        for axis in range(<size_t>self.roster.ranked, self.roster.axes.size()):
+            if self.roster.axes[axis].has_gaps:
+                return True
+        return False
+
+    cdef int _step_complete_rows(self, Group* state, const Step* step, Output* out) except -1 nogil:
+        cdef vector[slot_t] arrivals, departures
+        cdef Step complete = step[0]
+        _keep_complete(&self.roster, step.arrivals, step.arrived, arrivals)
+        _keep_complete(&self.roster, step.departures, step.departed, departures)
+        complete.arrivals, complete.arrived = arrivals.data(), arrivals.size()
+        complete.departures, complete.departed = departures.data(), departures.size()
+        return self._step(state, &complete, out)
+
+    cdef inline int _step(self, Group* state, const Step* step, Output* out) except -1 nogil:
+        if state.board == NULL:
+            if self._is_handful(state.handful.size() + step.arrived - step.departed):
+                return step_handful(state.handful, &self.roster, step, out)
+            self._make_board(state)
+        step_board(state.board, &self.roster, step, out)
+        if state.board.rows.count < HANDFUL:
+            self._reduce(state)
+        return 0
+
+    cdef inline bint _is_handful(self, Py_ssize_t rows) noexcept nogil:
+        return rows <= sized(HANDFUL, 3) and <Py_ssize_t>self.roster.queries.size() <= sized(32, 4)
+
+    cdef int _make_board(self, Group* state) except -1 nogil:
+        cdef ticket_t* tickets
+        cdef size_t i
+        if self.idle != NULL and state.handful.empty():
+            state.board = self.idle
+            self.idle = NULL
+        else:
+            state.board = new Board()
+        self.boards += 1
+        if not state.handful.empty():
+            tickets = add_rows(&state.board.rows, state.handful.size())
+            for i in range(state.handful.size()):
+                tickets[i] = ticket_of(state.handful[i])
+            state.handful.clear()
+            state.handful.shrink_to_fit()
+        return seat_queries(state.board, &self.roster)
+
+    cdef int _reduce(self, Group* state) except -1 nogil:
+        """Take the board from a group that no longer needs one."""
+        cdef vector[ticket_t] tickets
+        cdef ticket_t ticket
+        if self._is_handful(2 * state.board.rows.count):
+            list_rows(&state.board.rows, &self.roster, tickets)
+            for ticket in tickets:
+                state.handful.push_back(slot_of(ticket))
+            self._drop_board(state)
+        elif state.board.rows.count == 0 and self.idle == NULL:
+            self.idle = state.board
+            state.board = NULL
+            self.boards -= 1
+        return 0
+
+    cdef void _drop_board(self, Group* state) noexcept nogil:
+        self.boards -= state.board != NULL
+        free_board(state.board)
+        state.board = NULL
+
+
+cdef int32_t _spare_rows(int32_t k, const RowFacts* facts) noexcept:
+    """Enough that chance seldom uses them up, and that a refill, which passes over k rows, is paid for."""
+    if not (facts.keyed or facts.windowed):
+        return 1
+    return sized(k // 2 + <Py_ssize_t>(3 * sqrt(k)) + 3, 2)
+
+
+cdef int _count_set_user(Roster* roster, const Query* query, int change) except -1:
+    cdef const Clause* clause = sifting_clause(query)
+    cdef size_t i = 0
+    if clause == NULL:
+        return 0
+    while i < roster.set_columns.size() and roster.set_columns[i].codes != clause.codes:
+        i += 1
+    if i == roster.set_columns.size():
+        roster.set_columns.push_back(SetColumn(clause.codes, 0))
+    roster.set_columns[i].users += change
+    if roster.set_columns[i].users == 0:
+        roster.set_columns.erase(roster.set_columns.begin() + i)
+    return 0
+
+
+cdef int _keep_complete(const Roster* roster, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+    cdef Py_ssize_t i
+    kept.reserve(count)
+    for i in range(count):
+        if not lacks_range_value(roster, slots[i]):
+            kept.push_back(slots[i])
+    return 0
