@@ -7,6 +7,7 @@ import json
 import os
 import struct
 import zlib
+from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from typing import Any, Final
 
@@ -21,6 +22,7 @@ HEADER: Final = struct.Struct("<8sQQQ")  # magic, format, bytes in the file, byt
 CHECKSUM: Final = struct.Struct("<I")
 MAX_BYTES: Final = 2**38
 ALIGNMENT: Final = 8
+GRID: Final = 256
 ITEM_TYPES: Final = {name: np.dtype(f"<{name}") for name in ("u1", "u2", "u4", "u8", "i8", "f8")}
 
 
@@ -79,20 +81,47 @@ def pack(manifest: dict[str, Any], blocks: BlockWriter) -> list[bytes | memoryvi
     size = HEADER.size + len(text) + blocks.size + CHECKSUM.size
     _check_size(size)
     pieces: list[bytes | memoryview] = [HEADER.pack(MAGIC, FORMAT, size, len(text)), text, *blocks.pieces]
-    checksum = 0
-    for piece in pieces:
-        checksum = zlib.crc32(piece, checksum)
-    return [*pieces, CHECKSUM.pack(checksum)]
+    return [*pieces, checksum(pieces)]
 
 
 def unpack(file: BufferedReader) -> tuple[dict[str, Any], BlockReader]:
     header = file.read(HEADER.size)
     size, manifest_size = _sizes(header, os.fstat(file.fileno()).st_size)
-    body = np.empty(size - HEADER.size - CHECKSUM.size, np.uint8)
-    file.readinto(body.data)
-    if file.read(CHECKSUM.size) != CHECKSUM.pack(zlib.crc32(body.data, zlib.crc32(header))):
+    whole = np.empty(size - CHECKSUM.size, np.uint8)
+    file.seek(0)
+    file.readinto(whole.data)
+    if file.read(CHECKSUM.size) != checksum([whole.data]):
         raise damaged("its checksum is wrong")
+    whole.flags.writeable = False
+    body = whole[HEADER.size :]
     return json.loads(str(body[:manifest_size].data, "utf-8", "surrogatepass")), BlockReader(body[manifest_size:])
+
+
+def checksum(pieces: Iterable[bytes | memoryview]) -> bytes:
+    """A CRC-32 in which each whole grid of words stands as the sums of its rows and of its columns.
+
+    A CRC of every byte would take longer than pushing the rows did. Damage goes unseen by the sums only if it cancels
+    out in every row and every column that it touches.
+    """
+    crc = 0
+    for chunk in _chunks(pieces, 8 * GRID * GRID):
+        if len(chunk) == 8 * GRID * GRID:
+            grid = np.frombuffer(chunk, "<u8").reshape(GRID, GRID)
+            chunk = np.concatenate([grid.sum(axis=1), grid.sum(axis=0)], dtype="<u8").tobytes()
+        crc = zlib.crc32(chunk, crc)
+    return CHECKSUM.pack(crc)
+
+
+def _chunks(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[bytes | bytearray | memoryview]:
+    """The same bytes, cut every `size`."""
+    begun = bytearray()
+    for piece in pieces:
+        rest = np.frombuffer(piece, np.uint8).data
+        while (needed := size - len(begun)) <= len(rest):
+            yield begun + rest[:needed] if begun else rest[:needed]
+            begun, rest = bytearray(), rest[needed:]
+        begun += rest
+    yield begun
 
 
 def _sizes(header: bytes, actual_size: int) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thsub_engine._core.errors import CheckpointError, QueryError, brief
 from thsub_engine._core.limits import MAX_COLUMNS
@@ -50,8 +51,6 @@ def interpret(form: Form, blocks: BlockReader) -> Snapshot:
         raise ValueError("there are too many columns")
     parts = {name: _column_parts(column, len(flags), blocks) for name, column in form["columns"].items()}
     rows = Table.from_parts(len(flags), parts)
-    places, moved = rows["_seq"].astype(np.int64), blocks.counts(form["moved"])
-    places[moved] = blocks.counts(form["places"], len(moved))
     window, announced, meta = objects.decode(form["extras"], blocks)
     return Snapshot(
         window=None if window is None else WINDOWS[window[0]](**window[1]),
@@ -61,11 +60,20 @@ def interpret(form: Form, blocks: BlockReader) -> Snapshot:
         queries={name: query_from_dict(query) for name, query in form["queries"].items()},
         announced={name: None if value is None else float(value) for name, value in announced.items()},
         rows=rows,
-        places=places,
+        places=_places(rows["_seq"], form, blocks),
         flags=flags,
         facts=form["facts"],
         meta=meta,
     )
+
+
+def _places(seqs: NDArray[Any], form: Form, blocks: BlockReader) -> NDArray[np.int64]:
+    """A row's place in ties is its `_seq`, unless it is listed."""
+    moved = blocks.counts(form["moved"])
+    places = seqs.astype(np.int64, copy=len(moved) > 0)
+    if len(moved):
+        places[moved] = blocks.counts(form["places"], len(moved))
+    return places
 
 
 def _window_form(window: Window) -> tuple[str, Form] | None:
