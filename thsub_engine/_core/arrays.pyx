@@ -7,6 +7,7 @@ from thsub_engine._core.errors import InputError, brief
 cimport cython
 cimport numpy as cnp
 from cpython.ref cimport Py_INCREF, PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.string cimport memcpy
 
@@ -144,9 +145,11 @@ cdef object array_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
     cdef cnp.ndarray array
     if tag == FLOAT_TAG or tag == INT_TAG:
         return _view(cells, start, stop, cnp.NPY_FLOAT64 if tag == FLOAT_TAG else cnp.NPY_INT64)
+    if tag == OBJECT_TAG:
+        return _view(cells, start, stop, cnp.NPY_OBJECT)
     if tag == NO_TAG:
         array = _mixed(cells, start, stop)
-    elif tag == NONE_TAG or tag == OBJECT_TAG or zone_of(tag) is not None:
+    elif tag == NONE_TAG or zone_of(tag) is not None:
         array = _objects(cells, start, stop)
     elif kinds[tag].nanoseconds:
         array = _view(cells, start, stop, cnp.NPY_INT64).view(dtype_of(tag))
@@ -158,12 +161,18 @@ cdef object array_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
 
 
 cdef cnp.ndarray _view(Cells cells, Py_ssize_t start, Py_ssize_t stop, int number):
+    """Of the words, or of the list of objects; a table's cells never change, so neither moves."""
     cdef cnp.npy_intp size = stop - start
+    cdef void* first
     cdef cnp.ndarray array
     if size == 0:
         array = cnp.PyArray_SimpleNew(1, &size, number)
     else:
-        array = cnp.PyArray_SimpleNewFromData(1, &size, number, cells.words + start)
+        if number == cnp.NPY_OBJECT:
+            first = PySequence_Fast_ITEMS(cells.objects) + start
+        else:
+            first = cells.words + start
+        array = cnp.PyArray_SimpleNewFromData(1, &size, number, first)
         cnp.set_array_base(array, cells)
     cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
     return array

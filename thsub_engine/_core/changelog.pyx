@@ -87,7 +87,7 @@ cdef class ChangeLog:
         _convert(self, out.removed, 0, fresh)
         _convert(self, out.added, 1, fresh + out.removed.size())
         _sort_by_key(self, fresh, count)
-        return _sort_runs(self, fresh, count)
+        return _sort_runs(self, lines.data() + start, count)
 
     cdef int seal(self, Output* out, int64_t step, int64_t pushed) except -1 nogil:
         """Log one window's output, all or nothing."""
@@ -166,7 +166,7 @@ cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
     cdef uint32_t* counts
     for turn in range(passes):
         shift, total = turn * width, 0
-        log.counts.assign(mask + 1, 0)
+        log.counts.assign(min(<size_t>mask, (2 * log.queries.size() - 1) >> shift) + 1, 0)
         counts = log.counts.data()
         for i in range(count):
             counts[source[i].key >> shift & mask] += 1
@@ -179,7 +179,10 @@ cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
             target[counts[size]] = source[i]
             counts[size] += 1
         source, target = target, source
-    if source != lines:
+    if source != lines and count == log.lines.size() and lines == log.lines.data():
+        log.spare_lines.resize(count)
+        log.lines.swap(log.spare_lines)
+    elif source != lines:
         copy_n(source, count, lines)
     return 0
 

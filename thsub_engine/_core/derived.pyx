@@ -74,19 +74,20 @@ cdef class NumberColumn(Derived):
         cdef Cells cells = batch.cells.get(self.name)
         cdef Py_ssize_t i, size = batch.size
         cdef uint64_t spread = 0
+        cdef const double* reals
         cdef int64_t gaps = 0
         cdef bint uniform = cells is not None and cells.tags.empty()
         if uniform and kinds[cells.tag].family == REAL:
-            self.staged = <const double*>cells.words
-            for i in range(size):
-                gaps |= self.staged[i] != self.staged[i]
+            self.staged = reals = <const double*>cells.words
+            for i in range(0 if self.view.has_gaps else size):
+                gaps += reals[i] != reals[i]
             self.view.has_gaps |= gaps != 0
             return True
         self.converted.assign(size, NAN)
         cdef double* converted = self.converted.data()
         self.staged = converted
         if cells is None:
-            self.view.has_gaps = True
+            self.view.has_gaps |= size > 0
             return True
         if not uniform or kinds[cells.tag].family != INTEGER:
             return False

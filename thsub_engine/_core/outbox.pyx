@@ -1,6 +1,8 @@
 """One call's changes, with their rows copied out of the store, so that the slots can be used again."""
 
 cimport cython
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.ref cimport Py_INCREF
 from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint32_t
 from libcpp.algorithm cimport fill_n
@@ -178,7 +180,12 @@ cdef Cells _query_column(Outbox outbox):
     cdef list names = outbox.names
     cdef const uint32_t* keys = outbox.keys.data()
     cdef Py_ssize_t i
-    cells.objects = [names[keys[i] >> 1] for i in range(outbox.size)]
+    cdef list column = PyList_New(outbox.size)
+    for i in range(outbox.size):
+        name = names[keys[i] >> 1]
+        Py_INCREF(name)
+        PyList_SET_ITEM(column, i, name)
+    cells.objects = column
     cells.tag, cells.size = OBJECT_TAG, outbox.size
     return cells
 
@@ -196,18 +203,25 @@ cdef Cells _op_column(Outbox outbox):
 cdef Cells _end_column(Outbox outbox):
     cdef Cells ends = new_cells(), cells = new_cells()
     cdef vector[slot_t] sections
+    cdef Py_ssize_t start = 0
     cdef size_t i
     if not outbox.clock.has_bounds(1):
         cells.pad(outbox.size)
         return cells
-    sections.reserve(outbox.size)
     for i in range(outbox.sections.size()):
-        sections.resize(outbox.sections[i].stop, i)
         if outbox.clock.has_bounds(outbox.sections[i].step):
             outbox.clock.append_time(ends, outbox.clock.end_of(outbox.sections[i].step, outbox.sections[i].pushed))
         else:
             ends.pad(i + 1)
     if outbox.sections.empty():
         outbox.clock.append_time(ends, outbox.clock.offset)  # only to give the empty column its type
+    if ends.tags.empty() and ends.words != NULL:
+        cells = word_cells(ends.tag, outbox.size)
+        for i in range(outbox.sections.size()):
+            fill_n(cells.words + start, outbox.sections[i].stop - start, ends.words[i])
+            start = outbox.sections[i].stop
+        return cells
+    for i in range(outbox.sections.size()):
+        sections.resize(outbox.sections[i].stop, i)
     cells.gather(ends, sections.data(), outbox.size)
     return cells
