@@ -15,11 +15,11 @@ from thsub_engine._core.pareto.classic cimport classic_skyline
 from thsub_engine._core.pareto.leaders cimport find_top_dominating
 from thsub_engine._core.pareto.views cimport Subset, View, make_dense
 
-from thsub_engine._core.limits import MAX_ROWS
+from thsub_engine._core import limits
 
 cnp.import_array()
 
-cdef Py_ssize_t most_rows = MAX_ROWS
+cdef Py_ssize_t most_rows = limits.MAX_ROWS
 
 
 cpdef bint is_ready(points) noexcept:
