@@ -70,7 +70,7 @@ cdef int count_coarsely(Points points, int32_t k, int32_t* counts, int64_t* test
     if points.count > sized(BLOCK, 4):
         _put_in_order(&job)
     while pays and _take_blocks(&job, blocks):
-        run_parallel(_count_stretch, &job, job.stretches.size(), workers_for(left * blocks * (points.width + 2)))
+        run_parallel(_count_stretch, &job, job.stretches.size(), workers_for(left * (blocks + 2) * (points.width + 2)))
         total = _add_up(job.stretches)
         tests[0] += total.look_ups + total.comparisons
         left = total.stop - total.first

@@ -88,7 +88,8 @@ cdef int sift(View view, Pivots& pivots, Subset& rest, int64_t* tests) except -1
     if pivots.count > 1:
         _weave(&sieve, Points(pivots.values.data(), pivots.count, view.width))
     sieve.kept.resize((view.count + sieve.stretch - 1) // sieve.stretch)
-    run_parallel(_sift_stretch, &sieve, sieve.kept.size(), workers_for(view.count * view.width // 2))
+    cdef int workers = workers_for(view.count * view.width // (3 if pivots.count == 1 else 1))
+    run_parallel(_sift_stretch, &sieve, sieve.kept.size(), workers)
     tests[0] += view.count
     return join(sieve.kept, view.width, rest)
 
