@@ -2,23 +2,32 @@
 
 cimport cython
 from cython.operator cimport dereference, preincrement
+from libc.float cimport DBL_EPSILON
 from libc.math cimport NAN, fabs, isnan
 from libc.stdint cimport int32_t
 from libcpp.pair cimport pair
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
+from thsub_engine._core.cells cimport prefetch
 from thsub_engine._core.exact_sum cimport ExactSum, add_term, reset, settle
 from thsub_engine._core.operators cimport Operator
 from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Output, Step, code_t, query_t
 
 
 cdef cppclass NamedSum:
-    ExactSum total     # over the named keys that are present
+    ExactSum total     # with its drift, the sum over the named keys that are present
     double within
     query_t query
     int32_t absent     # how many named keys have no row
-    bint touched       # in this step
+
+
+# All of a sum that the usual update reads. Between `least` and `most` it is sure to be in bounds; NaN promises nothing.
+cdef struct Drift:
+    double amount      # changes that one float has taken without error, and that are not yet in the total
+    double least
+    double most
+    bint touched       # it may have to announce in this step
 
 
 # A key's part in a sum, and a sum's mention of a key. Each knows where the other is, so removal needs no search.
@@ -40,6 +49,12 @@ cdef cppclass Key:
     bint leaving       # its row departs in this step, and no new one has been seen yet
 
 
+cdef enum:
+    TERMS_A_CACHE_LINE = 4
+    LINES_PREFETCHED = 16
+    KEYS_AHEAD = 2
+
+
 ctypedef unordered_map[code_t, Key].iterator KeyAt
 ctypedef unordered_map[query_t, double].iterator BoundAt
 
@@ -52,6 +67,7 @@ cdef class SumOperator(Operator):
     cdef unordered_map[query_t, double] overall     # the bound of each query that asks for that sum
     cdef unordered_map[code_t, Key] keys            # those that are present or named
     cdef vector[NamedSum] sums
+    cdef vector[Drift] drifts                       # by sum
     cdef vector[vector[Mention]] mentions           # by sum
     cdef vector[int32_t] unused_sums
     cdef unordered_map[query_t, int32_t] sum_of
@@ -91,6 +107,7 @@ cdef class SumOperator(Operator):
     cdef int32_t _new_sum(self, query_t query, double within) except -1:
         if self.unused_sums.empty():
             self.touched.resize(self.sums.size() + 2)
+            self.drifts.resize(self.sums.size() + 1)
             self.mentions.resize(self.sums.size() + 1)
             self.sums.resize(self.sums.size() + 1)
             self.unused_sums.push_back(self.sums.size() - 1)
@@ -100,6 +117,7 @@ cdef class SumOperator(Operator):
         self.sums[index].query = query
         self.sums[index].within = within
         self.sums[index].absent = 0
+        self.drifts[index] = Drift(0, NAN, NAN, False)
         return index
 
     cdef Key* _key(self, code_t code) except NULL nogil:
@@ -156,7 +174,12 @@ cdef class SumOperator(Operator):
         for i in range(step.arrived):
             key = self._key(codes[step.arrivals[i]])
             gone -= key.leaving
-            self._set_key(key, True, values[step.arrivals[i]])
+            if i + KEYS_AHEAD < step.arrived:
+                _prefetch_terms(self._key(codes[step.arrivals[i + KEYS_AHEAD]]))
+            if key.present and _is_near(key.value, values[step.arrivals[i]]):
+                self._nudge_key(key, values[step.arrivals[i]])
+            else:
+                self._set_key(key, True, values[step.arrivals[i]])
         for i in range(step.departed if gone else 0):
             key = &self.keys[codes[step.departures[i]]]
             if key.leaving:
@@ -169,8 +192,6 @@ cdef class SumOperator(Operator):
         cdef bint was_present = key.present
         cdef double old_value = key.value
         cdef NamedSum* sums = self.sums.data()
-        cdef int32_t* touched = self.touched.data()
-        cdef Py_ssize_t count = self.touched_count
         cdef NamedSum* named
         cdef Term term
         for term in key.terms:
@@ -180,17 +201,42 @@ cdef class SumOperator(Operator):
             if present:
                 add_term(&named.total, term.weight * value, 1)
             named.absent += was_present - present
-            touched[count] = term.sum
-            count += not named.touched
-            named.touched = True
-        self.touched_count = count
+            self._touch(term.sum)
         key.value, key.present, key.leaving = value, present, False
         return 0
+
+    cdef int _nudge_key(self, Key* key, double value) except -1 nogil:
+        """The usual update, to a near value: one addition a term, and no second look at a sum that is in bounds."""
+        cdef double change, amount, old_value = key.value
+        cdef Drift* drifts = self.drifts.data()
+        cdef Drift* drift
+        cdef Term term
+        for term in key.terms:
+            drift = drifts + term.sum
+            change = term.weight * value - term.weight * old_value
+            amount = drift.amount + change
+            if amount - change == drift.amount and amount - drift.amount == change:
+                drift.amount = amount
+                if drift.least <= amount <= drift.most:
+                    continue
+            else:
+                add_term(&self.sums[term.sum].total, term.weight * old_value, -1)
+                add_term(&self.sums[term.sum].total, term.weight * value, 1)
+            self._touch(term.sum)
+        key.value, key.leaving = value, False
+        return 0
+
+    cdef inline void _touch(self, int32_t index) noexcept nogil:
+        self.touched[self.touched_count] = index
+        self.touched_count += not self.drifts[index].touched
+        self.drifts[index].touched = True
+        prefetch(&self.sums[index])
+        prefetch(&self.sums[index].absent)
 
     cdef int _announce_overall(self, const Step* step, Output* out) except -1 nogil:
         cdef double value = settle(&self.everything)
         cdef BoundAt at = self.overall.begin()
-        while at != self.overall.end():
+        while at != self.overall.end() and not step.loading:
             _announce(dereference(at).first, value, dereference(at).second, step, out)
             preincrement(at)
         return 0
@@ -198,17 +244,27 @@ cdef class SumOperator(Operator):
     cdef int _announce_touched(self, const Step* step, Output* out) except -1 nogil:
         cdef NamedSum* named
         cdef Py_ssize_t i
+        cdef int32_t index
+        cdef double value
         for i in range(self.touched_count):
-            named = &self.sums[self.touched[i]]
-            named.touched = False
-            _announce(named.query, _value(named), named.within, step, out)
+            index = self.touched[i]
+            named = &self.sums[index]
+            value = self._value(index)
+            if not step.loading:
+                _fence(&self.drifts[index], value, _announce(named.query, value, named.within, step, out), named.within)
         self.touched_count = 0
         return 0
 
+    cdef inline double _value(self, int32_t index) except? -1 nogil:
+        """The true sum, or NaN. It takes up the drift."""
+        cdef NamedSum* named = &self.sums[index]
+        add_term(&named.total, self.drifts[index].amount, 1)
+        self.drifts[index] = Drift(0, NAN, NAN, False)
+        cdef double value = settle(&named.total)
+        return NAN if named.absent else value
+
     cdef int answer(self, query_t query, Output* out) except -1 nogil:
-        cdef double value = settle(&self.everything) if self.overall.count(query) else _value(
-            &self.sums[self.sum_of.at(query)]
-        )
+        cdef double value = settle(&self.everything) if self.overall.count(query) else self._value(self.sum_of[query])
         if not isnan(value):
             out.added.push_back(Change(query, NO_SLOT, value))
         return 0
@@ -222,7 +278,7 @@ cdef class SumOperator(Operator):
         for index in range(self.sums.size()):
             reset(&self.sums[index].total)
             self.sums[index].absent = self.mentions[index].size()
-            self.sums[index].touched = False
+            self.drifts[index] = Drift(0, NAN, NAN, False)
         while at != self.keys.end():
             dereference(at).second.present = False
             dereference(at).second.leaving = False
@@ -251,6 +307,7 @@ cdef class SumOperator(Operator):
 
     cdef int _check_sum(self, int32_t index) except -1:
         cdef NamedSum fresh
+        cdef ExactSum kept = self.sums[index].total
         cdef NamedSum* named = &self.sums[index]
         cdef Mention mention
         cdef Key* key
@@ -262,25 +319,37 @@ cdef class SumOperator(Operator):
             assert key.terms.at(mention.term).sum == index and <size_t>key.terms[mention.term].mention == i
             add_term(&fresh.total, key.terms[mention.term].weight * key.value if key.present else 0, 1)
             fresh.absent += not key.present
-        assert named.absent == fresh.absent and not named.touched
-        assert repr(settle(&named.total)) == repr(settle(&fresh.total))
+        assert named.absent == fresh.absent and not self.drifts[index].touched
+        add_term(&kept, self.drifts[index].amount, 1)
+        assert repr(settle(&kept)) == repr(settle(&fresh.total))
         return 0
 
 
-cdef inline double _value(NamedSum* named) noexcept nogil:
-    cdef double value = settle(&named.total)
-    return NAN if named.absent else value
+cdef inline bint _is_near(double a, double b) noexcept nogil:
+    """If so, their products with any weight are within a factor of two, and subtract without error (Sterbenz)."""
+    return fabs(a - b) <= 0.25 * fabs(a)
 
 
-cdef inline int _announce(query_t query, double value, double within, const Step* step, Output* out) except -1 nogil:
-    """NaN is an empty answer, as `value` and as what was reported."""
-    if step.loading:
-        return 0
+cdef inline void _prefetch_terms(Key* key) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(min(<Py_ssize_t>key.terms.size() // TERMS_A_CACHE_LINE + 1, <Py_ssize_t>LINES_PREFETCHED)):
+        prefetch(key.terms.data() + i * TERMS_A_CACHE_LINE)
+
+
+cdef inline void _fence(Drift* drift, double value, double reported, double within) noexcept nogil:
+    """Set how far a sum at `value` may drift unseen, leaving room for every rounding in the test of its bound."""
+    cdef double room = within - 4 * DBL_EPSILON * (fabs(value) + 2 * within)
+    drift.least = reported - value - room
+    drift.most = reported - value + room
+
+
+cdef double _announce(query_t query, double value, double within, const Step* step, Output* out) except? -1 nogil:
+    """Write the change, if one is due, and return what stands reported. NaN is an empty answer."""
     cdef double reported = step.reported[query]
     if fabs(value - reported) <= within or value == reported:
-        return 0
+        return reported
     if not isnan(reported):
         out.removed.push_back(Change(query, NO_SLOT, reported))
     if not isnan(value):
         out.added.push_back(Change(query, NO_SLOT, value))
-    return 0
+    return value
