@@ -1,0 +1,84 @@
+"""Items' values over time: checking them, and the synopses that the cost model reads."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from thsub_engine._core.errors import InputError, brief
+from thsub_engine.aggregators.descriptions import ByItem
+
+Floats: TypeAlias = NDArray[np.float64]
+Series: TypeAlias = Mapping[Any, ArrayLike]
+
+# Far enough under the greatest float that no sum of changes overflows.
+LARGEST_TERM = 1e280
+
+
+def sumdiff(history: Series, weights: ByItem) -> float:
+    """The sum of the absolute changes, from tick to tick, of the items' weighted sum."""
+    return float(np.abs(np.diff(weighted_sum(stack(history, weights), weights))).sum())
+
+
+def cancellation(history: Series, weights: ByItem) -> float:
+    """The part of the items' own sumdiffs that vanishes in their sum: 0 if they move as one, 1 if it stands still."""
+    apart = sum(sumdiff(history, {item: weight}) for item, weight in weights.items())
+    return max(0.0, 1 - sumdiff(history, weights) / apart) if apart else 0.0
+
+
+def weighted_sum(values: Floats, weights: ByItem) -> Floats:
+    """Added item by item, so that a tick's sum does not depend on the ticks around it."""
+    total = np.zeros(values.shape[1])
+    for row, weight in zip(values, weights.values(), strict=True):
+        total += weight * row
+    return total
+
+
+def stack(series: Series, weights: ByItem) -> Floats:
+    """A checked array with a row for each weighted item and a column for each tick."""
+    rows = {item: _row(series, item, weight) for item, weight in weights.items()}
+    if not rows:
+        return np.empty((0, 0))
+    first = next(iter(rows))
+    for item, row in rows.items():
+        if len(row) != len(rows[first]):
+            raise InputError(
+                f"item {brief(item)} has {len(row)} values but {brief(first)} has {len(rows[first])}; "
+                "give every item one value for each tick",
+                column=str(item),
+            )
+    return np.array(list(rows.values()))
+
+
+def items_of(series: Series) -> list[Hashable]:
+    if not hasattr(series, "keys"):
+        raise InputError(f"expected a mapping from each item to its values, not {brief(series)}")
+    return list(series.keys())
+
+
+def _row(series: Series, item: Hashable, weight: float) -> Floats:
+    if not hasattr(series, "keys") or item not in series:
+        raise InputError(f"item {brief(item)} has no values; there are some for {brief(items_of(series))}")
+    row = _numbers(series[item], item)
+    unfit = ~(np.abs(row) <= LARGEST_TERM / max(1.0, abs(weight)))
+    if unfit.any():
+        tick = int(unfit.argmax())
+        raise InputError(
+            f"item {brief(item)} is {row[tick]} at tick {tick}; values, weighted too, must be numbers within "
+            f"±{LARGEST_TERM:g}, so fill a gap with the value before it",
+            row=tick,
+            column=str(item),
+        )
+    return row
+
+
+def _numbers(values: ArrayLike, item: Hashable) -> Floats:
+    refusal = f"item {brief(item)} needs an array with one number for each tick"
+    try:
+        given = np.asanyarray(values)
+        if given.ndim == 1 and given.dtype.kind in "biufO":
+            return np.asarray(np.ma.filled(given.astype(np.float64, copy=False), np.nan))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{refusal}: {error}", column=str(item)) from error
+    raise InputError(f"{refusal}, not {brief(values)}", column=str(item))
