@@ -1,0 +1,97 @@
+"""`thsub demo`: a week of flights through two standing queries, an hour at a time."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any, Final
+
+import numpy as np
+
+from thsub_engine import Changes, Engine, Skyline, Table, TimeWindow, TopK
+from thsub_engine.cli.reading.blocks import Values
+from thsub_engine.cli.sample import CREDIT, load_flights
+from thsub_engine.cli.writing.live import LiveTable
+from thsub_engine.cli.writing.screen import Frame, Screen
+from thsub_engine.cli.writing.values import Rows, iso_dates, plain_numbers
+
+WINDOW: Final = TimeWindow("departure", size="12h", slide="1h")
+QUERIES: Final = {
+    "skyline": Skyline(min=["arr_delay"], max=["distance"]),
+    "worst": TopK(2, max="dep_delay", per="origin"),
+}
+TITLES: Final = {
+    "skyline": "Skyline: no other flight went as far and arrived as early",
+    "worst": "Top 2 for each airport: the longest departure delays",
+}
+SHOWN: Final = ("flight", "origin", "dest", "distance", "dep_delay", "arr_delay", "_seq")
+SECONDS_A_WINDOW = 0.04  # on a terminal, so that the eye can follow
+TIMED_REPLAYS: Final = 20
+
+
+def run_demo() -> None:
+    flights = load_flights()
+    engine = _engine()
+    tables = {name: LiveTable() for name in QUERIES}
+    with closing(Screen()) as screen:
+        screen.write(f"{len(flights['flight']):,} flights from New York, in a 12-hour window that moves hourly\n\n")
+        for end, changes in _replay(engine, flights):
+            if screen.is_terminal:
+                screen.draw(partial(_frame, engine, tables, end), at_once=True)
+                time.sleep(SECONDS_A_WINDOW)
+            elif changes:
+                screen.write(f"{end}  {'  '.join(map(_change, changes))}\n")
+        screen.close()
+        if not screen.is_terminal:
+            screen.write("".join(f"\n{line}" for line, _ in _frame(engine, tables, end, 120, 100)) + "\n")
+        screen.write(f"\nUnpaced, the engine replays this week at {_rows_a_second(flights):,.0f} rows a second.\n")
+        screen.write(f"Data: {CREDIT}\n")
+
+
+def _engine() -> Engine:
+    engine = Engine(WINDOW)
+    engine.subscribe_many(QUERIES)
+    return engine
+
+
+def _replay(engine: Engine, flights: dict[str, Values]) -> Iterator[tuple[str, Changes]]:
+    """Each window's end, and what it changed."""
+    times = flights["departure"]
+    first, last = times[[0, -1]].astype("datetime64[h]")
+    start = 0
+    for end in np.arange(first + 1, last + 2):
+        stop = int(np.searchsorted(times, end))
+        engine.push({name: values[start:stop] for name, values in flights.items()})
+        yield f"{end.item():%a %d %b %Y %H:%M}", engine.advance(end)
+        start = stop
+
+
+def _change(delta: Any) -> str:
+    flights = [f"+{flight}" for flight in delta.added["flight"]] + [f"-{flight}" for flight in delta.removed["flight"]]
+    return f"{delta.query}: {' '.join(flights)}"
+
+
+def _frame(engine: Engine, tables: dict[str, LiveTable], end: str, width: int, height: int) -> Frame:
+    lines = [(f"The window that ends on {end} holds {len(engine.rows()):,} flights", "bold cyan")]
+    for name in reversed(QUERIES):
+        answer = engine.result(name)
+        order = np.argsort(answer["origin" if name == "worst" else "distance"], kind="stable")
+        room = max(height - len(lines) - 4, 1)
+        lines += [("", ""), (TITLES[name], "cyan")]
+        lines += tables[name].frame(_rows(answer.take(order[:room])), len(answer), width)
+    return lines
+
+
+def _rows(table: Table) -> Rows:
+    departures = [str(moment)[11:16] for moment in iso_dates(table["departure"], zoned=False)]
+    return {"time": departures} | {name: plain_numbers(table[name]) for name in SHOWN}
+
+
+def _rows_a_second(flights: dict[str, Values]) -> float:
+    """The same window and queries, with the week pushed as one batch."""
+    started = time.perf_counter()
+    for _ in range(TIMED_REPLAYS):
+        engine = _engine()
+        engine.push(flights)
+        engine.finish()
+    return TIMED_REPLAYS * len(flights["flight"]) / (time.perf_counter() - started)

@@ -1,0 +1,43 @@
+"""Runs a command, and turns each way that it can end into a one-line message and an exit status."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Final
+
+from thsub_engine._core.errors import QueryError, ThsubError
+from thsub_engine.cli.commands import application
+from thsub_engine.cli.problems import OutputClosedError, UsageError
+from thsub_engine.cli.writing.screen import complain
+
+BAD_INPUT: Final = 1
+BAD_USAGE: Final = 2
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    try:
+        application(arguments[0] if arguments else "")(list(arguments), prog_name="thsub")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except OutputClosedError:
+        _abandon_unwritten_output()
+        return 0
+    except (UsageError, QueryError) as error:
+        complain(str(error))
+        return BAD_USAGE
+    except ThsubError as error:
+        complain(str(error))
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
+        _abandon_unwritten_output()
+    except MemoryError:
+        complain("out of memory; a window (--size) over input that is sorted by time holds only that window's rows")
+    return BAD_INPUT
+
+
+def _abandon_unwritten_output() -> None:
+    """Python would try again as it exits, and print a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

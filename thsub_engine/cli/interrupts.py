@@ -1,0 +1,52 @@
+"""Ctrl-C and SIGTERM, held back while the engine and the output are out of step."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+SIGNALS: Final = (signal.SIGINT, signal.SIGTERM)
+
+
+class Stopped(BaseException):
+    """A signal came. `in_step` says that every change that the engine made has been written."""
+
+    def __init__(self, number: int, *, in_step: bool) -> None:
+        self.status = 128 + number
+        self.in_step = in_step
+
+
+class Interrupts:
+    """Only a `patient` one holds a signal back, and never a second signal."""
+
+    def __init__(self, *, patient: bool) -> None:
+        self._patient = patient
+        self._busy = False
+        self._pending: int | None = None
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        before = {number: signal.signal(number, self._handle) for number in SIGNALS if on_main_thread}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self._busy = True
+        try:
+            yield
+        finally:
+            self._busy = False
+        if (number := self._pending) is not None:
+            self._pending = None
+            raise Stopped(number, in_step=True)
+
+    def _handle(self, number: int, frame: object) -> None:
+        if not (self._busy and self._patient) or self._pending is not None:
+            raise Stopped(number, in_step=not self._busy)
+        self._pending = number

@@ -1,0 +1,163 @@
+"""From queries as a user gives them to the engine's queries, its window, and the fields to read."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thsub_engine import BoundedSum, CountWindow, LimitError, Query, QueryError, TimeWindow, query_from_dict
+from thsub_engine._core.errors import brief
+from thsub_engine.cli.options import WindowOptions
+from thsub_engine.cli.problems import UsageError
+from thsub_engine.cli.reading.dates import Moment
+from thsub_engine.cli.reading.settings import Field, Kind
+from thsub_engine.cli.syntax import Condition, parse_names, parse_number
+
+
+class Request(NamedTuple):
+    """A query's JSON form, and beside it the conditions, of which a column may have several."""
+
+    arguments: Mapping[str, Any]
+    conditions: Sequence[Condition]
+
+
+@dataclass(frozen=True)
+class Job:
+    queries: dict[str, Query]
+    window: TimeWindow | CountWindow | None
+    key: list[str]
+    fields: list[Field]
+
+    @property
+    def time(self) -> Field | None:
+        return next((field for field in self.fields if field.role == "time"), None)
+
+
+def plan_job(requests: Mapping[str, Request], options: WindowOptions) -> Job:
+    try:
+        window = _window(options)
+    except QueryError as error:
+        # The engine's message names its arguments, which are the options' names too.
+        raise UsageError(re.sub(r"\b([a-z_]+)=", _as_option, str(error).partition(": ")[2])) from error
+    key = parse_names(options.key or (), "--key")
+    fields = _Fields()
+    if isinstance(window, TimeWindow):
+        fields.add(window.on, Kind.DATE if window.dated else Kind.NUMERIC_TIME, "time")
+    bare = {name: _query(name, request.arguments, {}) for name, request in requests.items()}
+    for name, query in bare.items():
+        if isinstance(query, BoundedSum) and query.weights and len(key) != 1:
+            raise UsageError(f"{brief(name)} gives weights to keys; name their one column with --key")
+        for column in query.ranked:
+            fields.add(column, Kind.NUMBER)
+    for column in key:
+        fields.add(column, Kind.TEXT, "key")
+    for query in bare.values():
+        for column in query.per:
+            fields.add(column, Kind.TEXT)
+    queries = {
+        name: _query(name, request.arguments, fields.where(request.conditions)) if request.conditions else bare[name]
+        for name, request in requests.items()
+    }
+    return Job(queries, window, key, list(fields.by_name.values()))
+
+
+def _query(name: str, arguments: Mapping[str, Any], where: dict[str, Any]) -> Query:
+    try:
+        return query_from_dict({**arguments, "where": where})
+    except (QueryError, LimitError) as error:
+        raise UsageError(f"{brief(name)}: {error}") from error
+
+
+def _as_option(argument: re.Match[str]) -> str:
+    return f"--{argument[1].replace('_', '-')} "
+
+
+def _window(options: WindowOptions) -> TimeWindow | CountWindow | None:
+    given: dict[str, Any] = {
+        name: value for name, value in vars(options).items() if value is not None and name != "key"
+    }
+    if not given:
+        return None
+    if "size" not in given:
+        raise UsageError(f"--{next(iter(given)).replace('_', '-')} describes a window, which also needs --size")
+    given.setdefault("slide", given["size"])
+    for name in given.keys() & {"size", "slide", "offset", "lateness", "max_jump"}:
+        number = parse_number(given[name])
+        given[name] = given[name] if number is None else number
+    if "time" in given:
+        return TimeWindow(given.pop("time").strip(), **given)
+    for name, value in given.items():
+        if name not in ("size", "slide") or not isinstance(value, int):
+            option = f"--{name.replace('_', '-')} {brief(value)}"
+            raise UsageError(f"{option} needs --time COLUMN; without it, --size and --slide count rows")
+    return CountWindow(**given)
+
+
+class _Fields:
+    """A column reaches the engine under its own name, converted for its first use.
+
+    The engine takes one condition for each column, so a second one gets a copy of the column. So does a condition
+    that needs the cells converted in another way.
+    """
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Field] = {}
+
+    def add(self, column: str, kind: Kind, role: str | None = None) -> None:
+        if not column or column != column.strip():
+            raise UsageError(f"{brief(column)} cannot be a column's name, which has no spaces at its ends")
+        known = self.by_name.setdefault(column, Field(column, column, kind, role))
+        self.by_name[column] = replace(known, role=known.role or role)
+
+    def where(self, conditions: Sequence[Condition]) -> dict[str, Any]:
+        where: dict[str, Any] = {}
+        for column, test in conditions:
+            kind, zoned = _kind_of(column, test)
+            name = self._field_for(column.strip(), kind, where)
+            field = self.by_name[name]
+            if None not in (zoned, field.zoned) and zoned != field.zoned:
+                raise UsageError(f"the conditions on {brief(column)} mix times with and without a zone")
+            self.by_name[name] = replace(field, zoned=zoned)
+            where[name] = _for_engine(test)
+        return where
+
+    def _field_for(self, column: str, kind: Kind, taken: Mapping[str, Any]) -> str:
+        if kind is not Kind.LOOSE_NUMBER:
+            self.add(column, kind)
+        own = self.by_name.get(column)
+        if own and own.kind in (Kind.NUMBER, Kind.NUMERIC_TIME) and kind in (Kind.NUMBER, Kind.LOOSE_NUMBER):
+            kind = own.kind
+        if own and own.kind is kind and column not in taken:
+            return column
+        copy = f"{column} ({kind.name.lower()}) "
+        while copy in taken:
+            copy += " "
+        self.by_name.setdefault(copy, Field(copy, column, kind))
+        return copy
+
+
+def _kind_of(column: str, test: Any) -> tuple[Kind, bool | None]:
+    """How cells are converted for a condition, and for dates whether they have zones."""
+    if isinstance(test, dict) and "not" in test:
+        test = test["not"]
+    values = test if isinstance(test, list) else [test[end] for end in ("low", "high") if end in test]
+    sorts = {
+        value.zoned if isinstance(value, Moment) else "text" if isinstance(value, str) else None for value in values
+    }
+    if len(sorts) > 1:
+        raise UsageError(f"a condition on {brief(column)} mixes text, numbers, or times with and without a zone")
+    sort = sorts.pop() if sorts else None
+    if sort is None:
+        return Kind.LOOSE_NUMBER if isinstance(test, list) and math.inf not in map(abs, test) else Kind.NUMBER, None
+    return (Kind.TEXT, None) if sort == "text" else (Kind.DATE, bool(sort))
+
+
+def _for_engine(test: Any) -> Any:
+    if isinstance(test, Moment):
+        return np.datetime64(test.nanoseconds, "ns")
+    if isinstance(test, dict):
+        return {name: _for_engine(item) for name, item in test.items()}
+    return [_for_engine(item) for item in test] if isinstance(test, list) else test

@@ -1,0 +1,119 @@
+"""`queries.toml`: named queries, and the key and window that they share."""
+
+import tomllib
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import fields
+from datetime import date
+from pathlib import Path
+from typing import Any, Final
+
+from thsub_engine._core.errors import LimitError, brief, nearest
+from thsub_engine.cli.job import Request
+from thsub_engine.cli.options import WindowOptions
+from thsub_engine.cli.problems import UsageError
+from thsub_engine.cli.syntax import Condition, iso_moment, parse_where
+
+MAX_BYTES: Final = 100_000_000
+WINDOW_SETTINGS: Final = [field.name for field in fields(WindowOptions) if field.name != "key"]
+
+
+def read_queries(path: Path) -> tuple[dict[str, Request], dict[str, Any]]:
+    """The queries, and the file's values for the window's options."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise LimitError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a file of queries")
+        return parse_queries(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise UsageError(
+            f"{path}: TOML is UTF-8 text, and this is not; the queries come first, then the data"
+        ) from error
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def parse_queries(text: str) -> tuple[dict[str, Request], dict[str, Any]]:
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"this is not TOML: {error}") from error
+    settings = _settings(document)
+    tables = _table(document.pop("queries", {}), "queries") | document
+    if not tables:
+        raise UsageError('there is no query; start one with [queries.NAME] and type = "skyline"')
+    return {name: _request(name, table) for name, table in tables.items()}, settings
+
+
+def _settings(document: dict[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for name, value in _table(document.pop("window", {}), "window").items():
+        name = "time" if name == "on" else name  # as `TimeWindow` calls it
+        if name not in WINDOW_SETTINGS:
+            raise UsageError(f"[window] has no setting {brief(name)}{nearest(name, WINDOW_SETTINGS)}")
+        if type(value) not in (str, int, float):
+            raise UsageError(f"[window]: {name} must be text or a number, not {brief(value)}")
+        settings[name] = str(value)
+    if "key" in document:
+        names = document.pop("key")
+        names = names if isinstance(names, list) else [names]
+        if not all(isinstance(name, str) for name in names):
+            raise UsageError("key must be a column's name, or a list of them")
+        settings["key"] = ['"' + name.replace('"', '""') + '"' for name in names]
+    return settings
+
+
+def _table(value: object, name: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        advice = "; put it under [window]" * (name in WINDOW_SETTINGS)
+        raise UsageError(
+            f"{brief(name)} must be a table such as [queries.NAME] or [window], not {brief(value)}{advice}"
+        )
+    return value
+
+
+def _request(name: str, table: object) -> Request:
+    arguments = dict(_table(table, name))
+    where = arguments.pop("where", [])
+    try:
+        if isinstance(where, Mapping):
+            return Request(arguments, [Condition(column, _test(test)) for column, test in where.items()])
+        texts = where if isinstance(where, list) else [where]
+        if not all(isinstance(text, str) for text in texts):
+            raise UsageError('where must be text such as "price<=200", a list of such texts, or a table')
+        return Request(arguments, [condition for text in texts for condition in parse_where(text)])
+    except UsageError as error:
+        raise UsageError(f"query {brief(name)}: {error}") from error
+
+
+def _test(test: object, negated: bool = False) -> Any:
+    """A condition in the JSON form, with its values as `parse_where` would give them."""
+    if not isinstance(test, dict):
+        return [_value(item) for item in (test if isinstance(test, list) else [test])]
+    if test.keys() == {"not"} and not negated:
+        return {"not": _test(test["not"], negated=True)}
+    if unknown := test.keys() - {"low", "high", "closed"}:
+        raise UsageError(f"a condition has low, high and closed, or else not; it has no {brief(min(unknown))}")
+    return {name: value if name == "closed" else _bound(value) for name, value in test.items()}
+
+
+def _bound(value: object) -> object:
+    bound = iso_moment(value) if isinstance(value, str) else _value(value)
+    if bound is None or isinstance(bound, str):
+        raise UsageError(f"{brief(value)} is not a number or a date, so it cannot be a bound")
+    return bound
+
+
+def _value(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value.strip())
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, date) and (moment := iso_moment(value.isoformat())):
+        return moment
+    raise UsageError(f"{brief(value)} cannot be a condition's value")

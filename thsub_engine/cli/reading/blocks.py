@@ -1,0 +1,98 @@
+"""What every input format yields: the cells of the named columns, and the rest of each row in a form that waits.
+
+Few rows ever reach an answer, so a row travels through the engine whole (a line of CSV, a JSON object) and is taken
+apart only when it is written. Its columns' names start with a space, which no name from a user can.
+"""
+
+import csv
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thsub_engine._core.errors import InputError, brief
+from thsub_engine._core.store import OUTPUT_NAMES
+from thsub_engine._core.text_cells import TextCells
+from thsub_engine.cli.problems import Fault
+
+RECORD: Final = " record"
+
+Values: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an input's rows travel. `names` are its columns as the output calls them."""
+
+    format: Literal["csv", "json", "parquet"]
+    names: tuple[str, ...]
+    separator: str = ""
+
+    def __post_init__(self) -> None:
+        if reserved := OUTPUT_NAMES.intersection(self.names):
+            raise InputError(f"the column {min(reserved)!r} has one of the output's own names; rename it")
+
+    def unpack(self, carried: Callable[[str], list[Any]]) -> dict[str, Sequence[Any]]:
+        """The input's columns, given a way to the carried ones. A sum's row carries None."""
+        if self.format == "parquet":
+            return {name: carried(f" {name}") for name in self.names}
+        records = carried(RECORD)
+        if self.format == "json":
+            return {name: [record and record.get(name) for record in records] for name in self.names}
+        rows = split_cells((record or "" for record in records), self.separator)
+        width = len(self.names)
+        filled = ([*map(str.strip, row[:width]), *[None] * (width - len(row))] for row in rows)
+        return dict(zip(self.names, zip(*filled, strict=True), strict=False))
+
+
+@dataclass
+class Block:
+    """Some rows of an input."""
+
+    layout: Layout
+    cells: dict[str, TextCells]
+    places: Values  # each row's line, or its number
+    carried: Callable[[], dict[str, Values]]  # not needed by a pass that only looks ahead
+    unit: str = "line"  # what `places` counts
+    faults: list[Fault] = field(default_factory=list)  # rows that are not among these
+    typed: frozenset[str] = frozenset()  # columns whose cells the format itself gave as numbers
+    ends_in_total: bool = False  # the last row is labelled as a spreadsheet's total is
+
+
+def to_objects(items: Sequence[object]) -> Values:
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def locate(name: str, names: Sequence[str]) -> int | None:
+    """Where a column is: under exactly this name, or else in another letter case."""
+    target = folded(name)
+    found = [at for at, other in enumerate(names) if other == name]
+    found = found or [at for at, other in enumerate(names) if folded(other) == target]
+    if len(found) > 1:
+        raise InputError(f"columns {found[0] + 1} and {found[1] + 1} are both called {brief(name)}; rename one")
+    return found[0] if found else None
+
+
+def output_names(header: Sequence[str], positions: dict[str, int]) -> tuple[str, ...]:
+    """Named columns as the query spells them, and the others as the header does, with none blank or repeated."""
+    spelled = {at: name for name, at in positions.items()}
+    taken = set(spelled.values())
+    for at, name in enumerate(header):
+        if at not in spelled:
+            unique = name or f"column_{at + 1}"
+            while unique in taken:
+                unique = f"{unique}_{at + 1}"
+            taken.add(unique)
+            spelled[at] = unique
+    return tuple(spelled[at] for at in range(len(header)))

@@ -1,0 +1,348 @@
+"""Converts a column's cells to values, a block at a time, and never guesses in silence.
+
+A cell has a value under each convention (decimal mark, order of day and month) that fits it. The cells that fit only
+some conventions narrow the column's choice, and a cell is taken once those that remain agree on it.
+"""
+
+import math
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import numpy as np
+
+from thsub_engine._core.errors import brief
+from thsub_engine._core.text_cells import FIRST_YEAR, LAST_YEAR, Shape, TextCells
+from thsub_engine.cli.reading.blocks import Values, to_objects
+from thsub_engine.cli.reading.dates import ORDERS, Moment, date_readings, patterned_date
+from thsub_engine.cli.reading.numbers import COMMA, POINT, currency_of, is_exact, number_readings
+from thsub_engine.cli.reading.settings import Field, Kind, Settings
+
+MISSING: Final = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "-")
+MARK_NAMES: Final = {POINT: "point", COMMA: "comma"}
+
+
+class CellError(Exception):
+    """What is wrong with a cell: the end of a sentence that starts with the cell and its column."""
+
+
+class AmbiguousCellError(CellError):
+    """The cell is good, and only an option can say what it means."""
+
+
+@dataclass
+class Context:
+    """What the columns of one input share."""
+
+    settings: Settings
+    look_ahead: Callable[[str], Iterator[TextCells]]  # all of a file's column; nothing for a pipe
+    note: Callable[[str], None]
+    separator: str = ""
+    marks: set[str] = field(default_factory=set)  # the decimal marks that columns have shown
+
+
+@dataclass
+class Converted:
+    values: Values
+    missing: Values
+    errors: dict[int, CellError] = field(default_factory=dict)  # by position
+
+
+class Column(ABC):
+    def __init__(self, field: Field, context: Context) -> None:
+        self.field = field
+        self._context = context
+
+    def observe(self, cells: TextCells) -> None:  # noqa: B027
+        """Learn from a block before any of its columns is converted."""
+
+    @abstractmethod
+    def convert(self, cells: TextCells, typed: bool) -> Converted: ...
+
+
+class TextColumn(Column):
+    """Keys, groups and categories. `NA` may be a city, so only an empty cell is missing."""
+
+    def convert(self, cells: TextCells, typed: bool) -> Converted:
+        if cells.is_ascii():
+            values, missing = to_objects(cells.texts()), cells.among([""])
+        else:
+            values = to_objects([unicodedata.normalize("NFC", text) for text in cells.texts()])
+            missing = values == ""
+        values[missing] = None
+        return Converted(values, missing)
+
+
+class ParsedColumn(Column):
+    """Numbers or dates. Compiled code converts the plain cells, and each different one of the rest is read here."""
+
+    blank: Any  # stands where a cell is missing or wrong
+
+    def __init__(self, field: Field, context: Context, conventions: Iterable[str]) -> None:
+        super().__init__(field, context)
+        self.conventions = set(conventions)
+        self._missing = {*MISSING, *(word.strip().lower() for word in context.settings.missing)}
+        self._looked_ahead = False
+
+    def convert(self, cells: TextCells, typed: bool) -> Converted:
+        values, plain = self._convert_plain(cells, typed)
+        converted = Converted(values, cells.among(self._missing))
+        if len(rest := np.flatnonzero(~(plain | converted.missing))):
+            self._convert_rest([cells[at] for at in rest.tolist()], rest, typed, converted)
+        converted.values = np.where(converted.missing, self.blank, converted.values)
+        return converted
+
+    def _convert_rest(self, texts: list[str], positions: Values, typed: bool, converted: Converted) -> None:
+        values = dict.fromkeys(texts, self.blank)
+        readings = {text: self._readings(text) for text in values if text.lower() not in self._missing}
+        if not typed:
+            self._narrow(readings.values())
+        errors = {}
+        for text, reading in readings.items():
+            try:
+                chosen = reading[POINT] if typed and POINT in reading else self._choose(text, reading)
+                values[text] = self._value(text, chosen)
+            except CellError as error:
+                errors[text] = error
+        found = self._array([values[text] for text in texts])
+        converted.values = converted.values.astype(np.result_type(converted.values, found))
+        converted.values[positions] = found
+        converted.missing[positions] = [text not in readings for text in texts]
+        converted.errors = {
+            at: errors[text] for at, text in zip(positions.tolist(), texts, strict=True) if text in errors
+        }
+
+    def _narrow(self, readings: Iterable[Mapping[str, Any]]) -> None:
+        for reading in readings:
+            if len(self.conventions) == 1:
+                return
+            self.conventions = self.conventions & reading.keys() or self.conventions
+
+    def _choose(self, text: str, reading: Mapping[str, Any]) -> Any:
+        values = {reading[convention] for convention in self.conventions & reading.keys()}
+        if len(values) > 1 and not self._looked_ahead:
+            self._looked_ahead = True
+            self._look_ahead()
+            self._assume(text)
+            return self._choose(text, reading)
+        if len(values) > 1:
+            raise AmbiguousCellError(self._ambiguity())
+        return values.pop() if values else self._unreadable(text, fits_another=bool(reading))
+
+    def _look_ahead(self) -> None:
+        for cells in self._context.look_ahead(self.field.column):
+            self._narrow(map(self._readings, self._telling(cells)))
+            if len(self.conventions) == 1:
+                return
+
+    def _telling(self, cells: TextCells) -> Iterable[str]:
+        """The cells that may rule out a convention."""
+        return dict.fromkeys(cells.texts())
+
+    def _assume(self, text: str) -> None:
+        """Settle the convention on other grounds than the column's own cells, if there are any, and say so."""
+
+    @abstractmethod
+    def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
+        """Values, and a mask of those that need no further thought."""
+
+    @abstractmethod
+    def _readings(self, text: str) -> Mapping[str, Any]: ...
+
+    @abstractmethod
+    def _value(self, text: str, reading: Any) -> Any: ...
+
+    @abstractmethod
+    def _array(self, values: list[Any]) -> Values: ...
+
+    @abstractmethod
+    def _ambiguity(self) -> str: ...
+
+    @abstractmethod
+    def _unreadable(self, text: str, fits_another: bool) -> Any: ...
+
+
+class NumberColumn(ParsedColumn):
+    blank: Any = math.nan
+
+    def __init__(self, field: Field, context: Context) -> None:
+        super().__init__(field, context, context.settings.decimal or MARK_NAMES)
+        self._currency: str | None = None
+
+    def observe(self, cells: TextCells) -> None:
+        if len(self.conventions) > 1:
+            self._narrow(map(self._readings, self._telling(cells)))
+        if len(self.conventions) == 1:
+            self._context.marks |= self.conventions
+
+    def _telling(self, cells: TextCells) -> Iterable[str]:
+        telling = _any_of(cells.numbers()[1], [Shape.OTHER, Shape.POINT, Shape.COMMA]) & ~cells.among(self._missing)
+        return (cells[at] for at in np.flatnonzero(telling).tolist())
+
+    def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
+        values, shapes = cells.numbers()
+        plain = [Shape.UNMARKED]
+        if self.conventions == {COMMA} and not typed:
+            plain += [Shape.COMMA, Shape.COMMA_OR_THOUSANDS]
+        elif typed or self._expects_points():
+            plain += [Shape.POINT, Shape.POINT_OR_THOUSANDS]
+        return values, _any_of(shapes, plain)
+
+    def _expects_points(self) -> bool:
+        """Whether 1.234 is plainly what it seems. Semicolons or decimal commas nearby cast doubt on it."""
+        return len(self.conventions) == 1 or (self._context.separator != ";" and COMMA not in self._context.marks)
+
+    def _readings(self, text: str) -> Mapping[str, Any]:
+        return number_readings(text)
+
+    def _choose(self, text: str, reading: Mapping[str, Any]) -> Any:
+        if len(reading) > 1 and COMMA not in text and POINT in self.conventions and self._expects_points():
+            return reading[POINT]
+        return super()._choose(text, reading)
+
+    def _assume(self, text: str) -> None:
+        if len(self.conventions) == 1:
+            return
+        marks, separator = self._context.marks, self._context.separator
+        if len(marks) == 1:
+            (mark,) = marks
+        elif not marks and COMMA in text and separator in (",", ";"):
+            mark = POINT if separator == "," else COMMA
+        else:
+            return
+        self.conventions = {mark}
+        other = MARK_NAMES[COMMA if mark == POINT else POINT]
+        reading = f"{brief(text)} in column {brief(self.field.column)} is read as {number_readings(text)[mark]}"
+        self._context.note(f"{reading}; if that is wrong, pass --decimal {other}")
+
+    def _value(self, text: str, reading: Any) -> Any:
+        if not is_exact(reading):
+            raise CellError("is a whole number too large to compare exactly")
+        if currency := currency_of(text):
+            self._currency = self._currency or currency
+            if currency != self._currency:
+                raise CellError(f"is in another currency than the column's {self._currency}; convert it")
+        return reading
+
+    def _array(self, values: list[Any]) -> Values:
+        return np.array(values, dtype=np.float64)
+
+    def _ambiguity(self) -> str:
+        return "may have a decimal mark or a thousands separator; pass --decimal point or --decimal comma"
+
+    def _unreadable(self, text: str, fits_another: bool) -> Any:
+        if fits_another:
+            (mark,) = self.conventions
+            raise CellError(f"does not fit the column's decimal {MARK_NAMES[mark]}; correct it, or set --decimal")
+        raise CellError(f"is not a number; correct it, or count it as missing with --missing {brief(text)}")
+
+
+class LooseNumberColumn(NumberColumn):
+    """For `--where seat=7` in a column that also holds `7B`. No condition asks for an infinity."""
+
+    def _value(self, text: str, reading: Any) -> Any:
+        return reading if is_exact(reading) else math.inf
+
+    def _unreadable(self, text: str, fits_another: bool) -> Any:
+        return super()._unreadable(text, fits_another) if fits_another else math.inf
+
+
+class NumericTimeColumn(NumberColumn):
+    """Times that are numbers: int64 while they are whole, since float64 would round nanoseconds."""
+
+    blank = 0
+
+    def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
+        values, plain = super()._convert_plain(cells, typed)
+        integers, shapes = cells.integers()
+        whole = shapes == Shape.UNMARKED
+        return (values, plain & (np.abs(values) < 2**63)) if (plain & ~whole).any() else (integers, whole)
+
+    def _value(self, text: str, reading: Any) -> Any:
+        if not abs(reading) < 2**63:
+            raise CellError("is too large for a time")
+        return int(reading) if reading % 1 == 0 else reading
+
+    def _array(self, values: list[Any]) -> Values:
+        return np.array(values, dtype=np.float64 if float in map(type, values) else np.int64)
+
+    def _unreadable(self, text: str, fits_another: bool) -> Any:
+        if date_readings(text):
+            raise CellError("is a date; give durations with their units, as in --size 1h, and leave out --unit")
+        return super()._unreadable(text, fits_another)
+
+
+class DateColumn(ParsedColumn):
+    """Nanoseconds, in UTC if the cells have zones. All have one, or none has."""
+
+    blank = np.iinfo(np.int64).min  # NaT
+
+    def __init__(self, field: Field, context: Context) -> None:
+        given = context.settings.date_format
+        super().__init__(field, context, [given] if given else ORDERS)
+        self._pattern = None if given in ORDERS else given
+        self.zoned = field.zoned
+
+    def convert(self, cells: TextCells, typed: bool) -> Converted:
+        converted = super().convert(cells, typed=False)
+        converted.values = converted.values.view("datetime64[ns]")
+        return converted
+
+    def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
+        values, shapes = cells.dates()
+        if self._pattern:
+            return values, np.zeros(len(cells), dtype=bool)
+        if self.zoned is None and shapes.any():
+            self.zoned = bool(shapes[np.flatnonzero(shapes)[0]] == Shape.ZONED)
+        return values, shapes == (Shape.ZONED if self.zoned else Shape.UNMARKED)
+
+    def _readings(self, text: str) -> Mapping[str, Any]:
+        if not self._pattern:
+            return date_readings(text)
+        # The pattern is for every date column, and another of them may be in a form that needs none.
+        plain = set(date_readings(text).values())
+        moment = patterned_date(text, self._pattern) or (plain.pop() if len(plain) == 1 else None)
+        return {self._pattern: moment} if moment else {}
+
+    def _value(self, text: str, reading: Moment) -> int:
+        if self.zoned is None:
+            self.zoned = reading.zoned
+        if reading.zoned != self.zoned:
+            others = "the times that it is compared with"
+            has, have = ("has a", "have none") if reading.zoned else ("has no", "have one")
+            raise CellError(f"{has} time zone, and {others} {have}; give all of them a zone (such as Z), or none")
+        return reading.nanoseconds
+
+    def _array(self, values: list[Any]) -> Values:
+        return np.array(values, dtype=np.int64)
+
+    def _ambiguity(self) -> str:
+        options = " or ".join(f"--date-format {order}" for order in ORDERS if order in self.conventions)
+        return f"can be read as more than one date; pass {options}"
+
+    def _unreadable(self, text: str, fits_another: bool) -> Any:
+        if fits_another:
+            order = " or ".join(sorted(self.conventions))
+            raise CellError(f"does not fit the column's order of dates, {order}; correct it, or set --date-format")
+        if self._pattern:
+            raise CellError(f"does not fit --date-format {brief(self._pattern)}")
+        if number_readings(text) and self.field.role == "time":
+            advice = "pass --unit s (or ms, us, ns) for times since 1970, or a pattern such as --date-format %Y%m%d"
+            raise CellError(f"is a number and not a date; {advice}; in a spreadsheet, format the column as dates")
+        known = f"is not a date of the years {FIRST_YEAR} to {LAST_YEAR} in a known form"
+        raise CellError(f"{known}; correct it, or give a pattern such as --date-format '%d.%m.%Y %H.%M'")
+
+
+def _any_of(shapes: Values, wanted: list[Shape]) -> Values:
+    return np.array([shape in wanted for shape in Shape]).take(shapes)
+
+
+COLUMNS: Final[dict[Kind, Callable[[Field, Context], Column]]] = {
+    Kind.TEXT: TextColumn,
+    Kind.NUMBER: NumberColumn,
+    Kind.LOOSE_NUMBER: LooseNumberColumn,
+    Kind.NUMERIC_TIME: NumericTimeColumn,
+    Kind.DATE: DateColumn,
+}

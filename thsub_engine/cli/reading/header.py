@@ -1,0 +1,95 @@
+"""Finds the header of delimited text: the first line that holds the query's columns. That settles the separator."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from thsub_engine._core.errors import InputError, LimitError, brief, nearest
+from thsub_engine._core.limits import MAX_COLUMNS
+from thsub_engine.cli.reading.blocks import folded, locate, split_cells
+from thsub_engine.cli.reading.settings import Settings
+
+SEPARATORS: Final = "\t,;|"  # a lone column counts as tab-separated, so that its commas stay in the cell
+MAX_LINES_ABOVE: Final = 1000
+MAX_HEADER_LINES: Final = 10  # a quoted name may hold line breaks
+
+
+@dataclass(frozen=True)
+class Header:
+    text: str
+    separator: str
+    cells: list[str]
+    last_line: int
+
+    def lacks(self, wanted: Sequence[str]) -> list[str]:
+        held = set(map(folded, self.cells))
+        return [name for name in wanted if folded(name) not in held]
+
+    def positions(self, wanted: Sequence[str]) -> dict[str, int]:
+        if len(self.cells) > MAX_COLUMNS:
+            raise LimitError(
+                f"line {self.last_line}: there are {len(self.cells):,} columns; the limit is {MAX_COLUMNS}"
+            )
+        return {name: at for name in wanted if (at := locate(name, self.cells)) is not None}
+
+
+def find_header(lines: list[str], wanted: Sequence[str], settings: Settings) -> Header | None:
+    if not wanted:
+        return _first_full_line(list(_candidates(lines, settings)))
+    return next((header for header in _candidates(lines, settings) if not header.lacks(wanted)), None)
+
+
+def no_header(lines: list[str], wanted: Sequence[str], settings: Settings) -> InputError:
+    """Says what the likeliest line lacks."""
+    if lines and lines[0].startswith(("PK\x03\x04", "\xd0\xcf\x11")):
+        return InputError("this is a workbook or an archive; save the sheet as CSV")
+    if lines and "\0" in lines[0]:
+        return InputError("this is not text in a known encoding; name it, as in --encoding utf-16-le")
+    candidates = list(_candidates(lines, settings))
+    if not candidates or not wanted:
+        return InputError("there is no header; name its line with --header-line")
+    best = min(candidates, key=lambda header: (len(header.lacks(wanted)), -sum(map(bool, header.cells))))
+    name = best.lacks(wanted)[0]
+    advice = "name the separator with --separator" if len(best.cells) == 1 else ""
+    problem = f"line {best.last_line}, the likeliest header, has no column {brief(name)}{nearest(name, best.cells)}"
+    return InputError(f"{problem} ({advice})" if advice else problem, column=name)
+
+
+def _candidates(lines: list[str], settings: Settings) -> Iterator[Header]:
+    """Each line in each way that it can be split, most cells first."""
+    first = (settings.header_line or 1) - 1
+    for at in range(first, min(len(lines), settings.header_line or MAX_LINES_ABOVE)):
+        if not (text := _record_at(lines, at)).strip():
+            continue
+        splits = {mark: _cells(text, mark) for mark in settings.separator or SEPARATORS}
+        for mark in sorted(splits, key=lambda mark: -len(splits[mark])):
+            if len(splits[mark]) > 1 or all(len(cells) == 1 for cells in splits.values()):
+                yield Header(text, mark, [cell.strip() for cell in splits[mark]], at + 1 + text.count("\n"))
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    try:
+        return next(split_cells([text], separator))
+    except csv.Error:  # with this separator the line break is outside quotes
+        return [text]
+
+
+def _record_at(lines: list[str], at: int) -> str:
+    quotes = 0
+    for end in range(at, min(len(lines), at + MAX_HEADER_LINES)):
+        quotes += lines[end].count('"')
+        if quotes % 2 == 0:
+            return "\n".join(lines[at : end + 1])
+    return lines[at]
+
+
+def _first_full_line(candidates: list[Header]) -> Header | None:
+    """With no name to look for: the first line that has the usual number of cells, most of them filled."""
+    shapes = Counter((header.separator, len(header.cells)) for header in candidates)
+    usual = max(shapes, key=lambda shape: (shapes[shape], shape[1]), default=None)
+    for header in candidates:
+        if (header.separator, len(header.cells)) == usual and 2 * sum(map(bool, header.cells)) > len(header.cells):
+            return header
+    return None

@@ -1,0 +1,160 @@
+"""JSON Lines, a JSON array of objects, and objects one after another: each is read a record at a time."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, Final
+
+import numpy as np
+
+from thsub_engine._core.errors import InputError, LimitError, brief
+from thsub_engine._core.limits import MAX_COLUMNS
+from thsub_engine._core.text_cells import TextCells
+from thsub_engine.cli.problems import Fault
+from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, folded, to_objects
+from thsub_engine.cli.reading.stream import check_length
+
+STARTS_AS_JSON: Final = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
+GAP: Final = re.compile(r"[\s,]*")
+MAX_DEPTH: Final = 50
+
+Record = dict[str, Any]
+
+
+def json_blocks(pieces: Iterator[str], wanted: Sequence[str]) -> Iterator[Block]:
+    scanner = _Scanner(wanted)
+    for piece in pieces:
+        yield scanner.take(piece, last=False)
+    yield scanner.take("", last=True)
+
+
+class _Scanner:
+    def __init__(self, wanted: Sequence[str]) -> None:
+        self._wanted = wanted
+        self._decode = json.JSONDecoder().raw_decode
+        self._pending = ""
+        self._line = 1  # of the start of the pending text
+        self._in_array = False
+        self._numbered = False  # an array's records may share a line, so they go by number
+        self._count = 0
+        self._spellings: dict[str, str] = {}  # every field seen, and what the output calls it
+
+    def take(self, piece: str, *, last: bool) -> Block:
+        records: list[Record] = []
+        places, faults = [], []
+        for line, value in self._values(self._pending + piece, last):
+            for item in self._unwrapped(value):
+                self._count += 1
+                place = self._count if self._numbered else line
+                if type(item) is dict:
+                    records.append(item)
+                    places.append(place)
+                else:
+                    reason = f"{brief(item)} is not an object with named fields"
+                    faults.append(item._replace(place=place) if isinstance(item, Fault) else Fault(place, reason))
+        check_length(len(self._pending), self._line)
+        if last and self._in_array:
+            faults.append(Fault(self._count + 1, "the array has no closing ]; is the file cut short?", skippable=False))
+        return self._block(self._respelled(records), places, faults)
+
+    def _values(self, text: str, last: bool) -> Iterator[tuple[int, object]]:
+        """Each whole value, or a fault in its place, with its line. What is left stays pending."""
+        at = counted = 0
+        while (at := GAP.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            self._line += text.count("\n", counted, at)
+            counted = at
+            if text[at] == ("]" if self._in_array else "["):
+                self._in_array, self._numbered = not self._in_array, True
+                at += 1
+                continue
+            value, end = self._value(text, at, last)
+            if end is None:
+                break
+            check_length(end - at, self._line)
+            yield self._line, value
+            at = end
+        self._line += text.count("\n", counted, at)
+        self._pending = text[at:]
+
+    def _value(self, text: str, at: int, last: bool) -> tuple[object, int | None]:
+        """A value or fault and where it ends, or no end if more text may complete it."""
+        try:
+            value, end = self._decode(text, at)
+            if end - at < 2 * MAX_DEPTH or text.count("[", at, end) + text.count("{", at, end) <= MAX_DEPTH:
+                return value, end
+            if not _deeper(value, MAX_DEPTH):
+                return value, end
+            reason = f"it nests more than {MAX_DEPTH} deep"
+        except json.JSONDecodeError as error:
+            if not last and text.find("\n", error.pos) < 0:
+                return None, None
+            line = self._line + text.count("\n", at, error.pos)
+            near = brief(text[error.pos : error.pos + 20])
+            reason = f"{error.msg.removesuffix(' at').lower()} at line {line}, near {near}"
+        except RecursionError:
+            reason = f"it nests more than {MAX_DEPTH} deep"
+        except ValueError:
+            reason = "a number has too many digits"
+        end = text.find("\n", at)
+        if end < 0 and not last:
+            return None, None
+        end = len(text) if end < 0 else end
+        return Fault(0, f"{brief(text[at:end])} cannot be read as JSON: {reason}", skippable=not self._in_array), end
+
+    def _unwrapped(self, value: object) -> list[object]:
+        """The records of a document such as {"count": 2, "items": [...]}, or else the value itself."""
+        if self._count or self._in_array or not isinstance(value, dict):
+            return [value]
+        lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
+        if len(lists) != 1 or set(map(folded, self._wanted)) <= set(map(folded, value)):
+            return [value]
+        self._numbered = True
+        return lists[0]
+
+    def _respelled(self, records: list[Record]) -> list[Record]:
+        """The records with each named field as the query spells it. Exact spellings win, as in a header."""
+        fields = dict.fromkeys(chain.from_iterable(records))
+        if len(fields.keys() | self._spellings) > MAX_COLUMNS:
+            raise LimitError(f"the records have more than {MAX_COLUMNS} different fields, the limit")
+        by_fold = {folded(name): name for name in self._wanted}
+        for name in fields:
+            if name not in self._spellings:
+                spelling = name if name in self._wanted else by_fold.get(folded(name), name)
+                clash = spelling != name and any(name in record and spelling in record for record in records)
+                self._spellings[name] = name if clash else spelling
+        if all(self._spellings[name] == name for name in fields):
+            return records
+        respelled = [{self._spellings[name]: value for name, value in record.items()} for record in records]
+        for before, after in zip(records, respelled, strict=True):
+            if len(after) < len(before):
+                raise InputError(f"two of the fields {brief(list(before))} differ only in letter case; rename one")
+        return respelled
+
+    def _block(self, records: list[Record], places: list[int], faults: list[Fault]) -> Block:
+        columns = {name: [record.get(name) for record in records] for name in self._wanted}
+        return Block(
+            Layout("json", tuple(dict.fromkeys(self._spellings.values()))),
+            {name: TextCells([_cell(value) for value in values]) for name, values in columns.items()},
+            np.array(places, dtype=np.int64),
+            lambda: {RECORD: to_objects(records)},
+            unit="record" if self._numbered else "line",
+            faults=faults,
+            typed=frozenset(name for name, values in columns.items() if str not in map(type, values)),
+        )
+
+
+def _deeper(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return depth == 0 or any(
+        _deeper(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)
+    )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if type(value) in (int, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,47 @@
+"""What the reader is asked for."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+
+class InputFormat(StrEnum):
+    CSV = "csv"
+    TSV = "tsv"
+    JSONL = "jsonl"
+    JSON = "json"
+    PARQUET = "parquet"
+
+
+class Kind(Enum):
+    """What a column's cells become."""
+
+    TEXT = auto()
+    NUMBER = auto()
+    LOOSE_NUMBER = auto()  # only tested for equality, so a cell that is no number is merely unequal
+    NUMERIC_TIME = auto()  # whole numbers stay exact
+    DATE = auto()
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column that the engine gets, and the input's column that it is made from."""
+
+    name: str
+    column: str
+    kind: Kind
+    role: str | None = None  # "key" or "time": no row may lack it
+    zoned: bool | None = None  # whether dates must have a time zone, if that is already known
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that settle what a file leaves open. None means: go by the file."""
+
+    format: InputFormat | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    header_line: int | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    missing: tuple[str, ...] = ()
+    skip_bad_rows: bool = False

@@ -1,0 +1,66 @@
+"""Chooses an input's format: by the option, else by the file's name, else by how it starts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Final
+
+from thsub_engine._core.errors import InputError
+from thsub_engine._core.extras import require
+from thsub_engine.cli.reading.blocks import Block
+from thsub_engine.cli.reading.delimited import delimited_blocks
+from thsub_engine.cli.reading.json_records import STARTS_AS_JSON, json_blocks
+from thsub_engine.cli.reading.settings import InputFormat, Settings
+from thsub_engine.cli.reading.stream import Stream, check_length
+
+PARQUET_START: Final = b"PAR1\x15"
+# A .tsv or .txt file may hold any separator, and a .csv often does.
+SUFFIXES: Final = {
+    ".csv": InputFormat.CSV,
+    ".tsv": InputFormat.CSV,
+    ".json": InputFormat.JSON,
+    ".jsonl": InputFormat.JSONL,
+    ".ndjson": InputFormat.JSONL,
+    ".parquet": InputFormat.PARQUET,
+}
+
+
+def read_blocks(
+    stream: Stream, wanted: Sequence[str], settings: Settings, note: Callable[[str], None]
+) -> Iterator[Block]:
+    """One pass over the input."""
+    chosen = settings.format or SUFFIXES.get(stream.suffix)
+    if chosen is InputFormat.PARQUET or (chosen is None and _starts_as_parquet(stream)):
+        require("pyarrow", "cli")
+        from thsub_engine.cli.reading.parquet import parquet_blocks
+
+        return parquet_blocks(stream, wanted)
+    pieces = stream.text()
+    start = _first_text(pieces)
+    if not start.strip():
+        if stream.is_file and chosen is not InputFormat.JSONL:
+            raise InputError("the file is empty")
+        return iter(())
+    pieces = chain([start], pieces)
+    if chosen in (InputFormat.JSON, InputFormat.JSONL) or (chosen is None and STARTS_AS_JSON.match(start)):
+        return json_blocks(pieces, wanted)
+    if chosen is InputFormat.TSV:
+        settings = replace(settings, separator=settings.separator or "\t")
+    return delimited_blocks(pieces, wanted, settings, (lambda _: None) if stream.is_file else note)
+
+
+def _starts_as_parquet(stream: Stream) -> bool:
+    if stream.path is None or not stream.is_file:
+        return False
+    with stream.path.open("rb") as file:
+        return file.read(len(PARQUET_START)) == PARQUET_START
+
+
+def _first_text(pieces: Iterator[str]) -> str:
+    start = ""
+    for piece in pieces:
+        start += piece
+        if piece.strip():
+            break
+        check_length(len(start), 1)
+    return start

@@ -1,0 +1,98 @@
+"""The engine's tables as the rows that are written: the input's columns in their order, between the output's own."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from thsub_engine import BoundedSum, Table, TopK, TopKDominating
+from thsub_engine._core.errors import InputError, brief, nearest
+from thsub_engine.cli.job import Job
+from thsub_engine.cli.reading.blocks import Layout, Values, locate
+from thsub_engine.cli.reading.settings import Kind
+from thsub_engine.cli.writing.values import Rows, iso_dates, plain_numbers
+
+ROWS_AT_ONCE = 10_000  # bounds the Python objects made for writing
+NO_ROWS: Final = Table.from_rows([])
+
+
+class Results:
+    """`layout` and `zoned` describe the input, and are kept up to date by whoever reads it."""
+
+    def __init__(self, job: Job, chosen: Sequence[str], *, named: bool) -> None:
+        self.layout: Layout | None = None
+        self.zoned: dict[str, bool | None] = {}
+        self._job = job
+        self._chosen = chosen
+        self._named = named
+        self._sums = {name for name, query in job.queries.items() if isinstance(query, BoundedSum)}
+        self._only_sums = len(self._sums) == len(job.queries)
+        self._scored = any(isinstance(query, TopK | TopKDominating) for query in job.queries.values())
+        self._converted = [field for field in job.fields if field.name == field.column and field.kind is not Kind.TEXT]
+
+    def changes(self, table: Table) -> Iterator[Rows]:
+        """Like `answers`, this yields the rows in parts, and one empty part if there are none."""
+        for _, part in _parts(table, ROWS_AT_ONCE):
+            queries = _cells(part, "_query")
+            own: Rows = {"_query": queries, "_end": self.ends(_array(part, "_end")), "_op": _cells(part, "_op")}
+            yield own | self._rows(part, queries, ["_score"])
+
+    def answers(self, tables: Mapping[str, Table], end: Values | None, at_once: int | None = None) -> Iterator[Rows]:
+        """`end` holds the end of the window that these answers are of."""
+        queries = [name for name, table in tables.items() for _ in range(len(table))]
+        for start, part in _parts(Table.concat(tables.values()), at_once or ROWS_AT_ONCE):
+            names = queries[start : start + len(part)]
+            own: Rows = {"_query": names} if self._named else {}
+            if end is not None:
+                own["_end"] = self.ends(end) * len(part)
+            yield own | self._rows(part, names, ["_rank", "_score"])
+
+    def ends(self, ends: Values) -> list[Any]:
+        time = self._job.time
+        if time and time.kind is Kind.DATE:
+            return iso_dates(ends, bool(self.zoned.get(time.name)))
+        return plain_numbers(ends)
+
+    def _rows(self, table: Table, queries: Sequence[str], scores: list[str]) -> Rows:
+        rows: Rows = {name: plain_numbers(_array(table, name)) for name in scores if self._scored}
+        if not self._only_sums:
+            rows |= self._input_columns(table)
+        if self._sums:
+            totals, others = plain_numbers(_array(table, "value")), rows.get("value") or [None] * len(table)
+            picks = zip(queries, totals, others, strict=True)
+            rows["value"] = [total if query in self._sums else other for query, total, other in picks]
+        if not self._only_sums:
+            rows["_seq"] = plain_numbers(_array(table, "_seq"))
+        return rows
+
+    def _input_columns(self, table: Table) -> Rows:
+        if self.layout is None:
+            return {}
+        rows: Rows = dict.fromkeys(self.layout.names, ()) | self.layout.unpack(lambda name: _cells(table, name))
+        for field in self._converted:
+            values = _array(table, field.name)
+            is_date = field.kind is Kind.DATE
+            rows[field.name] = iso_dates(values, bool(self.zoned.get(field.name))) if is_date else plain_numbers(values)
+        return self._choose(rows, len(table)) if self._chosen else rows
+
+    def _choose(self, rows: Rows, count: int) -> Rows:
+        names, chosen = list(rows), {}
+        for name in self._chosen:
+            at = locate(name, names)
+            if at is None and self.layout and self.layout.format != "json":
+                raise InputError(f"--columns: there is no column {brief(name)}{nearest(name, names)}")
+            chosen[name] = [None] * count if at is None else rows[names[at]]
+        return chosen
+
+
+def _parts(table: Table, size: int) -> Iterator[tuple[int, Table]]:
+    for start in range(0, len(table) or 1, size):
+        yield start, table if len(table) <= size else table.take(np.arange(start, min(start + size, len(table))))
+
+
+def _array(table: Table, name: str) -> Values:
+    return table[name] if name in table.columns else np.full(len(table), None)
+
+
+def _cells(table: Table, name: str) -> list[Any]:
+    return table.tolist(name) if name in table.columns else [None] * len(table)

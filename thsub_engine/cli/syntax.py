@@ -1,0 +1,183 @@
+"""The small languages of the options: lists of names, weights, durations and `--where`."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, Final, NamedTuple, TypeAlias
+
+from thsub_engine._core.errors import brief
+from thsub_engine.cli.problems import UsageError
+from thsub_engine.cli.reading.dates import Moment, date_readings
+from thsub_engine.cli.reading.numbers import is_exact
+
+Value: TypeAlias = str | int | float | Moment
+
+_QUOTED: Final = r"""(?:"[^"]*")+|(?:'[^']*')+"""
+_ITEM: Final = re.compile(rf"""\s*({_QUOTED}|(?!["'\s])[^,]*)\s*(?:,|\Z)""")
+_PAIR: Final = re.compile(rf"""\s*({_QUOTED}\s*|(?!["'\s])[^,=]*)=([^,]*)(?:,|\Z)""")
+_NUMBER: Final = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
+_ISO_START: Final = re.compile(r"\d{4}-\d\d-\d\d")
+_TOKEN: Final = re.compile(
+    rf"""\s*(?:(?P<quoted>{_QUOTED})|(?P<mark><=|>=|!=|==|<>|[<>=,])|(?P<word>(?!["'])(?:[^\s<>=!,]|!(?!=))+))"""
+)
+_MIRRORED: Final = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_CLOSED: Final = {(True, True): "both", (True, False): "left", (False, True): "right", (False, False): "neither"}
+_EXAMPLES: Final = "write conditions as in 'price<=200', '100<=price<200', 'city=Oslo,Rome' or 'city!=Oslo'"
+
+
+class Condition(NamedTuple):
+    """`test` is in the form that `query_from_dict` takes, with a `Moment` for each date."""
+
+    column: str
+    test: Any
+
+
+def parse_names(options: Iterable[str], option: str) -> list[str]:
+    """`a,b` as a list. A name that holds a comma goes in quotes."""
+    names = [_unquoted(found[1]) for text in options for found in _items(_ITEM, text, option, "price,distance")]
+    if not all(names):
+        raise UsageError(f"{option}: a column's name is empty")
+    return list(dict.fromkeys(names))
+
+
+def parse_weights(options: Iterable[str]) -> dict[str, float]:
+    weights: dict[str, float] = {}
+    for text in options:
+        for found in _items(_PAIR, text, "--weights", "rating=40,price=-0.5"):
+            name, weight = _unquoted(found[1]), parse_number(found[2].strip())
+            if not name or weight is None or not math.isfinite(weight):
+                raise UsageError(f"--weights: {brief(found[0].strip(' ,'))} is not a name and a number, as in price=-1")
+            if name in weights:
+                raise UsageError(f"--weights: {brief(name)} has two weights")
+            weights[name] = float(weight)
+    return weights
+
+
+def parse_number(text: str) -> int | float | None:
+    """A number in an option, where the decimal mark is always a point."""
+    if len(text) > 300 or not _NUMBER.fullmatch(text):
+        return None
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def parse_where(text: str) -> list[Condition]:
+    """Conditions joined by `and` or a comma."""
+    try:
+        return [condition for clause in _clauses(_tokens(text)) for condition in _conditions(clause)]
+    except UsageError as error:
+        raise UsageError(f"--where {brief(text)}: {error}") from None
+
+
+def _items(form: re.Pattern[str], text: str, option: str, example: str) -> Iterable[re.Match[str]]:
+    at = 0
+    while at == 0 or at < len(text):
+        if not text.strip() or not (found := form.match(text, at)):
+            raise UsageError(f"{option}: cannot read {brief(text[at:])}; write it as in {option} {example}")
+        yield found
+        at = found.end()
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    quote = text[:1]
+    return text[1:-1].replace(2 * quote, quote).strip() if quote in ("'", '"') else text
+
+
+class _Token(NamedTuple):
+    kind: str  # "quoted", "word" or "mark"; `and` is a mark
+    text: str
+
+
+_COMMA: Final = _Token("mark", ",")
+_AND: Final = _Token("mark", "and")
+
+
+def _tokens(text: str) -> list[_Token]:
+    """Words that follow one another, as in New York, are one token."""
+    tokens: list[_Token] = []
+    at = start = 0
+    text = text.rstrip()
+    while at < len(text):
+        if not (found := _TOKEN.match(text, at)):
+            raise UsageError("a quote is not closed")
+        kind = str(found.lastgroup)
+        word, at = found[kind], found.end()
+        if kind == "word" and word.lower() in ("or", "||", "in", "not") and tokens and tokens[-1].kind != "mark":
+            raise UsageError(f"there is no {word!r}; list choices as in city=Oslo,Rome, and put such text in quotes")
+        if kind == "word" and word.lower() in ("and", "&&", "&"):
+            tokens.append(_AND)
+        elif kind == "word" and tokens and tokens[-1].kind == "word":
+            tokens[-1] = _Token(kind, text[start:at])
+        else:
+            start = found.start(kind)
+            tokens.append(_Token(kind, _unquoted(word) if kind == "quoted" else word))
+    return tokens
+
+
+def _clauses(tokens: list[_Token]) -> list[list[_Token]]:
+    """A comma starts a new clause if a name and a comparison follow it, and otherwise adds to a list."""
+    clauses: list[list[_Token]] = [[]]
+    for at, token in enumerate(tokens):
+        compares = any(other.kind == "mark" and other not in (_COMMA, _AND) for other in tokens[at + 2 : at + 3])
+        if token == _AND or (token == _COMMA and compares):
+            clauses.append([])
+        else:
+            clauses[-1].append(token)
+    return clauses
+
+
+def _conditions(clause: list[_Token]) -> list[Condition]:
+    terms, marks = clause[::2], [token.text for token in clause[1::2]]
+    alternates = all((token.kind == "mark") == at % 2 for at, token in enumerate(clause))
+    if not alternates or not marks or len(terms) == len(marks):
+        raise UsageError(f"{_EXAMPLES}; text that holds 'and' or one of < > = , goes in quotes")
+    if not all(term.text for term in terms):
+        raise UsageError("a name or value is empty, and a missing value satisfies no condition")
+    if marks[0] in ("=", "==", "!=", "<>") and set(marks[1:]) <= {","}:
+        choices = _choices(terms[1:])
+        return [Condition(terms[0].text, choices if marks[0] in ("=", "==") else {"not": choices})]
+    if len(marks) == 1 and marks[0] in _MIRRORED:
+        name, mark, bound = terms[0], marks[0], terms[1]
+        if isinstance(_value(bound), str) and not isinstance(_value(name), str):
+            name, mark, bound = bound, _MIRRORED[mark], name
+        return [Condition(name.text, _range({mark: bound}))]
+    if len(marks) == 2 and (set(marks) <= {"<", "<="} or set(marks) <= {">", ">="}):
+        return [Condition(terms[1].text, _range({_MIRRORED[marks[0]]: terms[0], marks[1]: terms[2]}))]
+    raise UsageError(f"{_EXAMPLES}; numbers take a decimal point and no commas")
+
+
+def _range(bounds: dict[str, _Token]) -> dict[str, Any]:
+    test: dict[str, Any] = {"closed": _CLOSED[">" not in bounds, "<" not in bounds]}
+    for mark, token in bounds.items():
+        value = _value(token._replace(kind="word"))
+        if isinstance(value, str):
+            raise UsageError(f"{brief(value)} is not a number or a date such as 2026-03-14, so it cannot be a bound")
+        test["low" if mark.startswith(">") else "high"] = value
+    return test
+
+
+def _choices(tokens: list[_Token]) -> list[Value]:
+    """Numbers if all are numbers, dates if all are dates, and otherwise text. 008 is a code and not a number."""
+    values = [_value(token) for token in tokens]
+    numbers = all(
+        isinstance(value, int | float)
+        and is_exact(value)
+        and abs(value) < 2**53
+        and not re.match(r"0\d|\+", token.text)
+        for token, value in zip(tokens, values, strict=True)
+    )
+    if numbers or all(isinstance(value, Moment) for value in values):
+        return values
+    return [unicodedata.normalize("NFC", token.text) for token in tokens]
+
+
+def _value(token: _Token) -> Value:
+    if token.kind == "quoted":
+        return token.text
+    number = parse_number(token.text)
+    return number if number is not None else iso_moment(token.text) or token.text
+
+
+def iso_moment(text: str) -> Moment | None:
+    return date_readings(text).get("ymd") if _ISO_START.match(text) else None

@@ -1,0 +1,1 @@
+"""Results become text: JSON Lines, CSV, a table, or a view that updates in place."""

@@ -1,0 +1,68 @@
+"""Lays rows out in aligned columns. Widths only grow, so that a stream of rows stays one table."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, Final
+
+from rich.cells import cell_len, set_cell_size
+
+from thsub_engine.cli.writing.escaping import for_terminal
+from thsub_engine.cli.writing.values import Rows, as_text
+
+GAP: Final = "  "
+WIDEST_CELL: Final = 40  # on a screen
+TITLES: Final = {"_query": "query", "_end": "window end", "_op": "", "_rank": "#", "_score": "score"}
+NUMBER: Final = re.compile(r"([+-]?[\d.,]+(e[+-]?\d+)?|-?inf|NA)?")
+
+
+class Grid:
+    """On a screen, columns that do not fit are left out from the right, except the `essential` ones."""
+
+    def __init__(self, essential: Collection[str] = ()) -> None:
+        self.left_out: list[str] = []
+        self._essential = {*essential, *TITLES}
+        self._widths: dict[str, int] = {}
+        self._numeric: dict[str, bool] = {}
+
+    def lines(self, rows: Rows, screen_width: int | None) -> tuple[str, list[str]]:
+        """The header and the rows."""
+        columns = {name: self._cells(name, values, screen_width is not None) for name, values in rows.items()}
+        shown = self._fitting(list(columns), screen_width)
+        padded = [self._padded(name, columns[name]) for name in shown]
+        header, *lines = (GAP.join(cells).rstrip() for cells in zip(*padded, strict=True))
+        return header, lines
+
+    def _cells(self, name: str, values: Sequence[Any], cut: bool) -> list[str]:
+        texts = ["+" if op > 0 else "-" for op in values] if name == "_op" else list(map(_cell, values))
+        if name not in self._numeric and any(texts):
+            self._numeric[name] = all(map(NUMBER.fullmatch, texts))
+        cells = [TITLES.get(name, for_terminal(name)), *texts]
+        if cut:
+            cells = [
+                cell if _width(cell) <= WIDEST_CELL else set_cell_size(cell, WIDEST_CELL - 3) + "..." for cell in cells
+            ]
+        self._widths[name] = max(self._widths.get(name, 0), *map(_width, cells))
+        return cells
+
+    def _fitting(self, names: list[str], screen_width: int | None) -> list[str]:
+        self.left_out = []
+        if screen_width is not None:
+            excess = sum(self._widths[name] + len(GAP) for name in names) - len(GAP) - screen_width
+            for name in reversed(names[1:]):
+                if excess > 0 and name not in self._essential:
+                    excess -= self._widths[name] + len(GAP)
+                    self.left_out.insert(0, name)
+        return [name for name in names if name not in self.left_out]
+
+    def _padded(self, name: str, cells: list[str]) -> list[str]:
+        pad, width = str.rjust if self._numeric.get(name) else str.ljust, self._widths[name]
+        return [pad(cell, width + len(cell) - _width(cell)) for cell in cells]
+
+
+def _cell(value: object) -> str:
+    # Twelve digits hide the last bits of a sum, as in 0.1 + 0.2.
+    return for_terminal(as_text(float(f"{value:.12g}")).removesuffix(".0") if type(value) is float else as_text(value))
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
