@@ -117,13 +117,17 @@ cdef int _sift_in_two_parts(
     cdef View head = view, tail = view
     cdef vector[Counted] band
     cdef vector[Subset] parts
+    cdef Subset left
     cdef size_t i
     head.count = view.count // 8
     tail.values, tail.count = view.values + head.count * view.row_step, view.count - head.count
     parts.resize(2)
-    sift(head, pivots, parts[0], tests)
-    find_skyband(points_of(parts[0], view.width), k, band, tests)
-    _add_pivots(points_of(parts[0], view.width), k, band, pivots, tests)
+    sift(head, pivots, left, tests)
+    find_skyband(points_of(left, view.width), k, band, tests)
+    for i in range(band.size()):
+        parts[0].rows.push_back(left.rows[band[i].row])
+    gather(head, parts[0])
+    _add_pivots(points_of(left, view.width), k, band, pivots, tests)
     keep_strongest(pivots, sample, tests)
     sift(tail, pivots, parts[1], tests)
     for i in range(parts[1].rows.size()):

@@ -35,7 +35,8 @@ cdef int gather(View view, Subset& subset) except -1 nogil:
     """Fill in the values of `subset.rows`."""
     subset.values.resize(subset.rows.size() * view.width)
     cdef Copying job = Copying(view, subset.rows.data(), subset.values.data())
-    run_over_rows(_copy_stretch, &job, subset.rows.size(), 2 * subset.values.size())
+    cdef Py_ssize_t count = subset.rows.size(), misses = min(count, view.count * view.width // 64)
+    run_over_rows(_copy_stretch, &job, count, count * view.width + 20 * misses)
     if view.signs != NULL and _any_nan(subset.values.data(), subset.values.size()):
         _drop_incomplete(subset, view.width)
     return 0
