@@ -1,0 +1,169 @@
+"""An answer among the rows that it was chosen from."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from thsub_engine import Match, Query, QueryError, Skyline, Table, TopK, evaluate
+from thsub_engine._core import scalars
+from thsub_engine._core.errors import brief
+from thsub_engine.plot.style import COLOURS, FAINT, LITERAL, new_axes, new_figure, shown
+from thsub_engine.queries import Dominance
+
+MOST_LINES: Final = 1500  # more than this behind parallel coordinates are a grey block
+LARGEST: Final = 1e300  # Matplotlib's margins overflow near the largest float
+
+Points = NDArray[np.float64]
+Format = Callable[[float], str]
+
+
+class Series(NamedTuple):
+    name: str
+    colour: str
+    points: Points
+
+
+def front(rows: Table, answer: Table, query: Query) -> Figure:
+    """Draw `answer` over the `rows` that meet the query's `where`.
+
+    Two ranked columns give a scatter plot, and more give parallel coordinates with the better end on top. One column
+    is drawn against `_seq`. A row with a missing or infinite value is not drawn, and the title counts those.
+    """
+    signs = _signs(query)
+    names = ["_seq", *signs] if len(signs) == 1 else list(signs)
+    every, chosen = _points(_meeting(rows, query), names), _points(answer, names)
+    title = f"{type(query).__name__}: {len(answer):,} of {len(every):,} rows"
+    if hidden := len(every) - len(_drawable(every)):
+        title += f" ({hidden:,} not drawn: missing or infinite)"
+    figure = new_figure(max(7, 1.2 * len(names)), 4.4)
+    axes = new_axes(figure, title)
+    groups = _groups(answer, chosen, query.per)
+    formats = [_time_format(rows, name) for name in names]
+    if len(names) > 2:
+        handles = _parallel(axes, _drawable(every), groups, signs, [own or "{:.6g}".format for own in formats])
+    else:
+        is_staircase = isinstance(query, Skyline) and len(signs) == 2 and (not query.per or all(g.name for g in groups))
+        handles = _scatter(axes, _drawable(every), groups, signs[names[0]] if is_staircase else 0)
+        for axis, name, written in zip((axes.xaxis, axes.yaxis), names, formats, strict=True):
+            _describe(axis, name, signs.get(name), written)
+    if groups and groups[0].name:
+        _add_legend(figure, handles, [group.name for group in groups], ", ".join(map(shown, query.per)))
+    return figure
+
+
+def _signs(query: Query) -> dict[str, int]:
+    """1 for each column in which higher is better, and -1 for the others."""
+    if isinstance(query, Dominance):
+        return dict.fromkeys(query.min, -1) | dict.fromkeys(query.max, 1)
+    if isinstance(query, TopK):
+        return {name: 1 if weight > 0 else -1 for name, weight in query.weights.items()}
+    raise QueryError(f"{brief(query)} ranks no rows, so it has no front; give a Skyline, a Skyband or a top-k query")
+
+
+def _meeting(rows: Table, query: Query) -> Table:
+    if not query.where or not len(rows):
+        return rows
+    return rows.take(evaluate(Match(query.where), rows.select(query.where))["_seq"])
+
+
+def _points(table: Table, names: list[str]) -> Points:
+    return np.column_stack([_numbers(table, name) for name in names])
+
+
+def _numbers(table: Table, name: str) -> Points:
+    if not len(table) or (name == "_seq" and name not in table.columns):
+        return np.arange(len(table), dtype=float)
+    if table[name].dtype.kind in "fiub":
+        return table[name].astype(float)
+    return np.array([scalars.measure(value)[1] for value in table.tolist(name)], float)
+
+
+def _time_format(table: Table, name: str) -> Format | None:
+    """How to write the nanoseconds that `_numbers` gives for a column of times. None for any other column."""
+    values = table.tolist(name) if name in table.columns and table[name].dtype.kind not in "fiub" else ()
+    family = next(filter(None, (scalars.measure(value)[0] for value in values)), 0)
+    if family == scalars.DURATIONS:
+        return lambda nanoseconds: f"{nanoseconds / 1e9:.6g} s"
+    if family & (scalars.INSTANTS | scalars.ZONED_INSTANTS):
+        zone = " UTC" if family == scalars.ZONED_INSTANTS else ""
+        return lambda nanoseconds: str(np.datetime64(round(nanoseconds / 1e9), "s")).replace("T", "\n") + zone
+    return None
+
+
+def _drawable(points: Points) -> Points:
+    return points[(np.abs(points) < LARGEST).all(axis=1)]
+
+
+def _groups(answer: Table, points: Points, per: tuple[str, ...]) -> list[Series]:
+    """A series for each group; or one with no name, if there are no groups or too many to tell apart."""
+    members: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for position, group in enumerate(zip(*[answer.tolist(name) for name in per if len(answer)], strict=True)):
+        members[tuple(value if scalars.measure(value)[0] else None for value in group)].append(position)
+    if not 0 < len(members) <= len(COLOURS):
+        return [Series("", COLOURS[0], _drawable(points))]
+    return [
+        Series(", ".join(map(shown, group)) or " ", colour, _drawable(points[members[group]]))
+        for group, colour in zip(sorted(members, key=str), COLOURS, strict=False)
+    ]
+
+
+def _scatter(axes: Axes, every: Points, groups: list[Series], x_sign: int) -> list[Artist]:
+    """With an `x_sign` other than 0, each group is joined into a staircase."""
+    axes.plot(*every.T, ".", color=FAINT, markersize=5, markeredgewidth=0, rasterized=len(every) > 5000)
+    for _, colour, points in groups if x_sign else ():
+        # From the best x on, each step runs along the edge of the region that the front dominates.
+        ordered = points[np.argsort(-x_sign * points[:, 0])]
+        axes.plot(*ordered.T, drawstyle="steps-post", color=colour, linewidth=1.2)
+    return [axes.plot(*points.T, "o", color=colour, markeredgecolor="white")[0] for _, colour, points in groups]
+
+
+def _describe(axis: Axis, name: str, sign: int | None, written: Format | None) -> None:
+    better = f" ({'higher' if sign > 0 else 'lower'} is better)" if sign else ""
+    axis.set_label_text(shown(name) + better, **LITERAL)
+    if written:
+        axis.set_major_locator(MaxNLocator(5))
+        axis.set_major_formatter(lambda value, _: written(value))
+
+
+def _parallel(
+    axes: Axes, every: Points, groups: list[Series], signs: dict[str, int], formats: list[Format]
+) -> list[Artist]:
+    known = np.concatenate([every, *[group.points for group in groups]])
+    low, high = (known.min(axis=0), known.max(axis=0)) if len(known) else np.zeros((2, len(signs)))
+    rising = np.array(list(signs.values())) > 0
+    worst, best = np.where(rising, low, high), np.where(rising, high, low)
+
+    def draw(points: Points, **style: Any) -> Artist:
+        heights = np.divide(points - worst, best - worst, out=np.full(points.shape, 0.5), where=best != worst)
+        lines = np.stack(np.broadcast_arrays(np.arange(len(signs)), heights), axis=-1)
+        return axes.add_collection(LineCollection(list(lines), **style))
+
+    stride = -(-len(every) // MOST_LINES) or 1
+    draw(every[::stride], color=FAINT, linewidth=0.5, alpha=0.4)
+    axes.set_xlabel(f"one row in {stride:,} is drawn in grey" if stride > 1 else "")
+    for place, written in enumerate(formats):
+        axes.plot([place, place], [0, 1], color="#333333", linewidth=0.8, zorder=3)
+        axes.text(place, 1.02, written(best[place]), ha="center", va="bottom")
+        axes.text(place, -0.02, written(worst[place]), ha="center", va="top")
+    axes.set_xticks(range(len(signs)), list(map(shown, signs)), **LITERAL)
+    axes.set_yticks([0, 1], ["worst", "best"])
+    axes.set(xlim=(-0.25, len(signs) - 0.75), ylim=(-0.12, 1.12))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return [draw(points, color=colour, linewidth=1.2, alpha=0.8) for _, colour, points in groups]
+
+
+def _add_legend(figure: Figure, handles: list[Artist], names: list[str], title: str) -> None:
+    # The names go in afterwards, because Matplotlib drops a label that starts with an underscore.
+    legend = figure.legend(handles, [" "] * len(names), title=" ", loc="outside right center", frameon=False)
+    for text, name in zip([legend.get_title(), *legend.get_texts()], [title, *names], strict=True):
+        text.set(text=name, **LITERAL)
