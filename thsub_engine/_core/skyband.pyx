@@ -19,19 +19,12 @@ cdef class SkybandOperator(DominanceOperator):
 
     cdef int solve(self) except -1 nogil:
         cdef vector[slot_t] kept
-        cdef vector[slot_t]* slots = &self.slots
-        cdef size_t i, row = 0
         cdef Points rows
-        if worth_thinning(&self.space, slots.size() // sized(4, 1)):
-            thin_pane(&self.space, slots.data(), slots.size(), kept)
-            slots = &kept
-        gather(&self.space, slots.data(), slots.size(), &rows)
-        find_skyband(rows, self.space.k, self.solution, &self.space.tests)
-        for i in range(self.solution.size()):
-            while self.slots[row] != slots.data()[self.solution[i].row]:
-                row += 1
-            self.solution[i].row = row
-        return 0
+        if worth_thinning(&self.space, self.slots.size() // sized(8, 1)):
+            thin_pane(&self.space, self.slots.data(), self.slots.size(), kept)
+            self.slots.assign(kept.begin(), kept.end())
+        gather(&self.space, self.slots.data(), self.slots.size(), &rows)
+        return find_skyband(rows, self.space.k, self.solution, &self.space.tests)
 
     cdef int step_banded(self, int32_t band, const Step* step, Py_ssize_t rows, Output* out) except -1 nogil:
         cdef Band* state = &self.bands[band]

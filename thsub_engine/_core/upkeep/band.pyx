@@ -22,6 +22,7 @@ from thsub_engine._core.vocabulary cimport NO_SLOT, Step, slot_t
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil:
     # Counts only fall and then only rise, so a row that is withdrawn cannot return within the step.
     band.index.width = space.width
+    _fetch_band(band)
     space.stirred = False
     space.orphans.clear()
     space.withdrawn.clear()
@@ -48,6 +49,15 @@ cdef int tidy_band(Band* band, Workspace* space) except -1 nogil:
     band.points.resize(band.index.extent)
     band.points.shrink_to_fit()
     return 0
+
+
+cdef inline void _fetch_band(Band* band) noexcept nogil:
+    """One band among many is out of the cache; its misses may as well overlap."""
+    prefetch(band.index.marked.data())
+    prefetch(band.index.alive.data())
+    prefetch(band.index.values.data())
+    prefetch(band.index.cuts.data())
+    prefetch(band.points.data())
 
 
 cdef int _take_departures(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:

@@ -42,7 +42,8 @@ cdef class DominanceOperator(Operator):
     cdef vector[Counted] solution
 
     # What a subclass writes. It writes each change once, by `note`, and this class copies it for each query.
-    # `solve` sets `solution` to the answer over the rows in `slots`, as rising positions there.
+    # `solve` sets `solution` to the answer over the rows in `slots`, as rising positions there. It may first take
+    # rows that cannot be in the answer out of `slots`.
     cdef int solve(self) except -1 nogil
     cdef int step_banded(self, int32_t band, const Step* step, Py_ssize_t rows, Output* out) except -1 nogil
     cdef int answer_banded(self, int32_t band, vector[Change]& answer) except -1 nogil

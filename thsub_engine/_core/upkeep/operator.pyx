@@ -116,7 +116,7 @@ cdef class DominanceOperator(Operator):
         cdef Py_ssize_t rows = self.tallies[group].rows + step.arrived - step.departed
         self.rows += step.arrived - step.departed
         if state.band == NO_BAND:
-            if _suits_a_list(step, rows, self.space.k):
+            if _suits_a_list(self, step, rows):
                 return _step_listed(self, state.listed, step, out)
             _start_band(self, state, step)
         return self.step_banded(state.band, step, rows, out)
@@ -155,7 +155,7 @@ cdef inline int _address(DominanceOperator op, vector[Change]& changes, size_t s
 
 cdef inline void _trim_scratch(DominanceOperator op, Py_ssize_t moves) noexcept nogil:
     """Scratch stays between steps only while it is small beside the rows, or the steps are using it."""
-    cdef size_t most = 64 + op.rows // 64 + min(moves, op.rows // 8)
+    cdef size_t most = 128 + op.rows // 64 + min(moves, op.rows // 8)
     trim(op.space.gathered, most * op.space.width)
     trim(op.space.orphans, most)
     trim(op.space.withdrawn, most)
@@ -164,31 +164,40 @@ cdef inline void _trim_scratch(DominanceOperator op, Py_ssize_t moves) noexcept 
     trim(op.solution, most)
 
 
-cdef inline bint _suits_a_list(const Step* step, Py_ssize_t rows, Py_ssize_t k) noexcept nogil:
-    # In a band, about k in `rows` moves change a point, and each then meets about k points.
-    cdef double share = min(1.0, <double>k / max(rows, 1))
-    if rows <= sized(16, 2) or 3 * step.arrived > 2 * rows:
+cdef inline bint _suits_a_list(DominanceOperator op, const Step* step, Py_ssize_t rows) noexcept nogil:
+    # Among many groups, a band's several arrays are out of the cache, and its fixed size adds up.
+    cdef bint crowded = <Py_ssize_t>op.states.size() > sized(1024, 8)
+    # In a band, about k in `rows` moves change a point, and each of those meets about k points.
+    cdef double share = min(1.0, <double>op.space.k / max(rows, 1))
+    if rows <= (sized(64, 4) if crowded else sized(16, 2)) or 3 * step.arrived > 2 * rows:
         return True
     return (step.arrived + step.departed) * share * share > sized(4, 16)
 
 
 cdef int _step_listed(DominanceOperator op, vector[Scored]& listed, const Step* step, Output* out) except -1 nogil:
-    cdef size_t i, found = 0, start
-    cdef int32_t score
+    cdef size_t i, old, removed = out.removed.size()
     _strike_listed(op, listed, step, out)
-    start = listed.size()
-    listed.resize(start + step.arrived)
+    # A row outside a skyband stays outside while all of the band's rows stay.
+    cdef bint outsiders_matter = op.scored or out.removed.size() > removed
+    old = listed.size()
+    listed.resize(old + step.arrived)
     for i in range(<size_t>step.arrived):
-        listed[start + i] = Scored(step.arrivals[i], UNRANKED)
-    if listed.empty():
-        return 0
+        listed[old + i] = Scored(step.arrivals[i], UNRANKED)
     if listed.capacity() > 4 * listed.size() + 8:
         listed.shrink_to_fit()
-    _copy_slots(listed, op.slots)
-    op.solve()
+    if step.arrived or (outsiders_matter and old):
+        _copy_slots(listed, 0 if outsiders_matter else old, op.slots)
+        op.solve()
+        _take_solution(op, listed, out)
+    return 0
+
+
+cdef int _take_solution(DominanceOperator op, vector[Scored]& listed, Output* out) except -1 nogil:
+    cdef size_t i, found = 0
+    cdef int32_t score
     for i in range(listed.size()):
         score = UNRANKED
-        if found < op.solution.size() and <size_t>op.solution[found].row == i:
+        if found < op.solution.size() and op.slots[op.solution[found].row] == listed[i].slot:
             score = op.solution[found].count if op.scored else 0
             found += 1
         if score != listed[i].score:
@@ -222,11 +231,14 @@ cdef inline int _note_listed(DominanceOperator op, vector[Change]& changes, Scor
     return 0
 
 
-cdef int _copy_slots(vector[Scored]& listed, vector[slot_t]& slots) except -1 nogil:
-    cdef size_t i
+cdef int _copy_slots(vector[Scored]& listed, size_t settled, vector[slot_t]& slots) except -1 nogil:
+    """Of the first `settled` rows, only those in the answer."""
+    cdef size_t i, count = 0
     slots.resize(listed.size())
     for i in range(listed.size()):
-        slots[i] = listed[i].slot
+        slots[count] = listed[i].slot
+        count += (i >= settled) | (listed[i].score != UNRANKED)
+    slots.resize(count)
     return 0
 
 
@@ -237,7 +249,7 @@ cdef int _start_band(DominanceOperator op, Group* state, const Step* step) excep
     cdef Output unread
     state.band = _take_band(op)
     listed.swap(state.listed)
-    _copy_slots(listed, op.slots)
+    _copy_slots(listed, 0, op.slots)
     load.arrivals, load.arrived, load.departed = op.slots.data(), op.slots.size(), 0
     op.fit_memory(op.rows)
     return op.step_banded(state.band, &load, load.arrived, &unread)

@@ -91,7 +91,7 @@ cdef int check_points(PointSet* points) except -1:
 cdef int _buckets_for(Py_ssize_t size, int width) noexcept nogil:
     """Finer buckets leave fewer exact tests, as more columns do, and make each insertion dearer."""
     cdef int buckets = sized(16, 2)
-    if size < sized(16, 3):
+    if size < sized(24, 3):
         return 0
     while buckets < MOST_BUCKETS and (buckets * width) * (buckets * width) < 4 * size:
         buckets *= 2
