@@ -17,7 +17,8 @@ from thsub_engine._core.pareto.leaders cimport find_top_dominating
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.band cimport Band, Point, in_band, step_band, tidy_band
 from thsub_engine._core.upkeep.ledger cimport Ledger, check_ledger, count_covered, enter_rows, strike_rows
-from thsub_engine._core.upkeep.operator cimport DominanceOperator, note, reset
+from thsub_engine._core.upkeep.memory cimport reset
+from thsub_engine._core.upkeep.operator cimport DominanceOperator, note
 from thsub_engine._core.upkeep.pointset cimport NO_POINT, Search, next_above, start_search, values_at
 from thsub_engine._core.upkeep.slotmap cimport SlotMap, adapt, forget_all
 from thsub_engine._core.upkeep.workspace cimport Workspace, gather, read_row
@@ -94,12 +95,13 @@ cdef class DominatingOperator(DominanceOperator):
         if self.space.stirred or not _same_rows(contest.winners, self.winners):
             _uncover_winners(self, contest, state)
         _announce(contest.winners, self.winners, out)
-        contest.winners = self.winners
+        contest.winners.assign(self.winners.begin(), self.winners.end())
         return 0
 
     cdef int answer_banded(self, int32_t band, vector[Change]& answer) except -1 nogil:
+        cdef Contest* contest = &self.contests[band]
         cdef Winner winner
-        for winner in self.contests[band].winners:
+        for winner in contest.winners:
             note(answer, winner.first, winner.second)
         return 0
 
@@ -363,14 +365,15 @@ cdef inline int _push_claim(DominatingOperator op, Band* band, int32_t position,
 
 
 cdef int _tighten(Contest* contest, Band* band, Workspace* space, int32_t position) except -1 nogil:
-    """Take the score to the next precision."""
+    """Take the score to a higher precision."""
     cdef Point* point = &band.points[position]
     cdef int64_t covered
-    point.precision += 1
-    if point.precision == INHERITED:
+    cdef bint exact = point.precision == COARSE
+    if point.precision == GUESSED:
         covered = _least_score_above(contest, band, space, position)
     else:
-        covered = count_covered(&contest.ledger, space, values_at(&band.index, position), point.precision == EXACT)
+        covered = count_covered(&contest.ledger, space, values_at(&band.index, position), &exact)
+    point.precision = EXACT if exact else point.precision + 1
     point.score = min(<int64_t>point.score, covered - <int64_t>point.rows.size())
     return 0
 

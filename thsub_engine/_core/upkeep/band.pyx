@@ -1,5 +1,5 @@
 from libc.stdint cimport INT64_MIN, int32_t, int64_t
-from libcpp.algorithm cimport reverse
+from libcpp.algorithm cimport reverse, swap
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
@@ -38,13 +38,15 @@ cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t ro
 cdef int tidy_band(Band* band, Workspace* space) except -1 nogil:
     cdef vector[int32_t] moves
     cdef size_t i
+    cdef Point* point
     cdef slot_t slot
     if band.index.extent <= sized(4, 2) * <Py_ssize_t>band.index.size + sized(64, 0):
         return 0
     pack(&band.index, moves)
     for i in range(0, moves.size(), 2):
-        band.points[moves[i + 1]] = band.points[moves[i]]
-        for slot in band.points[moves[i + 1]].rows:
+        point = &band.points[moves[i + 1]]
+        swap[Point](point[0], band.points[moves[i]])
+        for slot in point.rows:
             node_of(&space.forest, slot).before = -2 - moves[i + 1]
     band.points.resize(band.index.extent)
     band.points.shrink_to_fit()

@@ -8,17 +8,6 @@ from thsub_engine._core.upkeep.band cimport Band
 from thsub_engine._core.upkeep.workspace cimport Workspace
 from thsub_engine._core.vocabulary cimport Change, Output, Step, query_t, slot_t
 
-cdef extern from *:
-    """
-    #include <type_traits>
-    template <class T> static inline void thsub_reset(T& value) { value = std::decay_t<T>(); }
-    template <class T> static inline void thsub_trim(T& list, size_t most) { if (list.capacity() > most) list = T(); }
-    """
-    # Frees what a C++ value owns, and zeroes the rest.
-    void reset "thsub_reset"[T](T& value) noexcept nogil
-    # The same for a vector, if it has room for more than `most`.
-    void trim "thsub_trim"[T](T& list, size_t most) noexcept nogil
-
 
 cdef struct Scored:
     slot_t slot

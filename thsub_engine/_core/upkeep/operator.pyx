@@ -14,6 +14,7 @@ from thsub_engine._core.operators cimport Inputs, Operator
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.band cimport check_band
 from thsub_engine._core.upkeep.forest cimport NODE_WORDS
+from thsub_engine._core.upkeep.memory cimport reset, trim
 from thsub_engine._core.upkeep.slotmap cimport adapt, forget_all
 from thsub_engine._core.upkeep.workspace cimport Axis
 from thsub_engine._core.vocabulary cimport Change, Output, Step, query_t, slot_t

@@ -1,8 +1,8 @@
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
-from libcpp.vector cimport vector
 
 from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.upkeep.memory cimport reset
 from thsub_engine._core.vocabulary cimport slot_t
 
 
@@ -15,8 +15,7 @@ cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 n
 
 
 cdef void forget_all(SlotMap* table) noexcept nogil:
-    cdef vector[int32_t] nothing
-    table.cells.swap(nothing)
+    reset(table.cells)
     table.dense, table.extent, table.count = False, 0, 0
 
 
