@@ -44,6 +44,7 @@ cdef class Router:
     cdef vector[int32_t] scanned        # routes that are shown every row
     cdef dict indexes                   # a column's address -> its HashedLists
     cdef vector[Lookup] lookups
+    cdef readonly Py_ssize_t candidates  # how often a row has been shown to a route with conditions
 
     # Scratch for one step.
     cdef vector[PyObject*] busy         # routes whose operator has work

@@ -184,6 +184,7 @@ cdef int _scan(
 ) except -1 nogil:
     cdef Gate gate = router.gates[number]
     cdef Py_ssize_t i
+    router.candidates += count
     for i in range(count):
         if satisfies_all(gate.clauses, gate.count, slots[i]):
             _deliver(router, number, slots[i], matches, arriving)
@@ -211,6 +212,7 @@ cdef int _look_up(
         router.hits.clear()
         stab_many(<HashedLists>lookup.index, values, size, router.hits, ends)
         hits, hit = router.hits.data(), 0
+        router.candidates += router.hits.size()
         for i in range(size):
             slot = slots[start + i]
             exact = lookup.numbers == NULL or lookup.numbers.rests[slot] == 0

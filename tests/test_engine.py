@@ -1,0 +1,245 @@
+"""The facade: keys, subscriptions, faults and limits."""
+
+import gc
+import math
+import warnings
+import weakref
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import strategies
+from thsub_engine import (
+    BoundedSum,
+    CountWindow,
+    Engine,
+    InputError,
+    LimitError,
+    Match,
+    QueryError,
+    QueryWarning,
+    Range,
+    Skyline,
+    ThsubError,
+    TimeWindow,
+    TopK,
+    evaluate,
+)
+
+ROWS = [{"id": 1, "price": 5, "city": "Oslo", "tags": ["a"]}, {"id": 2, "price": 3, "city": "Rome", "tags": []}]
+AT_FAULT = [
+    (TopK(1, min="prise"), "did you mean 'price'"),
+    (Skyline(min=["price"], per="City"), "did you mean 'city'"),
+    (Match({"citty": "Oslo"}), "did you mean 'city'"),
+    (TopK(1, max="city"), "only text"),
+    (Match({"city": 7}), "with numbers"),
+    (Match({"city": Range(1, 2)}), "with numbers"),
+    (Match({"price": "5"}), "with text"),
+    (Match({"price": Range(low=datetime(2026, 1, 1))}), "with date-times"),
+    (TopK(1, min="price", per="tags"), "lists"),
+]
+
+
+@pytest.mark.parametrize(("query", "message"), AT_FAULT)
+def test_a_query_at_fault_raises_for_its_subscriber_alone(query, message):
+    engine = Engine()
+    engine.subscribe_many({"bad": query, "good": TopK(1, min="price")})
+    with pytest.warns(QueryWarning, match=message) as caught:
+        engine.push(ROWS)
+    assert [warning.filename for warning in caught] == [__file__]
+    engine.push([{**ROWS[0], "price": 1, "new": 1}])  # the test would fail on a second warning
+    assert engine.result("good").tolist("price") == [1]
+    for call in (lambda: engine.result("bad"), lambda: engine.subscribe("b", query), lambda: evaluate(query, ROWS)):
+        with pytest.raises(QueryError, match=message):
+            call()
+    assert list(engine.queries) == ["bad", "good"]
+
+
+def test_a_query_recovers_when_its_column_comes():
+    engine = Engine()
+    engine.subscribe("best", TopK(1, max="score"))
+    with pytest.warns(QueryWarning):
+        engine.push_one({"other": 1})
+    assert [delta.added.tolist("_seq") for delta in engine.push_one({"score": 1})] == [[1]]
+    assert engine.result("best").tolist("score") == [1]
+
+
+def test_a_warning_made_an_error_changes_nothing():
+    engine = Engine()
+    engine.subscribe("bad", TopK(1, max="nothing"))
+    with warnings.catch_warnings(action="error"), pytest.raises(QueryWarning):
+        engine.push(ROWS)
+    assert engine.stats().pushed == 0
+
+
+def test_declared_columns_check_queries_at_once():
+    with pytest.raises(QueryError, match="did you mean 'price'"):
+        Engine(columns=["price"]).subscribe("q", TopK(1, min="prize"))
+    with pytest.raises(QueryError, match="'id' is not in columns="):
+        Engine(columns=["price"], key="id")
+
+
+@pytest.mark.parametrize("bad", ["n/a", "5", [1], 2**53 + 1, 10**40 + 1, pd.Timestamp(18 * 10**17 + 1)])
+def test_a_value_that_cannot_be_ranked_is_refused(bad):
+    rows = [{"v": 1}, {"v": bad}]
+    engine = Engine(CountWindow(10, 10))
+    engine.subscribe("best", TopK(1, max="v"))
+    with pytest.raises(InputError) as caught:
+        engine.push(rows)
+    assert (caught.value.row, caught.value.column, engine.stats().pushed) == (1, "v", 0)
+    engine.unsubscribe("best")
+    engine.push(rows)
+    with pytest.raises(InputError, match="query 'best': the held row with _seq 1"):
+        engine.subscribe_many({"all": Match({}), "best": TopK(1, max="v")})
+    assert (dict(engine.queries), list(engine.finish())) == ({}, [])
+
+
+def test_large_integers_that_float64_holds_are_ranked():
+    assert evaluate(TopK(1, max="v"), {"v": np.array([2**53, 2**62, -(2**63)])}).tolist("v") == [2**62]
+    with pytest.raises(InputError, match="9007199254740993"):
+        evaluate(TopK(1, max="v"), {"v": np.array([1, 2**53 + 1])})
+
+
+def test_date_times_rank_by_their_seconds():
+    times = [datetime(2026, 1, 1) + timedelta(microseconds=i) for i in (1, 2, 0)]
+    assert evaluate(TopK(3, max="t"), {"t": times}).tolist("_seq") == [1, 0, 2]
+
+
+def test_keys_compare_as_in_python():
+    engine = Engine(key="id")
+    engine.push({"id": [1, 1.0, True, "1", 2**53 + 1, float(2**53), (1, 2), (1.0, 2), 2**70, 2.0**70], "v": range(10)})
+    assert engine.rows().tolist("v") == [2, 3, 4, 5, 7, 9]
+    engine.delete(np.array([1, 99]))
+    engine.delete({"1", (1, 2), None})
+    assert engine.rows().tolist("v") == [4, 5, 9]
+
+
+@pytest.mark.parametrize("row", [{"a": 1}, {"a": 1, "b": None}, {"a": 1, "b": math.nan}, {"a": 1, "b": [2]}])
+def test_a_bad_key_is_refused(row):
+    engine = Engine(key=["a", "b"])
+    with pytest.raises(InputError, match="key") as caught:
+        engine.push([{"a": 1, "b": 2}, row])
+    assert (caught.value.row, caught.value.column, len(engine._pipeline.keys.book)) == (1, "b", 0)
+
+
+@pytest.mark.parametrize(("key", "keys"), [("a", "ab"), ("a", 7), ("a", [[1]]), (["a", "b"], (1, 2)), (None, [1])])
+def test_bad_deletions_are_refused(key, keys):
+    with pytest.raises(InputError):
+        Engine(key=key).delete(keys)
+
+
+def test_a_key_given_as_a_list_of_one_takes_tuples_too():
+    engine = Engine(key=["a"])
+    engine.push({"a": [1, 2, 3]})
+    engine.delete([(1,), 2])
+    assert engine.rows().tolist("a") == [3]
+
+
+def test_a_sum_needs_the_keys_that_it_weighs():
+    for key in None, ["a", "b"]:
+        with pytest.raises(QueryError, match="weighs"):
+            Engine(key=key).subscribe("sum", BoundedSum({"x": 1}, of="v", within=1))
+
+
+def test_a_new_query_under_an_old_name_keeps_its_place_and_gives_the_difference():
+    engine = Engine()
+    engine.push({"v": [1, 2, 3]})
+    engine.subscribe_many({"a": TopK(1, max="v"), "b": Match({})})
+    assert not engine.subscribe("a", TopK(1, max="v"))
+    (delta,) = engine.subscribe("a", TopK(2, max="v"))
+    assert (delta.removed.tolist("v"), delta.added.tolist("v")) == ([], [2])
+    (delta,) = engine.subscribe("a", BoundedSum(None, of="v", within=0))
+    assert (delta.removed.tolist("v"), list(delta.added)) == ([3, 2], [{"value": 6}])
+    assert [delta.query for delta in engine.push_one({"v": 4})] == ["a", "b"]
+
+
+def test_changes_keep_their_names_as_subscriptions_come_and_go():
+    engine, kept = Engine(), []
+    engine.push_one({"v": 1})
+    engine.subscribe("first", Match({}))
+    for i in range(500):
+        kept.append(engine.subscribe(f"q{i}", Match({"v": [1, i]})))
+        engine.unsubscribe(f"q{i}")
+    engine.subscribe("last", Match({}))
+    assert [changes[0].query for changes in kept] == [f"q{i}" for i in range(500)]
+    assert [delta.query for delta in engine.push_one({"v": 1})] == ["first", "last"]
+
+
+def test_unknown_names():
+    engine = Engine()
+    engine.subscribe("deals", Match({}))
+    for call in engine.result, engine.unsubscribe:
+        with pytest.raises(QueryError, match="did you mean 'deals'"):
+            call("deal")
+    with pytest.raises(TypeError):
+        engine.queries["other"] = Match({})
+
+
+def test_stats():
+    engine = Engine(TimeWindow("t", 10, 1, on_late="skip"))
+    engine.subscribe_many({"front": Skyline(min=["x", "y"]), "best": TopK(1, {"x": 1, "y": 1})})
+    engine.push({"t": [1, 1, 1, 2, 3, 0], "x": [1, None, math.inf, 2, 3, 4], "y": [2, 1, -math.inf, 1, 3, 4]})
+    stats = engine.stats()
+    assert (stats.pushed, stats.held, stats.late, stats.skipped) == (6, 5, 1, 2)
+    assert stats.dominance_tests > 0
+
+
+@settings(max_examples=200)
+@given(
+    strategies.count_windows() | st.none(),
+    strategies.keys,
+    st.lists(st.lists(strategies.rows, max_size=9), max_size=6),
+    st.integers(1, 12),
+)
+def test_max_rows_refuses_just_the_pushes_that_would_pass_it(window, key, batches, limit):
+    limited, free = Engine(window, key=key, max_rows=limit), Engine(window, key=key)
+    for batch in batches:
+        before = limited.stats()
+        free.push(batch)
+        if free.stats().held > limit:
+            with pytest.raises(LimitError, match="max_rows"):
+                limited.push(batch)
+            assert limited.stats() == before
+            return
+        limited.push(batch)
+
+
+def test_max_rows_counts_a_time_window_after_its_expiries():
+    engine = Engine(TimeWindow("t", 3, 1), max_rows=4)
+    engine.push({"t": range(100)})
+    with pytest.raises(LimitError, match="5 rows held"):
+        engine.push_one({"t": 99})
+
+
+def test_check_raises_what_push_would_and_takes_nothing():
+    engine = Engine(key="id")
+    engine.check(ROWS)
+    with pytest.raises(InputError):
+        engine.check([{"id": None}])
+    assert engine.stats().pushed == 0
+
+
+def test_a_call_from_inside_a_call_is_refused():
+    class Meddler:
+        def __hash__(self):
+            return engine.stats().pushed
+
+    engine = Engine(key="id")
+    engine.subscribe("all", Match({}))
+    with pytest.raises(ThsubError, match="inside"):
+        engine.push_one({"id": Meddler()})
+    assert engine.push_one({"id": 1})
+
+
+def test_an_engine_is_freed_even_in_a_cycle_through_a_payload():
+    engine = Engine()
+    engine.subscribe("best", TopK(1, max="v"))
+    engine.push_one({"v": 1, "owner": engine})
+    watcher = weakref.ref(engine)
+    del engine
+    gc.collect()
+    assert watcher() is None

@@ -1,0 +1,246 @@
+"""Every form of input gives the same rows, and each value comes back as it was pushed."""
+
+import itertools
+import math
+from collections import OrderedDict, deque, namedtuple
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, Table, TopK, evaluate
+
+NAMES = ["id", "price", "city", "seen"]
+ROWS = [
+    {"id": 1, "price": 2.5, "city": "Oslo", "seen": datetime(2026, 1, 2, 3, 4, 5)},
+    {"id": 2, "price": 1.5, "city": "Rome", "seen": datetime(1960, 1, 2)},
+]
+COLUMNS = {name: [row[name] for row in ROWS] for name in NAMES}
+TUPLES = [tuple(row.values()) for row in ROWS]
+Listing = namedtuple("Listing", NAMES)
+STRUCTURED = np.array(TUPLES, [("id", "i4"), ("price", ">f4"), ("city", "U8"), ("seen", "M8[s]")])
+
+
+@dataclass
+class Record:
+    id: int
+    price: float
+    city: str
+    seen: datetime
+
+
+def held(rows, **settings):
+    engine = Engine(**settings)
+    engine.push(rows)
+    return engine.rows()
+
+
+def plain(table):
+    return [{name: value for name, value in row.items() if name != "_seq"} for row in table]
+
+
+NAMED_FORMS = {
+    "dicts": lambda: ROWS,
+    "generator": lambda: (row for row in ROWS),
+    "mappings": lambda: deque(OrderedDict(row) for row in ROWS),
+    "dataclasses": lambda: [Record(**row) for row in ROWS],
+    "named tuples": lambda: [Listing(**row) for row in ROWS],
+    "lists": lambda: COLUMNS,
+    "arrays": lambda: {name: STRUCTURED[name] for name in NAMES},
+    "series": lambda: dict(
+        zip(
+            NAMES,
+            [
+                pd.Series(COLUMNS["id"]),
+                pl.Series(COLUMNS["price"]),
+                pa.array(COLUMNS["city"]),
+                pd.DatetimeIndex(COLUMNS["seen"]),
+            ],
+            strict=True,
+        )
+    ),
+    "structured": lambda: STRUCTURED,
+    "records": lambda: list(STRUCTURED),
+    "pandas": lambda: pd.DataFrame(ROWS, index=[7, 3]),
+    "nullable pandas": lambda: pd.DataFrame(ROWS).convert_dtypes(),
+    "arrow pandas": lambda: pd.DataFrame(ROWS).convert_dtypes(dtype_backend="pyarrow"),
+    "polars": lambda: pl.DataFrame(ROWS),
+    "arrow": lambda: pa.concat_tables([pa.Table.from_pylist([row]) for row in ROWS]),
+    "record batch": lambda: pa.RecordBatch.from_pylist(ROWS),
+    "table": lambda: Table.from_rows(ROWS),
+}
+
+
+@pytest.mark.parametrize("form", NAMED_FORMS)
+def test_every_form_gives_the_same_rows(form):
+    assert plain(held(NAMED_FORMS[form]())) == ROWS
+
+
+@pytest.mark.parametrize("form", NAMED_FORMS)
+def test_declared_columns_set_the_order_and_drop_the_rest(form):
+    table = held(NAMED_FORMS[form](), columns=["price", "absent", "id"])
+    assert table.columns == ("price", "absent", "id", "_seq")
+    assert plain(table) == [{"price": 2.5, "absent": None, "id": 1}, {"price": 1.5, "absent": None, "id": 2}]
+
+
+@pytest.mark.parametrize("rows", [TUPLES, tuple(TUPLES), [list(row) for row in TUPLES], np.array(TUPLES, object)])
+def test_unnamed_rows_need_declared_columns(rows):
+    assert plain(held(rows, columns=NAMES)) == ROWS
+    with pytest.raises(InputError, match="columns="):
+        held(rows)
+    with pytest.raises(InputError, match="columns= names 3"):
+        held(rows, columns=NAMES[:3])
+
+
+@pytest.mark.parametrize("row", [ROWS[0], Record(**ROWS[0]), Listing(**ROWS[0]), TUPLES[0], STRUCTURED[0]])
+def test_push_one_takes_every_form_of_row(row):
+    engine = Engine(columns=NAMES)
+    engine.push_one(row)
+    assert plain(engine.rows()) == ROWS[:1]
+
+
+VALUES = [
+    *(1, 2.5, True, None, "text", b"bytes", 2**53 + 1, -(2**63), 2**63, 10**50, -0.0, math.inf, Decimal("1.10"), 1j),
+    *(datetime(1, 1, 1), datetime.max, datetime(2026, 1, 1, tzinfo=UTC), datetime(2026, 1, 1, fold=1)),
+    *(date(2026, 1, 1), timedelta(1), pd.Timestamp(1), pd.NA, np.datetime64("2026", "Y"), [1], {"a": 1}, (1, 2)),
+]
+
+
+@pytest.mark.parametrize("singly", [False, True])
+def test_a_mixed_column_keeps_each_value_and_its_type(singly):
+    engine, rows = Engine(CountWindow(3, 1)), [{"v": value} for value in VALUES * 2]
+    engine.subscribe("all", Match({}))
+    calls = map(engine.push_one, rows) if singly else [engine.push(rows)]
+    back = [row["v"] for changes in calls for delta in changes for row in delta.added]
+    assert list(map(repr, back)) == list(map(repr, VALUES * 2))
+
+
+def awkward_arrays():
+    values = np.array([3, 1, 2])
+    locked = values.astype(float)
+    locked.flags.writeable = False
+    misaligned = np.frombuffer(b"x" + locked.tobytes(), offset=1)
+    dtypes = ["<f8", ">f8", "f4", "f2", "g", "i1", ">i4", "u2", "u8", ">u8", object]
+    return [
+        *(values.astype(dtype) for dtype in dtypes),
+        np.repeat(locked, 2)[::2],
+        locked[::-1].copy()[::-1],
+        locked,
+        misaligned,
+    ]
+
+
+@pytest.mark.parametrize("array", awkward_arrays(), ids=lambda array: array.dtype.str)
+def test_arrays_of_any_layout_and_width(array):
+    assert evaluate(TopK(2, max="v"), {"v": array}).tolist("v") == [3, 2]
+    assert len(evaluate(TopK(2, max="v"), {"v": array[:0]})) == 0
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "u8", "?", "M8[ns]", "M8[D]", "m8[ms]"])
+def test_a_column_keeps_its_dtype(dtype):
+    array = np.array([1, 0, 1]).astype(dtype)
+    back = held({"v": array})["v"]
+    assert back.dtype == array.dtype
+    assert (back == array).all()
+
+
+def test_unsigned_values_past_int64_are_exact():
+    assert held({"v": np.array([2**64 - 1, 1], np.uint64)}).tolist("v") == [2**64 - 1, 1]
+
+
+def test_masked_values_are_missing():
+    masked = np.ma.array([9, 1, 2], mask=[True, False, False])
+    assert evaluate(TopK(1, max="v"), {"v": masked}).tolist("v") == [2]
+    assert held(np.ma.stack([masked, masked], 1), columns=["a", "b"]).tolist("b") == [None, 1, 2]
+    assert held(np.ma.array([(1, 2)], [(True, False)], [("a", int), ("b", int)])).tolist("a") == [None]
+
+
+NULLABLE = {
+    "n": [2**53 + 1, None],
+    "f": [None, 1.5],
+    "b": [None, True],
+    "s": ["a", None],
+    "z": [datetime(2025, 10, 26, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin")), None],
+    "d": [None, date(2026, 1, 2)],
+    "span": [timedelta(seconds=3), None],
+    "list": [[1, 2], None],
+    "money": [Decimal("1.50"), None],
+    "nothing": [None, None],
+}
+
+
+@pytest.mark.parametrize("convert", [lambda t: t, pl.from_arrow, lambda t: t.to_pandas(types_mapper=pd.ArrowDtype)])
+def test_nulls_and_zones_survive_a_frame(convert):
+    table = held(convert(pa.table(NULLABLE)))
+    assert {name: table.tolist(name) for name in NULLABLE} == NULLABLE
+    assert table.tolist("z")[0].utcoffset() == timedelta(hours=1)
+
+
+def test_pandas_categories_and_nullable_types():
+    frame = pd.DataFrame(
+        {"c": pd.Categorical(["a", None]), "n": pd.array([2**53 + 1, None]), "s": pd.array(["a", None])}
+    )
+    assert plain(held(frame)) == [{"c": "a", "n": 2**53 + 1, "s": "a"}, {"c": None, "n": None, "s": None}]
+
+
+def test_the_engine_copies_and_never_changes_its_input():
+    values, row = np.array([1.0, 2.0]), {"v": 3.0}
+    engine = Engine()
+    engine.subscribe("all", Match({}))
+    changes = engine.push({"v": values})
+    engine.push_one(row)
+    assert (values.tolist(), row) == ([1, 2], {"v": 3})
+    values[:], row["v"] = 0, 0
+    assert changes.table.tolist("v") == [1, 2]
+    assert engine.rows().tolist("v") == [1, 2, 3]
+
+
+def test_a_column_that_comes_later_is_the_same_however_rows_are_batched():
+    rows = [{"a": 1}, {"a": 2}, {"b": 3}, {"a": 4}]
+    whole, single = Engine(CountWindow(2, 1)), Engine(CountWindow(2, 1))
+    for engine in whole, single:
+        engine.subscribe("all", Match({}))
+    deltas = list(whole.push(rows))
+    assert deltas == [delta for row in rows for delta in single.push_one(row)]
+    assert list(deltas[2].removed) == [{"a": 1, "b": None, "_seq": 0}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("text", "not a batch"),
+        (None, "not a batch"),
+        ({"x": 1, "y": 2}, "push_one"),
+        ({"city": "Oslo"}, "push_one"),
+        ({"x": np.array(1.0)}, "push_one"),
+        ({"x": [1, 2], "y": [1]}, "'y' has 1 values"),
+        ([{"x": 1}, 7], "row 1 is 7"),
+        ([None], "row 0 is None"),
+        ([{"_seq": 1}], "output uses"),
+        ({"_op": [1]}, "output uses"),
+        ([{1: 2}], "must be text"),
+        (np.zeros((2, 2, 2)), "shape"),
+        (pd.DataFrame([[1, 2]], columns=["x", "x"]), "two columns"),
+        (pl.DataFrame({"x": [1]}).lazy(), "collect"),
+    ],
+)
+def test_bad_batches_are_refused_and_change_nothing(rows, message):
+    engine = Engine()
+    with pytest.raises(InputError, match=message):
+        engine.push(rows)
+    assert (engine.stats().pushed, engine.rows().columns) == (0, ("_seq",))
+
+
+def test_endless_rows_and_columns_are_refused():
+    with pytest.raises(LimitError, match="max_rows"):
+        held(itertools.repeat({"x": 1}), max_rows=100)
+    with pytest.raises(LimitError, match="4,096"):
+        held({f"c{i}": 1} for i in itertools.count())
+    with pytest.raises(LimitError, match="4,096"):
+        held({f"c{i}": [1] for i in range(4097)})
