@@ -158,7 +158,7 @@ def test_masked_values_are_missing():
     masked = np.ma.array([9, 1, 2], mask=[True, False, False])
     assert evaluate(TopK(1, max="v"), {"v": masked}).tolist("v") == [2]
     assert held(np.ma.stack([masked, masked], 1), columns=["a", "b"]).tolist("b") == [None, 1, 2]
-    assert held(np.ma.array([(1, 2)], [(True, False)], [("a", int), ("b", int)])).tolist("a") == [None]
+    assert held(np.ma.array([(1, 2)], [("a", int), ("b", int)], mask=[(True, False)])).tolist("a") == [None]
 
 
 NULLABLE = {

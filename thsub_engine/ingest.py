@@ -40,7 +40,7 @@ def _read_any(rows: Any, columns: Columns, borrow: bool, most: int) -> Table:
         return rows.select(kept).take(np.arange(len(rows)))
     if isinstance(rows, np.ndarray) and (rows.dtype.names or rows.ndim != 1):
         rows = _array_columns(rows, columns)
-    elif not isinstance(rows, Mapping) and (hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "columns")):
+    elif not isinstance(rows, Mapping) and (hasattr(rows, "__arrow_c_stream__") or hasattr(type(rows), "columns")):
         from thsub_engine import frames
 
         rows = frames.columns_of(rows, columns)

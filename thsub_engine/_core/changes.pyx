@@ -96,14 +96,17 @@ cdef inline list _deltas(Changes changes):
 cdef Table _table_of(list deltas):
     sides = [(delta, sign, side) for delta in deltas for sign, side in ((-1, delta.removed), (1, delta.added))]
     cdef Table rows = stacked([side for _, _, side in sides])
-    scores = [side["_score"] if "_score" in side.columns else np.full(len(side), np.nan) for _, _, side in sides]
     cdef Table extra = Table.from_columns({
-        "_score": np.concatenate([np.empty(0), *scores]).astype(float),
+        "_seq": _joined(sides, "_seq", np.int64(-1)),
+        "_score": _joined(sides, "_score", np.float64("nan")),
         "_query": [delta.query for delta, _, side in sides for _ in range(len(side))],
         "_end": [delta.end for delta, _, side in sides for _ in range(len(side))],
         "_op": np.array([sign for _, sign, side in sides for _ in range(len(side))], np.int64),
     })
-    cdef Table seqs = Table.from_columns({"_seq": np.full(rows.size, -1)})
-    cells = {name: column for name, column in rows.cells.items() if name != "_score"}
-    cells.setdefault("_seq", seqs.cells["_seq"])
+    cells = {name: column for name, column in rows.cells.items() if name not in extra.cells}
     return new_table(cells | extra.cells, 0, rows.size)
+
+
+cdef object _joined(list sides, str name, absent):
+    parts = [side[name] if name in side.columns else np.full(len(side), absent) for _, _, side in sides if side]
+    return np.concatenate([np.full(0, absent), *parts])

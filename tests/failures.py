@@ -1,0 +1,100 @@
+"""Streams whose calls are cut short, and what must hold afterwards."""
+
+import ctypes
+import sys
+
+import numpy as np
+
+from thsub_engine import (
+    BoundedSum,
+    CountWindow,
+    Engine,
+    Match,
+    Range,
+    Skyband,
+    Skyline,
+    TimeWindow,
+    TopK,
+    TopKDominating,
+)
+from thsub_engine._core import tuning
+
+QUERIES = {
+    "front": Skyline(min=["x", "y"]),
+    "band": Skyband(2, min="x", max="y", per="group"),
+    "leaders": TopKDominating(3, min=["x", "y"], where={"group": [0, 1]}),
+    "sum": BoundedSum(None, of="x", within=0),
+    **{f"top {i}": TopK(3, {"x": 1, "y": i - 1.5}, where={"x": Range(i, 900)}) for i in range(4)},
+    **{f"match {i}": Match({"y": Range(10 * i, 10 * i + 30)}) for i in range(4)},
+}
+SETTINGS = [
+    (window, key)
+    for window in (None, CountWindow(30, 4), TimeWindow("t", 30, 4, lateness=3, on_late="admit"))
+    for key in (None, "id")
+]
+
+
+def stream(size, keys=40):
+    rng = np.random.default_rng(5)
+    columns = {name: rng.integers(0, top, size) for name, top in [("id", keys), ("group", 3), ("x", 999), ("y", 99)]}
+    return {**columns, "t": np.arange(size) + rng.integers(0, 9, size), "note": np.arange(size).astype(str)}
+
+
+def part(columns, start, stop=None):
+    return {name: values[start:stop] for name, values in columns.items()}
+
+
+class Reader:
+    """A subscriber to every query, who knows only the deltas."""
+
+    def __init__(self, window, key):
+        self.engine, self.deltas, self.answers = Engine(window, key=key), [], {name: set() for name in QUERIES}
+        self.read(self.engine.subscribe_many(QUERIES))
+
+    def read(self, changes):
+        self.deltas += changes
+        for delta in changes:
+            removed, added, answer = identities(delta.removed), identities(delta.added), self.answers[delta.query]
+            assert removed <= answer
+            answer -= removed
+            assert not added & answer
+            answer |= added
+
+    def assert_agrees_with(self, unbroken):
+        assert self.answers == unbroken.answers == {name: identities(self.engine.result(name)) for name in QUERIES}
+        assert self.engine.window is None or self.deltas == unbroken.deltas
+
+
+def identities(table):
+    return {(row.get("_seq"), row.get("_score"), row.get("value")) for row in table}
+
+
+def fail_each_allocation(library, stride):
+    """Run in a process that has scarce_memory.cpp preloaded. Returns how many pushes failed."""
+    arm, rows, failures = ctypes.CDLL(library).arm, stream(90), 0
+    arm.restype = ctypes.c_long
+    tuning.shrink(True)
+    for window, key in SETTINGS:
+        unbroken = Reader(window, key)
+        for start, stop in (0, 40), (40, None):
+            unbroken.read(unbroken.engine.push(part(rows, start, stop)))
+        for nth in range(1, 10**6, stride):
+            reader = Reader(window, key)
+            reader.read(reader.engine.push(part(rows, 0, 40)))
+            arm(nth)
+            try:
+                changes = reader.engine.push(part(rows, 40))
+            except MemoryError:
+                failures += 1
+                changes = reader.engine.push(part(rows, reader.engine.stats().pushed))
+            unspent = arm(0)
+            reader.read(changes)
+            reader.engine._check()
+            reader.assert_agrees_with(unbroken)
+            if unspent:
+                break
+    return failures
+
+
+if __name__ == "__main__":
+    print(fail_each_allocation(sys.argv[1], int(sys.argv[2])))
