@@ -68,7 +68,9 @@ class Planner:
                 bound[name] = Binding()
                 self._bind(name, query, bound[name])
             self._announce(bound)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, MemoryError):  # a shared operator may be half changed
+                self.pipeline.mark_damaged()
             for name, binding in bound.items():
                 if binding.id >= 0 and name in self.bindings:
                     self.pipeline.log.enlist(self.bindings[name].id, name, self.bindings[name].id)

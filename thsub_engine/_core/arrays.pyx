@@ -249,7 +249,8 @@ cdef Cells cells_from_parts(Py_ssize_t size, descriptions, choices, words, objec
             raise ValueError("the parts of a column differ in length")
     cdef Cells cells = new_cells()
     if size and max(present) > OBJECT_TAG:
-        cells = _from_words(np.require(words, np.int64, "CA").reshape(size), INT_TAG, False)
+        words = np.require(words, np.int64, "CA").reshape(size)
+        cells = _from_words(words, INT_TAG, not words.flags.writeable)
     cells.tag, cells.size = present[0], size
     if size and len(present) > 1:
         tags = np.array(present, np.uint8)[choices]

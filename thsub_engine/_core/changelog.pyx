@@ -11,11 +11,12 @@ from libcpp.algorithm cimport copy_n, sort
 from libcpp.vector cimport vector
 
 from thsub_engine._core.derived cimport CodeColumn
+from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.store cimport Store
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Codes, Output, code_t, query_t
 
-cdef size_t KEPT_SCRATCH = 1 << 16
+cdef size_t KEPT_SCRATCH = 1 << 18
 
 
 @cython.final
@@ -107,15 +108,11 @@ cdef class ChangeLog:
         return 0
 
     cdef void clear(self) noexcept nogil:
-        cdef vector[Line] no_lines, no_spare_lines
-        cdef vector[Sortable] no_sortables
-        # Memory is kept for as long as calls go on needing it.
-        if self.lines.capacity() > KEPT_SCRATCH + 8 * self.lines.size():
-            self.lines.swap(no_lines)
-            self.spare_lines.swap(no_spare_lines)
-            self.sortables.swap(no_sortables)
-        self.lines.clear()
-        self.sections.clear()
+        empty(self.lines, KEPT_SCRATCH)
+        empty(self.sections, KEPT_SCRATCH)
+        if self.spare_lines.size() + self.sortables.size() > KEPT_SCRATCH:
+            empty(self.spare_lines, 0)
+            empty(self.sortables, 0)
         self.has_sums = False
 
 
@@ -166,7 +163,8 @@ cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
     cdef uint32_t* counts
     for turn in range(passes):
         shift, total = turn * width, 0
-        log.counts.assign(min(<size_t>mask, (2 * log.queries.size() - 1) >> shift) + 1, 0)
+        log.counts.clear()
+        log.counts.resize(min(<size_t>mask, (2 * log.queries.size() - 1) >> shift) + 1)
         counts = log.counts.data()
         for i in range(count):
             counts[source[i].key >> shift & mask] += 1

@@ -58,6 +58,7 @@ cdef class Clock:
 
     cdef int read_times(self, Table batch, Hands* hands) except -1
     cdef int plan(self, Table batch, Hands* hands) except -1
+    cdef void forget_times(self) noexcept
     cdef wide ticks_of(self, time, Hands* hands) except? -1
     cdef int append_time(self, Cells cells, wide ticks) except -1
     cdef wide end_of(self, int64_t step, int64_t pushed) noexcept

@@ -5,7 +5,6 @@ from thsub_engine._core.errors import InputError, LateRowError, brief
 cimport cython
 from libc.math cimport fabs, floor, rint
 from libc.stdint cimport INT64_MAX, int64_t
-from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells, new_cells, read_cell, value_at
 from thsub_engine._core.derived cimport refuse
@@ -29,6 +28,7 @@ from thsub_engine._core.scalars cimport (
     tag_for,
     wide,
 )
+from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.table cimport Table
 
 import numpy as np
@@ -126,9 +126,6 @@ cdef class Clock:
         cdef Cells cells = batch.cells.get(self.column)
         cdef Py_ssize_t i
         cdef Reading reading
-        cdef vector[wide] nothing
-        if self.times.capacity() > <size_t>(4 * batch.size + 4096):
-            self.times.swap(nothing)
         self.times.resize(batch.size)
         for i in range(batch.size):
             reading.family = MISSING
@@ -139,6 +136,9 @@ cdef class Clock:
             if not _to_ticks(self, &reading, hands, &self.times[i]):
                 raise refuse(batch, i, self.column, _problem(self, &reading, hands))
         return 0
+
+    cdef void forget_times(self) noexcept:
+        empty(self.times, 1 << 14)
 
     cdef wide ticks_of(self, time, Hands* hands) except? -1:
         cdef Reading reading

@@ -16,24 +16,25 @@ cdef enum Form:
 
 
 cdef struct Bucket:
-    int64_t word
+    uint32_t hash   # its top bits choose the bucket
     code_t code     # MISSING_CODE if the bucket is empty
-    int32_t form
 
 
 cdef struct Entry:
     int64_t word
     uint32_t references
+    int32_t form
 
 
 @cython.final
 cdef class Codebook:
     cdef vector[Bucket] buckets     # open addressing with linear probing, at most half full
-    cdef int shift                  # a hash's top bits choose its bucket
+    cdef int shift                  # turns a hash into a bucket
     cdef vector[Entry] entries      # by code
     cdef list objects               # by code, as far as the last that is HASHED
     cdef vector[code_t] unused
 
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1
     cdef code_t code_of_cell(self, Cells cells, Py_ssize_t i, bint acquire) except -1
+    cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1
     cdef int release(self, code_t code) except -1

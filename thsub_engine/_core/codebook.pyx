@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells, read_cell, tag_at, value_at
@@ -20,6 +20,12 @@ from thsub_engine._core.scalars cimport (
 )
 from thsub_engine._core.vocabulary cimport MISSING_CODE, code_t
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void*)
+
+cdef enum:
+    AHEAD = 6
+
 cdef object A_TIME = object()
 cdef object AN_UNHASHABLE = object()
 
@@ -28,7 +34,7 @@ cdef object AN_UNHASHABLE = object()
 cdef class Codebook:
     def __cinit__(self):
         self.buckets.resize(8)
-        self.shift = 61
+        self.shift = 29
         self.entries.resize(1)
         self.objects = []
 
@@ -37,12 +43,15 @@ cdef class Codebook:
 
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1:
         """With `acquire`, the value gets a code if it has none, and the caller must release it."""
-        cdef size_t mask = self.buckets.size() - 1, at = _home(self, word)
+        cdef uint32_t mixed = _hash(word)
+        cdef size_t mask = self.buckets.size() - 1, at = mixed >> self.shift
         cdef Bucket* bucket = &self.buckets[at]
+        cdef Entry* entry
         while bucket.code != MISSING_CODE:
-            if bucket.word == word and bucket.form == form:
+            entry = &self.entries[bucket.code]
+            if bucket.hash == mixed and entry.word == word and entry.form == form:
                 if form != HASHED or PyObject_RichCompareBool(self.objects[bucket.code], value, Py_EQ):
-                    self.entries[bucket.code].references += acquire
+                    entry.references += acquire
                     return bucket.code
             at = (at + 1) & mask
             bucket = &self.buckets[at]
@@ -69,6 +78,16 @@ cdef class Codebook:
             value = AN_UNHASHABLE if reading.family == UNHASHABLE else value_at(cells, i)
         return self.code_of(HASHED, hash(value), value, acquire)
 
+    cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
+        """`code_of` for whole numbers, with their cache misses overlapped."""
+        cdef Py_ssize_t i
+        for i in range(count):
+            if i + 2 * AHEAD < count:
+                prefetch(&self.buckets[_hash(words[i + 2 * AHEAD]) >> self.shift])
+                prefetch(&self.entries[self.buckets[_hash(words[i + AHEAD]) >> self.shift].code])
+            codes[i] = self.code_of(WHOLE, words[i], None, True)
+        return 0
+
     cdef int release(self, code_t code) except -1:
         if code == MISSING_CODE:
             return 0
@@ -81,13 +100,13 @@ cdef class Codebook:
         return 0
 
 
-cdef inline size_t _home(Codebook book, int64_t word) noexcept:
+cdef inline uint32_t _hash(int64_t word) noexcept:
     cdef uint64_t mixed = <uint64_t>word * 0x9E3779B97F4A7C15ULL
-    return ((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> book.shift
+    return ((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> 32
 
 
 cdef inline void _place(Codebook book, Bucket bucket) noexcept:
-    cdef size_t at = _home(book, bucket.word)
+    cdef size_t at = bucket.hash >> book.shift
     while book.buckets[at].code != MISSING_CODE:
         at = (at + 1) & (book.buckets.size() - 1)
     book.buckets[at] = bucket
@@ -109,7 +128,7 @@ cdef code_t _add(Codebook book, Form form, int64_t word, value) except -1:
     if book.unused.empty():
         if 2 * book.entries.size() > book.buckets.size():
             _double(book)
-        book.entries.push_back(Entry(0, 0))
+        book.entries.push_back(Entry(0, 0, WHOLE))
         book.unused.push_back(book.entries.size() - 1)
     cdef code_t code = book.unused.back()
     if form == HASHED:
@@ -117,19 +136,19 @@ cdef code_t _add(Codebook book, Form form, int64_t word, value) except -1:
             book.objects.append(None)
         book.objects[code] = value
     book.unused.pop_back()
-    book.entries[code] = Entry(word, 1)
-    _place(book, Bucket(word, code, form))
+    book.entries[code] = Entry(word, 1, form)
+    _place(book, Bucket(_hash(word), code))
     return code
 
 
 cdef void _vacate(Codebook book, code_t code) noexcept:
     """Empty the code's bucket, and move later ones back so that no probe stops short."""
-    cdef size_t mask = book.buckets.size() - 1, hole = _home(book, book.entries[code].word), at
+    cdef size_t mask = book.buckets.size() - 1, hole = _hash(book.entries[code].word) >> book.shift, at
     while book.buckets[hole].code != code:
         hole = (hole + 1) & mask
     at = (hole + 1) & mask
     while book.buckets[at].code != MISSING_CODE:
-        if (at - _home(book, book.buckets[at].word)) & mask >= (at - hole) & mask:
+        if (at - (book.buckets[at].hash >> book.shift)) & mask >= (at - hole) & mask:
             book.buckets[hole] = book.buckets[at]
             hole = at
         at = (at + 1) & mask

@@ -30,6 +30,7 @@ cdef class Cells:
     cdef int64_t since          # the first row that had this column
 
     cdef int append(self, value) except -1
+    cdef int hold(self, value) except -1
     cdef int append_word(self, uint8_t tag, int64_t word) except -1
     cdef int pad(self, Py_ssize_t size) except -1
     cdef int resize(self, Py_ssize_t size) except -1

@@ -71,6 +71,19 @@ cdef class Cells:
         self.families |= <int>(reading.family != MISSING) << reading.family
         return _append_object(self, value)
 
+    cdef int hold(self, value) except -1:
+        """Become a column of just this value, quickly if it is of the same type as the last."""
+        cdef double real
+        if self.size == 1 and self.tag == FLOAT_TAG and type(value) is float:
+            real = value
+            self.words[0], self.families = as_word(real), <int>(real == real) << REAL
+        elif self.size == 1 and self.tag == OBJECT_TAG and type(value) is str:
+            self.objects[0], self.families = value, 1 << TEXT
+        else:
+            self.reset()
+            self.append(value)
+        return 0
+
     cdef int append_word(self, uint8_t tag, int64_t word) except -1:
         if self.words == NULL:
             self.owned.resize(self.size)
@@ -106,7 +119,8 @@ cdef class Cells:
         return 0
 
     cdef int own_words(self, Py_ssize_t size) except -1:
-        self.owned.resize(max(size, 1))
+        if size == 0:
+            self.owned.reserve(1)  # so that `words` is not NULL
         self.owned.resize(size)
         self.words = self.owned.data()
         return 0
@@ -124,7 +138,7 @@ cdef class Cells:
         if self.tag == NO_TAG or self.size == 0:
             self.tag = tag
         elif tag != self.tag and self.tags.empty():
-            self.tags.assign(self.size, self.tag)
+            self.tags.resize(self.size, self.tag)
         return 0
 
     cdef int accept(self, Cells source) except -1:
@@ -137,7 +151,7 @@ cdef class Cells:
             self.objects = [None] * self.size
         self.mix(source.tag)
         if not source.tags.empty() and self.tags.empty():
-            self.tags.assign(self.size, self.tag)
+            self.tags.resize(self.size, self.tag)
         return 0
 
     cdef int scatter(self, Cells source, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) except -1:
@@ -195,9 +209,8 @@ cdef class Cells:
 
     cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1:
         cdef Py_ssize_t i
-        if self.objects is not None:
-            for i in range(count):
-                self.objects[slots[i]] = None
+        for i in range(count):
+            self.objects[slots[i]] = None
         return 0
 
 

@@ -10,7 +10,6 @@ from thsub_engine._core.errors import InputError, brief
 from libc.math cimport NAN, fabs
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libcpp.algorithm cimport copy_n
-from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells, new_cells, read_cell, value_at, word_cells
 from thsub_engine._core.codebook cimport UNKNOWN_CODE, WHOLE, Codebook
@@ -29,6 +28,7 @@ from thsub_engine._core.scalars cimport (
     read_object,
     wide,
 )
+from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.vocabulary cimport code_t, slot_t
 
@@ -83,7 +83,8 @@ cdef class NumberColumn(Derived):
                 gaps += reals[i] != reals[i]
             self.view.has_gaps |= gaps != 0
             return True
-        self.converted.assign(size, NAN)
+        self.converted.clear()
+        self.converted.resize(size, NAN)
         cdef double* converted = self.converted.data()
         self.staged = converted
         if cells is None:
@@ -110,9 +111,7 @@ cdef class NumberColumn(Derived):
             values[slots[i]] = staged[i]
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
-        cdef vector[double] nothing
-        if self.converted.capacity() > KEPT_SCRATCH:
-            self.converted.swap(nothing)
+        empty(self.converted, KEPT_SCRATCH)
         return 0
 
 
@@ -211,7 +210,8 @@ cdef class RangeColumn(NumberColumn):
         self.staged_rests.clear()
         if (cells is None or self.domain & 1 << REAL) and self.stage_plainly(batch):
             return 0
-        self.converted.assign(batch.size, NAN)
+        self.converted.clear()
+        self.converted.resize(batch.size, NAN)
         self.staged_rests.resize(batch.size)
         self.staged = self.converted.data()
         for i in range(batch.size):
@@ -239,9 +239,7 @@ cdef class RangeColumn(NumberColumn):
             rests[slots[i]] = 0 if all_zero else staged[start + i]
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
-        cdef vector[int32_t] nothing
-        if self.staged_rests.capacity() > KEPT_SCRATCH:
-            self.staged_rests.swap(nothing)
+        empty(self.staged_rests, KEPT_SCRATCH)
         return NumberColumn.unstage(self, committed)
 
 
@@ -271,13 +269,10 @@ cdef class CodeColumn(Derived):
             self.codes[slots[i]] = self.staged[start + i]
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
-        cdef vector[code_t] nothing
         while <Py_ssize_t>self.staged.size() > committed:
             self.book.release(self.staged.back())
             self.staged.pop_back()
-        self.staged.clear()
-        if self.staged.capacity() > KEPT_SCRATCH:
-            self.staged.swap(nothing)
+        empty(self.staged, KEPT_SCRATCH)
         return 0
 
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
@@ -303,9 +298,12 @@ cdef class ValueColumn(CodeColumn):
         cdef Cells cells = batch.cells.get(self.name)
         cdef Py_ssize_t i
         self.staged.resize(batch.size)
-        if cells is not None:
-            for i in range(batch.size):
-                self.staged[i] = self.book.code_of_cell(cells, i, True)
+        if cells is None:
+            return 0
+        if cells.tags.empty() and kinds[cells.tag].family == INTEGER:
+            return self.book.acquire_words(cells.words, batch.size, self.staged.data())
+        for i in range(batch.size):
+            self.staged[i] = self.book.code_of_cell(cells, i, True)
         return 0
 
     cdef code_t find(self, key) except -1:

@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t
-from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
+from thsub_engine._core.upkeep.slotmap cimport SlotMap
 from thsub_engine._core.vocabulary cimport Codes, Numbers, Output, RowFacts, Step, code_t, query_t
 
 
@@ -29,7 +29,10 @@ cdef class Operator:
     cdef vector[const Numbers*] ranked
     cdef vector[GroupTally] tallies      # by group
     cdef vector[int32_t] closed_groups
-    cdef unordered_map[code_t, int32_t] group_of
+    cdef SlotMap group_of                # by code
+    cdef code_t greatest_code
+    cdef vector[int32_t] row_groups, touched_groups  # scratch for dividing a step, as is the next
+    cdef vector[int32_t] divided
 
     # What a subclass writes. Groups are small numbers, used again once closed. Without `per` there is only
     # group 0. A group is opened before its first step, and closed after the step that takes its last row.

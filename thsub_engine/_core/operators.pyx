@@ -11,13 +11,15 @@ After a step that failed, every group is closed and the rows are loaded again, s
 group in any state, and with one that is already closed. Two operators may run at once on different threads.
 """
 
-from cython.operator cimport dereference
 from libc.stdint cimport int32_t
-from libcpp.pair cimport pair
-from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
+from thsub_engine._core.scratch cimport release
+from thsub_engine._core.upkeep.slotmap cimport adapt, contains, entry, erase, forget_all, insert
 from thsub_engine._core.vocabulary cimport Numbers, Output, Step, code_t, query_t, slot_t
+
+cdef enum:
+    KEPT_SCRATCH = 4096
 
 
 cdef class Inputs:
@@ -28,7 +30,9 @@ cdef class Operator:
     def __init__(self, Inputs inputs not None):
         self.inputs = inputs
         self.facts = inputs.facts
-        self.ranked = inputs.ranked
+        self.ranked.assign(inputs.ranked.begin(), inputs.ranked.end())
+        self.group_of.words = 1
+        forget_all(&self.group_of)
 
     cdef int open_group(self, int32_t group) except -1 nogil:
         """Make empty state for `group`, which is at most one past every group so far."""
@@ -75,12 +79,12 @@ cdef class Operator:
             self.close_group(group)
         self.tallies.clear()
         self.closed_groups.clear()
-        self.group_of.clear()
+        forget_all(&self.group_of)
 
     @property
     def groups(self):
         """How many groups hold rows."""
-        return self.group_of.size()
+        return self.group_of.count
 
 
 cdef inline bint _has_gaps(vector[const Numbers*]& columns) noexcept nogil:
@@ -113,10 +117,11 @@ cdef int _keep_complete(
 
 cdef int32_t _find_group(Operator op, code_t code) except -1 nogil:
     """The group of this code, opened if need be."""
-    cdef unordered_map[code_t, int32_t].iterator found = op.group_of.find(code)
     cdef int32_t group
-    if found != op.group_of.end():
-        return dereference(found).second
+    if contains(&op.group_of, code):
+        return entry(&op.group_of, code)[0]
+    op.greatest_code = max(op.greatest_code, code)
+    adapt(&op.group_of, op.group_of.count + 1, op.greatest_code + 1)
     if op.closed_groups.empty():
         group = op.tallies.size()
         op.tallies.reserve(op.tallies.capacity() if <size_t>group < op.tallies.capacity() else 2 * group + 1)
@@ -127,7 +132,7 @@ cdef int32_t _find_group(Operator op, code_t code) except -1 nogil:
         op.closed_groups.pop_back()
         op.open_group(group)
         op.tallies[group].code = code
-    op.group_of.insert(pair[code_t, int32_t](code, group))
+    insert(&op.group_of, code)[0] = group
     return group
 
 
@@ -136,7 +141,7 @@ cdef int _run_group(Operator op, int32_t group, const Step* step, Output* out) e
     op.tallies[group].rows += step.arrived - step.departed
     if op.tallies[group].rows == 0:
         op.close_group(group)
-        op.group_of.erase(op.tallies[group].code)
+        erase(&op.group_of, op.tallies[group].code)
         op.closed_groups.push_back(group)
     return 0
 
@@ -145,34 +150,39 @@ cdef int _run_groups(Operator op, const Step* step, Output* out) except -1 nogil
     """A counting sort of the step by group, which keeps the order within each."""
     cdef const code_t* codes = op.inputs.grouping.codes
     cdef Py_ssize_t i, start = 0, total = step.arrived + step.departed
-    cdef vector[int32_t] groups, touched
-    cdef vector[slot_t] divided
     cdef GroupTally* tally
     cdef Step part = step[0]
     cdef int32_t group
-    groups.resize(total)
-    divided.resize(total)
+    op.row_groups.resize(total)
+    op.divided.resize(total)
+    op.touched_groups.clear()
+    cdef int32_t* groups = op.row_groups.data()
+    cdef slot_t* divided = op.divided.data()
     for i in range(total):
         group = groups[i] = _find_group(op, codes[_moved(step, i)])
         tally = &op.tallies[group]
         if tally.arrived + tally.departed == 0:
-            touched.push_back(group)
+            op.touched_groups.push_back(group)
         tally.arrived += i < step.arrived
         tally.departed += i >= step.arrived
-    for group in touched:
+    for group in op.touched_groups:
         op.tallies[group].cursor = start
         start += op.tallies[group].arrived + op.tallies[group].departed
     for i in range(total):
         tally = &op.tallies[groups[i]]
         divided[tally.cursor] = _moved(step, i)
         tally.cursor += 1
-    for group in touched:
+    for group in op.touched_groups:
         tally = &op.tallies[group]
         part.arrived, part.departed = tally.arrived, tally.departed
-        part.departures = divided.data() + tally.cursor - part.departed
+        part.departures = divided + tally.cursor - part.departed
         part.arrivals = part.departures - part.arrived
         tally.arrived = tally.departed = 0
         _run_group(op, group, &part, out)
+    if total > KEPT_SCRATCH:
+        release(op.row_groups)
+        release(op.touched_groups)
+        release(op.divided)
     return 0
 
 

@@ -163,7 +163,9 @@ cdef int _move_sums(Outbox outbox, dict cells) except -1:
         cells["value"] = outbox.scores
         return 0
     if "value" in cells:
-        every = range(outbox.size)
+        every.resize(outbox.size)
+        for i in range(outbox.size):
+            every[i] = i
         values.gather(cells["value"], every.data(), outbox.size)
     values.pad(outbox.size)
     for i in range(outbox.size):

@@ -11,6 +11,7 @@ from thsub_engine._core.router cimport Router
 from thsub_engine._core.store cimport Store
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.timeline cimport Timeline
+from thsub_engine._core.turnstile cimport Turnstile
 from thsub_engine._core.vocabulary cimport Output, slot_t
 
 
@@ -32,10 +33,11 @@ cdef class Pipeline:
     cdef Outbox outbox              # changes not yet handed to the caller, or None
     cdef Changes nothing            # the answer to a call that changed nothing, or None
     cdef Table one_row              # the batch that `push_one` fills, or None
+    cdef list one_row_names         # of the last row's fields, in order
+    cdef list one_row_cells         # for each of those; None if it is dropped
     cdef vector[slot_t] slots       # of the chunk being taken
 
-    cdef object acquire, release    # of a re-entrant lock
-    cdef bint busy                  # a call is under way on the thread that holds the lock
+    cdef Turnstile turnstile
     cdef bint damaged               # a step was cut short, so operators and schedules must be rebuilt
     cdef bint unsettled             # a call was cut short, so steps may be due
     cdef bint is_logged             # the timeline's step has been logged, but not finished

@@ -5,14 +5,10 @@ failed allocation can cut a commit short. The next call then finishes the step t
 operators if need be, and hands over all changes that are pending.
 """
 
-from threading import RLock
-
-from thsub_engine._core.errors import InputError, LimitError, ThsubError
+from thsub_engine._core.errors import InputError, LimitError
 
 cimport cython
-from cpython.dict cimport PyDict_Next
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
@@ -25,11 +21,13 @@ from thsub_engine._core.derived cimport PairColumn, ValueColumn, refuse
 from thsub_engine._core.outbox cimport Outbox
 from thsub_engine._core.router cimport Router
 from thsub_engine._core.scalars cimport UNHASHABLE, Reading, wide
+from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.store cimport SKIPPED, Store
 from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.timeline cimport Timeline
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.vocabulary cimport MISSING_CODE, Change, Output, Step, code_t, slot_t
+from thsub_engine._core.turnstile cimport Turnstile, enter, leave
+from thsub_engine._core.vocabulary cimport MISSING_CODE, Output, Step, code_t, slot_t
 
 cdef enum:
     WORTH_THE_GIL = 128  # rows; with fewer, giving up the GIL costs more than other threads gain
@@ -50,15 +48,14 @@ cdef class Pipeline:
             self.keys = column if self.keys is None else self.store.derive(PairColumn(self.keys, column))
         self.timeline, self.router, self.log = Timeline(self.store, clock, self.keys), Router(), ChangeLog(self.store)
         reset_output(&self.output)
-        lock = RLock()
-        self.acquire, self.release = lock.acquire, lock.release
+        self.turnstile, self.one_row_names = Turnstile(), []
 
     def __enter__(self):
         _enter(self)
         return self
 
     def __exit__(self, *error):
-        _leave(self)
+        leave(self.turnstile)
 
     def push(self, Table batch not None, list deleted=None, bint rehearse=False):
         """With `rehearse`, only raise what the push would."""
@@ -66,18 +63,17 @@ cdef class Pipeline:
         try:
             return _push(self, batch, deleted, rehearse)
         finally:
-            _leave(self)
+            leave(self.turnstile)
 
-    def push_dict(self, dict row not None):
+    def push_dict(self, dict row not None, /):
         _enter(self)
         try:
-            if not _fill_one_row(self, row):
-                self.one_row = new_table({name: new_cells() for name in row if _is_kept(self, name)}, 0, 1)
-                _fill_one_row(self, row)
+            while not _fill_one_row(self, row):
+                _shape_one_row(self, row)
             return _push(self, self.one_row, None, False)
         finally:
-            _leave(self)
             _empty_one_row(self)
+            leave(self.turnstile)
 
     def advance(self, time):
         cdef Hands hands
@@ -100,6 +96,10 @@ cdef class Pipeline:
                 return self.hand_over()
             locate(self.clock, hands.greatest, &pane)
             return _close_through(self, &hands, self.clock.offset + self.clock.slide * pane.step)
+
+    def mark_damaged(self):
+        """Have the operators rebuilt before they are next used."""
+        self.unsettled = self.damaged = True
 
     def counts(self):
         """Rows pushed, held, late and skipped, and dominance tests."""
@@ -140,63 +140,53 @@ cdef class Pipeline:
 
 
 cdef void reset_output(Output* out) noexcept nogil:
-    cdef vector[Change] no_removed, no_added
-    if out.added.capacity() > KEPT_OUTPUT + 8 * out.added.size():
-        out.removed.swap(no_removed)
-        out.added.swap(no_added)
-    out.removed.clear()
-    out.added.clear()
-    out.skipped.clear()
+    empty(out.removed, KEPT_OUTPUT)
+    empty(out.added, KEPT_OUTPUT)
+    empty(out.skipped, KEPT_OUTPUT)
     out.dominance_tests = 0
 
 
 cdef inline int _enter(Pipeline pipeline) except -1:
-    pipeline.acquire()
-    if pipeline.busy:
-        pipeline.release()
-        raise ThsubError("the engine was called from inside one of its own calls; make this call after that one")
-    pipeline.busy = True
+    enter(pipeline.turnstile)
     if pipeline.unsettled:
         try:
             _settle(pipeline)
         except BaseException:
-            _leave(pipeline)
+            leave(pipeline.turnstile)
             raise
     return 0
 
 
-cdef inline int _leave(Pipeline pipeline) except -1:
-    pipeline.busy = False
-    pipeline.release()
+cdef int _shape_one_row(Pipeline pipeline, dict row) except -1:
+    cdef dict cells = {name: new_cells() for name in row if pipeline.declared is None or name in pipeline.declared}
+    pipeline.one_row_names = []
+    pipeline.one_row, pipeline.one_row_cells = new_table(cells, 0, 1), [cells.get(name) for name in row]
+    pipeline.one_row_names = list(row)
     return 0
 
 
-cdef inline bint _is_kept(Pipeline pipeline, name) except -1:
-    return pipeline.declared is None or name in pipeline.declared
-
-
 cdef bint _fill_one_row(Pipeline pipeline, dict row) except -1:
-    """False if the row's columns are not those of the last one."""
+    """False if the row's fields are not those of the last one."""
     cdef Py_ssize_t at = 0
-    cdef PyObject* expected
-    cdef PyObject* cells
-    if pipeline.one_row is None:
+    cdef Cells cells
+    if pipeline.one_row is None or len(row) != len(pipeline.one_row_names):
         return False
     for name, value in row.items():
-        if _is_kept(pipeline, name):
-            if not PyDict_Next(pipeline.one_row.cells, &at, &expected, &cells) or <object>expected != name:
-                return False
-            (<Cells>cells).reset()
-            (<Cells>cells).append(value)
-    return not PyDict_Next(pipeline.one_row.cells, &at, &expected, &cells)
+        if pipeline.one_row_names[at] is not name and pipeline.one_row_names[at] != name:
+            return False
+        cells = <Cells>pipeline.one_row_cells[at]
+        if cells is not None:
+            cells.hold(value)
+        at += 1
+    return True
 
 
 cdef inline int _empty_one_row(Pipeline pipeline) except -1:
     """So that it keeps no payload alive."""
-    if pipeline.one_row is not None and not pipeline.busy:
-        for cells in pipeline.one_row.cells.values():
-            if (<Cells>cells).objects is not None:
-                (<Cells>cells).reset()
+    if pipeline.one_row is not None:
+        for cells in pipeline.one_row_cells:
+            if cells is not None and (<Cells>cells).objects is not None:
+                (<Cells>cells).objects[0] = None
     return 0
 
 
@@ -224,6 +214,7 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
         _commit(pipeline, batch, codes, &written)
         pipeline.unsettled = False
     finally:
+        pipeline.clock.forget_times()
         pipeline.store.unstage(written)
     return pipeline.hand_over()
 
@@ -241,7 +232,7 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
 
 cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, Hands* hands):
     """Stage the batch, and raise whatever is wrong with it."""
-    cdef dict families = pipeline.store.families_with(batch)
+    cdef dict families = pipeline.store.match(batch)
     pipeline.store.stage(batch, families)
     for column in pipeline.key_columns:
         _check_keys(column, batch)
@@ -287,7 +278,7 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
             _flush(pipeline)
             PyErr_CheckSignals()
             pipeline.damaged = True
-        pipeline.store.write(batch, start, count, pipeline.clock.hands.pushed, pipeline.slots)
+        pipeline.store.write(start, count, pipeline.clock.hands.pushed, pipeline.slots)
         written[0] += count
         pipeline.timeline.make_room(count)
         if not windowed:
@@ -391,10 +382,11 @@ cdef int _settle(Pipeline pipeline) except -1:
 
 cdef int _reload(Pipeline pipeline) except -1:
     """Put the operators back as they were before the timeline's step."""
-    cdef vector[slot_t] live, before = pipeline.timeline.departures
+    cdef vector[slot_t] live, before
     cdef vector[uint8_t] is_arrival
     cdef Output unread
     cdef slot_t slot
+    before.assign(pipeline.timeline.departures.begin(), pipeline.timeline.departures.end())
     is_arrival.resize(pipeline.store.facts.capacity)
     for slot in pipeline.timeline.arrivals:
         is_arrival[slot] = True

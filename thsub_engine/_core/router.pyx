@@ -13,6 +13,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.conditions cimport Clause, Conditions, satisfies_all
 from thsub_engine._core.hashed_lists cimport HashedLists, stab_many
 from thsub_engine._core.operators cimport Operator
+from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.threads cimport run_parallel, thread_count
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Change, Output, Step, query_t, slot_t
@@ -230,13 +231,6 @@ cdef int _look_up(
     return 0
 
 
-cdef inline void _empty(vector[slot_t]& slots) noexcept nogil:
-    cdef vector[slot_t] nothing
-    slots.clear()
-    if slots.capacity() > KEPT_INBOX:
-        slots.swap(nothing)
-
-
 cdef inline int _run(Route route, const Step* step, Output* out) except -1 nogil:
     if route.conditions.clauses.empty():
         return route.target.run(step, out)
@@ -244,8 +238,8 @@ cdef inline int _run(Route route, const Step* step, Output* out) except -1 nogil
     share.arrivals, share.arrived = route.arrivals.data(), route.arrivals.size()
     share.departures, share.departed = route.departures.data(), route.departures.size()
     route.target.run(&share, out)
-    _empty(route.arrivals)
-    _empty(route.departures)
+    empty(route.arrivals, KEPT_INBOX)
+    empty(route.departures, KEPT_INBOX)
     return 0
 
 

@@ -8,6 +8,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.column cimport Cells
 from thsub_engine._core.clock cimport BY_TIME
 from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.scratch cimport release
 from thsub_engine._core.store cimport LIVE, PHASE, SKIPPED, WAITING, Store
 from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.vocabulary cimport MISSING_CODE, slot_t
@@ -55,20 +56,21 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
     cdef Table batch = new_table({name: rows.cells[name] for name in facts["columns"]}, 0, rows.size)
     pipeline.clock.restore(facts["clock"])
     pipeline.timeline.now = pipeline.clock.hands.closed
-    _check_numbering(np.asarray(seqs), np.asarray(places), len(flags), pipeline.clock.hands.pushed)
+    _check_numbering(seqs, places, flags, pipeline.clock.hands.pushed)
     if rows.start or rows.size > pipeline.max_rows:
         raise ValueError("there are more rows than the engine may hold")
     if rows.size and pipeline.clock.measure == BY_TIME:
         pipeline.clock.read_times(batch, &pipeline.clock.hands)
     try:
         store.stage(batch, None)
-        store.adopt(batch, store.families_with(batch), 0)
-        store.write(batch, 0, rows.size, 0, pipeline.slots)
+        families = {name: mask | facts["columns"][name][1] for name, mask in store.match(batch).items()}
+        store.adopt(batch, families, 0)
+        store.write(0, rows.size, 0, pipeline.slots)
         written = rows.size
     finally:
         store.unstage(written)
-    for name, (since, families) in facts["columns"].items():
-        (<Cells>store.columns[name]).since, store.families[name] = since, families | store.families[name]
+    for name, (since, _) in facts["columns"].items():
+        (<Cells>store.columns[name]).since = since
     pipeline.timeline.make_room(0)
     for i in range(rows.size):
         slot = pipeline.slots[i]
@@ -78,9 +80,10 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
             if pipeline.keys.codes[slot] == MISSING_CODE:
                 raise ValueError("a row has no key")
         pipeline.timeline.restore(slot, i, flags[i] & IS_WAITING)
-        store.states[slot] |= SKIPPED * (flags[i] & WAS_SKIPPED != 0)
-    pipeline.slots.clear()
-    pipeline.slots.shrink_to_fit()
+        if flags[i] & WAS_SKIPPED:
+            store.states[slot] |= SKIPPED
+    release(pipeline.slots)
+    pipeline.clock.forget_times()
     pipeline.timeline.rebuild()
     pipeline.finished = facts["finished"]
     restore_counts(pipeline, facts)
@@ -92,10 +95,19 @@ def restore_counts(Pipeline pipeline not None, facts):
     pipeline.dominance_tests = facts["dominance_tests"]
 
 
-def _check_numbering(seqs, places, flags, pushed):
-    if not len(seqs) == len(places) == flags:
+cdef int _check_numbering(
+    const int64_t[:] seqs, const int64_t[:] places, const uint8_t[:] flags, int64_t pushed
+) except -1:
+    cdef Py_ssize_t i
+    cdef int64_t last = -1
+    cdef bint inherited = False
+    if not seqs.shape[0] == places.shape[0] == flags.shape[0]:
         raise ValueError("the rows, places and flags differ in length")
-    if len(seqs) and not (0 <= seqs[0] and seqs[len(seqs) - 1] < pushed and (np.diff(seqs) > 0).all()):
-        raise ValueError("the rows are not numbered in order")
-    if len(seqs) and (places.max() >= pushed or places.min() < 0 or (np.diff(np.sort(places)) == 0).any()):
-        raise ValueError("the rows' places in ties are not distinct row numbers")
+    for i in range(seqs.shape[0]):
+        if not (last < seqs[i] < pushed and 0 <= places[i] < pushed):
+            raise ValueError("the rows are not numbered in order")
+        last = seqs[i]
+        inherited |= places[i] != last
+    if inherited and not np.diff(np.sort(places)).all():
+        raise ValueError("two rows have the same place in ties")
+    return 0

@@ -1,4 +1,5 @@
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
@@ -21,6 +22,8 @@ cdef enum:
 cdef class Store:
     cdef RowFacts facts
     cdef dict columns               # name -> Cells, by slot
+    cdef list names, stored         # the same, in order
+    cdef vector[PyObject*] sources  # for each of those: its Cells in the batch last matched, or None
     cdef readonly dict families     # name -> a mask of the families of the values that it has ever held
     cdef list derived               # each after those that it is made from
     cdef vector[int64_t] seqs
@@ -29,12 +32,10 @@ cdef class Store:
     cdef vector[uint8_t] states
     cdef vector[slot_t] free
 
-    cdef dict families_with(self, Table batch)
+    cdef dict match(self, Table batch)
     cdef int stage(self, Table batch, dict families) except -1
     cdef int adopt(self, Table batch, dict families, int64_t first_seq) except -1
-    cdef int write(
-        self, Table batch, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots
-    ) except -1
+    cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1
     cdef int unstage(self, Py_ssize_t committed) except -1
     cdef int recycle(self, vector[slot_t]& slots) except -1
     cdef bint same_row(self, slot_t one, slot_t other) except -1

@@ -4,6 +4,7 @@ from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.limits import MAX_COLUMNS, too_many_columns
 
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int64_t, uint8_t
 from libcpp.algorithm cimport sort
 from libcpp.pair cimport pair
@@ -24,10 +25,10 @@ OUTPUT_NAMES = frozenset({"_seq", "_score", "_rank", "_query", "_end", "_op"})
 cdef class Store:
     def __init__(self, bint keyed, bint windowed, declared):
         self.facts.keyed, self.facts.windowed = keyed, windowed
-        self.columns, self.families, self.derived = {}, {}, []
+        self.columns, self.names, self.stored, self.derived = {}, [], [], []
+        self.families = dict.fromkeys(declared, 0)
         for name in declared:
-            self.columns[name], self.families[name] = new_cells(), 0
-            (<Cells>self.columns[name]).since = -1
+            _add_column(self, name, -1)
         _grow(self, 1)
 
     def derive(self, Derived column not None, bint checked=True):
@@ -65,19 +66,15 @@ cdef class Store:
         inputs.keys = &keys.view if keys is not None else NULL
         return inputs
 
-    cdef dict families_with(self, Table batch):
+    cdef dict match(self, Table batch):
         """What `families` will be once the batch is in: the same object if that is no change."""
-        cdef dict families = self.families
-        cdef int known
+        if _line_up(self, batch):
+            return self.families
+        cdef dict families = self.families.copy()
         for name, cells in batch.cells.items():
-            seen = families.get(name)
-            known = 0 if seen is None else seen
-            if seen is None or (<Cells>cells).families & ~known:
-                if seen is None:
-                    _check_name(name, len(families))
-                if families is self.families:
-                    families = families.copy()
-                families[name] = known | (<Cells>cells).families
+            if name not in families:
+                _check_name(name, len(families))
+            families[name] = families.get(name, 0) | (<Cells>cells).families
         return families
 
     cdef int stage(self, Table batch, dict families) except -1:
@@ -86,30 +83,28 @@ cdef class Store:
         return 0
 
     cdef int adopt(self, Table batch, dict families, int64_t first_seq) except -1:
-        """Add the batch's new columns, and make all ready for its cells."""
-        cdef Cells column
+        """Add the matched batch's new columns, and make all ready for its cells."""
+        cdef Py_ssize_t i
         if families is not self.families:
             for name, cells in batch.cells.items():
                 if name not in self.columns:
-                    column = new_cells()
-                    column.since = first_seq + (<Cells>cells).since
-                    column.resize(self.facts.capacity)
-                    if <Py_ssize_t>self.free.size() < self.facts.capacity:
-                        column.tag = NONE_TAG
-                    self.columns[name] = column
+                    _add_column(self, name, first_seq + (<Cells>cells).since)
+            for name, mask in families.items():
+                (<Cells>self.columns[name]).families = mask
             self.families = families
-        for name, stored in self.columns.items():
-            (<Cells>stored).accept(<Cells>batch.cells.get(name))
+            _line_up(self, batch)
+        for i, stored in enumerate(self.stored):
+            (<Cells>stored).accept(<Cells>self.sources[i])
         return 0
 
-    cdef int write(
-        self, Table batch, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots
-    ) except -1:
-        """Copy rows of an adopted batch into free slots, which are RETIRED until the timeline takes them."""
+    cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1:
+        """Copy rows of the adopted batch into free slots, which are RETIRED until the timeline takes them."""
         cdef Py_ssize_t i
         if <Py_ssize_t>self.free.size() < count:
             _grow(self, count - self.free.size())
-        slots.assign(self.free.end() - count, self.free.end())
+        slots.resize(count)
+        for i in range(count):
+            slots[i] = self.free[self.free.size() - count + i]
         self.free.resize(self.free.size() - count)
         cdef const slot_t* taken = slots.data()
         cdef int64_t* seqs = self.seqs.data()
@@ -117,8 +112,8 @@ cdef class Store:
         for i in range(count):
             seqs[taken[i]] = first_seq + i
             states[taken[i]] = RETIRED
-        for name, stored in self.columns.items():
-            (<Cells>stored).scatter(<Cells>batch.cells.get(name), start, taken, count)
+        for i, stored in enumerate(self.stored):
+            (<Cells>stored).scatter(<Cells>self.sources[i], start, taken, count)
         for column in self.derived:
             (<Derived>column).commit(start, taken, count)
         return 0
@@ -133,18 +128,22 @@ cdef class Store:
         cdef size_t i, count = slots.size()
         cdef const slot_t* freed = slots.data()
         cdef uint8_t* states = self.states.data()
-        self.free.insert(self.free.end(), slots.begin(), slots.end())
+        if count == 1:
+            self.free.push_back(freed[0])
+        else:
+            self.free.insert(self.free.end(), slots.begin(), slots.end())
         for i in range(count):
             states[freed[i]] = FREE
         for column in self.derived:
             (<Derived>column).release(freed, count)
-        for stored in self.columns.values():
-            (<Cells>stored).drop_objects(freed, count)
+        for stored in self.stored:
+            if (<Cells>stored).objects is not None:
+                (<Cells>stored).drop_objects(freed, count)
         slots.clear()
         return 0
 
     cdef bint same_row(self, slot_t one, slot_t other) except -1:
-        for stored in self.columns.values():
+        for stored in self.stored:
             if not same_value(<Cells>stored, one, <Cells>stored, other):
                 return False
         return True
@@ -178,9 +177,10 @@ cdef class Store:
 
     cdef int copy_out(self, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1:
         """Put these rows, with `_seq`, after the first `size` rows of `cells`."""
+        cdef Py_ssize_t i
         cdef Cells column
-        for name, stored in self.columns.items():
-            column = _cut_to(cells, name, size)
+        for i, stored in enumerate(self.stored):
+            column = _cut_to(cells, self.names[i], size)
             column.since = (<Cells>stored).since
             column.gather(<Cells>stored, slots, count)
         return _copy_seqs(self, cells, size, slots, count)
@@ -210,6 +210,32 @@ cdef int _copy_seqs(Store store, dict cells, Py_ssize_t size, const slot_t* slot
     return column.gather(seqs, slots, count)
 
 
+cdef int _add_column(Store store, name, int64_t since) except -1:
+    cdef Cells column = new_cells()
+    column.since = since
+    column.resize(store.facts.capacity)
+    if <Py_ssize_t>store.free.size() < store.facts.capacity:
+        column.tag = NONE_TAG
+    store.sources.resize(len(store.stored) + 1)
+    store.columns[name] = column
+    store.names.append(name)
+    store.stored.append(column)
+    return 0
+
+
+cdef bint _line_up(Store store, Table batch) except -1:
+    """Fill `sources`, and say whether the batch has only known columns and families."""
+    cdef Py_ssize_t at, matched = 0, count = len(store.stored)
+    cdef int unseen = 0
+    for at in range(count):
+        cells = batch.cells.get(store.names[at])
+        store.sources[at] = <PyObject*>cells
+        if cells is not None:
+            matched += 1
+            unseen |= (<Cells>cells).families & ~(<Cells>store.stored[at]).families
+    return matched == len(batch.cells) and not unseen
+
+
 cdef int _check_name(name, Py_ssize_t known) except -1:
     if not isinstance(name, str):
         raise InputError(f"a column is named {brief(name)}; column names must be text")
@@ -232,7 +258,7 @@ cdef int _grow(Store store, Py_ssize_t needed) except -1:
     store.stamps.resize(capacity)
     store.facts.expiry = store.stamps.data()
     store.states.resize(capacity)
-    for stored in store.columns.values():
+    for stored in store.stored:
         (<Cells>stored).resize(capacity)
     for column in store.derived:
         (<Derived>column).resize(capacity)

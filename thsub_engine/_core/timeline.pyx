@@ -15,6 +15,7 @@ from thsub_engine._core.clock cimport ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock
 from thsub_engine._core.derived cimport CodeColumn
 from thsub_engine._core.scalars cimport wide
 from thsub_engine._core.schedule cimport Schedule
+from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.store cimport ARRIVING, LINGERS, LIVE, PHASE, RETIRED, WAITING, Store
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport NEVER, NO_SLOT, code_t, slot_t
@@ -121,8 +122,8 @@ cdef class Timeline:
         if self.keys is not None:
             for slot in self.arrivals:
                 states[slot] &= ~ARRIVING
-        _empty(self.arrivals)
-        _empty(self.departures)
+        empty(self.arrivals, KEPT_SCRATCH)
+        empty(self.departures, KEPT_SCRATCH)
         return 0
 
     cdef int live_rows(self, vector[slot_t]& slots) except -1 nogil:
@@ -164,10 +165,10 @@ cdef class Timeline:
 
     cdef int restore(self, slot_t slot, Py_ssize_t row, bint waiting) except -1:
         """Stamp a row of a checkpoint, whose times the clock has read. `rebuild` must follow."""
-        cdef wide time = self.store.seqs[slot]
-        self.store.stamps[slot], self.store.states[slot] = NEVER, LIVE
         if self.clock.measure == NO_WINDOW:
+            self.store.stamps[slot], self.store.states[slot] = NEVER, LIVE
             return 0
+        cdef wide time = self.store.seqs[slot]
         if self.clock.measure == BY_TIME:
             time = self.clock.times[row]
             if self.keys is not None:
@@ -189,11 +190,12 @@ cdef class Timeline:
             self.arrivals.clear()
             self.departures.clear()
             self.is_gathering = False
-        self.store.slots_in(WAITING, WAITING, waiting)
         self.store.slots_in(LIVE, LIVE, live)
-        self.store.slots_in(RETIRED, RETIRED, self.retired)
-        departing = set(self.departures)
-        self.retired = [slot for slot in self.retired if slot not in departing]
+        self.retired.clear()
+        if <Py_ssize_t>(live.size() + self.store.free.size()) < self.store.facts.capacity:
+            self.store.slots_in(WAITING, WAITING, waiting)
+            self.store.slots_in(RETIRED, RETIRED, self.retired)
+        _leave_out(self.retired, self.departures)
         self.held = waiting.size() + live.size()
         self.waiting.clear()
         self.live.clear()
@@ -201,7 +203,8 @@ cdef class Timeline:
             _reschedule(self.store, self.waiting, waiting)
             _reschedule(self.store, self.live, live)
         if self.keys is not None:
-            self.by_key.assign(self.by_key.size(), KeyRows(NO_SLOT, NO_SLOT))
+            self.by_key.clear()
+            self.make_room(0)
             for slot in waiting:
                 _chain(self, slot)
             for slot in live:
@@ -217,11 +220,13 @@ cdef inline int _reserve(vector[slot_t]& slots, size_t more) except -1 nogil:
     return 0
 
 
-cdef inline void _empty(vector[slot_t]& slots) noexcept nogil:
-    cdef vector[slot_t] nothing
+cdef int _leave_out(vector[slot_t]& slots, vector[slot_t]& others) except -1:
+    unwanted = set(others)
+    kept = [slot for slot in slots if slot not in unwanted]
     slots.clear()
-    if slots.capacity() > KEPT_SCRATCH:
-        slots.swap(nothing)
+    for slot in kept:
+        slots.push_back(slot)
+    return 0
 
 
 cdef int _reschedule(Store store, Schedule schedule, vector[slot_t]& slots) except -1:
@@ -421,14 +426,15 @@ cdef void _turn_over_keys(Timeline timeline) noexcept nogil:
         if _rows_of(timeline, slot).live == slot:
             _rows_of(timeline, slot).live = NO_SLOT
     timeline.held -= expired
-    _empty(timeline.due)
+    empty(timeline.due, KEPT_SCRATCH)
 
 
 cdef int _widen_to_keys(Timeline timeline, vector[slot_t]& slots, vector[code_t]& deleted) except -1:
     """Replace these rows by all rows of their keys, of the deleted keys and of the staged ones."""
-    cdef vector[code_t] codes = timeline.keys.staged
+    cdef vector[code_t] codes
     cdef slot_t slot
     cdef code_t code
+    codes.assign(timeline.keys.staged.begin(), timeline.keys.staged.end())
     codes.insert(codes.end(), deleted.begin(), deleted.end())
     for slot in slots:
         codes.push_back(timeline.keys.codes[slot])

@@ -1,0 +1,15 @@
+# Vectors that are used again from call to call, but must not keep what one huge call needed.
+
+from libcpp.vector cimport vector
+
+cdef extern from * nogil:
+    """
+    template <class T> static inline void thsub_release(std::vector<T>& items) { std::vector<T>().swap(items); }
+    template <class T> static inline void thsub_empty(std::vector<T>& items, size_t kept) {
+        if (items.capacity() > kept) thsub_release(items);
+        items.clear();
+    }
+    """
+    void release "thsub_release"[T](vector[T]& items)
+    # Clears, and frees the memory too if there is room for more than `kept`.
+    void empty "thsub_empty"[T](vector[T]& items, size_t kept)
