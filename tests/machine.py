@@ -5,6 +5,7 @@ One engine gets each batch whole, in a random form. The other gets it row by row
 
 import copy
 import math
+import tempfile
 from collections import Counter
 
 import numpy as np
@@ -162,7 +163,9 @@ class EngineMachine(RuleBasedStateMachine):
     @rule()
     def save_and_load(self):
         stats = self.whole.stats()
-        self.whole = Engine._from_snapshot(self.whole._snapshot(None))
+        with tempfile.TemporaryDirectory() as folder:
+            self.whole.save(f"{folder}/state")
+            self.whole = Engine.load(f"{folder}/state")
         assert self.whole.stats() == stats
 
     @rule(name=NAMES)
