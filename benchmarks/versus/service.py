@@ -4,6 +4,7 @@ python -m benchmarks.versus.service [--rows N]
 """
 
 import argparse
+import asyncio
 import gc
 import tempfile
 import time
@@ -15,8 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from thsub_engine import CountWindow, Engine, Match, Range, Skyline, TopK
+from thsub_engine.aio import AsyncEngine
 
-REPEATS = 5
+REPEATS = 3
 
 
 def numbers(count):
@@ -95,11 +97,62 @@ def compare_loading(count, path):
         print(f"{name:24}{times}{loading / pushing:11.2f}{path.stat().st_size / count:13.1f}", flush=True)
 
 
+async def through_aio(engine, batches):
+    """Seconds to push the batches while one reader follows, and the longest that the loop was kept from running."""
+    longest = 0.0
+
+    async def beat():
+        nonlocal longest
+        while True:
+            start = time.perf_counter()
+            await asyncio.sleep(0.001)
+            longest = max(longest, time.perf_counter() - start - 0.001)
+
+    async def read(watch):
+        async for _ in watch:
+            pass
+
+    async with AsyncEngine(engine) as live:
+        heart, reader = asyncio.create_task(beat()), asyncio.create_task(read(live.watch("front")))
+        start = time.perf_counter()
+        for batch in batches:
+            await live.push(batch)
+        seconds = time.perf_counter() - start
+    await reader
+    heart.cancel()
+    return seconds, longest
+
+
+def push_each(engine, batches):
+    for batch in batches:
+        list(engine.push(batch))
+
+
+def compare_aio(count):
+    print(f"\n{'in ms':34}{'plain':>9}{'aio':>9}{'aio/plain':>11}{'longest stall':>15}")
+    cases = {
+        "2,000 calls of 1 row": (None, lambda: [[row] for row in as_dicts(numbers(2000))]),
+        "200 calls of 1,000 rows": (None, lambda: [numbers(1000)] * 200),
+        f"{count:,} rows as arrays": (None, lambda: [numbers(count)]),
+        f"{count:,} dicts with text keys": ("id", lambda: [as_dicts(listings(count))]),
+    }
+    for name, (key, make_batches) in cases.items():
+        batches, runs = make_batches(), []
+        for _ in range(REPEATS):
+            one, other = (engine_with({"front": Skyline(min=["a", "b", "c"])}, key=key) for _ in range(2))
+            runs.append((clocked(push_each, one, batches)[0], *asyncio.run(through_aio(other, batches))))
+            assert one.result("front") == other.result("front")
+        plain, wrapped, stall = 1000 * np.min(runs, axis=0)
+        print(f"{name:34}{plain:9.1f}{wrapped:9.1f}{wrapped / plain:11.2f}{stall:15.1f}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
+    count = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as folder:
-        compare_loading(parser.parse_args().rows, Path(folder, "state"))
+        compare_loading(count, Path(folder, "state"))
+    compare_aio(count)
 
 
 if __name__ == "__main__":

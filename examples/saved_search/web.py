@@ -1,0 +1,130 @@
+"""The HTTP interface."""
+
+import asyncio
+import json
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.trustedhost import TrustedHostMiddleware
+from fastapi.responses import StreamingResponse
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, Field
+
+from thsub_engine import CheckpointError, Table, ThsubError, query_from_dict
+
+from .board import Board
+
+LARGEST_BODY = 4_000_000
+HEARTBEAT_SECONDS = 15
+
+routes = APIRouter()
+
+
+class Listing(BaseModel):
+    id: str = Field(min_length=1, max_length=100)
+    title: str = Field(max_length=200)
+    city: str = Field(max_length=100)
+    price: float = Field(ge=0, le=1e9)
+    rating: float = Field(ge=0, le=5)
+
+
+async def board_of(request: Request) -> Board:
+    return request.app.state.board
+
+
+TheBoard = Annotated[Board, Depends(board_of)]
+
+
+@routes.post("/listings", status_code=204)
+async def post_listings(listings: list[Listing], board: TheBoard) -> None:
+    await board.post([listing.model_dump() for listing in listings])
+
+
+@routes.delete("/listings/{key:path}", status_code=204)
+async def withdraw_listing(key: str, board: TheBoard) -> None:
+    await board.withdraw(key)
+
+
+@routes.put("/searches/{name}", status_code=204)
+async def save_search(name: str, form: Annotated[dict[str, Any], Body()], board: TheBoard) -> None:
+    await board.save_search(name, query_from_dict(form))
+
+
+@routes.delete("/searches/{name}", status_code=204)
+async def drop_search(name: str, board: TheBoard) -> None:
+    await board.drop_search(name)
+
+
+@routes.get("/searches/{name}")
+async def answer(name: str, board: TheBoard) -> Response:
+    return reply(200, plain(await board.live.result(name)))
+
+
+@routes.get("/searches/{name}/events")
+async def events(name: str, board: TheBoard) -> StreamingResponse:
+    await board.live.result(name)  # a mistake gets its status now, before the stream's is sent
+    return StreamingResponse(stream(board, name), media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
+
+
+async def stream(board: Board, name: str) -> AsyncIterator[str]:
+    """Starts from the whole answer, so a client that reconnects clears its rows and misses nothing."""
+    watch = board.watch(name)
+    yield "retry: 500\n\n"
+    while True:
+        try:
+            async with asyncio.timeout(HEARTBEAT_SECONDS):
+                delta = await anext(watch, None)
+        except TimeoutError:
+            yield ":\n\n"  # proxies close a silent connection
+            continue
+        if delta is None:
+            return
+        yield f"data: {as_json({'removed': plain(delta.removed), 'added': plain(delta.added)})}\n\n"
+
+
+def plain(table: Table) -> list[dict[str, Any]]:
+    """JSON has no infinity, which a score can reach."""
+    return [
+        {name: None if isinstance(value, float) and not math.isfinite(value) else value for name, value in row.items()}
+        for row in table
+    ]
+
+
+def as_json(content: object) -> str:
+    return json.dumps(content, default=lambda moment: moment.isoformat())
+
+
+def reply(status: int, content: object) -> Response:
+    return Response(as_json(content), status, media_type="application/json")
+
+
+async def refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return reply(422, {"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}"})
+    status = 503 if isinstance(error, CheckpointError) else 404 if isinstance(error, KeyError) else 422
+    return reply(status, {"detail": str(error)})
+
+
+async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > LARGEST_BODY:
+        return reply(413, {"detail": f"send at most {LARGEST_BODY:,} bytes, with a Content-Length"})
+    response = await call_next(request)
+    response.headers["Content-Security-Policy"] = "default-src 'self'"
+    return response
+
+
+def make_app(board: Board) -> FastAPI:
+    app = FastAPI(title="Saved searches", docs_url=None, redoc_url=None)
+    app.state.board = board
+    app.middleware("http")(guard)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    app.add_exception_handler(ThsubError, refuse)
+    app.add_exception_handler(RequestValidationError, refuse)
+    app.include_router(routes)
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    return app

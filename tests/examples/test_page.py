@@ -1,0 +1,82 @@
+"""The saved-search page, in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
+
+pytestmark = pytest.mark.browser
+
+MARKUP = '<img src=x onerror="document.title=1"> &amp; <b>'
+ARGUMENTS = [
+    *("--headless=new", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1150,900"),
+    # Nothing but the service can be reached.
+    *(
+        "--disable-background-networking",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("install chromium and chromium-driver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for argument in ARGUMENTS:
+        options.add_argument(argument)
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+def texts(browser, selector):
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector
+    )
+
+
+def wait_for(browser, selector, expected):
+    WebDriverWait(browser, 60, 0.05).until(
+        lambda _: texts(browser, selector) == expected, f"{selector}: not {expected}"
+    )
+
+
+def wait_for_titles(browser, skyline, ranking):
+    wait_for(browser, "#skyline td:first-child", skyline)
+    wait_for(browser, "#ranking td:first-child", ranking)
+
+
+def test_the_page_follows_changes_keeps_text_and_survives_a_restart(service, browser):
+    service.start()
+    service.post(("Loft", "Oslo", 100, 4), ("Cellar", "Oslo", 120, 2))
+    browser.get(service.url)
+    wait_for_titles(browser, ["Loft"], ["Loft", "Cellar"])
+
+    service.post((MARKUP, "Rome", 30, 3))
+    wait_for_titles(browser, [MARKUP, "Loft"], [MARKUP, "Loft", "Cellar"])
+    assert texts(browser, "#ranking tr:first-child td") == [MARKUP, "Rome", "30", "3", "90"]
+    assert (len(texts(browser, "circle")), texts(browser, "img, b"), browser.title) == (2, [], "Saved searches")
+
+    service.stop()
+    wait_for(browser, "#status", ["reconnecting"])
+    service.start()
+    service.client.delete("listings/Loft").raise_for_status()
+    wait_for_titles(browser, [MARKUP], [MARKUP, "Cellar"])
+    wait_for(browser, "#status", ["live"])
+
+
+def test_the_form_saves_a_search(service, browser, tmp_path):
+    service.start("--demo")
+    browser.get(service.url)
+    for name, typed in {"search": "<i>Rome?#", "city": "Rome", "price": "1000"}.items():
+        browser.find_element(By.NAME, name).send_keys(typed)
+    browser.find_element(By.TAG_NAME, "button").click()
+    wait_for(browser, "#name", ["<i>Rome?#"])
+    wait_for(browser, "#ranking td:nth-child(2)", ["Rome"] * 8)
+    browser.save_screenshot(tmp_path / "page.png")
