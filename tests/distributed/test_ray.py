@@ -1,0 +1,115 @@
+"""Real Ray: two machines on loopback, with one node on each."""
+
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from benchmarks.loopback_ray import loopback_ray
+from benchmarks.versus.cluster_scaling import WINDOW, Source, standing_queries
+from tests.distributed.harness import EVERY_PROTOCOL
+from tests.model import described
+from thsub_engine import InputError, Match, Skyline, TopK, TopKDominating
+from thsub_engine.distributed import Cluster, NodeLostError
+
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("ray")]
+
+QUERIES = {
+    **standing_queries(8),
+    "front": Skyline(max=["a", "b"]),
+    "strong": TopKDominating(3, min=["a", "c"]),
+    "each": TopK(1, max="a", per="t"),
+}
+SOURCE = Source(nodes=2, shards=2, rows=500, ticks=24)
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with loopback_ray() as ray:
+        yield ray
+
+
+def play(backend, source=SOURCE, window=WINDOW, between_rounds=lambda cluster: None, protocol="cuts"):
+    deltas = []
+    with Cluster(2, window, key="id", backend=backend, protocol=protocol) as cluster:
+        cluster.subscribe_many(QUERIES)
+        for changes in cluster.feed(source):
+            deltas += described(changes)
+            between_rounds(cluster)
+        return deltas + described(cluster.finish()), cluster.traffic()
+
+
+def actor(cluster, node):
+    return cluster._session.driver.actors[node]
+
+
+@pytest.mark.parametrize("protocol", EVERY_PROTOCOL)
+def test_ray_and_one_process_give_the_same_deltas_and_traffic(ray, protocol):
+    source = Source(nodes=2, shards=2, rows=300, ticks=13)
+    (deltas, traffic), (expected, local) = (play(backend, source, protocol=protocol) for backend in ("ray", "local"))
+    assert len(deltas) > 30
+    assert deltas == expected
+    assert traffic.by_kind == local.by_kind
+
+
+def test_an_actor_killed_in_mid_stream_is_rebuilt(ray):
+    victims = []
+
+    def kill(cluster):
+        if cluster.closed_window == (4, 14) and not victims:
+            victims.append(actor(cluster, 1))
+            ray.kill(victims[0])
+        elif victims and cluster.closed_window == (12, 22):
+            assert actor(cluster, 1) != victims[0]
+
+    assert play("ray", between_rounds=kill)[0] == play("local")[0]
+    assert victims
+
+
+@dataclass
+class CrashingOnce:
+    """Ends its own process in the middle of a read."""
+
+    marker: Path
+
+    def __call__(self, node, start):
+        for tick, batch in enumerate(SOURCE(node, start), start):
+            if (node, tick) == (0, 7) and not self.marker.exists():
+                self.marker.touch()
+                os._exit(1)
+            yield batch
+
+
+def test_a_node_that_crashes_while_reading_replays_its_source(ray, tmp_path):
+    source = CrashingOnce(tmp_path / "crashed")
+    assert play("ray", source, None)[0] == play("local", SOURCE, None)[0]
+    assert source.marker.exists()
+
+
+def test_pushed_rows_reach_two_machines_and_a_dead_node_is_named(ray):
+    machines = [machine["NodeID"] for machine in ray.nodes()]
+    pinned = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+    options = {node: {"scheduling_strategy": pinned(machine, soft=False)} for node, machine in enumerate(machines)}
+    with Cluster(2, key="id", backend="ray", ray_options=options) as cluster:
+        cluster.subscribe_many({"best": TopK(2, max="v"), "all": Match()})
+        cluster.push([{"id": "a", "v": 1}, {"id": "b", "v": 3}], node=0)
+        cluster.push([{"id": "c", "v": 2}], node=1)
+        where = [
+            actor(cluster, node).__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
+            for node in (0, 1)
+        ]
+        assert ray.get(where) == machines
+        with pytest.raises(InputError, match="picklable"):
+            cluster.push([{"id": key, "v": 9, "lock": threading.Lock() if key else None} for key in range(9)])
+        assert cluster.result("best").tolist("id") == ["b", "c"]
+
+        ray.kill(actor(cluster, 0))
+        pushes = (cluster.push([{"id": "d", "v": -value}], node=0) for value in range(10_000))
+        with pytest.raises(NodeLostError, match="node 0"):
+            list(pushes)  # the kill takes effect a moment later
+        with pytest.raises(NodeLostError, match="node 0"):
+            cluster.result("best")
+        cluster.leave(0)
+        assert cluster.result("all").tolist("id") == ["c"]

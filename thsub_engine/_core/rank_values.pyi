@@ -1,0 +1,9 @@
+from collections.abc import Container, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thsub_engine._core.table import Table
+
+def points_of(rows: Table, columns: Sequence[str]) -> NDArray[np.float64]: ...
+def check_ranked(rows: Table, columns: Container[str], families: dict[str, int]) -> None: ...

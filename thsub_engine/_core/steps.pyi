@@ -1,0 +1,19 @@
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thsub_engine._core.clock import Clock
+from thsub_engine._core.table import Table
+
+def hold_back(clock: Clock) -> None: ...
+
+@final
+class Steps:
+    def __new__(cls, clock: Clock) -> Self: ...
+    def of_rows(
+        self, rows: Table, latest: Any
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64], Any]: ...
+    def of_time(self, time: Any, latest: Any) -> tuple[int, Any]: ...
+    def bounds(self, step: int, latest: Any) -> tuple[Any, Any]: ...
+    def closing_time(self, step: int, latest: Any) -> Any: ...

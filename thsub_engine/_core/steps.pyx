@@ -1,0 +1,84 @@
+"""A time window's arithmetic for a cluster, in which no one engine's clock decides when a window closes.
+
+A step is the number of a window: its end is `offset + step * slide`. `latest` is always the greatest time so far, as
+the user gave it, or None. It fixes whether times have zones, so nothing here has state.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from thsub_engine._core.clock cimport ADMIT, Clock, Hands, Pane, locate
+from thsub_engine._core.column cimport value_at
+from thsub_engine._core.scalars cimport floor_divide, wide
+from thsub_engine._core.table cimport Table
+
+import numpy as np
+
+FOREVER = 2**120  # ticks: longer than any two times are apart
+
+
+def hold_back(Clock clock not None):
+    """Make a new engine's clock close windows only in `advance`, and leave `max_jump` to the cluster."""
+    cdef wide forever = FOREVER
+    clock.lateness, clock.max_jump = forever, -1
+    clock.hands.next_close = forever - 2 * clock.latest
+
+
+@cython.final
+cdef class Steps:
+    cdef Clock clock
+    cdef Hands start
+
+    def __cinit__(self, Clock clock not None):
+        """The clock must be new, and is used up."""
+        clock.on_late = ADMIT
+        self.clock, self.start = clock, clock.hands
+
+    def of_rows(self, Table rows not None, latest):
+        """For each row, the first step that covers it, the first that no longer does, and the last that it lets close.
+
+        Then the new `latest`. The times are checked as by `push`, except for lateness.
+        """
+        cdef Clock clock = self.clock
+        cdef Hands hands = self._hands(latest)
+        cdef wide greatest = hands.horizon
+        cdef Pane pane = Pane(0, 0, 0, False)
+        cdef Py_ssize_t i, setter = -1
+        clock.plan(rows if rows.start == 0 else rows.take(range(rows.size)), &hands)
+        result = np.empty((3, rows.size), np.int64)
+        cdef int64_t[:, ::1] steps = result
+        for i in range(rows.size):
+            locate(clock, clock.times[i], &pane)
+            steps[0, i], steps[1, i] = pane.step, pane.step + clock.lifetime + pane.lingers
+            steps[2, i] = pane.step - 1
+            if clock.lateness:
+                steps[2, i] = floor_divide(clock.times[i] - clock.lateness - clock.offset, clock.slide)
+            if clock.times[i] > greatest:
+                greatest, setter = clock.times[i], i
+        return *result, latest if setter < 0 else value_at(rows.cells[clock.column], rows.start + setter)
+
+    def of_time(self, time, latest):
+        """The last step whose window ends at or before `time`, and the new `latest`."""
+        cdef Hands hands = self._hands(latest)
+        cdef wide ticks = self.clock.ticks_of(time, &hands)
+        cdef int64_t step = floor_divide(ticks - self.clock.offset, self.clock.slide)
+        return step, time if ticks > hands.horizon else latest
+
+    def bounds(self, int64_t step, latest):
+        """The start and end of a window."""
+        self._hands(latest)
+        return self.clock.bounds(step, 0)
+
+    def closing_time(self, int64_t step, latest):
+        """A time for `advance` that closes this window and no later one, even if a float cannot hold its end."""
+        end = self.bounds(step, latest)[1]
+        if isinstance(end, float):
+            return self.clock.time_at(self.clock.end_of(step, 0) + floor_divide(self.clock.slide, 2))
+        return end
+
+    cdef Hands _hands(self, latest) except *:
+        cdef Hands hands = self.start
+        if latest is not None:
+            hands.horizon = self.clock.ticks_of(latest, &hands)
+        self.clock.hands.family = hands.family
+        return hands

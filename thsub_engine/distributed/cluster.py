@@ -1,0 +1,278 @@
+"""`Cluster`: the facade over a coordinator and its nodes."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral
+from threading import RLock
+from types import MappingProxyType
+from typing import Any, Self
+
+from thsub_engine import ingest
+from thsub_engine._core.changes import Changes
+from thsub_engine._core.errors import InputError, LimitError, QueryError, ThsubError, UnknownQueryError, brief, nearest
+from thsub_engine._core.table import Table
+from thsub_engine.distributed import messages as m
+from thsub_engine.distributed.coordinator import PROTOCOLS, Coordinator, Subscription
+from thsub_engine.distributed.dispatch import Dispatcher
+from thsub_engine.distributed.drivers import Driver, LocalDriver
+from thsub_engine.distributed.feeding import Feed
+from thsub_engine.distributed.holdings import Settings
+from thsub_engine.distributed.ray_driver import RayDriver
+from thsub_engine.distributed.session import Session
+from thsub_engine.distributed.sources import Source
+from thsub_engine.distributed.timekeeper import Timekeeper
+from thsub_engine.distributed.traffic import Meter, Traffic
+from thsub_engine.engine import Engine
+from thsub_engine.queries import Names, Query
+from thsub_engine.windows import TimeWindow
+
+MAX_NODES = 10_000
+
+
+class Cluster:
+    """Standing queries over rows that stay on their nodes, which send only those that can matter.
+
+    Answers are those of one `Engine` over all the nodes' rows, except that equal scores go by key.
+
+    Args:
+        nodes: How many nodes there are at first. They are numbered from 0.
+        window: None, or a `TimeWindow`, which closes on the slowest node's clock.
+        key: As in `Engine`. So are `columns` and, for each node, `max_rows`.
+        backend: `"local"` keeps the nodes in this process; `"ray"` makes each an actor on a running Ray.
+        protocol: How top-k queries over all rows are answered: `"cuts"`, `"thsub"`, `"skyband"`, `"filter"` or
+            `"central"`.
+        object_bytes: The size that `traffic` gives a whole row. Otherwise each row is sized by its values.
+        ray_options: For some nodes, the options of their actors, such as the `resources` that pin one to a machine.
+    """
+
+    def __init__(
+        self,
+        nodes: int = 8,
+        window: TimeWindow | None = None,
+        key: Names = None,
+        backend: str = "local",
+        protocol: str = "cuts",
+        *,
+        columns: Names = None,
+        object_bytes: int | None = None,
+        max_rows: int = 100_000_000,
+        ray_options: Mapping[int, Mapping[str, Any]] | None = None,
+    ) -> None:
+        _check_choice("backend", backend, ("local", "ray"))
+        _check_choice("protocol", protocol, PROTOCOLS)
+        _check_room(_counted("nodes", nodes))
+        if window is not None and not isinstance(window, TimeWindow):
+            raise QueryError(f"window={brief(window)}; nodes share no count of rows, so give a TimeWindow or None")
+        like = Engine(window, key=key, columns=columns, max_rows=max_rows)  # it checks these arguments
+        self._settings = settings = Settings(window, like.key, like.columns, like.max_rows)
+        self._key_is_listed = not isinstance(key, str)
+        meter = Meter(None if object_bytes is None else _counted("object_bytes", object_bytes))
+        driver: Driver = RayDriver(settings, ray_options or {}) if backend == "ray" else LocalDriver(settings)
+        self._coordinator = Coordinator(protocol, settings.key, settings.columns)
+        self._session = Session(self._coordinator, driver, Timekeeper(window) if window else None, meter)
+        self._dispatcher = Dispatcher(self._session, settings)
+        self._lock = RLock()
+        self._closed = self._finished = False
+        self._nodes_made = int(nodes)
+        for node in range(nodes):
+            self._session.join(node)
+
+    @property
+    def nodes(self) -> tuple[int, ...]:
+        return tuple(sorted(self._coordinator.nodes))
+
+    @property
+    def queries(self) -> Mapping[str, Query]:
+        """The registered queries, in order of subscription."""
+        return MappingProxyType(self._coordinator.queries)
+
+    @property
+    def closed_window(self) -> tuple[Any, Any] | None:
+        """The start and end of the last closed window."""
+        with self._lock:
+            time = self._session.time
+            return time.bounds() if time and time.closed != m.NO_STEP else None
+
+    def subscribe(self, name: str, query: Query) -> Changes:
+        """Register a query, and return its answer. A name in use gets the new query, and the difference is returned."""
+        _check_name(name)
+        return self.subscribe_many({name: query})
+
+    def subscribe_many(self, queries: Mapping[str, Query]) -> Changes:
+        """`subscribe` for each name and query, all or none."""
+        if not isinstance(queries, Mapping):
+            raise QueryError(f"{brief(queries)} is not a mapping of names to queries")
+        with self._call():
+            for name, query in queries.items():
+                _check_name(name)
+                self._coordinator.check(name, query)
+            self._session.driver.check(dict(queries))
+            self._session.subscribe(dict(queries))
+            return self._published()
+
+    def unsubscribe(self, name: str) -> None:
+        with self._call():
+            self._coordinator.unsubscribe(self._subscription(name))
+            self._session.publish()
+
+    def result(self, name: str) -> Table:
+        """A query's current answer."""
+        with self._call():
+            return self._coordinator.result(self._subscription(name))
+
+    def push(self, rows: Any, *, node: int | None = None, delete: Iterable[Any] | None = None) -> Changes:
+        """Give rows to a node, after deleting the keys in `delete`. Without `node` they are spread by key."""
+        with self._call():
+            batch = ingest.read(rows, self._settings.columns, borrow=True)
+            self._check_open_to_rows()
+            self._dispatcher.push(batch, [] if delete is None else self._keys(delete), self._known(node))
+            return self._session.changes()
+
+    def delete(self, keys: Iterable[Any], *, node: int | None = None) -> Changes:
+        """Remove the rows with these keys, from one node or from wherever they are. Unknown keys are ignored."""
+        with self._call():
+            self._dispatcher.push(Table(), self._keys(keys), self._known(node))
+            return self._session.changes()
+
+    def feed(self, source: Source, *, last: bool = False) -> Iterator[Changes]:
+        """Have each node read its own rows, and yield the changes after each round of batches.
+
+        `source(node, start)` runs at the node, and returns its batches, less the first `start`. If a node dies, a new
+        one replays the source. No key may come from two nodes' sources. With `last`, no rows will follow this feed,
+        so a node whose source has ended no longer holds back the windows.
+        """
+        if not callable(source):
+            raise InputError(f"feed takes a function source(node, start) that returns batches, not {brief(source)}")
+        self._session.driver.check(source)
+        return self._feed(source, last)
+
+    def advance(self, time: Any) -> Changes:
+        """Say that no node will have a row before `time`: close each window that ends at or before it."""
+        with self._call():
+            if self._session.time is None:
+                raise InputError("advance() needs a TimeWindow; without one, each call is a step")
+            self._session.time.advance(time)
+            return self._published()
+
+    def finish(self) -> Changes:
+        """End the input: close windows up to the first that covers the last row. Later pushes raise."""
+        with self._call():
+            self._finished = True
+            if self._session.time:
+                self._session.time.finish()
+            return self._published()
+
+    def join(self) -> int:
+        """Add an empty node, and return its number. No window closes until it has a clock, or `advance` is called."""
+        with self._call():
+            _check_room(len(self._coordinator.nodes) + 1)
+            self._nodes_made += 1
+            self._session.join(self._nodes_made - 1)
+            self._session.publish()
+            return self._nodes_made - 1
+
+    def leave(self, node: int) -> Changes:
+        """Remove a node, living or dead, and with it its rows."""
+        with self._call(prepare=False):
+            if self._known(node) is None:
+                raise InputError("leave takes the number of a node")
+            self._session.leave(node)
+            self._dispatcher.leave(node)
+            return self._published()
+
+    def traffic(self) -> Traffic:
+        """What has passed between the coordinator and the nodes so far."""
+        with self._lock:
+            return self._session.meter.read(self._coordinator.subscribed_nodes())
+
+    def close(self) -> None:
+        """Stop the nodes."""
+        with self._lock:
+            for node in () if self._closed else self.nodes:
+                self._session.driver.stop(node)
+            self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Cluster of {len(self.nodes):,} nodes with {len(self.queries):,} queries>"
+
+    @contextmanager
+    def _call(self, prepare: bool = True) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise ThsubError("this cluster has been closed; make a new one")
+            if prepare:
+                self._session.prepare()
+            yield
+
+    def _published(self) -> Changes:
+        self._session.publish()
+        return self._session.changes()
+
+    def _feed(self, source: Source, last: bool) -> Iterator[Changes]:
+        session = self._session
+        with self._call():
+            self._check_open_to_rows()
+            if session.feed:
+                raise InputError("another feed is under way; read it to its end, or close() it")
+            feed = session.feed = Feed(source, self._dispatcher.begin_feed(), self._coordinator.nodes, session.time)
+            feed.number_from(session.next_id)
+        try:
+            while not feed.is_done():
+                with self._call():
+                    self._check_open_to_rows()
+                    session.read(feed, last)
+                    changes = session.changes()
+                yield changes
+        finally:
+            with self._lock:
+                session.end_feed(detach=not self._closed)
+
+    def _check_open_to_rows(self) -> None:
+        if self._finished:
+            raise InputError("finish() has been called, so this cluster takes no more rows; make a new one")
+
+    def _keys(self, keys: Iterable[Any]) -> list[Hashable]:
+        listed = ingest.read_keys(keys, self._settings.key, self._key_is_listed)
+        if listed and not self._settings.key:
+            raise InputError("rows can be deleted only by key; make the cluster with key=")
+        return listed
+
+    def _known(self, node: object) -> int | None:
+        if node is None:
+            return None
+        if isinstance(node, bool) or not isinstance(node, int | Integral) or node not in self._coordinator.nodes:
+            raise InputError(f"there is no node {brief(node)}; the nodes are {brief(list(self.nodes))}")
+        return int(node)
+
+    def _subscription(self, name: str) -> Subscription:
+        _check_name(name)
+        if name not in self.queries:
+            raise UnknownQueryError(f"no query is named {brief(name)}{nearest(name, self.queries)}")
+        return self._coordinator.subscriptions[name]
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise QueryError(f"a query's name must be text, not {brief(name)}")
+
+
+def _check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise QueryError(f"{name}={brief(value)}; give one of {', '.join(map(repr, choices))}")
+
+
+def _counted(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise QueryError(f"{name}={brief(value)}; give a whole number that is 1 or more")
+    return int(value)
+
+
+def _check_room(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise LimitError(f"a cluster has at most {MAX_NODES:,} nodes, not {nodes:,}")

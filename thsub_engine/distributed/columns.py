@@ -1,0 +1,58 @@
+"""Ways to read a table that both ends need."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thsub_engine._core.rank_values import points_of
+from thsub_engine._core.scalars import UNHASHABLES, measure
+from thsub_engine._core.table import Table
+from thsub_engine.distributed.messages import Row, Survey
+from thsub_engine.queries import Dominance
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Group: TypeAlias = tuple[Hashable, ...]
+
+LARGEST = 1e100  # thresholds speak only for rows whose values are no larger, so that no sum overflows
+
+
+def whole_rows(rows: Table) -> list[Row]:
+    """The rows as they were pushed."""
+    return list(rows.select([column for column in rows.columns if column not in ("_seq", "_score", "_rank")]))
+
+
+def oriented_points(rows: Table, query: Dominance) -> Floats:
+    """The ranked values, with smaller as better."""
+    points = points_of(rows, query.min + query.max)
+    points[:, len(query.min) :] *= -1
+    return points
+
+
+def group_of(row: Row, per: tuple[str, ...]) -> Group:
+    return tuple(_group_value(row.get(column)) for column in per)
+
+
+def positions_by_group(rows: Table, per: tuple[str, ...]) -> Mapping[Group, list[int] | slice]:
+    if not per:
+        return {(): slice(None)}
+    columns = [map(_group_value, rows.tolist(name)) if name in rows.columns else [None] * len(rows) for name in per]
+    positions = defaultdict(list)
+    for position, group in enumerate(zip(*columns, strict=True)):
+        positions[group].append(position)
+    return positions
+
+
+def _group_value(value: Any) -> Any:
+    """Every form of a missing value is the one group, None."""
+    if isinstance(value, str | int):
+        return value
+    return None if measure(value)[0] in (0, UNHASHABLES) else value
+
+
+def bin_edges(survey: Survey) -> Floats:
+    """Each bin's lower edge. Nodes count by these very numbers, so no rounding can put a row above its score."""
+    return survey.low + (survey.high - survey.low) / survey.bins * np.arange(survey.bins, dtype=np.float64)

@@ -1,0 +1,323 @@
+"""Everything that a coordinator and a node say to each other.
+
+The rules:
+- Only the coordinator speaks first. It sends a node one letter (a list of messages), and gets one letter back.
+- A node acts on a letter's messages in order. Replies from different nodes may arrive in any order.
+- A row is known by its `_seq` in the cluster, here called its id.
+- A *space* is a set of columns and the plain top-k queries that rank by them. One protocol runs in each space.
+"""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+Row: TypeAlias = dict[str, Any]
+Point: TypeAlias = list[float]
+
+NO_STEP = -(2**63)  # before every window; a step is a window's number
+
+
+# Orders about rows and time. The rows in them are born at the node, so they are not traffic.
+
+
+class Check(NamedTuple):
+    """Refuse if `Take` would, and change nothing."""
+
+    rows: Any
+    delete: list[Hashable]
+
+
+class Take(NamedTuple):
+    """Delete some keys, and then push a `Table` whose rows have these ids. `latest` is as in `Read`."""
+
+    rows: Any
+    ids: Any
+    delete: list[Hashable]
+    latest: Any
+
+
+class Position(NamedTuple):
+    """How far a source has been read. The digest covers the batches' lengths and outer keys."""
+
+    batches: int = 0
+    rows: int = 0
+    digest: int = 0
+
+
+class Attach(NamedTuple):
+    """Open a source at `start`, or with None close the one that is open."""
+
+    source: Any
+    start: Position
+
+
+class Read(NamedTuple):
+    """Push the source's next batch, giving the source's row i the id `first + i * stride`.
+
+    `latest` is the greatest time in the cluster, which `max_jump` counts from.
+    """
+
+    first: int
+    stride: int
+    latest: Any
+
+
+class Close(NamedTuple):
+    """Close the windows up to this step, by advancing to this time."""
+
+    step: int
+    time: Any
+
+
+class Verify(NamedTuple):
+    """Refuse unless every held row's values in these columns can be ranked."""
+
+    columns: list[str]
+
+
+class Reset(NamedTuple):
+    """Keep the rows, and forget every query and all that was sent."""
+
+
+# Orders about plain top-k queries.
+
+
+class Open(NamedTuple):
+    """Begin a space. One row in `sample` is sent unasked (none if 0), whole or as a tuple of its ranked values."""
+
+    space: int
+    columns: tuple[str, ...]
+    whole: bool = True
+    sample: int = 0
+    skyline: bool = False  # report the local skyline, and values under 0
+    box: bool = False  # report a box around the rows
+
+
+class Drop(NamedTuple):
+    """End a space."""
+
+    space: int
+
+
+class Bind(NamedTuple):
+    """From now on, send each row whose weighted sum reaches `level`: a subscription, or a cut.
+
+    A `stale` one was set without a thought for this node's rows, so the node may answer `Flooded` instead.
+    """
+
+    space: int
+    id: int
+    weights: Point
+    level: float
+    stale: bool
+
+
+class Relevel(NamedTuple):
+    space: int
+    id: int
+    level: float
+
+
+class Unbind(NamedTuple):
+    space: int
+    ids: list[int]
+
+
+class Survey(NamedTuple):
+    """Count the scores from `low` up, in equal bins as far as `high`."""
+
+    space: int
+    weights: Point
+    low: float
+    high: float
+    bins: int
+
+
+class Band(NamedTuple):
+    """From now on, send the local k-skyband."""
+
+    space: int
+    k: int
+
+
+class Filter(NamedTuple):
+    """Hold back the rows of the local skyband that one of these points dominates."""
+
+    space: int
+    points: list[Point]
+
+
+class Fetch(NamedTuple):
+    """Send these rows whole."""
+
+    space: int
+    ids: list[int]
+
+
+# Orders about all other queries.
+
+
+class Watch(NamedTuple):
+    """Report changes to the node's own answer. `spec` is the query."""
+
+    query: int
+    spec: Any
+
+
+class Forget(NamedTuple):
+    query: int
+
+
+class Candidates(NamedTuple):
+    """Count the rows that each of these points dominates in its group, and keep the counts up to date."""
+
+    query: int
+    dropped: list[int]
+    ids: list[int]
+    groups: list[tuple[Hashable, ...]]
+    points: list[Point]
+
+
+# Replies about rows and time.
+
+
+class Refused(NamedTuple):
+    """An order raised this error, and changed nothing."""
+
+    error: Exception
+
+
+class Columns(NamedTuple):
+    """Each column that the node's rows have had, with a mask of the kinds of its values."""
+
+    families: dict[str, int]
+
+
+class Clock(NamedTuple):
+    """The node's time, in steps."""
+
+    lets_close: int = NO_STEP
+    last: int = NO_STEP  # the first that covers its latest row
+    latest: Any = None  # the greatest time that it knows of, as it was given
+    next_change: int | None = None  # the next in which its rows may enter or leave
+
+
+class Numbered(NamedTuple):
+    """Every row that the node has read has an id under this."""
+
+    next_id: int
+
+
+class Progress(NamedTuple):
+    """The outcome of a `Read`, with the step by which the batch's rows will have left the window."""
+
+    position: Position
+    expiry: int
+    exhausted: bool
+
+
+class Late(NamedTuple):
+    ids: list[int]
+    rows: list[Row]
+
+
+# Replies about plain top-k queries.
+
+
+class Tuples(NamedTuple):
+    """Rows for the pool, each sent once. `rows` is empty unless the space sends them whole."""
+
+    space: int
+    ids: list[int]
+    keys: list[Hashable]
+    points: list[Point]
+    sampled: list[int]
+    rows: list[Row]
+
+
+class Gone(NamedTuple):
+    """Rows that were sent have left."""
+
+    space: int
+    ids: list[int]
+
+
+class Fetched(NamedTuple):
+    space: int
+    ids: list[int]
+    rows: list[Row]
+
+
+class Frontier(NamedTuple):
+    """A change to the local skyline. Its ids are the node's own."""
+
+    space: int
+    removed: list[int]
+    ids: list[int]
+    points: list[Point]
+
+
+class Box(NamedTuple):
+    """A box that has grown to hold every row that is not sent."""
+
+    space: int
+    low: Point
+    high: Point
+
+
+class Histogram(NamedTuple):
+    space: int
+    counts: list[int]
+
+
+class Flooded(NamedTuple):
+    """So many arrivals reached a level that the node held them back. The levels must be set afresh."""
+
+    space: int
+
+
+# Replies about all other queries.
+
+
+class Shelved(NamedTuple):
+    """Rows that have entered one of the node's answers, and were in none."""
+
+    ids: list[int]
+    rows: list[Row]
+
+
+class Partial(NamedTuple):
+    """A change to the node's own answer. A point is a row's score, or its values with smaller as better."""
+
+    query: int
+    removed: list[int]
+    ids: list[int]
+    points: list[Point]
+
+
+class Counts(NamedTuple):
+    """Changes to the numbers of the node's rows that candidates dominate."""
+
+    query: int
+    ids: list[int]
+    changes: list[int]
+
+
+SpaceOrder: TypeAlias = Bind | Relevel | Unbind | Survey | Band | Filter | Fetch
+SpaceReply: TypeAlias = Tuples | Gone | Fetched | Frontier | Box | Histogram | Flooded
+RowOrder: TypeAlias = Check | Take | Attach | Read | Close | Verify | Reset
+Order: TypeAlias = RowOrder | Open | Drop | Watch | Forget | Candidates | SpaceOrder
+Reply: TypeAlias = Refused | Columns | Clock | Numbered | Progress | Late | Shelved | Partial | Counts | SpaceReply
+Message: TypeAlias = Order | Reply
+Mail: TypeAlias = dict[int, list[Order]]  # a letter for each of some nodes
+
+_KINDS: tuple[Any, ...] = Message.__args__
+_TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
+
+
+def pack(letter: list[Any]) -> list[tuple[Any, ...]]:
+    """A letter as it travels: plain tuples, which are pickled without the names of classes."""
+    return [(_TAGS[type(message)], *message) for message in letter]
+
+
+def unpack(packed: list[tuple[Any, ...]]) -> list[Any]:
+    return [_KINDS[tag](*fields) for tag, *fields in packed]

@@ -1,0 +1,1 @@
+"""The coordinator's end of the five ways to answer plain top-k queries."""

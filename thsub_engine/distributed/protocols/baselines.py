@@ -1,0 +1,111 @@
+"""The three methods that the THSUB paper compares itself with: CEN, SKYB and ES."""
+
+from math import inf
+
+import numpy as np
+
+from thsub_engine._core.limits import MAX_K
+from thsub_engine._core.pareto.arrays import count_dominated, count_dominators
+from thsub_engine.distributed import messages as m
+from thsub_engine.distributed.protocols.base import Protocol, Rounds
+from thsub_engine.oneshot import skyband, skyline
+
+
+class Central(Protocol):
+    """Nodes send every row."""
+
+    def opening(self) -> m.Open:
+        return m.Open(self.space, self.columns, sample=1)
+
+
+class LocalSkybands(Protocol):
+    """Nodes send their own skybands, one deeper than the greatest k.
+
+    A dominated row can still tie with its dominators, through a zero weight or rounding, and win by its key. The extra
+    depth makes any such tie show in the pool, and a threshold at the tied score then brings in the other claimants.
+    """
+
+    takes_negative_weights = False
+
+    def __init__(self, space: int, columns: tuple[str, ...], mail: m.Mail) -> None:
+        super().__init__(space, columns, mail)
+        self.depth = 0
+
+    def remove(self, query: int) -> None:
+        super().remove(query)
+        self.bindings.drop({query} & self.bindings.held.keys())
+
+    def join(self, node: int) -> None:
+        super().join(node)
+        self.brief(node)
+        self.bindings.offer(node, np.full(len(self.bindings.held), inf))
+
+    def brief(self, node: int) -> None:
+        if self.depth:
+            self.mail[node].append(m.Band(self.space, self.depth))
+
+    def deepen(self, depth: int) -> None:
+        self.depth = depth
+        for node in self.nodes:
+            self.brief(node)
+
+    def repair(self) -> Rounds:
+        depth = min(max((self.ks[query] + 1 for query in self.unsure), default=0), MAX_K)
+        if depth > self.depth:
+            self.deepen(depth)
+            yield from self.exchange()
+        while self.unsure:
+            for query in filter(self.pool.last_seat_is_tied, self.unsure):
+                binding = self.bindings.held.get(query)
+                if binding is None or binding.level > self.pool.kth(query):
+                    self.bindings.set(query, self.weights[query], self.pool.kth(query))
+            self.unsure.clear()
+            yield from self.exchange()
+
+
+class PointFilter(LocalSkybands):
+    """Nodes also hold back what a filter dominates: the best points that the pool's skyband has shut out.
+
+    The filter goes to every node, and is renewed when deletions leave one of its points short of dominators.
+    """
+
+    def __init__(self, space: int, columns: tuple[str, ...], mail: m.Mail) -> None:
+        super().__init__(space, columns, mail)
+        self._filter = np.empty((0, len(columns)))
+        self._witnesses: set[int] = set()  # the rows that dominate a point of the filter
+        self._doubted = False
+
+    def brief(self, node: int) -> None:
+        if len(self._filter):
+            self.mail[node].append(m.Filter(self.space, self._filter.tolist()))
+        super().brief(node)
+
+    def deepen(self, depth: int) -> None:
+        super().deepen(depth)
+        self._doubted = True
+
+    def receive(self, node: int, reply: m.SpaceReply) -> None:
+        super().receive(node, reply)
+        if isinstance(reply, m.Gone) and not self._witnesses.isdisjoint(reply.ids):
+            self._doubted = True
+
+    def repair(self) -> Rounds:
+        yield from super().repair()
+        if self._doubted:
+            self._doubted = False
+            ids, points = self.pool.ordinary()
+            if (count_dominators(-self._filter, -points, self.depth) < self.depth).any():
+                self.review()
+                yield from self.exchange()
+                yield from super().repair()
+            else:
+                self._witnesses = set(ids[count_dominated(-points, -self._filter) > 0].tolist())
+
+    def review(self) -> None:
+        ids, points = self.pool.ordinary()
+        shut_out = points[~skyband(points, self.depth, maximize=True)]
+        renewed = np.unique(shut_out[skyline(shut_out, maximize=True)], axis=0)
+        self._witnesses = set(ids[count_dominated(-points, -renewed) > 0].tolist())
+        if not np.array_equal(renewed, self._filter):
+            self._filter = renewed
+            self.broadcast(m.Filter(self.space, renewed.tolist()))

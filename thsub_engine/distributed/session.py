@@ -1,0 +1,249 @@
+"""Joins a coordinator to a driver: it carries the mail, closes windows, and deals with nodes that die."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from thsub_engine._core.changes import Changes
+from thsub_engine._core.errors import InputError, ThsubError, brief
+from thsub_engine._core.table import Table
+from thsub_engine.distributed import messages as m
+from thsub_engine.distributed.coordinator import Coordinator
+from thsub_engine.distributed.drivers import Driver
+from thsub_engine.distributed.feeding import Feed
+from thsub_engine.distributed.timekeeper import Timekeeper
+from thsub_engine.distributed.traffic import Meter
+from thsub_engine.queries import Query
+
+
+class NodeLostError(ThsubError):
+    """A node has died, and its rows with it. Nothing more is published until `leave(node)` gives them up."""
+
+    def __init__(self, message: str, node: int = -1) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+class Interrupted(Exception):
+    """A node did not reply, so the work under way cannot be finished."""
+
+
+class Session:
+    def __init__(self, coordinator: Coordinator, driver: Driver, time: Timekeeper | None, meter: Meter) -> None:
+        self.coordinator = coordinator
+        self.driver = driver
+        self.time = time
+        self.meter = meter
+        self.feed: Feed | None = None
+        self.next_id = 0
+        self.lost: dict[int, str] = {}  # each with why it has not been rebuilt
+        self._stale = False  # some work was cut short, so the coordinator and the nodes may disagree
+        self._late: list[m.Row] = []
+
+    def join(self, node: int) -> None:
+        self.driver.start(node)
+        self.coordinator.join(node)
+        if self.time:
+            self.time.join(node)
+
+    def leave(self, node: int) -> None:
+        if self._stale:
+            self.coordinator.nodes.remove(node)
+        else:
+            self.coordinator.leave(node)
+        if self.time:
+            self.time.leave(node)
+        if self.feed:
+            self.feed.lanes.pop(node, None)
+        self.lost.pop(node, None)
+        self.coordinator.refusals.clear()
+        self.driver.stop(node)
+
+    def prepare(self) -> None:
+        """Before any other work: finish what was cut short, or say which node stands in the way."""
+        if self._stale:
+            self.publish()
+            self.coordinator.refusals.clear()
+
+    def subscribe(self, queries: Mapping[str, Query]) -> None:
+        """Register all the queries, or none if some node holds a row that one of them cannot rank."""
+        rankers = {column: name for name, query in queries.items() for column in query.ranked}
+        if unverified := sorted(rankers.keys() - self.coordinator.ranked_columns()):
+            self.ask(dict.fromkeys(self.coordinator.nodes, m.Verify(unverified)))
+            if refusal := self.coordinator.take_refusal():
+                node, error = refusal
+                assert isinstance(error, InputError)
+                # The node knows the row by a number of its own.
+                problem = re.sub(r"^the held row with _seq \d+", f"a row at node {node}", str(error))
+                raise InputError(f"query {brief(rankers[str(error.column)])}: {problem}", None, error.column)
+        with self._guarded():
+            self.coordinator.subscribe(queries)
+
+    def ask(self, orders: Mapping[int, m.Order]) -> None:
+        """Deliver an order that changes nothing to each of some nodes: again, if one dies and is rebuilt."""
+        while True:
+            for node, order in orders.items():
+                self.post(node, order)
+            self.deliver()
+            if not self._stale:
+                return
+            self.publish()
+
+    def post(self, node: int, order: m.Order) -> None:
+        self.coordinator.mail[node] += [*self.time.catch_up(node), order] if self.time else [order]
+
+    def note_push(self, nodes: Iterable[int], count: int) -> None:
+        """The caller is giving rows or deletions to these nodes, which no source can then replay."""
+        self.next_id += count
+        if self.feed:
+            self.feed.number_from(self.next_id)
+            for node in self.feed.lanes.keys() & nodes:
+                self.feed.lanes[node].replayable = False
+
+    def read(self, feed: Feed, last: bool) -> None:
+        """One round of a feed. If a source fails, the other nodes' changes are kept for the next call."""
+        feed.post_reads(self.coordinator.mail)
+        self.deliver()
+        if self.time and last:
+            self.time.released = {node for node, lane in feed.lanes.items() if lane.exhausted}
+        self.publish()
+        if refusal := self.coordinator.take_refusal():
+            node, error = refusal
+            error.add_note(f"This came from node {node}, at batch {feed.lanes[node].position.batches} of its source.")
+            raise error
+
+    def end_feed(self, detach: bool) -> None:
+        feed, self.feed = self.feed, None
+        if self.time:
+            self.time.released = set()
+        if feed and detach and not self._stale:
+            for node in (node for node, lane in feed.lanes.items() if not lane.exhausted):
+                self.coordinator.mail[node].append(m.Attach(None, m.Position()))
+            self.deliver()
+
+    def deliver(self) -> None:
+        """Carry the mail once. A node that dies meanwhile is dealt with by the next `publish`."""
+        with self._guarded():
+            self._exchange()
+
+    def publish(self) -> None:
+        """Settle and publish the answers: now, and then after each window that is due to close."""
+        self._settle()
+        while self.time and self.time.closed < (due := self.time.due()):
+            for node in self.time.close_next(due):
+                self.coordinator.mail[node] += self.time.catch_up(node)
+            self._settle()
+
+    def changes(self) -> Changes:
+        """Hand over all that has been published."""
+        self.coordinator.audit()
+        deltas, self.coordinator.deltas = self.coordinator.deltas, []
+        if not self._late:
+            return Changes.of(deltas)
+        late, self._late = sorted(self._late, key=lambda row: row["_seq"]), []
+        return Changes.of(deltas, Table.from_rows(late, [*self.coordinator.families, "_seq"]))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Interrupted:
+            self._stale = True
+        except BaseException:
+            self._stale = True
+            raise
+
+    def _settle(self) -> None:
+        with self._guarded():
+            if not self._stale:
+                self._settle_once()
+        while self._stale:
+            self._replace_lost_nodes()
+            with self._guarded():
+                self._rebuild()
+                self._settle_once()
+                self._stale = False
+
+    def _settle_once(self) -> None:
+        for _ in self.coordinator.settle():
+            self._exchange()
+        self.coordinator.publish(*(self.time.bounds() if self.time else (None, None)))
+
+    def _rebuild(self) -> None:
+        self.coordinator.rebuild()
+        if self.time:
+            self.time.forget_what_was_told()
+            for node, letter in self.coordinator.mail.items():
+                letter[1:1] = self.time.catch_up(node)  # after the reset, and before the queries
+        if self.feed:
+            self.feed.repost_reads(self.coordinator.mail)
+
+    def _exchange(self) -> None:
+        mail = self.coordinator.take_mail()
+        for letter in mail.values():
+            self.meter.record(letter)
+        for node, replies in self.driver.deliver(mail):
+            if replies is None:
+                self.lost[node] = "its rows were pushed, and only a feed's can be replayed"
+                continue
+            self.meter.record(replies)
+            for reply in replies:
+                self._receive(node, reply)
+        if self.lost:
+            raise Interrupted
+
+    def _receive(self, node: int, reply: m.Reply) -> None:
+        match reply:
+            case m.Numbered():
+                self.next_id = max(self.next_id, reply.next_id)
+            case m.Late():
+                self._late += [{**row, "_seq": id} for id, row in zip(reply.ids, reply.rows, strict=True)]
+            case m.Progress():
+                assert self.feed
+                self.feed.hear(node, reply)
+            case m.Refused() if self.feed and node in self.feed.lanes:
+                self.feed.lanes[node].awaited = False
+                self.coordinator.receive(node, reply)
+            case m.Clock():
+                self._hear_clock(node, reply)
+            case _:
+                self.coordinator.receive(node, reply)
+
+    def _hear_clock(self, node: int, clock: m.Clock) -> None:
+        assert self.time
+        self.time.hear(node, clock)
+        try:
+            if clock.latest is not None:
+                self.time.note(clock.latest)
+        except InputError:
+            problem = "some nodes' times have a zone and others' have none; give all times a zone, or none"
+            self.coordinator.receive(node, m.Refused(InputError(problem)))
+
+    def _replace_lost_nodes(self) -> None:
+        for node in sorted(self.lost):
+            while self.feed and node in self.lost:
+                if obstacle := self.feed.obstacle(node) or self._replay(self.feed, node):
+                    self.lost[node] = obstacle
+                    break
+            if node in self.lost:
+                advice = f"call leave({node}) to go on without its rows"
+                raise NodeLostError(f"node {node} has died, and cannot be rebuilt: {self.lost[node]}; {advice}", node)
+
+    def _replay(self, feed: Feed, node: int) -> str | None:
+        """Try once to rebuild a node. Return why that is hopeless, if it is."""
+        self.driver.start(node)
+        for letter, goal in feed.replay(node):
+            ((_, replies),) = self.driver.deliver({node: letter})
+            if replies is None:
+                return None
+            for reply in replies:
+                if isinstance(reply, m.Refused):
+                    return f"its source failed when replayed, with {reply.error!r}"
+                if isinstance(reply, m.Progress) and _strays(reply, goal):
+                    return "its source gave other rows when replayed; source(node, start) must skip `start` batches"
+        del self.lost[node]
+        return None
+
+
+def _strays(progress: m.Progress, goal: m.Position) -> bool:
+    return progress.exhausted or (progress.position.batches == goal.batches and progress.position != goal)

@@ -1,0 +1,108 @@
+"""Top-k with equal scores going by key, which is the one order that nodes can agree on without talking."""
+
+from collections.abc import Callable, Hashable, Iterable
+from datetime import date, time, timedelta
+from decimal import Decimal
+from numbers import Real
+from typing import Any, TypeAlias
+
+from sortedcontainers import SortedList
+
+from thsub_engine._core.delta import Delta
+from thsub_engine._core.limits import MAX_K
+from thsub_engine._core.table import Table
+from thsub_engine.distributed.columns import Group
+from thsub_engine.distributed.messages import Row
+from thsub_engine.engine import Engine
+from thsub_engine.queries import TopK
+
+Standing: TypeAlias = tuple[float, Any, int]  # minus the score, the key's `sortable` form, the id: best first
+
+
+def sortable(value: Any) -> tuple[Any, ...]:
+    """Orders values as Python does, and by kind where Python has no order."""
+    if isinstance(value, int | float | Decimal | Real):
+        return 0, value
+    if isinstance(value, str):
+        return 1, value
+    if isinstance(value, tuple):
+        return 2, tuple(map(sortable, value))
+    if isinstance(value, bytes | date | time | timedelta):
+        return 3, type(value).__name__, getattr(value, "tzinfo", None) is None, value
+    return 4, repr(value)
+
+
+def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
+    """A row's key: one value, a tuple of several, or () in a cluster without a key."""
+    return row[key[0]] if len(key) == 1 else tuple(row[column] for column in key)
+
+
+class Standings:
+    """Scored rows in order, group by group. Each change costs O(log n)."""
+
+    def __init__(self) -> None:
+        self._groups: dict[Group, SortedList[Standing]] = {}
+        self._places: dict[int, tuple[Group, Standing]] = {}
+
+    def add(self, id: int, group: Group, score: float, key: Hashable) -> None:
+        standing = (-score, sortable(key), id)
+        self._places[id] = group, standing
+        if group not in self._groups:
+            self._groups[group] = SortedList()
+        self._groups[group].add(standing)
+
+    def remove(self, id: int) -> Group:
+        group, standing = self._places.pop(id)
+        self._groups[group].remove(standing)
+        if not self._groups[group]:
+            del self._groups[group]
+        return group
+
+    def best(self, group: Group, k: int) -> list[Standing]:
+        return self._groups[group][:k] if group in self._groups else []
+
+    def score(self, group: Group, rank: int) -> float | None:
+        """The score at a rank counted from 1, or None if the group has fewer rows."""
+        standings = self._groups.get(group, ())
+        return -standings[rank - 1][0] if rank <= len(standings) else None
+
+
+class Leaders:
+    """Follows a top-k query in an engine, whose own ties go by arrival.
+
+    The engine is asked for more than k rows: so many that the last scores less than the k-th. Every row that ties for
+    a seat is then in sight. `identify` gives the id, group and key of each row of a table.
+    """
+
+    def __init__(
+        self, name: str, query: TopK, identify: Callable[[Table], Iterable[tuple[int, Group, Hashable]]]
+    ) -> None:
+        self.standings = Standings()
+        self.k = query.k
+        self._name = name
+        self._query = query
+        self._identify = identify
+        self._depth = min(query.k + 1, MAX_K)
+
+    def engine_query(self) -> TopK:
+        return TopK(self._depth, self._query.weights, where=self._query.where, per=self._query.per)
+
+    def follow(self, engine: Engine, delta: Delta) -> set[Group]:
+        """Take a delta of the engine's query, and return the groups that it touched."""
+        touched = self._apply(delta)
+        while any(self._hides_ties(group) for group in touched):
+            self._depth = min(2 * self._depth, MAX_K)
+            for deeper in engine.subscribe(self._name, self.engine_query()):
+                self._apply(deeper)
+        return touched
+
+    def _apply(self, delta: Delta) -> set[Group]:
+        touched = {self.standings.remove(id) for id, _, _ in self._identify(delta.removed)}
+        for (id, group, key), score in zip(self._identify(delta.added), delta.added["_score"].tolist(), strict=True):
+            self.standings.add(id, group, score, key)
+            touched.add(group)
+        return touched
+
+    def _hides_ties(self, group: Group) -> bool:
+        last = self.standings.score(group, self._depth)
+        return last is not None and last == self.standings.score(group, self.k) and self._depth < MAX_K
