@@ -2,12 +2,16 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.codebook cimport Codebook
+from thsub_engine._core.column cimport Cells
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport Codes, Numbers, code_t, slot_t
 
 
 cdef class Derived:
-    cdef int stage(self, Table batch, dict families) except -1
+    cdef readonly str name          # of the stream's column; None for a pair
+    cdef Py_ssize_t source          # its place among the store's columns, or -1
+
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1
     cdef int resize(self, Py_ssize_t capacity) except -1
     cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept
     cdef int unstage(self, Py_ssize_t committed) except -1
@@ -15,13 +19,12 @@ cdef class Derived:
 
 
 cdef class NumberColumn(Derived):
-    cdef readonly str name
     cdef Numbers view
     cdef vector[double] values
     cdef const double* staged       # the batch's own floats, or `converted`
     cdef vector[double] converted
 
-    cdef bint stage_plainly(self, Table batch) except -1
+    cdef bint stage_plainly(self, Cells cells, Py_ssize_t size) except -1
 
 
 cdef class RankColumn(NumberColumn):
@@ -46,7 +49,7 @@ cdef class CodeColumn(Derived):
 
 
 cdef class ValueColumn(CodeColumn):
-    cdef readonly str name
+    pass
 
 
 cdef class PairColumn(CodeColumn):

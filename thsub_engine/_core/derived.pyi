@@ -10,12 +10,12 @@ from thsub_engine._core.table import Table
 RANKABLE: int
 
 @disjoint_base
-class Derived: ...
-
-@disjoint_base
-class NumberColumn(Derived):
+class Derived:
     @property
     def name(self) -> str: ...
+
+@disjoint_base
+class NumberColumn(Derived): ...
 
 class RankColumn(NumberColumn):
     def __init__(self, name: str) -> None: ...
@@ -29,11 +29,8 @@ class CodeColumn(Derived):
     @property
     def book(self) -> Codebook: ...
 
-@disjoint_base
 class ValueColumn(CodeColumn):
     def __init__(self, name: str) -> None: ...
-    @property
-    def name(self) -> str: ...
 
 @disjoint_base
 class PairColumn(CodeColumn):

@@ -50,8 +50,11 @@ cdef object refuse(Table batch, Py_ssize_t row, str name, str problem):
 
 
 cdef class Derived:
-    cdef int stage(self, Table batch, dict families) except -1:
-        """`families` says what each column has held, this batch included; None accepts anything."""
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
+        """`cells` is the batch's column, or None if it has none.
+
+        `families` says what each column has held, this batch included; None accepts any value.
+        """
         raise NotImplementedError
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
@@ -69,10 +72,9 @@ cdef class Derived:
 
 
 cdef class NumberColumn(Derived):
-    cdef bint stage_plainly(self, Table batch) except -1:
+    cdef bint stage_plainly(self, Cells cells, Py_ssize_t size) except -1:
         """Stage a column of floats or small integers. For any other, make room in `converted` and say no."""
-        cdef Cells cells = batch.cells.get(self.name)
-        cdef Py_ssize_t i, size = batch.size
+        cdef Py_ssize_t i
         cdef uint64_t spread = 0
         cdef const double* reals
         cdef int64_t gaps = 0
@@ -121,14 +123,13 @@ cdef class RankColumn(NumberColumn):
     def __init__(self, str name not None):
         self.name = name
 
-    cdef int stage(self, Table batch, dict families) except -1:
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
         cdef Reading reading
         cdef double value
         cdef bint exact
-        if self.stage_plainly(batch):
+        if self.stage_plainly(cells, batch.size):
             return 0
-        cdef Cells cells = batch.cells[self.name]
         cdef bint among_numbers = families is not None and families[self.name] & RANKABLE
         for i in range(batch.size):
             read_cell(cells, i, &reading)
@@ -158,7 +159,7 @@ def rank_values(Table table not None, str name not None):
     cdef RankColumn column = RankColumn(name)
     cdef Cells cells = batch.cells.get(name)
     cdef Cells values = word_cells(FLOAT_TAG, batch.size)
-    column.stage(batch, {name: 0 if cells is None else cells.families})
+    column.stage(cells, batch, {name: 0 if cells is None else cells.families})
     copy_n(column.staged, batch.size, <double*>values.words)
     return new_table({name: values}, 0, batch.size)[name]
 
@@ -202,13 +203,12 @@ cdef class RangeColumn(NumberColumn):
     def __init__(self, str name not None, int domain):
         self.name, self.domain = name, domain
 
-    cdef int stage(self, Table batch, dict families) except -1:
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
         cdef Reading reading
-        cdef Cells cells = batch.cells.get(self.name)
         cdef bint wants_times = self.domain & (1 << INSTANT | 1 << ZONED)
         self.staged_rests.clear()
-        if (cells is None or self.domain & 1 << REAL) and self.stage_plainly(batch):
+        if (cells is None or self.domain & 1 << REAL) and self.stage_plainly(cells, batch.size):
             return 0
         self.converted.clear()
         self.converted.resize(batch.size, NAN)
@@ -294,8 +294,7 @@ cdef class ValueColumn(CodeColumn):
     def __init__(self, str name not None):
         self.name = name
 
-    cdef int stage(self, Table batch, dict families) except -1:
-        cdef Cells cells = batch.cells.get(self.name)
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
         self.staged.resize(batch.size)
         if cells is None:
@@ -323,7 +322,7 @@ cdef class PairColumn(CodeColumn):
     def __init__(self, CodeColumn left not None, ValueColumn right not None):
         self.left, self.right = left, right
 
-    cdef int stage(self, Table batch, dict families) except -1:
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
         self.staged.resize(batch.size)
         for i in range(batch.size):

@@ -35,6 +35,7 @@ cdef class Pipeline:
     cdef Table one_row              # the batch that `push_one` fills, or None
     cdef list one_row_names         # of the last row's fields, in order
     cdef list one_row_cells         # for each of those; None if it is dropped
+    cdef bint one_row_has_objects
     cdef vector[slot_t] slots       # of the chunk being taken
 
     cdef Turnstile turnstile

@@ -177,13 +177,15 @@ cdef bint _fill_one_row(Pipeline pipeline, dict row) except -1:
         cells = <Cells>pipeline.one_row_cells[at]
         if cells is not None:
             cells.hold(value)
+            pipeline.one_row_has_objects |= cells.objects is not None
         at += 1
     return True
 
 
 cdef inline int _empty_one_row(Pipeline pipeline) except -1:
     """So that it keeps no payload alive."""
-    if pipeline.one_row is not None:
+    if pipeline.one_row_has_objects:
+        pipeline.one_row_has_objects = False
         for cells in pipeline.one_row_cells:
             if cells is not None and (<Cells>cells).objects is not None:
                 (<Cells>cells).objects[0] = None
@@ -232,7 +234,7 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
 
 cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, Hands* hands):
     """Stage the batch, and raise whatever is wrong with it."""
-    cdef dict families = pipeline.store.match(batch)
+    cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row)
     pipeline.store.stage(batch, families)
     for column in pipeline.key_columns:
         _check_keys(column, batch)

@@ -62,8 +62,8 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
     if rows.size and pipeline.clock.measure == BY_TIME:
         pipeline.clock.read_times(batch, &pipeline.clock.hands)
     try:
+        families = {name: mask | facts["columns"][name][1] for name, mask in store.match(batch, False).items()}
         store.stage(batch, None)
-        families = {name: mask | facts["columns"][name][1] for name, mask in store.match(batch).items()}
         store.adopt(batch, families, 0)
         store.write(0, rows.size, 0, pipeline.slots)
         written = rows.size

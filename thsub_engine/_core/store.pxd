@@ -24,6 +24,7 @@ cdef class Store:
     cdef dict columns               # name -> Cells, by slot
     cdef list names, stored         # the same, in order
     cdef vector[PyObject*] sources  # for each of those: its Cells in the batch last matched, or None
+    cdef Table lined_up             # a lasting batch for which `sources` holds, or None
     cdef readonly dict families     # name -> a mask of the families of the values that it has ever held
     cdef list derived               # each after those that it is made from
     cdef vector[int64_t] seqs
@@ -32,7 +33,7 @@ cdef class Store:
     cdef vector[uint8_t] states
     cdef vector[slot_t] free
 
-    cdef dict match(self, Table batch)
+    cdef dict match(self, Table batch, bint lasting)
     cdef int stage(self, Table batch, dict families) except -1
     cdef int adopt(self, Table batch, dict families, int64_t first_seq) except -1
     cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1

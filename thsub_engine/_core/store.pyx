@@ -35,6 +35,7 @@ cdef class Store:
         """Fill a new derived column from the held rows, and keep it filled. It is returned."""
         cdef vector[slot_t] slots
         cdef Py_ssize_t committed = 0
+        cdef Table held
         self.slots_in(WAITING, RETIRED, slots)
         column.resize(self.facts.capacity)
         try:
@@ -42,11 +43,12 @@ cdef class Store:
                 _stage_pair(column, slots)
             else:
                 held = _one_column(self, column.name, slots)  # staging may borrow from it
-                column.stage(held, self.families if checked else None)
+                column.stage(held.cells.get(column.name), held, self.families if checked else None)
             column.commit(0, slots.data(), slots.size())
             committed = slots.size()
         finally:
             column.unstage(committed)
+        column.source = self.names.index(column.name) if column.name in self.columns else -1
         self.derived.append(column)
         return column
 
@@ -66,10 +68,15 @@ cdef class Store:
         inputs.keys = &keys.view if keys is not None else NULL
         return inputs
 
-    cdef dict match(self, Table batch):
-        """What `families` will be once the batch is in: the same object if that is no change."""
-        if _line_up(self, batch):
-            return self.families
+    cdef dict match(self, Table batch, bint lasting):
+        """What `families` will be once the batch is in: the same object if that is no change.
+
+        A `lasting` batch is filled again and again, so where its columns go is remembered.
+        """
+        if batch is self.lined_up or _line_up(self, batch):
+            self.lined_up = batch if lasting else None
+            if not _has_new_families(self):
+                return self.families
         cdef dict families = self.families.copy()
         for name, cells in batch.cells.items():
             if name not in families:
@@ -78,8 +85,10 @@ cdef class Store:
         return families
 
     cdef int stage(self, Table batch, dict families) except -1:
+        cdef Derived column
         for column in self.derived:
-            (<Derived>column).stage(batch, families)
+            cells = <object>self.sources[column.source] if column.source >= 0 else batch.cells.get(column.name)
+            column.stage(<Cells>cells, batch, families)
         return 0
 
     cdef int adopt(self, Table batch, dict families, int64_t first_seq) except -1:
@@ -93,8 +102,9 @@ cdef class Store:
                 (<Cells>self.columns[name]).families = mask
             self.families = families
             _line_up(self, batch)
-        for i, stored in enumerate(self.stored):
-            (<Cells>stored).accept(<Cells>self.sources[i])
+        for i in range(len(self.stored)):
+            if not _is_like(<Cells>self.stored[i], <Cells>self.sources[i]):
+                (<Cells>self.stored[i]).accept(<Cells>self.sources[i])
         return 0
 
     cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1:
@@ -112,8 +122,8 @@ cdef class Store:
         for i in range(count):
             seqs[taken[i]] = first_seq + i
             states[taken[i]] = RETIRED
-        for i, stored in enumerate(self.stored):
-            (<Cells>stored).scatter(<Cells>self.sources[i], start, taken, count)
+        for i in range(len(self.stored)):
+            (<Cells>self.stored[i]).scatter(<Cells>self.sources[i], start, taken, count)
         for column in self.derived:
             (<Derived>column).commit(start, taken, count)
         return 0
@@ -179,7 +189,8 @@ cdef class Store:
         """Put these rows, with `_seq`, after the first `size` rows of `cells`."""
         cdef Py_ssize_t i
         cdef Cells column
-        for i, stored in enumerate(self.stored):
+        for i in range(len(self.stored)):
+            stored = self.stored[i]
             column = _cut_to(cells, self.names[i], size)
             column.since = (<Cells>stored).since
             column.gather(<Cells>stored, slots, count)
@@ -217,6 +228,10 @@ cdef int _add_column(Store store, name, int64_t since) except -1:
     if <Py_ssize_t>store.free.size() < store.facts.capacity:
         column.tag = NONE_TAG
     store.sources.resize(len(store.stored) + 1)
+    for derived in store.derived:
+        if (<Derived>derived).name == name:
+            (<Derived>derived).source = len(store.stored)
+    store.lined_up = None
     store.columns[name] = column
     store.names.append(name)
     store.stored.append(column)
@@ -224,16 +239,29 @@ cdef int _add_column(Store store, name, int64_t since) except -1:
 
 
 cdef bint _line_up(Store store, Table batch) except -1:
-    """Fill `sources`, and say whether the batch has only known columns and families."""
+    """Fill `sources`, and say whether the batch has only known columns."""
     cdef Py_ssize_t at, matched = 0, count = len(store.stored)
-    cdef int unseen = 0
+    store.lined_up = None
     for at in range(count):
         cells = batch.cells.get(store.names[at])
         store.sources[at] = <PyObject*>cells
-        if cells is not None:
-            matched += 1
-            unseen |= (<Cells>cells).families & ~(<Cells>store.stored[at]).families
-    return matched == len(batch.cells) and not unseen
+        matched += cells is not None
+    return matched == len(batch.cells)
+
+
+cdef inline bint _has_new_families(Store store) noexcept:
+    cdef Py_ssize_t at
+    for at in range(len(store.stored)):
+        if store.sources[at] != <PyObject*>None:
+            if (<Cells>store.sources[at]).families & ~(<Cells>store.stored[at]).families:
+                return True
+    return False
+
+
+cdef inline bint _is_like(Cells stored, Cells source) noexcept:
+    return source is not None and source.tag == stored.tag and source.tags.empty() and source.objects is None and (
+        stored.words != NULL
+    )
 
 
 cdef int _check_name(name, Py_ssize_t known) except -1:
@@ -284,7 +312,7 @@ cdef int _stage_pair(PairColumn column, vector[slot_t]& slots) except -1:
             side.staged.clear()
             for slot in slots:
                 side.staged.push_back(side.codes[slot])
-        column.stage(new_table({}, 0, slots.size()), None)
+        column.stage(None, new_table({}, 0, slots.size()), None)
     finally:
         for side in column.left, column.right:
             side.unstage(slots.size())
