@@ -1,11 +1,13 @@
 """Compiles `thsub_engine/_core`. THSUB_CHECKED=1 adds bounds checks, ASan and UBSan."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 CORE = Path("thsub_engine/_core")
 CHECKED = os.environ.get("THSUB_CHECKED") == "1"
@@ -27,11 +29,21 @@ DIRECTIVES = {
 }
 
 
+class IncrementalBuild(build_ext):
+    """Keeps objects between in-place builds, editable installs too, so that only what is stale is compiled."""
+
+    def run(self) -> None:
+        if self.inplace:
+            self.build_temp, self.build_lib = f"build/objects-{sys.implementation.cache_tag}", "build/extensions"
+        super().run()
+
+
 def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
         language="c++",
+        depends=["setup.py"],
         include_dirs=[str(CORE), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS,
@@ -46,7 +58,9 @@ setup(
         modules,
         build_dir=GENERATED,
         compiler_directives=DIRECTIVES,
+        nthreads=os.cpu_count() if sys.platform == "linux" and sys.version_info < (3, 14) else 0,  # needs fork
         shared_utility_qualified_name=SHARED_UTILITY,
     ),
+    cmdclass={"build_ext": IncrementalBuild},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )
