@@ -229,7 +229,9 @@ cdef int _count_set_user(Roster* roster, const Query* query, int change) except 
     return 0
 
 
-cdef int _keep_complete(const Roster* roster, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+cdef int _keep_complete(
+    const Roster* roster, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept
+) except -1 nogil:
     cdef Py_ssize_t i
     kept.reserve(count)
     for i in range(count):

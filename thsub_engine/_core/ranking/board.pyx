@@ -5,6 +5,8 @@ has no bar. A row therefore concerns only the queries whose bar it clears, comin
 has twice the spare rows that it needs, and falls when the buffer has too few for an answer.
 """
 
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MIN
 from libcpp.algorithm cimport find
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
@@ -16,6 +18,8 @@ from thsub_engine._core.ranking.buffer cimport (
     erase,
     has_bar,
     insert,
+    prefetch,
+    prefetch_entries,
     publish,
     remove_bar,
     trim,
@@ -50,8 +54,8 @@ from thsub_engine._core.ranking.screen cimport (
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
 
-from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MIN
+cdef enum:
+    AHEAD = 6
 
 # What a row is to a query, as bits.
 cdef enum:
@@ -107,6 +111,7 @@ cdef int step_board(Board* board, const Roster* roster, const Step* step, Output
     if step.arrived:
         _take_arrivals(board, roster, step, out)
     for i in range(<Py_ssize_t>board.unsettled.size()):
+        _look_ahead(board, roster, board.unsettled.data(), i, board.unsettled.size())
         _settle(board, roster, board.unsettled[i], <Output*>NULL if step.loading else out)
     board.unsettled.clear()
     return 0
@@ -162,11 +167,27 @@ cdef inline int _tell_queries(
             outcome |= _tell(board, roster, i, slot, arrives, out)
         return outcome
     count = find_queries(screen, roster, slot)
-    for i in range(count):
-        outcome |= _tell(board, roster, screen.found[i], slot, arrives, out)
+    for i in range(-AHEAD if count else 0, count):
+        _look_ahead(board, roster, screen.found.data(), i, count)
+        if i >= 0:
+            outcome |= _tell(board, roster, screen.found[i], slot, arrives, out)
     if count > 2 and outcome == OUTRANKED:
         note_loser(screen, roster, slot)
     return outcome
+
+
+cdef inline void _look_ahead(
+    Board* board, const Roster* roster, const seat_t* seats, Py_ssize_t i, Py_ssize_t count
+) noexcept nogil:
+    """Many queries' buffers outgrow the cache. Fetch those soon to be edited, one level of pointers at a time."""
+    if i + AHEAD < count:
+        prefetch(&board.buffers[seats[i + AHEAD]])
+        prefetch(&roster.queries[seats[i + AHEAD]])
+        prefetch(weights_of(roster, seats[i + AHEAD]))
+    if 0 <= i + AHEAD - 2 < count:
+        prefetch(board.buffers[seats[i + AHEAD - 2]].runs.data())
+    if 0 <= i + AHEAD - 4 < count:
+        prefetch_entries(&board.buffers[seats[i + AHEAD - 4]])
 
 
 cdef inline int _tell(
@@ -174,7 +195,9 @@ cdef inline int _tell(
 ) except -1 nogil:
     cdef double score = score_of(roster, weights_of(roster, seat), slot)
     if row_outranks(roster, score, slot, board.buffers[seat].bar):
-        return _enter(board, roster, seat, slot, score, out) if arrives else _leave(board, roster, seat, slot, score, out)
+        if arrives:
+            return _enter(board, roster, seat, slot, score, out)
+        return _leave(board, roster, seat, slot, score, out)
     if score == score:
         return OUTRANKED
     if arrives and accepts(&roster.queries[seat], slot):
@@ -182,7 +205,9 @@ cdef inline int _tell(
     return REFUSED
 
 
-cdef int _enter(Board* board, const Roster* roster, seat_t seat, slot_t slot, double score, Output* out) except -1 nogil:
+cdef int _enter(
+    Board* board, const Roster* roster, seat_t seat, slot_t slot, double score, Output* out
+) except -1 nogil:
     cdef const Query* query = &roster.queries[seat]
     cdef Buffer* buffer = &board.buffers[seat]
     cdef Py_ssize_t spare = _spare(board, query)
@@ -197,7 +222,9 @@ cdef int _enter(Board* board, const Roster* roster, seat_t seat, slot_t slot, do
     return TAKEN
 
 
-cdef int _leave(Board* board, const Roster* roster, seat_t seat, slot_t slot, double score, Output* out) except -1 nogil:
+cdef int _leave(
+    Board* board, const Roster* roster, seat_t seat, slot_t slot, double score, Output* out
+) except -1 nogil:
     if erase(&board.buffers[seat], score, slot, roster.facts.place):
         out.removed.push_back(Change(roster.queries[seat].id, slot, score))
         _unsettle(board, seat)

@@ -6,6 +6,10 @@ from thsub_engine._core.ranking.roster cimport Rank
 from thsub_engine._core.vocabulary cimport Change, Output, query_t, slot_t
 
 
+cdef extern from "ranking/machine.h" nogil:
+    void prefetch "prefetch_line"(const void* address)
+
+
 cdef struct Entry:
     double score
     slot_t slot
@@ -31,6 +35,13 @@ cdef inline void remove_bar(Buffer* buffer) noexcept nogil:
 
 cdef inline bint has_bar(const Buffer* buffer) noexcept nogil:
     return buffer.bar.place != INT64_MAX
+
+
+cdef inline void prefetch_entries(const Buffer* buffer) noexcept nogil:
+    cdef Py_ssize_t line
+    if buffer.runs.size() == 1 and buffer.size:
+        for line in range(buffer.size // 4 + 1):
+            prefetch(&buffer.runs[0].entries[0] + 4 * line)
 
 
 cdef inline Py_ssize_t count_ahead(

@@ -80,8 +80,10 @@ cdef inline Py_ssize_t _count_in_answer(
 ) noexcept nogil:
     """How many of `some` are among the best k of both rankings."""
     cdef Py_ssize_t i
+    cdef Entry entry
     for i in range(some.size):
-        if i + count_ahead(others.entries, others.size, some.entries[i].score, some.entries[i].slot, roster.facts.place) >= k:
+        entry = some.entries[i]
+        if i + count_ahead(others.entries, others.size, entry.score, entry.slot, roster.facts.place) >= k:
             return i
     return some.size
 

@@ -8,6 +8,11 @@ cdef enum:
     NO_BRANCH = -1
 
 
+cdef extern from "ranking/machine.h":
+    ctypedef struct Line "float_line_t":
+        float lanes[LANES]
+
+
 cdef struct Branch:
     int32_t count           # lanes in use, from the first
     bint is_leaf
@@ -20,13 +25,13 @@ cdef cppclass QueryTree:
     Py_ssize_t width        # features of a query
     int32_t root
     vector[Branch] branches
-    vector[float] features  # by branch, then feature, then lane; -inf in a lane that is not in use
+    vector[Line] features   # by branch, then feature; -inf in a lane that is not in use
     vector[int32_t] homes   # by seat, as `Branch.home`
     vector[int32_t] unused  # branches
 
 
 cdef inline float* lanes_of(QueryTree* tree, Py_ssize_t branch, Py_ssize_t feature) noexcept nogil:
-    return &tree.features[(branch * tree.width + feature) * LANES]
+    return <float*>&tree.features[branch * tree.width + feature]
 
 
 cdef int build_tree(QueryTree* tree, const float* points, const uint64_t* masks, Py_ssize_t count) except -1 nogil

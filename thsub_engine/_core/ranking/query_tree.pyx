@@ -7,7 +7,7 @@ Each edit costs O(log n). What the features mean is the business of `screen.pyx`
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint64_t
-from libcpp.algorithm cimport nth_element, sort
+from libcpp.algorithm cimport fill_n, nth_element, sort
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
@@ -123,7 +123,8 @@ cdef uint64_t _union(const Branch* branch) noexcept nogil:
 cdef int32_t _new_branch(QueryTree* tree, bint is_leaf) except -1 nogil:
     cdef int32_t branch = tree.branches.size()
     if tree.unused.empty():
-        tree.features.resize((branch + 1) * tree.width * LANES, -INFINITY)
+        tree.features.resize((branch + 1) * tree.width)
+        fill_n(lanes_of(tree, branch, 0), tree.width * LANES, <float>-INFINITY)
         tree.branches.resize(branch + 1)
         tree.unused.reserve(tree.branches.capacity())
     else:
@@ -258,7 +259,9 @@ cdef int _fill(
     return 0
 
 
-cdef void _divide(const Points* source, Py_ssize_t width, Keyed* order, Py_ssize_t count, Py_ssize_t half) noexcept nogil:
+cdef void _divide(
+    const Points* source, Py_ssize_t width, Keyed* order, Py_ssize_t count, Py_ssize_t half
+) noexcept nogil:
     """Bring to the front the `half` points that are least in the feature that varies most."""
     cdef Py_ssize_t i, feature, widest = 0
     cdef float spread, most = -1
@@ -271,7 +274,7 @@ cdef void _divide(const Points* source, Py_ssize_t width, Keyed* order, Py_ssize
     nth_element(order, order + half, order + count)
 
 
-cdef inline float _spread(const Points* source, Py_ssize_t feature, const Keyed* order, Py_ssize_t count) noexcept nogil:
+cdef float _spread(const Points* source, Py_ssize_t feature, const Keyed* order, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i, size = min(count, <Py_ssize_t>SAMPLE), stride = count // size
     cdef float value, total = 0, squares = 0, first = _near(_feature(source, order[0].second, feature))
     for i in range(size):

@@ -75,14 +75,15 @@ cdef int refill(Buffer* buffer, Py_ssize_t size, RowIndex* rows, const Roster* r
 
 
 cdef void _set_limits(Search* search) noexcept nogil:
+    cdef const Clause* clause
     cdef Py_ssize_t axis
     cdef size_t i
     for axis in range(search.roster.ranked):
         search.limits[axis] = INFINITY if search.weights[axis] > 0 else -INFINITY
     for i in range(search.roster.range_axes.size()):
-        axis = search.roster.range_axes[i]
+        axis, clause = search.roster.range_axes[i], &search.query.clauses[i]
         if axis < search.roster.ranked:
-            search.limits[axis] = search.query.clauses[i].high if search.weights[axis] > 0 else search.query.clauses[i].low
+            search.limits[axis] = clause.high if search.weights[axis] > 0 else clause.low
 
 
 cdef int _search_tree(Search* search, Node* root) except -1 nogil:

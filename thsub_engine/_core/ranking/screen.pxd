@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.buffer cimport Buffer
@@ -20,6 +20,11 @@ cdef struct Term:
     float value
 
 
+cdef struct Passed:
+    int32_t branch
+    uint32_t lanes
+
+
 # A row that every query turned away on rank alone.
 cdef struct Loser:
     uint64_t bits
@@ -38,6 +43,7 @@ cdef cppclass Screen:
     int64_t era                 # counts the times that a bar fell, which may let a loser's equals in
     vector[Term] terms          # the rest is scratch for one row
     vector[int32_t] pending
+    vector[Passed] passed
     vector[seat_t] found
 
 

@@ -35,7 +35,7 @@ from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Codes, slot_t
 
 
-cdef extern from "ranking/lanes.h" nogil:
+cdef extern from "ranking/machine.h" nogil:
     ctypedef float quad_t "float_quad_t"
     quad_t quad_at(const float* four)
     quad_t quad_of(float value)
@@ -100,23 +100,19 @@ cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) 
     if not screen.losers.empty() and _follows_loser(screen, roster, slot, bits):
         return 0
     cdef float floor = _set_terms(screen, roster, slot)
-    cdef int32_t* pending = screen.pending.data()
-    cdef seat_t* found = screen.found.data()
-    cdef Py_ssize_t tested = 0, waiting = 1, count = 0
-    cdef const Branch* branch
-    cdef uint32_t lanes
-    pending[0] = screen.tree.root
-    while tested < waiting:
-        branch = &screen.tree.branches[pending[tested]]
-        lanes = _passing_lanes(screen, roster, lanes_of(&screen.tree, pending[tested], 0), floor)
-        tested += 1
-        if lanes == 0:
-            continue
-        if branch.is_leaf:
-            count += _follow(branch, lanes, bits, found + count)
-        else:
-            waiting += _follow(branch, lanes, bits, pending + waiting)
-    screen.work += tested + count
+    cdef const Passed* passed = screen.passed.data()
+    cdef Py_ssize_t i, passing, count = 1
+    cdef bint at_leaves = False
+    cdef int32_t* links
+    screen.pending[0] = screen.tree.root
+    while count and not at_leaves:
+        at_leaves = screen.tree.branches[screen.pending[0]].is_leaf
+        links = screen.found.data() if at_leaves else screen.pending.data()
+        passing = _test_level(screen, roster, count, floor)
+        count = 0
+        for i in range(passing):
+            count += _follow(&screen.tree.branches[passed[i].branch], passed[i].lanes, bits, links + count)
+    screen.work += count
     return count
 
 
@@ -196,6 +192,19 @@ cdef inline float _set_terms(Screen* screen, const Roster* roster, slot_t slot) 
     for axis in range(ranked):
         terms[axis].value = 0
     return -INFINITY
+
+
+cdef inline Py_ssize_t _test_level(Screen* screen, const Roster* roster, Py_ssize_t count, float floor) noexcept nogil:
+    """Test the pending branches, and list those with a passing lane. No jump depends on a test, so tests overlap."""
+    cdef Passed* passed = screen.passed.data()
+    cdef Py_ssize_t i, passing = 0
+    cdef uint32_t lanes
+    for i in range(count):
+        lanes = _passing_lanes(screen, roster, lanes_of(&screen.tree, screen.pending[i], 0), floor)
+        passed[passing] = Passed(screen.pending[i], lanes)
+        passing += lanes != 0
+    screen.work += count
+    return passing
 
 
 cdef inline uint32_t _passing_lanes(
@@ -288,6 +297,7 @@ cdef inline void _note_edit(Screen* screen) noexcept nogil:
 cdef int _size_scratch(Screen* screen) except -1 nogil:
     """`_follow` may write one past what it counts."""
     screen.pending.resize(screen.tree.branches.size() + 1)
+    screen.passed.resize(screen.tree.branches.size())
     screen.found.resize(screen.tree.homes.size() + 1)
     return 0
 

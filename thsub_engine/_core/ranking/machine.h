@@ -1,8 +1,20 @@
-// Four floats in a vector register, which Cython cannot spell. Cython treats the type as a float.
+// What Cython cannot spell: alignment, a vector type, and a prefetch.
 #pragma once
 #include <cstdint>
 #include <cstring>
 
+// One cache line.
+struct alignas(64) float_line_t {
+    float lanes[16];
+};
+
+// GCC drops a call to a function that only prefetches, unless it has the empty asm.
+static inline void prefetch_line(const void* address) {
+    __builtin_prefetch(address);
+    __asm__ volatile("");
+}
+
+// Cython treats this as a float.
 typedef float float_quad_t __attribute__((vector_size(16)));
 typedef int32_t int_quad_t __attribute__((vector_size(16)));
 
