@@ -108,6 +108,8 @@ cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) 
     while count and not at_leaves:
         at_leaves = screen.tree.branches[screen.pending[0]].is_leaf
         links = screen.found.data() if at_leaves else screen.pending.data()
+        if at_leaves:
+            _use_signed_terms(screen, roster)
         passing = _test_level(screen, roster, count, floor)
         count = 0
         for i in range(passing):
@@ -194,6 +196,16 @@ cdef inline float _set_terms(Screen* screen, const Roster* roster, slot_t slot) 
     return -INFINITY
 
 
+cdef inline void _use_signed_terms(Screen* screen, const Roster* roster) noexcept nogil:
+    """In a leaf -u is just u negated. Never reading it halves the cache that the leaves take."""
+    cdef Py_ssize_t axis
+    cdef Term* term
+    for axis in range(roster.ranked):
+        term = &screen.terms[axis]
+        term.value *= 1 - 2 * (term.offset // LANES & 1)
+        term.offset = 2 * axis * LANES
+
+
 cdef inline Py_ssize_t _test_level(Screen* screen, const Roster* roster, Py_ssize_t count, float floor) noexcept nogil:
     """Test the pending branches, and list those with a passing lane. No jump depends on a test, so tests overlap."""
     cdef Passed* passed = screen.passed.data()
@@ -210,7 +222,7 @@ cdef inline Py_ssize_t _test_level(Screen* screen, const Roster* roster, Py_ssiz
 cdef inline uint32_t _passing_lanes(
     const Screen* screen, const Roster* roster, const float* features, float floor
 ) noexcept nogil:
-    """Lanes that are not in use fail: their sum is -inf against a finite floor, or NaN."""
+    """Lanes that are not in use fail: their sum is NaN, or -inf against a finite floor."""
     cdef const Term* term = &screen.terms[0]
     cdef const float* lanes = features + 2 * roster.ranked * LANES
     cdef quad_t a = quad_at(lanes), b = quad_at(lanes + 4), c = quad_at(lanes + 8), d = quad_at(lanes + 12), value
