@@ -23,7 +23,7 @@ from thsub_engine._core.ranking.roster cimport (
     sifting_clause,
 )
 from thsub_engine._core.ranking.row_index cimport add_rows, list_rows
-from thsub_engine._core.ranking.row_tree cimport slot_of, ticket_of, ticket_t
+from thsub_engine._core.ranking.row_tree cimport slot_of, ticket_t
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Output, RowFacts, Step, query_t, slot_t
 
@@ -170,8 +170,6 @@ cdef class TopKOperator(Operator):
         return rows <= sized(HANDFUL, 3) and <Py_ssize_t>self.roster.queries.size() <= sized(32, 4)
 
     cdef int _make_board(self, Group* state) except -1 nogil:
-        cdef ticket_t* tickets
-        cdef size_t i
         if self.idle != NULL and state.handful.empty():
             state.board = self.idle
             self.idle = NULL
@@ -179,9 +177,7 @@ cdef class TopKOperator(Operator):
             state.board = new Board()
         self.boards += 1
         if not state.handful.empty():
-            tickets = add_rows(&state.board.rows, state.handful.size())
-            for i in range(state.handful.size()):
-                tickets[i] = ticket_of(state.handful[i])
+            add_rows(&state.board.rows, state.handful.data(), state.handful.size())
             state.handful.clear()
             state.handful.shrink_to_fit()
         return seat_queries(state.board, &self.roster)

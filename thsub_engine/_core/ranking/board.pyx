@@ -40,7 +40,7 @@ from thsub_engine._core.ranking.roster cimport (
     weights_of,
 )
 from thsub_engine._core.ranking.row_index cimport add_rows, list_rows, remove_row
-from thsub_engine._core.ranking.row_tree cimport USED, check_tree, free_tree, slot_of, ticket_of, ticket_t
+from thsub_engine._core.ranking.row_tree cimport USED, check_tree, free_tree, slot_of, ticket_t
 from thsub_engine._core.ranking.screen cimport (
     Screen,
     add_query,
@@ -143,11 +143,9 @@ cdef inline Py_ssize_t _spare(const Board* board, const Query* query) noexcept n
 
 
 cdef inline int _take_arrivals(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
-    cdef ticket_t* tickets = add_rows(&board.rows, step.arrived)
+    cdef ticket_t* tickets = add_rows(&board.rows, step.arrivals, step.arrived)
     cdef Tour tour = tour_of(step.arrived)
     cdef Py_ssize_t i
-    for i in range(step.arrived):
-        tickets[i] = ticket_of(step.arrivals[i])
     while advance(&tour):
         if board.screen != NULL and needs_fit(board.screen):
             fit(board.screen, roster, board.buffers.data(), &board.rows)

@@ -2,6 +2,9 @@
 #pragma once
 #include <cstdint>
 #include <cstring>
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
 
 // One cache line.
 struct alignas(64) float_line_t {
@@ -14,7 +17,6 @@ static inline void prefetch_line(const void* address) {
     __asm__ volatile("");
 }
 
-// Cython treats this as a float.
 typedef float float_quad_t __attribute__((vector_size(16)));
 typedef int32_t int_quad_t __attribute__((vector_size(16)));
 
@@ -24,7 +26,14 @@ static inline float_quad_t quad_at(const float* four) {
     return quad;
 }
 
-static inline float_quad_t quad_of(float value) { return float_quad_t{value, value, value, value}; }
+// Fused on some machines, so it may serve a test with a margin, and never a score.
+static inline float_quad_t add_product(float_quad_t total, float_quad_t quad, float factor) {
+#ifdef __aarch64__
+    return vfmaq_n_f32(total, quad, factor);
+#else
+    return total + quad * factor;
+#endif
+}
 
 // Bit i is set if the i-th of the sixteen floats is at least `floor`.
 static inline uint32_t quads_at_least(float_quad_t a, float_quad_t b, float_quad_t c, float_quad_t d, float floor) {

@@ -1,7 +1,7 @@
 from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.roster cimport Roster
-from thsub_engine._core.ranking.row_tree cimport USED, RowTree, slot_of, ticket_t
+from thsub_engine._core.ranking.row_tree cimport USED, RowTree, slot_of, ticket_of, ticket_t
 from thsub_engine._core.vocabulary cimport slot_t
 
 
@@ -16,7 +16,7 @@ cdef cppclass RowIndex:
     Py_ssize_t scanned      # tickets that searches have read from the queue since it was last emptied
 
 
-cdef ticket_t* add_rows(RowIndex* rows, Py_ssize_t count) except NULL nogil
+cdef int make_room(RowIndex* rows, Py_ssize_t count) except -1 nogil
 cdef int remove_elsewhere(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil
 cdef int prepare_search(RowIndex* rows, const Roster* roster) except -1 nogil
 cdef int list_rows(RowIndex* rows, const Roster* roster, vector[ticket_t]& tickets) except -1 nogil
@@ -25,6 +25,18 @@ cdef int sample_rows(RowIndex* rows, const Roster* roster, Py_ssize_t count, vec
 
 cdef inline Py_ssize_t queued(const RowIndex* rows) noexcept nogil:
     return rows.queue.size() - rows.head
+
+
+cdef inline ticket_t* add_rows(RowIndex* rows, const slot_t* slots, Py_ssize_t count) except NULL nogil:
+    """Add at least one row. Returns their tickets, for the caller to mark."""
+    cdef Py_ssize_t i
+    if rows.queue.size() + count > rows.queue.capacity():
+        make_room(rows, count)
+    for i in range(count):
+        rows.queue.push_back(ticket_of(slots[i]))
+    rows.count += count
+    rows.arrivals += count
+    return rows.queue.data() + rows.queue.size() - count
 
 
 cdef inline int remove_row(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil:

@@ -19,16 +19,6 @@ cdef enum:
     SLACK = 4       # the queue grows, and is swept, by one part in this many
 
 
-cdef ticket_t* add_rows(RowIndex* rows, Py_ssize_t count) except NULL nogil:
-    """Room for the tickets of at least one new row, which the caller fills in."""
-    if rows.queue.size() + count > rows.queue.capacity():
-        _make_room(rows, count)
-    rows.queue.resize(rows.queue.size() + count)
-    rows.count += count
-    rows.arrivals += count
-    return rows.queue.data() + rows.queue.size() - count
-
-
 cdef int remove_elsewhere(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil:
     """`remove_row` for a row that is not at the head of the queue."""
     cdef int used = NOT_FOUND if rows.tree.root == NULL else uproot(&rows.tree, roster, slot)
@@ -76,7 +66,7 @@ cdef int sample_rows(RowIndex* rows, const Roster* roster, Py_ssize_t count, vec
     return 0
 
 
-cdef int _make_room(RowIndex* rows, Py_ssize_t count) except -1 nogil:
+cdef int make_room(RowIndex* rows, Py_ssize_t count) except -1 nogil:
     cdef size_t needed = queued(rows) + count
     cdef vector[ticket_t] fresh
     if needed + needed // (2 * SLACK) <= rows.queue.capacity() <= 2 * needed + NEAR_HEAD:

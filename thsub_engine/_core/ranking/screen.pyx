@@ -36,9 +36,10 @@ from thsub_engine._core.vocabulary cimport Codes, slot_t
 
 
 cdef extern from "ranking/machine.h" nogil:
-    ctypedef float quad_t "float_quad_t"
+    ctypedef struct quad_t "float_quad_t":
+        pass
     quad_t quad_at(const float* four)
-    quad_t quad_of(float value)
+    quad_t add_product(quad_t total, quad_t quad, float factor)
     uint32_t quads_at_least(quad_t a, quad_t b, quad_t c, quad_t d, float floor)
     int lowest_bit "__builtin_ctz"(uint32_t bits)
 
@@ -225,14 +226,14 @@ cdef inline uint32_t _passing_lanes(
     """Lanes that are not in use fail: their sum is NaN, or -inf against a finite floor."""
     cdef const Term* term = &screen.terms[0]
     cdef const float* lanes = features + 2 * roster.ranked * LANES
-    cdef quad_t a = quad_at(lanes), b = quad_at(lanes + 4), c = quad_at(lanes + 8), d = quad_at(lanes + 12), value
+    cdef quad_t a = quad_at(lanes), b = quad_at(lanes + 4), c = quad_at(lanes + 8), d = quad_at(lanes + 12)
     cdef Py_ssize_t _
     for _ in range(roster.ranked):
-        lanes, value = features + term.offset, quad_of(term.value)
-        a = a + quad_at(lanes) * value
-        b = b + quad_at(lanes + 4) * value
-        c = c + quad_at(lanes + 8) * value
-        d = d + quad_at(lanes + 12) * value
+        lanes = features + term.offset
+        a = add_product(a, quad_at(lanes), term.value)
+        b = add_product(b, quad_at(lanes + 4), term.value)
+        c = add_product(c, quad_at(lanes + 8), term.value)
+        d = add_product(d, quad_at(lanes + 12), term.value)
         term += 1
     cdef uint32_t passing = quads_at_least(a, b, c, d, floor)
     for _ in range(2 * <Py_ssize_t>roster.range_axes.size()):
