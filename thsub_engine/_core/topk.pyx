@@ -5,6 +5,7 @@ A group is a *handful* while it has few rows and few queries, and a *board* othe
 
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t
+from libcpp.pair cimport pair
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
@@ -47,7 +48,7 @@ cdef class TopKOperator(Operator):
         super().__init__(inputs)
         self.conditions = []
         self.roster.facts = inputs.facts
-        self.roster.axes = inputs.ranked
+        self.roster.axes.assign(inputs.ranked.begin(), inputs.ranked.end())
         self.roster.ranked = inputs.ranked.size()
         for j, twin in enumerate(twins):
             self.roster.range_axes.push_back(self.roster.axes.size() if twin < 0 else twin)
@@ -70,7 +71,7 @@ cdef class TopKOperator(Operator):
         if weights.size() != self.ranked.size() or <size_t>entry.clause_count < self.roster.range_axes.size():
             raise ValueError("a query needs a weight for each ranked column and a range for each bounded one")
         self.conditions.append(conditions)
-        self.seats[query] = self.roster.queries.size()
+        self.seats.insert(pair[query_t, seat_t](query, self.roster.queries.size()))
         self.roster.queries.push_back(entry)
         self.roster.weights.insert(self.roster.weights.end(), weights.begin(), weights.end())
         _count_set_user(&self.roster, &entry, 1)

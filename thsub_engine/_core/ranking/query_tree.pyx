@@ -7,7 +7,7 @@ Each edit costs O(log n). What the features mean is the business of `screen.pyx`
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint64_t
-from libcpp.algorithm cimport fill_n, nth_element, sort
+from libcpp.algorithm cimport fill_n, min_element, nth_element, sort
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
@@ -47,17 +47,21 @@ cdef int build_tree(QueryTree* tree, const float* points, const uint64_t* masks,
 
 cdef int add_point(QueryTree* tree, const float* point, uint64_t mask) except -1 nogil:
     """Add a point for the next seat."""
-    cdef int32_t child, branch = tree.root
+    cdef float growth[LANES]
+    cdef int32_t lane, branch = tree.root
     if tree.branches[branch].count == _fanout():
         tree.root = _new_branch(tree, False)
         _adopt(tree, tree.root, branch)
         branch = tree.root
     while not tree.branches[branch].is_leaf:
-        child = _nearest_child(tree, branch, point)
-        if tree.branches[child].count == _fanout():
-            _split(tree, child)
-            child = _nearest_child(tree, branch, point)
-        branch = child
+        _measure_growth(tree, branch, point, growth)
+        lane = min_element(&growth[0], &growth[0] + tree.branches[branch].count) - &growth[0]
+        if tree.branches[tree.branches[branch].links[lane]].count == _fanout():
+            _split(tree, tree.branches[branch].links[lane])
+            _measure_growth(tree, branch, point, growth)
+            if growth[tree.branches[branch].count - 1] < growth[lane]:  # only the two halves are sure to have room
+                lane = tree.branches[branch].count - 1
+        branch = tree.branches[branch].links[lane]
     tree.homes.push_back(NO_BRANCH)
     _append(tree, branch, tree.homes.size() - 1, point, 1, mask)
     _summarise_upward(tree, branch)
@@ -196,22 +200,18 @@ cdef void _summarise_upward(QueryTree* tree, int32_t branch) noexcept nogil:
         branch = tree.branches[branch].home // LANES
 
 
-cdef int32_t _nearest_child(QueryTree* tree, int32_t branch, const float* point) noexcept nogil:
-    cdef float distances[LANES]
+cdef void _measure_growth(QueryTree* tree, int32_t branch, const float* point, float* growth) noexcept nogil:
+    """By how much each lane would have to rise to cover the point."""
     cdef const float* lanes
     cdef float gap
-    cdef Py_ssize_t feature, lane, best = 0
+    cdef Py_ssize_t feature, lane
     for lane in range(LANES):
-        distances[lane] = 0
+        growth[lane] = 0
     for feature in range(tree.width):
         lanes = lanes_of(tree, branch, feature)
         for lane in range(LANES):
             gap = _near(point[feature]) - _near(lanes[lane])
-            distances[lane] += max(gap, gap * <float>-0.0625)  # room to spare matters less than growth
-    for lane in range(tree.branches[branch].count):
-        if distances[lane] < distances[best]:
-            best = lane
-    return tree.branches[branch].links[best]
+            growth[lane] += max(gap, gap * <float>-0.0625)  # room to spare matters less than growth
 
 
 cdef int _split(QueryTree* tree, int32_t branch) except -1 nogil:
@@ -293,7 +293,7 @@ cdef Py_ssize_t _check(QueryTree* tree, int32_t number) except -1:
     cdef const Branch* branch = &tree.branches[number]
     cdef Py_ssize_t lane, feature, points = 0
     cdef int32_t link
-    assert branch.count > 0, "an empty branch"
+    assert 0 < branch.count <= _fanout(), "a branch is empty or overflows"
     for lane in range(branch.count):
         link = branch.links[lane]
         home = tree.homes[link] if branch.is_leaf else tree.branches[link].home

@@ -101,7 +101,7 @@ cdef int _sweep(RowIndex* rows) except -1 nogil:
     cdef pair[slot_t, uint32_t]* debt
     cdef size_t i, kept = 0
     cdef slot_t slot
-    debts.assign(3 * rows.gone.size(), pair[slot_t, uint32_t](NO_SLOT, 0))
+    debts.resize(3 * rows.gone.size(), pair[slot_t, uint32_t](NO_SLOT, 0))
     for slot in rows.gone:
         debt = _find_debt(debts, slot)
         debt.first = slot
