@@ -75,6 +75,16 @@ def test_damage_under_a_right_checksum(tmp_path, story):
     assert 0 < loaded < ROUNDS
 
 
+@pytest.mark.parametrize(("part", "name", "value"), [("columns", "price", []), ("clock", "closed", "text")])
+def test_facts_of_the_wrong_shape_are_refused(tmp_path, part, name, value):
+    STORIES["timed"][0]().save(tmp_path / "state")
+    manifest, data = parsed(tmp_path / "state")
+    manifest["facts"][part][name] = value
+    (tmp_path / "state").write_bytes(sealed(manifest, data))
+    with pytest.raises(CheckpointError, match="damaged"):
+        Engine.load(tmp_path / "state")
+
+
 def crafted(tmp_path, make_layers):
     """A file of an empty engine, whose extras are these layers."""
     Engine().save(tmp_path / "state")

@@ -62,9 +62,21 @@ def interpret(form: Form, blocks: BlockReader) -> Snapshot:
         rows=rows,
         places=_places(rows["_seq"], form, blocks),
         flags=flags,
-        facts=form["facts"],
+        facts=_checked_facts(form["facts"]),
         meta=meta,
     )
+
+
+def _checked_facts(facts: Form) -> Form:
+    """Compiled code reads these, and trusts their shape."""
+    clock = facts["clock"]
+    pairs = [clock["setter"], *facts["columns"].values()]
+    numbers = [clock["pushed"], facts["late"], facts["skipped"], facts["dominance_tests"]]
+    numbers += [clock[name] for name in ("closed", "greatest", "horizon") if clock[name] is not None]
+    numbers += [number for first, second in pairs for number in (first, second)]
+    if set(map(type, numbers)) != {int}:
+        raise ValueError("the clock or a counter is not a whole number")
+    return facts
 
 
 def _places(seqs: NDArray[Any], form: Form, blocks: BlockReader) -> NDArray[np.int64]:

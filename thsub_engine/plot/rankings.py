@@ -110,7 +110,7 @@ def ranking(changes: Iterable[Delta], label: str | None = None, *, per: Names = 
 def _replay(
     delta: Delta, time: float, boards: dict[tuple[Any, ...], Board], label: str | None, per: tuple[str, ...]
 ) -> None:
-    identity = delta.__reduce__()[1][5] or ("_seq",)
+    identity = delta.key or ("_seq",)
     naming = identity if label is None else (label,)
     if len(delta.added) and "_score" not in delta.added.columns:
         raise QueryError(f"query {brief(delta.query)} has no scores to rank by; draw it with front()")
