@@ -93,6 +93,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        # Modules load from bytecode, as those of an installed package do.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", folder)
         files = {shape: Path(folder, f"{shape}.csv") for shape in ("plain", "quoted", "wide", "long")}
         for shape, path in files.items():
             write_offers(path, options.rows * (4 if shape == "long" else 1), shape)

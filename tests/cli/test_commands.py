@@ -169,14 +169,17 @@ def test_bad_usage_exits_2(thsub, command, words):
 
 
 def test_unknown_options_exit_2_and_missing_files_1(thsub):
-    assert thsub("skyline FILE --mni a", TABLE).status == 2
+    assert thsub("skyline FILE --mni a", TABLE).refuses("did you mean '--min'", status=2)
+    assert thsub("skyline FILE --min a b").refuses("'b'", "commas", status=2)
+    assert thsub("top FILE --min a").refuses("thsub top --help", status=2)
+    assert thsub("").status == 2
     assert thsub("skyline nowhere.csv --min a").refuses("nowhere.csv", "No such file")
     assert thsub("skyline . --min a").refuses("directory")
 
 
 def test_a_missing_extra_says_how_to_install_it(thsub, monkeypatch):
-    monkeypatch.setitem(sys.modules, "typer", None)
-    assert thsub("demo").refuses("typer", "pip install", "[cli]")
+    monkeypatch.setitem(sys.modules, "rich", None)
+    assert thsub("demo").refuses("rich", "pip install", "[cli]")
 
 
 @pytest.mark.parametrize("name", ["", "skyline", "skyband", "top", "dominating", "match", "sum", "run", "demo"])

@@ -10,8 +10,8 @@ from thsub_engine._core.extras import require
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     try:
-        for module in ("typer", "rich", "charset_normalizer"):
-            if find_spec(module) is None:  # the last two are loaded only where they are needed
+        for module in ("rich", "charset_normalizer"):
+            if find_spec(module) is None:  # each is loaded only where it is needed
                 require(module, "cli")
         from thsub_engine.cli.exits import run_command
 

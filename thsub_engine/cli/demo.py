@@ -1,6 +1,8 @@
 """`thsub demo`: a week of flights through two standing queries, an hour at a time."""
 
+import statistics
 import time
+import timeit
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -25,7 +27,7 @@ TITLES: Final = {
     "worst": "Top 2 for each airport: the longest departure delays",
 }
 SHOWN: Final = ("flight", "origin", "dest", "distance", "dep_delay", "arr_delay", "_seq")
-SECONDS_A_WINDOW = 0.04  # on a terminal, so that the eye can follow
+SECONDS_A_WINDOW = 0.025  # on a terminal, so that the eye can follow
 TIMED_REPLAYS: Final = 20
 
 
@@ -89,9 +91,10 @@ def _rows(table: Table) -> Rows:
 
 def _rows_a_second(flights: dict[str, Values]) -> float:
     """The same window and queries, with the week pushed as one batch."""
-    started = time.perf_counter()
-    for _ in range(TIMED_REPLAYS):
+
+    def replay() -> None:
         engine = _engine()
         engine.push(flights)
         engine.finish()
-    return TIMED_REPLAYS * len(flights["flight"]) / (time.perf_counter() - started)
+
+    return len(flights["flight"]) / statistics.median(timeit.repeat(replay, number=1, repeat=TIMED_REPLAYS))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from thsub_engine._core.errors import QueryError, ThsubError
-from thsub_engine.cli.commands import application
+from thsub_engine.cli.commands import dispatch
 from thsub_engine.cli.problems import OutputClosedError, UsageError
 from thsub_engine.cli.writing.screen import complain
 
@@ -16,8 +16,8 @@ BAD_USAGE: Final = 2
 
 def run_command(arguments: Sequence[str]) -> int:
     try:
-        application(arguments[0] if arguments else "")(list(arguments), prog_name="thsub")
-    except SystemExit as stop:
+        return dispatch(arguments)
+    except SystemExit as stop:  # after --help or --version
         return int(stop.code or 0)
     except OutputClosedError:
         _abandon_unwritten_output()

@@ -1,12 +1,11 @@
 """The options that every query command takes, in the groups that `--help` shows."""
 
+import argparse
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Final
-
-from typer import Option
+from typing import Any, Final, TypeVar
 
 from thsub_engine._core.errors import brief
 from thsub_engine.cli.problems import UsageError
@@ -23,41 +22,41 @@ class Emit(StrEnum):
     ANSWERS = "answers"
 
 
-def _window(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel="Window", show_default=False)
+def _option(metavar: str, text: str, **more: Any) -> Any:
+    return field(default=None, metadata={"metavar": metavar, "help": text, **more})
 
 
-def _input(metavar: str | None, text: str, *flags: str) -> Any:
-    return Option(*flags, metavar=metavar, help=text, rich_help_panel="Input", show_default=False)
+def _choice(choices: type[StrEnum], metavar: str, text: str) -> Any:
+    return _option(metavar, text, choices=[choice.value for choice in choices])
 
 
-def _output(metavar: str | None, text: str, *flags: str) -> Any:
-    return Option(*flags, metavar=metavar, help=text, rich_help_panel="Output", show_default=False)
+def _flag(text: str) -> Any:
+    return field(default=False, metadata={"action": "store_true", "help": text})
 
 
 @dataclass(frozen=True)
 class WindowOptions:
-    key: Annotated[list[str] | None, _window("COLUMNS", "Keep only the latest row for each value of these.")] = None
-    time: Annotated[str | None, _window("COLUMN", "Each row's time. Without it, a window counts rows.")] = None
-    size: Annotated[str | None, _window("SPAN", "The window's length: 1h, 90s, 7d, or a number.")] = None
-    slide: Annotated[str | None, _window("SPAN", "How far it moves at a step. By default, its size.")] = None
-    unit: Annotated[str | None, _window("UNIT", "s, ms, us or ns, if the times are numbers.")] = None
-    offset: Annotated[str | None, _window("SPAN", "Shift the windows' ends by this much.")] = None
-    lateness: Annotated[str | None, _window("SPAN", "How long to wait for a pipe's late rows.")] = None
-    on_late: Annotated[str | None, _window("MODE", "raise (the default), admit or skip a later one.")] = None
-    max_jump: Annotated[str | None, _window("SPAN", "Refuse a time this far past all others.")] = None
+    key: list[str] | None = _option("COLUMNS", "keep only the latest row for each value of these", action="append")
+    time: str | None = _option("COLUMN", "each row's time; without it, a window counts rows")
+    size: str | None = _option("SPAN", "the window's length: 1h, 90s, 7d, or a number")
+    slide: str | None = _option("SPAN", "how far it moves at a step; by default, its size")
+    unit: str | None = _option("UNIT", "s, ms, us or ns, if the times are numbers")
+    offset: str | None = _option("SPAN", "shift the windows' ends by this much")
+    lateness: str | None = _option("SPAN", "how long to wait for a pipe's late rows")
+    on_late: str | None = _option("MODE", "raise (the default), admit or skip a later one")
+    max_jump: str | None = _option("SPAN", "refuse a time this far past all before it")
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    input_format: Annotated[InputFormat | None, _input("FORMAT", "csv, tsv, jsonl, json or parquet.")] = None
-    encoding: Annotated[str | None, _input("NAME", "If not UTF-8, UTF-16 or Windows-1252.")] = None
-    separator: Annotated[str | None, _input("CHAR", "If not a comma, semicolon, tab or bar.")] = None
-    header_line: Annotated[int | None, _input("N", "The line that names the columns.")] = None
-    decimal: Annotated[str | None, _input("MARK", "point or comma: settles 1,234.")] = None
-    date_format: Annotated[str | None, _input("FORM", "dmy, mdy, ymd or a strptime pattern.")] = None
-    missing: Annotated[list[str] | None, _input("TEXT", "Another word for a missing number. Repeatable.")] = None
-    skip_bad_rows: Annotated[bool, _input(None, "Count unreadable rows and go on.", "--skip-bad-rows")] = False
+    input_format: str | None = _choice(InputFormat, "FORMAT", "csv, tsv, jsonl, json or parquet")
+    encoding: str | None = _option("NAME", "if not UTF-8, UTF-16 or Windows-1252")
+    separator: str | None = _option("CHAR", "if not a comma, semicolon, tab or bar")
+    header_line: int | None = _option("N", "the line that names the columns", type=int)
+    decimal: str | None = _option("MARK", "point or comma, to settle 1,234")
+    date_format: str | None = _option("FORM", "dmy, mdy, ymd, or a strptime pattern")
+    missing: list[str] | None = _option("TEXT", "another word for a missing number; repeatable", action="append")
+    skip_bad_rows: bool = _flag("count the rows that cannot be read, and go on")
 
     def settings(self) -> Settings:
         separator = None if self.separator is None else SEPARATOR_NAMES.get(self.separator, self.separator)
@@ -70,7 +69,7 @@ class InputOptions:
         if self.date_format is not None and self.date_format not in ORDERS and "%" not in self.date_format:
             raise UsageError(f"--date-format {brief(self.date_format)}: give dmy, mdy, ymd, or a pattern like %d.%m.%Y")
         return Settings(
-            format=self.input_format,
+            format=InputFormat(self.input_format) if self.input_format else None,
             encoding=self.encoding and _text_encoding(self.encoding),
             separator=separator,
             header_line=self.header_line,
@@ -91,12 +90,24 @@ def _text_encoding(name: str) -> str:
 
 @dataclass(frozen=True)
 class OutputOptions:
-    emit: Annotated[Emit | None, _output("WHAT", "changes (the default with a window) or answers.")] = None
-    format: Annotated[OutputFormat | None, _output("FORMAT", "table (on a terminal), jsonl or csv.", "--format")] = None
-    columns: Annotated[
-        list[str] | None, _output("COLUMNS", "Write only these of the input's columns.", "--columns")
-    ] = None
-    live: Annotated[bool, _output(None, "Show the answer as a table that updates in place.", "--live")] = False
-    plot: Annotated[Path | None, _output("FILE", "Also draw the result, as .png, .svg or .pdf.")] = None
-    state: Annotated[Path | None, _output("FILE", "Go on from this checkpoint, and keep it up to date.")] = None
-    finish: Annotated[bool, _output(None, "With --state: no more input will come.", "--finish")] = False
+    emit: str | None = _choice(Emit, "WHAT", "changes (the default with a window) or answers")
+    format: str | None = _choice(OutputFormat, "FORMAT", "table (on a terminal), jsonl (elsewhere) or csv")
+    columns: list[str] | None = _option("COLUMNS", "write only these of the input's columns", action="append")
+    live: bool = _flag("show the answer as a table that updates in place")
+    plot: Path | None = _option("FILE", "also draw the result, as .png, .svg or .pdf", type=Path)
+    state: Path | None = _option("FILE", "go on from this checkpoint, and keep it up to date", type=Path)
+    finish: bool = _flag("with --state: no more input will come")
+
+
+Group = TypeVar("Group", WindowOptions, InputOptions, OutputOptions)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    for title, options in [("window", WindowOptions), ("input", InputOptions), ("output", OutputOptions)]:
+        group = parser.add_argument_group(title)
+        for option in fields(options):
+            group.add_argument(f"--{option.name.replace('_', '-')}", **option.metadata)
+
+
+def given_options(group: type[Group], given: argparse.Namespace) -> Group:
+    return group(**{option.name: getattr(given, option.name) for option in fields(group)})

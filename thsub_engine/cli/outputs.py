@@ -38,9 +38,9 @@ def choose_output(job: Job, emit: Emit, options: OutputOptions, results: Results
     chosen = options.format or (OutputFormat.TABLE if screen.is_terminal else OutputFormat.JSONL)
     form: Format = JsonLines()
     hidden: set[str] = set()
-    if chosen is OutputFormat.CSV:
+    if chosen == OutputFormat.CSV:
         form = Csv(screen.is_terminal, screen.note)
-    elif chosen is OutputFormat.TABLE:
+    elif chosen == OutputFormat.TABLE:
         form = AlignedTable(screen.is_terminal, essential, screen.note)
         hidden = {"_seq", *["_query"] * (len(job.queries) == 1), *["_end"] * (job.window is None)}
     kind = _Changes if emit is Emit.CHANGES else _WindowAnswers if job.window else _LastAnswer

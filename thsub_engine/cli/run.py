@@ -29,7 +29,7 @@ class Run:
     def __init__(self, job: Job, file: str, settings: Settings, options: OutputOptions, *, named: bool) -> None:
         if options.finish and not options.state:
             raise UsageError("--finish goes with --state; without that, the input's end is the stream's end")
-        emit = options.emit or (Emit.CHANGES if job.window else Emit.ANSWERS)
+        emit = Emit(options.emit or (Emit.CHANGES if job.window else Emit.ANSWERS))
         self._job = job
         self._name = "standard input" if file == "-" else file
         self._finishes = options.finish or not options.state

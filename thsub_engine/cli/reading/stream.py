@@ -78,11 +78,20 @@ class Stream:
 
     def _arrivals(self, raw: Any, file: Any) -> Iterator[bytes]:
         while True:
-            while not raw.seekable() and not select.select([raw], [], [], IDLE_SECONDS)[0]:
+            while not _is_ready(raw, IDLE_SECONDS):
                 self._on_idle()
-            if not (data := file.read1(PIECE_BYTES)):
+            parts = [file.read1(PIECE_BYTES)]
+            # A pipe holds little, and a fast writer has refilled it by now.
+            while parts[-1] and file is raw and sum(map(len, parts)) < PIECE_BYTES and _is_ready(raw, 0):
+                parts.append(file.read1(PIECE_BYTES))
+            if parts[0]:
+                yield b"".join(parts)
+            if not parts[-1]:
                 return
-            yield data
+
+
+def _is_ready(raw: Any, seconds: float) -> bool:
+    return bool(raw.seekable() or select.select([raw], [], [], seconds)[0])
 
 
 def _count_lines(text: str) -> int:
