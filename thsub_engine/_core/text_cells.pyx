@@ -68,8 +68,13 @@ cdef class TextCells:
         return text_at(self, at)
 
     def texts(self):
+        """The cells as an array of objects."""
+        texts = np.empty(len(self), dtype=object)
+        cdef object[::1] items = texts
         cdef size_t at
-        return [text_at(self, at) for at in range(self.starts.size() - 1)]
+        for at in range(self.starts.size() - 1):
+            items[at] = text_at(self, at)
+        return texts
 
     def is_ascii(self):
         cdef uint8_t bits = 0

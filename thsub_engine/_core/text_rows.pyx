@@ -68,9 +68,13 @@ cdef class TextRows:
         self.rest = data[start - <const char*>data:]
 
     def records(self):
-        """Each good row's text."""
+        """Each good row's text, as an array of objects."""
+        records = np.empty(self.rows.size(), dtype=object)
+        cdef object[::1] items = records
         cdef size_t at
-        return [text_of(&self.rows[at]) for at in range(self.rows.size())]
+        for at in range(self.rows.size()):
+            items[at] = text_of(&self.rows[at])
+        return records
 
     def last_record(self):
         return text_of(&self.rows.back()) if self.rows.size() else ""

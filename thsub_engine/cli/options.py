@@ -1,5 +1,7 @@
 """The options that every query command takes, in the groups that `--help` shows."""
 
+# ruff: noqa: RUF009 (the calls in the defaults are to `field`, by way of a helper)
+
 import argparse
 import codecs
 from dataclasses import dataclass, field, fields

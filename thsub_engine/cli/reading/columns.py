@@ -67,7 +67,7 @@ class TextColumn(Column):
 
     def convert(self, cells: TextCells, typed: bool) -> Converted:
         if cells.is_ascii():
-            values, missing = to_objects(cells.texts()), cells.among([""])
+            values, missing = cells.texts(), cells.among([""])
         else:
             values = to_objects([unicodedata.normalize("NFC", text) for text in cells.texts()])
             missing = values == ""

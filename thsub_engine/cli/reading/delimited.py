@@ -9,9 +9,9 @@ from typing import Final
 from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.text_rows import TextRows
 from thsub_engine.cli.problems import Fault, counted
-from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, output_names, split_cells, to_objects
+from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, output_names, split_cells
 from thsub_engine.cli.reading.header import MAX_HEADER_LINES, MAX_LINES_ABOVE, Header, find_header, no_header
-from thsub_engine.cli.reading.settings import Settings
+from thsub_engine.cli.reading.settings import Settings, Wanted
 from thsub_engine.cli.reading.stream import MAX_LINE, check_length
 
 TOTAL: Final = re.compile(r"\W*(grand |sub)?(totals?|sum)\b", re.IGNORECASE)
@@ -19,11 +19,11 @@ PATIENCE: Final = 3  # lines of a live pipe after which a user is told that no h
 
 
 def delimited_blocks(
-    pieces: Iterator[str], wanted: Sequence[str], settings: Settings, warn: Callable[[str], None]
+    pieces: Iterator[str], wanted: Wanted, settings: Settings, warn: Callable[[str], None]
 ) -> Iterator[Block]:
     csv.field_size_limit(4 * MAX_LINE)
     pieces = chain(pieces, ["\n"])  # the last line may have no end
-    header, rest = _read_header(pieces, wanted, settings, warn)
+    header, rest = _read_header(pieces, wanted.names, settings, warn)
     splitter = _Splitter(header, wanted)
     yield from map(splitter.take, chain([rest], pieces))
     splitter.finish()
@@ -53,14 +53,15 @@ def _read_header(
 class _Splitter:
     """Turns the text below a header into blocks."""
 
-    def __init__(self, header: Header, wanted: Sequence[str]) -> None:
+    def __init__(self, header: Header, wanted: Wanted) -> None:
         self._separator = header.separator
         self._header = _utf8(header.text)
-        self._positions = header.positions(wanted)
+        positions = header.positions(wanted.names)
+        self._positions = {name: positions[name] for name in wanted.cells}
         self._width = len(header.cells)
         # Separators at the end of the header name no columns, and nothing may stand below them.
         self._named = max(at for at, cell in enumerate(header.cells) if cell) + 1
-        self._layout = Layout("csv", output_names(header.cells[: self._named], self._positions), header.separator)
+        self._layout = Layout("csv", output_names(header.cells[: self._named], positions), header.separator)
         self._line = header.last_line + 1
         self._rest = b""
 
@@ -79,7 +80,7 @@ class _Splitter:
             self._layout,
             {name: rows.cells[at] for name, at in self._positions.items()},
             self._line + rows.places(),
-            lambda: {RECORD: to_objects(rows.records())},
+            lambda: {RECORD: rows.records()},
             faults=[fault for fault in faults if fault],
             ends_in_total=bool(TOTAL.match(rows.last_record())),
         )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any, Final
 
@@ -13,6 +13,7 @@ from thsub_engine._core.limits import MAX_COLUMNS
 from thsub_engine._core.text_cells import TextCells
 from thsub_engine.cli.problems import Fault
 from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, folded, to_objects
+from thsub_engine.cli.reading.settings import Wanted
 from thsub_engine.cli.reading.stream import check_length
 
 STARTS_AS_JSON: Final = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
@@ -22,7 +23,7 @@ MAX_DEPTH: Final = 50
 Record = dict[str, Any]
 
 
-def json_blocks(pieces: Iterator[str], wanted: Sequence[str]) -> Iterator[Block]:
+def json_blocks(pieces: Iterator[str], wanted: Wanted) -> Iterator[Block]:
     scanner = _Scanner(wanted)
     for piece in pieces:
         yield scanner.take(piece, last=False)
@@ -30,8 +31,9 @@ def json_blocks(pieces: Iterator[str], wanted: Sequence[str]) -> Iterator[Block]
 
 
 class _Scanner:
-    def __init__(self, wanted: Sequence[str]) -> None:
-        self._wanted = wanted
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted = wanted.names
+        self._converted = wanted.cells
         self._decode = json.JSONDecoder().raw_decode
         self._pending = ""
         self._line = 1  # of the start of the pending text
@@ -132,7 +134,7 @@ class _Scanner:
         return respelled
 
     def _block(self, records: list[Record], places: list[int], faults: list[Fault]) -> Block:
-        columns = {name: [record.get(name) for record in records] for name in self._wanted}
+        columns = {name: [record.get(name) for record in records] for name in self._converted}
         return Block(
             Layout("json", tuple(dict.fromkeys(self._spellings.values()))),
             {name: TextCells([_cell(value) for value in values]) for name, values in columns.items()},

@@ -1,6 +1,6 @@
 """Parquet files, some rows at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,23 +12,27 @@ from pyarrow.parquet import ParquetFile
 from thsub_engine._core.errors import InputError, brief, nearest
 from thsub_engine._core.text_cells import TextCells
 from thsub_engine.cli.reading.blocks import Block, Layout, Values, locate, output_names, to_objects
+from thsub_engine.cli.reading.settings import Wanted
 from thsub_engine.cli.reading.stream import Stream
 
 BATCH_ROWS = 32_768
 READ_ERRORS = (pa.ArrowException, OSError, UnicodeError, OverflowError)
 
 
-def parquet_blocks(stream: Stream, wanted: Sequence[str]) -> Iterator[Block]:
+def parquet_blocks(stream: Stream, wanted: Wanted) -> Iterator[Block]:
     if stream.path is None or (stream.path.exists() and not stream.is_file):
         raise InputError("Parquet is read from a file, not from a pipe")
     with stream.path.open("rb") as raw:
         try:
             file = ParquetFile(raw, pre_buffer=False, buffer_size=1 << 20)
             header = file.schema_arrow.names
-            positions = {name: _position(name, header) for name in wanted}
+            positions = {name: _position(name, header) for name in wanted.names}
             layout = Layout("parquet", output_names(header, positions))
+            chosen = None
+            if wanted.only is not None:
+                chosen, positions = [header[positions[wanted.only]]], {wanted.only: 0}
             taken = 0
-            for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+            for batch in file.iter_batches(BATCH_ROWS, columns=chosen, use_threads=False):
                 stream.done = (taken + len(batch)) / file.metadata.num_rows
                 yield _block(layout, batch, positions, taken)
                 taken += len(batch)

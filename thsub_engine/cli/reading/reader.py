@@ -13,7 +13,7 @@ from thsub_engine._core.text_cells import TextCells
 from thsub_engine.cli.problems import Fault, counted
 from thsub_engine.cli.reading.blocks import Block, Layout, Values
 from thsub_engine.cli.reading.columns import COLUMNS, AmbiguousCellError, Column, Context, Converted, DateColumn
-from thsub_engine.cli.reading.settings import Field, Kind, Settings
+from thsub_engine.cli.reading.settings import Field, Kind, Settings, Wanted
 from thsub_engine.cli.reading.source import read_blocks
 from thsub_engine.cli.reading.stream import Stream
 
@@ -46,7 +46,7 @@ class Reader:
         self._fields = fields
         self._settings = settings
         self._note = note
-        self._wanted = list(dict.fromkeys(field.column for field in fields))
+        self._wanted = tuple(dict.fromkeys(field.column for field in fields))
         self._context = Context(settings, self._look_ahead, note)
         self._columns = [COLUMNS[field.kind](field, self._context) for field in fields]
         self._rows = 0
@@ -84,7 +84,7 @@ class Reader:
     def times(self) -> Iterator[Batch]:
         """Only the time column, without the rows whose time cannot be read."""
         columns = [column for column in self._columns if column.field.role == "time"]
-        for block in self._blocks():
+        for block in self._blocks(columns[0].field.column):
             batch, faults = self._convert(block, columns)
             yield batch[~np.isin(batch.places, [fault.place for fault in faults])] if faults else batch
             if not all(map(self._skips, faults)):
@@ -97,8 +97,8 @@ class Reader:
         if self._skipped:
             yield f"skipped {counted(self._skipped, 'bad row')}; the first is {self._first_skipped}"
 
-    def _blocks(self) -> Iterator[Block]:
-        for block in read_blocks(self.stream, self._wanted, self._settings, self._note):
+    def _blocks(self, only: str | None = None) -> Iterator[Block]:
+        for block in read_blocks(self.stream, Wanted(self._wanted, only), self._settings, self._note):
             self.layout, self.unit = block.layout, block.unit
             self._context.separator = block.layout.separator
             self._rows += len(block.places)
@@ -115,7 +115,7 @@ class Reader:
 
     def _look_ahead(self, column: str) -> Iterator[TextCells]:
         if self.stream.is_file:
-            blocks = read_blocks(self.stream, self._wanted, self._settings, self._note)
+            blocks = read_blocks(self.stream, Wanted(self._wanted, column), self._settings, self._note)
             yield from (block.cells[column] for block in blocks)
 
     def _convert(self, block: Block, columns: list[Column]) -> tuple[Batch, list[Fault]]:

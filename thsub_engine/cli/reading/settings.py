@@ -34,6 +34,18 @@ class Field:
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """The columns that the query names. A pass that looks ahead at `only` one needs no cells or rows besides."""
+
+    names: tuple[str, ...]
+    only: str | None = None
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return self.names if self.only is None else (self.only,)
+
+
+@dataclass(frozen=True)
 class Settings:
     """The options that settle what a file leaves open. None means: go by the file."""
 

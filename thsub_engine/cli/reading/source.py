@@ -1,6 +1,6 @@
 """Chooses an input's format: by the option, else by the file's name, else by how it starts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Final
@@ -10,7 +10,7 @@ from thsub_engine._core.extras import require
 from thsub_engine.cli.reading.blocks import Block
 from thsub_engine.cli.reading.delimited import delimited_blocks
 from thsub_engine.cli.reading.json_records import STARTS_AS_JSON, json_blocks
-from thsub_engine.cli.reading.settings import InputFormat, Settings
+from thsub_engine.cli.reading.settings import InputFormat, Settings, Wanted
 from thsub_engine.cli.reading.stream import Stream, check_length
 
 PARQUET_START: Final = b"PAR1\x15"
@@ -25,9 +25,7 @@ SUFFIXES: Final = {
 }
 
 
-def read_blocks(
-    stream: Stream, wanted: Sequence[str], settings: Settings, note: Callable[[str], None]
-) -> Iterator[Block]:
+def read_blocks(stream: Stream, wanted: Wanted, settings: Settings, note: Callable[[str], None]) -> Iterator[Block]:
     """One pass over the input."""
     chosen = settings.format or SUFFIXES.get(stream.suffix)
     if chosen is InputFormat.PARQUET or (chosen is None and _starts_as_parquet(stream)):
