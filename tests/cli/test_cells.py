@@ -106,7 +106,14 @@ def mutated(rng, seeds, alphabet):
 
 
 NUMBERS = ["12", "-1.5", "1,234", "1e5", "inf", "nan(1)", "0x1F", "9007199254740993", "1800000000000000003", "NA"]
-DATES = ["2026-03-14", "2026-03-14T10:00:00.123456789", "2026-03-14 10:00+01:30", "2026-03-14T10Z", "14/03/2026"]
+DATES = [
+    "2026-03-14",
+    "2026-03-14T10:00:00.123456789",
+    "2026-03-14 10:00+01:30",
+    "2026-03-14T10Z",
+    "14/03/2026",
+    "3.4.2026 9:05",
+]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +123,7 @@ DATES = ["2026-03-14", "2026-03-14T10:00:00.123456789", "2026-03-14 10:00+01:30"
         (Kind.NUMBER, {"decimal": ","}, NUMBERS),
         (Kind.NUMERIC_TIME, {"decimal": "."}, NUMBERS),
         (Kind.DATE, {"date_format": "dmy"}, DATES),
+        (Kind.DATE, {"date_format": "mdy"}, DATES),
     ],
 )
 def test_fuzzed_cells_convert_alike_in_compiled_code_and_in_python(kind, settings, seeds):

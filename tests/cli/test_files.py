@@ -301,7 +301,7 @@ def test_json_values_come_back_as_they_were(thsub):
     assert row == {"_rank": 1, "_score": 1.234, **record, "_seq": 0}
 
 
-def test_fuzzed_json_is_read_or_refused(thsub):
+def test_fuzzed_json_is_read_or_refused_in_any_pieces(thsub, monkeypatch):
     rng, statuses = random.Random(3), set()
     for _ in range(100):
         text = list(rng.choice([LINES, json.dumps(RECORDS)]))
@@ -309,6 +309,10 @@ def test_fuzzed_json_is_read_or_refused(thsub):
         text[at : at + rng.randrange(3)] = rng.choices('{}[]",:\n\\1e', k=rng.randrange(3))
         outcome = thsub(COMMAND, "".join(text), "rows.json")
         assert outcome.status == 0 or outcome.refuses()
+        with monkeypatch.context() as patch:
+            patch.setattr(stream, "PIECE_BYTES", 100)
+            in_pieces = thsub(COMMAND, name="rows.json")
+        assert (in_pieces.status, in_pieces.out) == (outcome.status, outcome.out), text
         statuses.add(outcome.status)
     assert statuses == {0, 1}
 

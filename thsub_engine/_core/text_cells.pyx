@@ -108,7 +108,7 @@ cdef class TextCells:
         cdef uint8_t[::1] shapes
         cdef size_t at
         if self.numbers_read is None:
-            arrays = np.zeros(len(self)), np.zeros(len(self), dtype=np.uint8)
+            arrays = zeros(self, np.float64)
             values, shapes = arrays
             for at in range(self.starts.size() - 1):
                 shapes[at] = read_number(first(self, at), end(self, at), &values[at])
@@ -118,11 +118,24 @@ cdef class TextCells:
 
     def integers(self):
         """Each cell as an int64, and its `Shape`."""
-        return read_all(self, read_integer)
+        arrays = zeros(self, np.int64)
+        cdef int64_t[::1] values = arrays[0]
+        cdef uint8_t[::1] shapes = arrays[1]
+        cdef size_t at
+        for at in range(self.starts.size() - 1):
+            shapes[at] = read_integer(first(self, at), end(self, at), &values[at])
+        return arrays
 
-    def dates(self):
-        """Each ISO 8601 cell as nanoseconds since 1970, and its `Shape`."""
-        return read_all(self, read_date)
+    def dates(self, order=None):
+        """Each cell as nanoseconds since 1970, and its `Shape`. The year comes first, or last after "dmy" or "mdy"."""
+        arrays = zeros(self, np.int64)
+        cdef int64_t[::1] values = arrays[0]
+        cdef uint8_t[::1] shapes = arrays[1]
+        cdef int month_at = 1 if order == "dmy" else 0 if order == "mdy" else -1
+        cdef size_t at
+        for at in range(self.starts.size() - 1):
+            shapes[at] = read_date(first(self, at), end(self, at), month_at, &values[at])
+        return arrays
 
 
 cdef inline const char* first(TextCells cells, size_t at) noexcept:
@@ -140,14 +153,8 @@ cdef str text_at(TextCells cells, size_t at):
     return text.strip() if start < stop and <uint8_t>(start[0] | (stop - 1)[0]) > 127 else text
 
 
-cdef tuple read_all(TextCells cells, Shape (*read)(const char*, const char*, int64_t*) noexcept):
-    arrays = np.zeros(len(cells), dtype=np.int64), np.zeros(len(cells), dtype=np.uint8)
-    cdef int64_t[::1] values = arrays[0]
-    cdef uint8_t[::1] shapes = arrays[1]
-    cdef size_t at
-    for at in range(cells.starts.size() - 1):
-        shapes[at] = read(first(cells, at), end(cells, at), &values[at])
-    return arrays
+cdef tuple zeros(TextCells cells, dtype):
+    return np.zeros(len(cells), dtype=dtype), np.zeros(len(cells), dtype=np.uint8)
 
 
 cdef inline char lower(char letter) noexcept:
@@ -218,50 +225,63 @@ cdef double read_long_number(const char* start, const char* stop) except? -1:
     return PyOS_string_to_double(text, NULL, NULL)
 
 
-cdef inline int take_field(const char** at, Py_ssize_t width, int least, int most) noexcept:
-    """A number of exactly `width` digits, or -1."""
+cdef inline int take_field(const char** at, Py_ssize_t least_digits, int most) noexcept:
+    """A number of up to two digits, or -1."""
     cdef uint64_t value = 0
-    return <int>value if take_digits(at, &value) == width and least <= <int>value <= most else -1
+    return <int>value if least_digits <= take_digits(at, &value) <= 2 and <int>value <= most else -1
 
 
-cdef inline bint take_day(const char** at, int64_t* days) noexcept:
-    cdef int year = take_field(at, 4, EARLIEST, LATEST)
-    cdef int month = take_field(at, 2, 1, 12) if take(at, c'-') else -1
-    if year < 0 or month < 0 or not take(at, c'-'):
+cdef inline bint take_day(const char** at, int month_at, int64_t* days) noexcept:
+    """If the year is last, `month_at` says whether the month is first (0) or second (1), or that it is not known."""
+    cdef uint64_t[3] parts = [0, 0, 0]
+    cdef Py_ssize_t[3] widths
+    cdef int i
+    for i in range(3):
+        if i and not (take(at, c'-') or take(at, c'/') or take(at, c'.')):
+            return False
+        widths[i] = take_digits(at, &parts[i])
+    if widths[0] == 4 and widths[1] <= 2 and widths[2] <= 2:
+        return count_days(<int>parts[0], <int>parts[1], <int>parts[2], days)
+    if month_at >= 0 and widths[0] <= 2 and widths[1] <= 2 and widths[2] == 4:
+        return count_days(<int>parts[2], <int>parts[month_at], <int>parts[1 - month_at], days)
+    return False
+
+
+cdef inline bint count_days(int year, int month, int day, int64_t* days) noexcept:
+    if not (EARLIEST <= year <= LATEST and 1 <= month <= 12):
         return False
     cdef bint leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
-    cdef int day = take_field(at, 2, 1, DAYS_BEFORE[month] - DAYS_BEFORE[month - 1] + (leap and month == 2))
     cdef int leaps = (year - 1) // 4 - (year - 1) // 100 + (year - 1) // 400 - 477  # 477 of them came before 1970
     days[0] = 365 * (year - 1970) + leaps + DAYS_BEFORE[month - 1] + (leap and month > 2) + day - 1
-    return day > 0
+    return 1 <= day <= DAYS_BEFORE[month] - DAYS_BEFORE[month - 1] + (leap and month == 2)
 
 
-cdef inline int take_minutes(const char** at) noexcept:
+cdef inline int take_minutes(const char** at, Py_ssize_t least_digits) noexcept:
     """HH:MM as minutes, or -1."""
-    cdef int hour = take_field(at, 2, 0, 23)
-    cdef int minute = take_field(at, 2, 0, 59) if take(at, c':') else -1
+    cdef int hour = take_field(at, least_digits, 23)
+    cdef int minute = take_field(at, 2, 59) if take(at, c':') else -1
     return -1 if hour < 0 or minute < 0 else 60 * hour + minute
 
 
-cdef Shape read_date(const char* at, const char* stop, int64_t* value) noexcept:
+cdef Shape read_date(const char* at, const char* stop, int month_at, int64_t* value) noexcept:
     cdef int64_t days = 0, minutes = 0, seconds = 0, offset = 0
     cdef uint64_t fraction = 0
     cdef Py_ssize_t decimals = 9
     cdef Shape shape = UNMARKED
     cdef bint behind = False
-    if not take_day(&at, &days):
+    if not take_day(&at, month_at, &days):
         return OTHER
     if take(&at, c'T') or take(&at, c' '):
-        minutes = take_minutes(&at)
+        minutes = take_minutes(&at, 1)
         if take(&at, c':'):
-            seconds = take_field(&at, 2, 0, 59)
+            seconds = take_field(&at, 2, 59)
             if take(&at, c'.'):
                 decimals = take_digits(&at, &fraction)
         if take(&at, c'Z'):
             shape = ZONED
         elif at[0] == c'+' or at[0] == c'-':
             behind = take_sign(&at)
-            offset, shape = take_minutes(&at), ZONED
+            offset, shape = take_minutes(&at, 2), ZONED
     if at != stop or minutes < 0 or seconds < 0 or offset < 0 or not 1 <= decimals <= 9:
         return OTHER
     minutes += 1440 * days + (offset if behind else -offset)

@@ -39,14 +39,14 @@ class Picture:
             self._deltas += changes
 
     def save(self, note: Callable[[str], None]) -> None:
-        from thsub_engine import plot
+        from thsub_engine.plot import front, ranking
 
         with warnings.catch_warnings(record=True) as caught:  # such as of a letter that the font lacks
             warnings.simplefilter("always", UserWarning)
             if self._deltas is None:
-                figure = plot.front(self._engine.rows(), self._engine.result(self._name), self._query)
+                figure = front(self._engine.rows(), self._engine.result(self._name), self._query)
             else:
-                figure = plot.ranking(self._deltas, per=self._query.per)
+                figure = ranking(self._deltas, per=self._query.per)
             figure.savefig(self._path, dpi=150)
         if caught:
             note(f"--plot: {caught[0].message}")

@@ -42,10 +42,14 @@ class Layout:
         records = carried(RECORD)
         if self.format == "json":
             return {name: [record and record.get(name) for record in records] for name in self.names}
-        rows = split_cells((record or "" for record in records), self.separator)
-        width = len(self.names)
-        filled = ([*map(str.strip, row[:width]), *[None] * (width - len(row))] for row in rows)
-        return dict(zip(self.names, zip(*filled, strict=True), strict=False))
+        rows = split_cells(filter(None, records), self.separator)
+        columns: dict[str, Sequence[Any]] = {
+            name: list(map(str.strip, cells)) for name, cells in zip(self.names, zip(*rows, strict=True), strict=False)
+        }
+        if None in records:
+            rest = {name: iter(columns.get(name, ())) for name in self.names}
+            return {name: [record and next(cells) for record in records] for name, cells in rest.items()}
+        return columns
 
 
 @dataclass

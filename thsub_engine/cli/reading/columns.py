@@ -291,7 +291,7 @@ class DateColumn(ParsedColumn):
         return converted
 
     def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
-        values, shapes = cells.dates()
+        values, shapes = cells.dates(min(self.conventions) if len(self.conventions) == 1 else None)
         if self._pattern:
             return values, np.zeros(len(cells), dtype=bool)
         if self.zoned is None and shapes.any():

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from thsub_engine._core.text_cells import FIRST_YEAR, LAST_YEAR
@@ -38,13 +39,19 @@ def date_readings(cell: str) -> dict[str, Moment]:
     if not found or (time := _time_of_day(found)) is None:
         return {}
     parts = found.group(1, 2, 3)
+    zoned = bool(found["zone"])
+    return {order: Moment(day * 86_400 * NANOSECONDS + time, zoned) for order, day in _days(parts).items()}
+
+
+@lru_cache(maxsize=4096)
+def _days(parts: tuple[str, ...]) -> dict[str, int]:
     days = {order: day for order in ORDERS if (day := _day(dict(zip(order, parts, strict=True)))) is not None}
     named_month = any(part.isalpha() for part in parts)
     if named_month and "dmy" in days:
         days.pop("ymd", None)  # 14-Mar-26, as spreadsheets write it
     if len(days) == 1 and (named_month or len(parts[0]) == 4):
         days = dict.fromkeys(ORDERS, *days.values())  # such a cell says nothing about its neighbours
-    return {order: Moment(day * 86_400 * NANOSECONDS + time, bool(found["zone"])) for order, day in days.items()}
+    return days
 
 
 def patterned_date(cell: str, pattern: str) -> Moment | None:

@@ -14,7 +14,7 @@ from thsub_engine._core.text_cells import TextCells
 from thsub_engine.cli.problems import Fault
 from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, folded, to_objects
 from thsub_engine.cli.reading.settings import Wanted
-from thsub_engine.cli.reading.stream import check_length
+from thsub_engine.cli.reading.stream import MAX_LINE, check_length
 
 STARTS_AS_JSON: Final = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 GAP: Final = re.compile(r"[\s,]*")
@@ -43,9 +43,11 @@ class _Scanner:
         self._spellings: dict[str, str] = {}  # every field seen, and what the output calls it
 
     def take(self, piece: str, *, last: bool) -> Block:
-        records: list[Record] = []
-        places, faults = [], []
-        for line, value in self._values(self._pending + piece, last):
+        records, text = self._plain_lines(self._pending + piece)
+        places, faults = list(range(self._line, self._line + len(records))), []
+        self._line += len(records)
+        self._count += len(records)
+        for line, value in self._values(text, last):
             for item in self._unwrapped(value):
                 self._count += 1
                 place = self._count if self._numbered else line
@@ -59,6 +61,19 @@ class _Scanner:
         if last and self._in_array:
             faults.append(Fault(self._count + 1, "the array has no closing ]; is the file cut short?", skippable=False))
         return self._block(self._respelled(records), places, faults)
+
+    def _plain_lines(self, text: str) -> tuple[list[Record], str]:
+        """The records of all whole lines in one call, if each is just one object, and the text after them."""
+        *lines, rest = text.split("\n")
+        if self._numbered or not self._count or len(text) > MAX_LINE:
+            return [], text
+        if not all(line[:1] == "{" and line[-1] == "}" and not _may_be_deep(line) for line in lines):
+            return [], text
+        try:
+            records = json.loads("[" + ",\n".join(lines) + "]")
+        except (ValueError, RecursionError):
+            return [], text
+        return (records, rest) if len(records) == len(lines) and set(map(type, records)) == {dict} else ([], text)
 
     def _values(self, text: str, last: bool) -> Iterator[tuple[int, object]]:
         """Each whole value, or a fault in its place, with its line. What is left stays pending."""
@@ -83,9 +98,7 @@ class _Scanner:
         """A value or fault and where it ends, or no end if more text may complete it."""
         try:
             value, end = self._decode(text, at)
-            if end - at < 2 * MAX_DEPTH or text.count("[", at, end) + text.count("{", at, end) <= MAX_DEPTH:
-                return value, end
-            if not _deeper(value, MAX_DEPTH):
+            if not (_may_be_deep(text[at:end]) and _deeper(value, MAX_DEPTH)):
                 return value, end
             reason = f"it nests more than {MAX_DEPTH} deep"
         except json.JSONDecodeError as error:
@@ -144,6 +157,10 @@ class _Scanner:
             faults=faults,
             typed=frozenset(name for name, values in columns.items() if str not in map(type, values)),
         )
+
+
+def _may_be_deep(text: str) -> bool:
+    return len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH
 
 
 def _deeper(value: object, depth: int) -> bool:
