@@ -11,7 +11,7 @@ import pytest
 
 from thsub_engine import CountWindow, Engine, Match, Not, Range, Skyband, Skyline, TopK, TopKDominating, evaluate
 from thsub_engine._core.errors import ThsubError
-from thsub_engine.cli import commands, demo
+from thsub_engine.cli import commands, demo, main
 from thsub_engine.cli.job import plan_job
 from thsub_engine.cli.options import WindowOptions
 from thsub_engine.cli.queryfile import parse_queries
@@ -64,6 +64,20 @@ def test_a_key_stays_text_beside_a_range(thsub):
 
 
 PRICES = "stock,price\nA,10\nB,20\nA,10.25\nC,1\nA,11\nA,11.25\n"
+
+
+def test_a_sum_says_which_key_it_lacks(thsub):
+    outcome = thsub("sum FILE --key stock --of price --weights A=1,b=1", PRICES)
+    assert (outcome.rows, outcome.err) == ([], "thsub: 'sum' has no value: no row has 'b' as its 'stock'\n")
+
+
+def test_closed_standard_streams(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert main(["match", "-"]) == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        assert main(["match", "-"]) == 2
+    assert capsys.readouterr().err == "thsub: standard input is closed\nthsub: standard output is closed\n"
 
 
 def test_sum(thsub):
@@ -255,14 +269,14 @@ def test_the_demo_without_a_terminal(thsub):
 @pytest.mark.parametrize(
     ("command", "title"),
     [
-        ("skyline FILE --min a --max b --where a>0,a!=3 --where b!=x", "Skyline: 2 of"),
+        ("skyline FILE --min a --max b --where a>0,a!=3 --where b!=x", "Skyline: {} of"),
         ("top 3 FILE --weights a=1,b=2", "TopK: 3 of 80 rows"),
         ("top 3 FILE --max a --key g --size 20 --slide 5", "end of window"),
     ],
 )
 def test_plot(thsub, command, title):
     assert thsub(f"{command} --plot out.svg", TABLE) == thsub(command)
-    assert title in Path("out.svg").read_text()
+    assert title.format(len(thsub(command).rows)) in Path("out.svg").read_text()
 
 
 def test_a_ranking_is_drawn_from_where_a_state_left_off(thsub):

@@ -7,6 +7,7 @@ from typing import Final
 
 from thsub_engine._core.errors import QueryError, ThsubError
 from thsub_engine.cli.commands import dispatch
+from thsub_engine.cli.interrupts import Stopped
 from thsub_engine.cli.problems import OutputClosedError, UsageError
 from thsub_engine.cli.writing.screen import complain
 
@@ -15,10 +16,15 @@ BAD_USAGE: Final = 2
 
 
 def run_command(arguments: Sequence[str]) -> int:
+    if sys.stdout is None:
+        complain("standard output is closed")
+        return BAD_USAGE
     try:
         return dispatch(arguments)
     except SystemExit as stop:  # after --help or --version
         return int(stop.code or 0)
+    except Stopped as stop:  # a second signal, while the first was being dealt with
+        return stop.status
     except OutputClosedError:
         _abandon_unwritten_output()
         return 0

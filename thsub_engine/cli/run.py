@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from thsub_engine import Changes, Engine, InputError, LateRowError, LimitError
+from thsub_engine import BoundedSum, Changes, Engine, InputError, LateRowError, LimitError
 from thsub_engine._core.errors import brief
 from thsub_engine.cli.interrupts import Interrupts, Stopped
 from thsub_engine.cli.job import Job
@@ -178,3 +178,15 @@ class Run:
             yield f"{counted(stats.late, 'row')} came late"
         if not stats.pushed:
             yield f"{self._name} has no rows"
+        elif absent := self._absent_key():
+            yield absent
+
+    def _absent_key(self) -> str | None:
+        """A misspelt key would leave a sum empty, with no other sign."""
+        for name, query in self._job.queries.items():
+            if isinstance(query, BoundedSum) and query.weights and not len(self._engine.result(name)):
+                rows, key = self._engine.rows(), self._job.key[0]
+                held = set(rows.tolist(key)) if len(rows) else set()
+                for wanted in (wanted for wanted in query.weights if wanted not in held):
+                    return f"{brief(name)} has no value: no row has {brief(wanted)} as its {brief(key)}"
+        return None

@@ -77,6 +77,7 @@ class State:
                 break
         if trail.mark() != self.saved["trail"]:
             self.stops.clear()
+            note("the file does not start with the rows of the last run, so all of its rows are taken as new")
             return read()
         note(f"going on after row {taken:,}; the rows up to there are in the state already")
         self.trail = trail

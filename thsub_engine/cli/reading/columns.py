@@ -236,6 +236,8 @@ class NumberColumn(ParsedColumn):
         if fits_another:
             (mark,) = self.conventions
             raise CellError(f"does not fit the column's decimal {MARK_NAMES[mark]}; correct it, or set --decimal")
+        if date_readings(text):
+            raise CellError("is a date and not a number; only the --time column can be ranked by its dates")
         raise CellError(f"is not a number; correct it, or count it as missing with --missing {brief(text)}")
 
 

@@ -34,6 +34,8 @@ class Stream:
     """A file, which can be read many times, or a pipe, which is read once and never waited on for more than it has."""
 
     def __init__(self, name: str, encoding: str | None, on_idle: Callable[[], None]) -> None:
+        if name == "-" and sys.stdin is None:
+            raise InputError("standard input is closed")
         self.path = None if name == "-" else Path(name)
         self.is_file = self.path is not None and self.path.is_file()
         self.done = 0.0  # the share of a file that the latest pass has read
