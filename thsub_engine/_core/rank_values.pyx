@@ -19,7 +19,7 @@ def points_of(Table rows not None, columns):
     cdef Py_ssize_t i, j
     for j, name in enumerate(columns if rows.size else ()):
         column, alone = RankColumn(name), _alone(rows, name)
-        column.stage(alone, None)
+        column.stage(alone.cells.get(name), alone, None)
         for i in range(rows.size):
             points[i, j] = column.staged[i]
     return result
@@ -28,9 +28,11 @@ def points_of(Table rows not None, columns):
 def check_ranked(Table rows not None, columns, dict families not None):
     """Raise what an engine would that ranks by these columns, and whose columns have held these families."""
     cdef Cells cells
+    cdef Table alone
     for name, cells in rows.cells.items():
         if name in columns:
-            RankColumn(name).stage(_alone(rows, name), {name: families.get(name, 0) | cells.families})
+            alone = _alone(rows, name)
+            RankColumn(name).stage(alone.cells[name], alone, {name: families.get(name, 0) | cells.families})
 
 
 cdef Table _alone(Table rows, name):
