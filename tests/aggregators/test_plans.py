@@ -210,9 +210,9 @@ def test_a_plan_prints_as_a_table_with_names_escaped():
     aggregators = [Aggregator("north", {"a": 0.5, "b": 0}), fresh("x\ny", ["\x1b[2J"])]
     assert str(plan(total({"a": 3, "b": -1, "\x1b[2J": 1}, 11.6), aggregators, history, exponent=0.5)).split("\n") == [
         "max-gain plan within 11.6, exponent 0.5",
-        "aggregator  items  bound  staleness  sumdiff/tick  cancels  messages/tick  sub-query",
-        "north           2   11.5        1.5             2      50%              0  3 a - 1 b",
-        r"'x\ny'          1    0.1          0             0       0%              0  1 '\x1b[2J'",
+        "aggregator  items  bound  staleness  sumdiff/tick  cancels  messages/tick  weights",
+        "north           2   11.5        1.5             2      50%              0  a: 3, b: -1",
+        r"'x\ny'          1    0.1          0             0       0%              0  '\x1b[2J': 1",
         "total           3   11.6        1.5                                     0",
     ]
 

@@ -18,7 +18,8 @@ RULES: dict[str, Rule] = {
     "min-cost": lambda apart, load: -load / len(apart),
 }
 
-# These bound the local search, whatever the size of the query.
+# These bound the local search. Jumps get this many looks at an item in all, so a large query tries few or none.
+JUMP_VISITS = 6000
 JUMPS_TRIED = 12
 MOST_ROUNDS = 8
 
@@ -33,6 +34,7 @@ class Search:
         self.offers = offers
         self.changes = changes
         self.exponent = exponent
+        self.visits = 0
 
     def greedy(self, rule: Rule) -> Positions:
         """Take the best of the aggregators' maximal sub-queries over the items left, until none is left."""
@@ -53,8 +55,10 @@ class Search:
         """Move single items while that saves messages, and try the same after each of the most promising jumps."""
         best = self._descend(homes)
         for _ in range(MOST_ROUNDS):
+            if self.visits >= JUMP_VISITS:
+                break
             jumps = sorted(self._jumps(best), key=self.cost)[:JUMPS_TRIED]
-            found = min(map(self._descend, jumps), key=self.cost, default=best)
+            found = min((self._descend(j) for j in jumps if self.visits < JUMP_VISITS), key=self.cost, default=best)
             if self.cost(found) >= self.cost(best) - LEAST_SAVING:
                 break
             best = found
@@ -105,6 +109,7 @@ class Search:
 
     def _sweep(self, homes: Positions) -> Positions:
         """Move each item in turn to where it costs least: an aggregator in use, or its freshest."""
+        self.visits += len(homes)
         homes = homes.copy()
         totals = self._totals(homes, np.arange(len(self.offers.aggregators)))
         sizes = np.bincount(homes, minlength=len(totals))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from thsub_engine._core.errors import brief
 from thsub_engine.aggregators.descriptions import SubQuery
 
-HEADINGS = ("aggregator", "items", "bound", "staleness", "sumdiff/tick", "cancels", "messages/tick", "sub-query")
+HEADINGS = ("aggregator", "items", "bound", "staleness", "sumdiff/tick", "cancels", "messages/tick", "weights")
 TERMS_SHOWN = 4
 
 
@@ -40,9 +40,9 @@ def _total(parts: Sequence[SubQuery], forecasts: Sequence[Forecast]) -> tuple[st
 
 
 def _terms(part: SubQuery) -> str:
-    terms = [f"{'-' if weight < 0 else '+'} {abs(weight):.4g} {_label(item)}" for item, weight in part.weights.items()]
+    terms = [f"{_label(item)}: {weight:.4g}" for item, weight in part.weights.items()]
     more = [f"and {len(terms) - TERMS_SHOWN} more"] if len(terms) > TERMS_SHOWN else []
-    return " ".join(terms[:TERMS_SHOWN] + more).removeprefix("+ ")
+    return ", ".join(terms[:TERMS_SHOWN] + more)
 
 
 def _label(name: object) -> str:
