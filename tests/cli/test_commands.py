@@ -173,6 +173,7 @@ def test_fuzzed_query_files_are_planned_or_refused():
         ("sum FILE --of a --weights x=1", "--key"),
         ("top 1 FILE --max a --plot out.txt", ".png"),
         ("top 1 FILE --max a --plot nowhere/out.png", "nowhere"),
+        ("sum FILE --of a --plot out.png", "--emit changes"),
         ("match FILE --plot out.png", "--plot"),
         ("sum FILE --key g", "--of"),
         ("run nowhere.toml FILE", "nowhere.toml"),
@@ -272,6 +273,7 @@ def test_the_demo_without_a_terminal(thsub):
         ("skyline FILE --min a --max b --where a>0,a!=3 --where b!=x", "Skyline: {} of"),
         ("top 3 FILE --weights a=1,b=2", "TopK: 3 of 80 rows"),
         ("top 3 FILE --max a --key g --size 20 --slide 5", "end of window"),
+        ("sum FILE --of a --key g --within 2 --emit changes", "Sum of a, to within 2"),
     ],
 )
 def test_plot(thsub, command, title):

@@ -1,16 +1,21 @@
-"""`--plot`: a ranking's changes over time, or else the last answer among its window's rows."""
+"""`--plot`: a ranking or a sum over time, or else the last answer among its window's rows."""
 
 import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
+
+import numpy as np
 
 from thsub_engine import BoundedSum, Changes, Delta, Engine, Match, TopK, TopKDominating
 from thsub_engine._core.errors import brief
 from thsub_engine._core.extras import require
 from thsub_engine.cli.job import Job
 from thsub_engine.cli.problems import UsageError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SUFFIXES: Final = (".png", ".svg", ".pdf", ".jpg")
 
@@ -20,8 +25,10 @@ class Picture:
 
     def __init__(self, path: Path, job: Job, engine: Engine, *, over_time: bool) -> None:
         (self._name, self._query), *others = job.queries.items()
-        if others or isinstance(self._query, Match | BoundedSum):
-            raise UsageError("--plot draws one skyline, skyband, top or dominating query")
+        if others or isinstance(self._query, Match):
+            raise UsageError("--plot draws one query, of any kind but match")
+        if isinstance(self._query, BoundedSum) and not over_time:
+            raise UsageError("--plot draws a sum's changes, so it needs a window or --emit changes")
         if path.suffix.lower() not in SUFFIXES:
             raise UsageError(f"--plot {brief(str(path))}: end the name in one of {', '.join(SUFFIXES)}")
         if not os.access(path.parent, os.W_OK):
@@ -30,7 +37,9 @@ class Picture:
         self._path = path
         self._engine = engine
         self._deltas: list[Delta] | None = None
-        if over_time and isinstance(self._query, TopK | TopKDominating):
+        if isinstance(self._query, BoundedSum):
+            self._deltas = []
+        elif over_time and isinstance(self._query, TopK | TopKDominating):
             engine.unsubscribe(self._name)  # so that the deltas start with the answer that a state holds
             self._deltas = list(engine.subscribe(self._name, self._query))
 
@@ -45,8 +54,27 @@ class Picture:
             warnings.simplefilter("always", UserWarning)
             if self._deltas is None:
                 figure = front(self._engine.rows(), self._engine.result(self._name), self._query)
+            elif isinstance(self._query, BoundedSum):
+                figure = _sum_over_time(self._deltas, self._query)
             else:
                 figure = ranking(self._deltas, per=self._query.per)
             figure.savefig(self._path, dpi=150)
         if caught:
             note(f"--plot: {caught[0].message}")
+
+
+def _sum_over_time(deltas: list[Delta], query: BoundedSum) -> "Figure":
+    """The reported sum, and the band around it that holds the true one."""
+    from thsub_engine.plot.style import COLOURS, new_axes, new_figure, shown
+
+    windowed = any(delta.end is not None for delta in deltas)
+    ends = np.array([delta.end for delta in deltas]) if windowed else np.arange(1, len(deltas) + 1)
+    values = np.array([delta.added["value"][0] if len(delta.added) else np.nan for delta in deltas])
+    figure = new_figure(9, 4.4)
+    axes = new_axes(figure, f"Sum of {shown(query.of)}, to within {query.within:g}")
+    axes.fill_between(
+        ends, values - query.within, values + query.within, step="post", color=COLOURS[0], alpha=0.2, lw=0
+    )
+    axes.step(ends, values, where="post", color=COLOURS[0])
+    axes.set_xlabel("end of window" if windowed else "change")
+    return figure

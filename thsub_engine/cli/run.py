@@ -172,6 +172,8 @@ class Run:
             picture.save(self._screen.note)
 
     def _summary(self) -> Iterator[str]:
+        if self._state and self._state.met_new_file:
+            yield "the file does not start with the rows of the last run, so all of its rows were taken as new"
         yield from self._reader.summary()
         stats = self._engine.stats()
         if stats.late:

@@ -42,6 +42,7 @@ class Trail:
 class State:
     def __init__(self, path: Path, job: Job, emit: str) -> None:
         self.trail = Trail()
+        self.met_new_file = False
         self._path = path
         self._fields = [[field.name, field.kind.name] for field in job.fields]
         self._emit = emit
@@ -77,7 +78,7 @@ class State:
                 break
         if trail.mark() != self.saved["trail"]:
             self.stops.clear()
-            note("the file does not start with the rows of the last run, so all of its rows are taken as new")
+            self.met_new_file = True
             return read()
         note(f"going on after row {taken:,}; the rows up to there are in the state already")
         self.trail = trail
