@@ -26,9 +26,7 @@ def allow_only(more_bytes):
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + more_bytes, resource.getrlimit(resource.RLIMIT_AS)[1]))
 """
-caps_memory = pytest.mark.skipif(
-    sys.platform != "linux" or "asan" in os.environ.get("LD_PRELOAD", ""), reason="needs Linux's own allocator"
-)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +116,8 @@ def test_a_long_call_can_be_interrupted(call):
     assert run(script).stdout.split() == ["True", "True"]
 
 
-@caps_memory
+@pytest.mark.memory
+@on_linux
 def test_a_thread_that_cannot_start_is_no_error():
     script = """
         threads.set_thread_count(2)
@@ -129,7 +128,8 @@ def test_a_thread_that_cannot_start_is_no_error():
     assert run(script).stdout.split() == ["1", "0"]
 
 
-@caps_memory
+@pytest.mark.memory
+@on_linux
 def test_running_out_of_memory_is_a_memory_error():
     script = """
         threads.set_thread_count(2)

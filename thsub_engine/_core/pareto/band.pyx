@@ -170,7 +170,7 @@ cdef int _compare_in_full(Points points, Py_ssize_t k, vector[Counted]& band, in
     cdef Buffer[int32_t] counts
     cdef Py_ssize_t row, members = 0
     counts.resize(points.count)
-    if points.count <= sized(24, 3):
+    if points.count <= sized(64, 3) and points.count * points.count * points.width <= 8192:
         count_by_scans(points, points, 1, k, counts.data(), tests)
     elif points.width <= 2 and k <= sized(256, 3):
         sweep_plane(points, k, counts.data(), tests)

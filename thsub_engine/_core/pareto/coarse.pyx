@@ -29,7 +29,7 @@ cdef enum:
 cdef struct Stretch:
     Py_ssize_t first    # its open points are open[first:stop]
     Py_ssize_t stop
-    int64_t look_ups    # these four are of the last round
+    int64_t look_ups    # this and the rest are of the last round
     int64_t comparisons
     int64_t beaten
     int64_t allowance   # of comparisons; once it is spent the rest are skipped, and the whole attempt ends
@@ -62,11 +62,11 @@ cdef int count_coarsely(Points points, int32_t k, int32_t* counts, int64_t* test
     job.points, job.k, job.taken, job.stretch = points, k, 0, sized(STRETCH, 8)
     _encode(&job)
     job.counts.resize(points.count)
-    job.equal.assign(points.count, -1)
+    job.equal.resize(points.count, -1)
     job.open.resize(points.count)
     for i in range(points.count):
         job.open[i] = i
-    job.rows = job.open
+    job.rows.assign(job.open.begin(), job.open.end())
     if points.count > sized(BLOCK, 4):
         _put_in_order(&job)
     while pays and _take_blocks(&job, blocks):

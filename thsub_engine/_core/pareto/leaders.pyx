@@ -7,8 +7,9 @@ cheap upper bound, and candidates are counted exactly, highest bound first, unti
 from libc.math cimport sqrt
 from libc.stdint cimport INT32_MAX, int32_t
 from libcpp.algorithm cimport nth_element, sort
+from libcpp.numeric cimport iota
 
-from thsub_engine._core.dominance cimport dominates, same
+from thsub_engine._core.dominance cimport SCAN, dominates, same
 from thsub_engine._core.pareto.band cimport find_skyband, list_beaten
 from thsub_engine._core.pareto.counts cimport count_by_scans, count_dominated, index_for, scans_are_quicker
 from thsub_engine._core.pareto.index cimport Index, Question, count_in_index
@@ -46,23 +47,37 @@ cdef int find_top_dominating(
 ) except -1 nogil:
     cdef Contest contest
     cdef Subset beaten
-    cdef Counted member
     cdef Py_ssize_t i
-    find_skyband(points, k, best, tests)
-    contest.k, contest.places, contest.tests = min(k, <Py_ssize_t>best.size()), places, tests
-    for member in best:
-        contest.candidates.rows.push_back(member.row)
-    gather(view_of(points), contest.candidates)
-    if 4 * <Py_ssize_t>best.size() > points.count:  # a point that nothing dominates adds to no score
-        list_beaten(best, points.count, 1, beaten.rows)
-        gather(view_of(points), beaten)
-        points = points_of(beaten, points.width)
+    contest.places, contest.tests = places, tests
+    _choose_candidates(&contest, &points, k, beaten)
+    contest.k = min(k, <Py_ssize_t>contest.candidates.rows.size())
     if not _settle_near_corner(&contest, points):
         _settle(&contest, points)
     sort(contest.leaders.begin(), contest.leaders.end(), _ahead)
     best.resize(contest.k)
     for i in range(contest.k):
         best[i] = Counted(contest.leaders[i].row, contest.leaders[i].score)
+    return 0
+
+
+cdef int _choose_candidates(Contest* contest, Points* points, Py_ssize_t k, Subset& beaten) except -1 nogil:
+    """A point that nothing dominates adds to no score. If there may be many, `points` becomes `beaten`, the others."""
+    cdef vector[int32_t]* rows = &contest.candidates.rows
+    cdef vector[Counted] band
+    cdef size_t i
+    if points.count <= sized(SCAN, 3):  # quicker to score all than to choose
+        rows.resize(points.count)
+        iota(rows.begin(), rows.end(), 0)
+        return gather(view_of(points[0]), contest.candidates)
+    find_skyband(points[0], k, band, contest.tests)
+    rows.resize(band.size())
+    for i in range(band.size()):
+        rows[0][i] = band[i].row
+    gather(view_of(points[0]), contest.candidates)
+    if 4 * <Py_ssize_t>band.size() > points.count:
+        list_beaten(band, points.count, 1, beaten.rows)
+        gather(view_of(points[0]), beaten)
+        points[0] = points_of(beaten, points.width)
     return 0
 
 

@@ -111,7 +111,7 @@ cdef int _rank_column(void* context, Py_ssize_t column, int worker) except -1 no
         rank += step * (not tied[i])
         ranks[row_at(order, i)] = rank
     if not job.cuts.empty():
-        job.cuts[column].assign(1ULL << bit_length(rank // 2 + 1), ~0ULL)
+        job.cuts[column].resize(1ULL << bit_length(rank // 2 + 1), ~0ULL)
         for i in range(job.points.count):
             job.cuts[column][ranks[i] // 2] = order.keys[i]
     return check_interrupt()
