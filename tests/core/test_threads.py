@@ -130,16 +130,31 @@ def test_a_thread_that_cannot_start_is_no_error():
 
 @pytest.mark.memory
 @on_linux
-def test_running_out_of_memory_is_a_memory_error():
+def test_each_failed_allocation_is_a_memory_error(tmp_path):
+    library = tmp_path / "scarce_memory.so"
+    source = Path(__file__).parents[1] / "scarce_memory.cpp"
+    subprocess.run(["g++", "-shared", "-fPIC", source, "-o", library], check=True)
     script = """
-        threads.set_thread_count(2)
-        points, outcomes = front(150_000, 4), set()
-        for megabytes in [*range(2, 30, 3), 4000]:
-            allow_only(megabytes << 20)
-            try:
-                outcomes.add(str(skyline(points).all()))
-            except MemoryError:
-                outcomes.add("refused")
-        print(*sorted(outcomes))
+        import ctypes, itertools
+        from thsub_engine._core import tuning
+        arm, failures = ctypes.CDLL(os.environ["LD_PRELOAD"]).arm, 0
+        tuning.shrink(True)
+        narrow, wide = np.random.default_rng(1).random((160, 2)), front(40, 4).round(2)
+        calls = [
+            lambda: skyline(narrow), lambda: skyline(front(30, 3)), lambda: skyline(wide, method="sfs"),
+            lambda: skyband(wide, 2), lambda: top_k_dominating(narrow, 2), lambda: top_k_dominating(wide, 2, True),
+        ]
+        for call, workers in [*itertools.product(calls, [1]), (calls[1], 2), (calls[3], 2)]:
+            threads.set_thread_count(workers)
+            expected = call()
+            for nth in itertools.count(1):
+                arm(nth)
+                try:
+                    answer = call()
+                    break
+                except MemoryError:
+                    failures += 1
+            assert arm(0) > 0 and np.array_equal(answer, expected)
+        print(failures)
     """
-    assert run(script).stdout.split() == ["True", "refused"]
+    assert int(run(script, LD_PRELOAD=str(library)).stdout) > 300
