@@ -342,3 +342,15 @@ def test_parquet(thsub):
 @pytest.mark.parametrize("name", ["rows.parquet", "rows.csv.gz", "rows.csv.xz", "rows.csv.bz2"])
 def test_damaged_files(thsub, name):
     assert thsub("top 1 FILE --max n", b"PAR1 but not really", name).refuses(name)
+
+
+@any_pieces
+def test_keys_of_any_length_are_equal_only_where_their_text_is(thsub):
+    rng = random.Random(4)
+    keys = [
+        "".join(rng.choices("\x01aq\x7fé\u212aK", k=rng.choice([1, 2]))) + "a" * rng.choice([0, 7, 8, 9])
+        for _ in range(300)
+    ]
+    latest = {key.replace("\u212a", "K"): seq for seq, key in enumerate(keys)}
+    data = "id,n\n" + "".join(f"{key},{seq}\n" for seq, key in enumerate(keys))
+    assert thsub("match FILE --key id", data).column("_seq") == sorted(latest.values())

@@ -76,6 +76,21 @@ cdef class TextCells:
             items[at] = text_at(self, at)
         return texts
 
+    def identities(self):
+        """Values that are equal just where the cells are: short ASCII as a number, and the rest as its text."""
+        numbers = np.zeros(len(self), dtype=np.int64)
+        cdef int64_t[::1] packed = numbers
+        cdef size_t at
+        for at in range(self.starts.size() - 1):
+            packed[at] = pack(first(self, at), end(self, at))
+        if numbers.all():
+            return numbers
+        mixed = np.empty(len(self), dtype=object)
+        cdef object[::1] items = mixed
+        for at in range(self.starts.size() - 1):
+            items[at] = <object>packed[at] if packed[at] else text_at(self, at)
+        return mixed
+
     def is_ascii(self):
         cdef uint8_t bits = 0
         cdef size_t at
@@ -151,6 +166,19 @@ cdef str text_at(TextCells cells, size_t at):
     cdef const char* stop = end(cells, at)
     cdef str text = PyUnicode_DecodeUTF8(start, stop - start, "replace")
     return text.strip() if start < stop and <uint8_t>(start[0] | (stop - 1)[0]) > 127 else text
+
+
+cdef inline int64_t pack(const char* at, const char* stop) noexcept:
+    """A 1 and then seven bits for each letter, or 0 if those do not fit."""
+    cdef uint64_t packed = 1
+    if stop - at > 9:
+        return 0
+    while at < stop:
+        if <uint8_t>at[0] > 127:
+            return 0
+        packed = packed << 7 | <uint8_t>at[0]
+        at += 1
+    return <int64_t>packed
 
 
 cdef tuple zeros(TextCells cells, dtype):

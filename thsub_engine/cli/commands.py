@@ -135,7 +135,8 @@ def dispatch(arguments: Sequence[str]) -> int:
         return 0
     requests, window = _asked(given)
     source, output = given_options(InputOptions, given), given_options(OutputOptions, given)
-    return Run(plan_job(requests, window), given.file, source.settings(), output, named=given.command == "run").go()
+    job = plan_job(requests, window, readable_keys=bool(output.plot or output.state))
+    return Run(job, given.file, source.settings(), output, named=given.command == "run").go()
 
 
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:

@@ -36,7 +36,8 @@ class Job:
         return next((field for field in self.fields if field.role == "time"), None)
 
 
-def plan_job(requests: Mapping[str, Request], options: WindowOptions) -> Job:
+def plan_job(requests: Mapping[str, Request], options: WindowOptions, *, readable_keys: bool = False) -> Job:
+    """`readable_keys` says that something besides the output, which goes by the row itself, may show a key."""
     try:
         window = _window(options)
     except QueryError as error:
@@ -52,11 +53,12 @@ def plan_job(requests: Mapping[str, Request], options: WindowOptions) -> Job:
             raise UsageError(f"{brief(name)} gives weights to keys; name their one column with --key")
         for column in query.ranked:
             fields.add(column, Kind.NUMBER)
-    for column in key:
-        fields.add(column, Kind.TEXT, "key")
+        readable_keys |= isinstance(query, BoundedSum)
     for query in bare.values():
         for column in query.per:
             fields.add(column, Kind.TEXT)
+    for column in key:
+        fields.add(column, Kind.TEXT if readable_keys else Kind.IDENTITY, "key")
     queries = {
         name: _query(name, request.arguments, fields.where(request.conditions)) if request.conditions else bare[name]
         for name, request in requests.items()

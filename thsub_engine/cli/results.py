@@ -28,7 +28,7 @@ class Results:
         self._sums = {name for name, query in job.queries.items() if isinstance(query, BoundedSum)}
         self._only_sums = len(self._sums) == len(job.queries)
         self._scored = any(isinstance(query, TopK | TopKDominating) for query in job.queries.values())
-        self._converted = [field for field in job.fields if field.name == field.column and field.kind is not Kind.TEXT]
+        self._converted = [field for field in job.fields if field.name == field.column and field.kind.is_converted]
 
     def changes(self, table: Table) -> Iterator[Rows]:
         """Like `answers`, this yields the rows in parts, and one empty part if there are none."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from thsub_engine._core.errors import brief
 from thsub_engine._core.text_cells import FIRST_YEAR, LAST_YEAR, Shape, TextCells
-from thsub_engine.cli.reading.blocks import Values, to_objects
+from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.reading.dates import ORDERS, Moment, date_readings, patterned_date
 from thsub_engine.cli.reading.numbers import COMMA, POINT, currency_of, is_exact, number_readings
 from thsub_engine.cli.reading.settings import Field, Kind, Settings
@@ -66,11 +66,12 @@ class TextColumn(Column):
     """Keys, groups and categories. `NA` may be a city, so only an empty cell is missing."""
 
     def convert(self, cells: TextCells, typed: bool) -> Converted:
-        if cells.is_ascii():
-            values, missing = cells.texts(), cells.among([""])
-        else:
-            values = to_objects([unicodedata.normalize("NFC", text) for text in cells.texts()])
-            missing = values == ""
+        if not cells.is_ascii():
+            cells = TextCells([unicodedata.normalize("NFC", text) for text in cells.texts()])
+        missing = cells.among([""])
+        if self.field.kind is Kind.IDENTITY:  # the engine finds a number faster than text
+            return Converted(cells.identities(), missing)
+        values = cells.texts()
         values[missing] = None
         return Converted(values, missing)
 
@@ -343,6 +344,7 @@ def _any_of(shapes: Values, wanted: list[Shape]) -> Values:
 
 COLUMNS: Final[dict[Kind, Callable[[Field, Context], Column]]] = {
     Kind.TEXT: TextColumn,
+    Kind.IDENTITY: TextColumn,
     Kind.NUMBER: NumberColumn,
     Kind.LOOSE_NUMBER: LooseNumberColumn,
     Kind.NUMERIC_TIME: NumericTimeColumn,

@@ -129,7 +129,7 @@ class Reader:
             converted = column.convert(block.cells[field.column], field.column in block.typed)
             values[field.name] = converted.values
             faults += self._faults(block, field, converted)
-            if field.name == field.column and field.kind is not Kind.TEXT and not field.role:
+            if field.name == field.column and field.kind.is_converted and not field.role:
                 self._missing[field.name] += int(converted.missing.sum())
             if field.kind is Kind.NUMBER:
                 faults += self._total(block, field, converted.values)

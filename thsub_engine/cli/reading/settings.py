@@ -16,10 +16,15 @@ class Kind(Enum):
     """What a column's cells become."""
 
     TEXT = auto()
+    IDENTITY = auto()  # text that only tells rows apart, so any stand-in will do
     NUMBER = auto()
     LOOSE_NUMBER = auto()  # only tested for equality, so a cell that is no number is merely unequal
     NUMERIC_TIME = auto()  # whole numbers stay exact
     DATE = auto()
+
+    @property
+    def is_converted(self) -> bool:
+        return self not in (Kind.TEXT, Kind.IDENTITY)
 
 
 @dataclass(frozen=True)
