@@ -39,9 +39,10 @@ class Market:
     def __init__(self, listings: int) -> None:
         self.rng = rng = np.random.default_rng(1)
         total = listings + ROUNDS * BATCH
+        self.cities = rng.integers(len(CITIES), size=total, dtype=np.int8)
         self.columns = {
             "id": np.arange(total),
-            "city": rng.choice(CITIES, total),
+            "city": CITIES[self.cities],
             "price": rng.lognormal(4.6, 0.6, total).round(2),
             "rating": rng.uniform(1, 5, total).round(1),
             "distance": rng.exponential(5, total).round(2),
@@ -66,9 +67,9 @@ class Market:
         return self.rows(np.r_[repriced, new]), sold
 
     def brute_force(self, query: TopK) -> list[int]:
-        ids, wanted = np.sort(self.on_sale), query.where["price"]
-        ids = ids[(self.columns["price"][ids] >= wanted.low) & (self.columns["price"][ids] <= wanted.high)]
-        ids = ids[self.columns["city"][ids] == query.where["city"]]
+        prices, wanted = self.columns["price"], query.where["price"]
+        ids = self.on_sale[self.cities[self.on_sale] == CITIES.tolist().index(query.where["city"])]
+        ids = np.sort(ids[(prices[ids] >= wanted.low) & (prices[ids] <= wanted.high)])
         scores = sum(weight * self.columns[name][ids] for name, weight in sorted(query.weights.items()))
         return ids[np.argsort(-scores, kind="stable")[:K]].tolist()
 
