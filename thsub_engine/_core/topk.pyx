@@ -9,7 +9,7 @@ from libcpp.pair cimport pair
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
-from thsub_engine._core.conditions cimport Clause, Conditions
+from thsub_engine._core.conditions cimport Conditions
 from thsub_engine._core.operators cimport Inputs, Operator
 from thsub_engine._core.ranking.board cimport Board, check_board, free_board, seat_queries, step_board, unseat_query
 from thsub_engine._core.ranking.buffer cimport list_published
@@ -21,12 +21,12 @@ from thsub_engine._core.ranking.roster cimport (
     lacks_range_value,
     refresh,
     seat_t,
-    sifting_clause,
+    sieve_of,
 )
 from thsub_engine._core.ranking.row_index cimport add_rows, list_rows
 from thsub_engine._core.ranking.row_tree cimport slot_of, ticket_t
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.vocabulary cimport Output, RowFacts, Step, query_t, slot_t
+from thsub_engine._core.vocabulary cimport Codes, Output, RowFacts, Step, query_t, slot_t
 
 
 cdef cppclass Group:
@@ -74,7 +74,8 @@ cdef class TopKOperator(Operator):
         self.seats.insert(pair[query_t, seat_t](query, self.roster.queries.size()))
         self.roster.queries.push_back(entry)
         self.roster.weights.insert(self.roster.weights.end(), weights.begin(), weights.end())
-        _count_set_user(&self.roster, &entry, 1)
+        self.roster.sieves.push_back(sieve_of(&entry))
+        _count_set_user(&self.roster, self.roster.sieves.back().column, 1)
         refresh(&self.roster)
         for group in range(self.states.size() if self.boards else 0):
             if self.states[group].board != NULL:
@@ -91,11 +92,13 @@ cdef class TopKOperator(Operator):
                 unseat_query(self.states[group].board, seat)
         if self.idle != NULL:
             unseat_query(self.idle, seat)
-        _count_set_user(&self.roster, &self.roster.queries[seat], -1)
+        _count_set_user(&self.roster, self.roster.sieves[seat].column, -1)
         self.seats[self.roster.queries[last].id] = seat
         self.seats.erase(query)
         self.roster.queries[seat] = self.roster.queries[last]
         self.roster.queries.pop_back()
+        self.roster.sieves[seat] = self.roster.sieves[last]
+        self.roster.sieves.pop_back()
         for axis in range(ranked):
             self.roster.weights[seat * ranked + axis] = self.roster.weights[last * ranked + axis]
         self.roster.weights.resize(last * ranked)
@@ -211,15 +214,14 @@ cdef int32_t _spare_rows(int32_t k, const RowFacts* facts) noexcept:
     return sized(k // 2 + <Py_ssize_t>(3 * sqrt(k)) + 3, 2)
 
 
-cdef int _count_set_user(Roster* roster, const Query* query, int change) except -1:
-    cdef const Clause* clause = sifting_clause(query)
+cdef int _count_set_user(Roster* roster, const Codes* column, int change) except -1:
     cdef size_t i = 0
-    if clause == NULL:
+    if column == NULL:
         return 0
-    while i < roster.set_columns.size() and roster.set_columns[i].codes != clause.codes:
+    while i < roster.set_columns.size() and roster.set_columns[i].codes != column:
         i += 1
     if i == roster.set_columns.size():
-        roster.set_columns.push_back(SetColumn(clause.codes, 0))
+        roster.set_columns.push_back(SetColumn(column, 0))
     roster.set_columns[i].users += change
     if roster.set_columns[i].users == 0:
         roster.set_columns.erase(roster.set_columns.begin() + i)

@@ -33,6 +33,7 @@ from thsub_engine._core.ranking.roster cimport (
     Tour,
     accepts,
     advance,
+    passes,
     row_outranks,
     score_of,
     seat_t,
@@ -164,14 +165,23 @@ cdef inline int _tell_queries(
         for i in range(<Py_ssize_t>board.buffers.size()):
             outcome |= _tell(board, roster, i, slot, arrives, out)
         return outcome
-    count = find_queries(screen, roster, slot)
+    cdef Py_ssize_t found = find_queries(screen, roster, slot)
+    count = found if roster.set_columns.empty() else _sift(roster, screen.found.data(), found, slot)
     for i in range(-AHEAD if count else 0, count):
         _look_ahead(board, roster, screen.found.data(), i, count)
         if i >= 0:
             outcome |= _tell(board, roster, screen.found[i], slot, arrives, out)
-    if count > 2 and outcome == OUTRANKED:
+    if count == found > 2 and outcome == OUTRANKED:
         note_loser(screen, roster, slot)
     return outcome
+
+
+cdef inline Py_ssize_t _sift(const Roster* roster, seat_t* seats, Py_ssize_t count, slot_t slot) noexcept nogil:
+    cdef Py_ssize_t i, kept = 0
+    for i in range(count):
+        seats[kept] = seats[i]
+        kept += passes(&roster.sieves[seats[i]], slot)
+    return kept
 
 
 cdef inline void _look_ahead(

@@ -1,11 +1,11 @@
 """A group of a few rows keeps only their slots, and nothing for each query: every step ranks them afresh."""
 
-from libc.string cimport memmove
+from libc.stdint cimport int64_t
 from libcpp.algorithm cimport find
 from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.buffer cimport Entry, count_ahead
-from thsub_engine._core.ranking.roster cimport Query, Roster, accepts, score_of, seat_t, weights_of
+from thsub_engine._core.ranking.roster cimport Query, Roster, accepts, score_rows, seat_t, weights_of
 from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
 
 
@@ -57,22 +57,36 @@ cdef int _write_changes(
 cdef inline int _rank(
     Ranking* ranking, const Roster* roster, seat_t seat, const slot_t* slots, Py_ssize_t count, vector[slot_t]* skipped
 ) except -1 nogil:
-    cdef Entry* entries = ranking.entries
-    cdef Py_ssize_t i, at
-    cdef double score
-    ranking.size = 0
+    cdef double scores[HANDFUL]
+    cdef slot_t taken[HANDFUL]
+    cdef Py_ssize_t i, size = 0
+    score_rows(roster, weights_of(roster, seat), slots, count, scores)
     for i in range(count):
         if not accepts(&roster.queries[seat], slots[i]):
             continue
-        score = score_of(roster, weights_of(roster, seat), slots[i])
-        if score == score:
-            at = count_ahead(entries, ranking.size, score, slots[i], roster.facts.place)
-            memmove(entries + at + 1, entries + at, (ranking.size - at) * sizeof(Entry))
-            entries[at] = Entry(score, slots[i], False)
-            ranking.size += 1
+        if scores[i] == scores[i]:
+            scores[size], taken[size] = scores[i], slots[i]
+            size += 1
         elif skipped != NULL:
             skipped.push_back(slots[i])
+    for i in range(size):
+        ranking.entries[_position(scores, taken, size, i, roster.facts.place)] = Entry(scores[i], taken[i], False)
+    ranking.size = size
     return 0
+
+
+cdef inline Py_ssize_t _position(
+    const double* scores, const slot_t* slots, Py_ssize_t count, Py_ssize_t row, const int64_t* places
+) noexcept nogil:
+    """For so few rows, counting without a jump is quicker than sorting."""
+    cdef Py_ssize_t i, ahead = 0, level = 0
+    for i in range(count):
+        ahead += scores[i] > scores[row]
+        level += scores[i] == scores[row]
+    if level > 1:
+        for i in range(count):
+            ahead += (scores[i] == scores[row]) & (places[slots[i]] < places[slots[row]])
+    return ahead
 
 
 cdef inline Py_ssize_t _count_in_answer(

@@ -13,6 +13,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.conditions cimport Clause
 from thsub_engine._core.ranking.buffer cimport Buffer, insert, remove_bar, trim
 from thsub_engine._core.ranking.roster cimport (
+    STRETCH,
     Query,
     Rank,
     Roster,
@@ -21,7 +22,7 @@ from thsub_engine._core.ranking.roster cimport (
     advance,
     outranks,
     row_outranks,
-    score_of,
+    score_rows,
     seat_t,
     tour_of,
     weights_of,
@@ -42,6 +43,7 @@ from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
     MAX_RANKED = 64  # limits.MAX_RANKED_COLUMNS
+    OVERFILL = 4     # a trim reads a place from the store, so it waits for this many rows
 
 # A node yet to search, as (bound, (-first place, address)): the greatest is the most promising.
 ctypedef pair[double, pair[int64_t, size_t]] Lead
@@ -68,10 +70,7 @@ cdef int refill(Buffer* buffer, Py_ssize_t size, RowIndex* rows, const Roster* r
     if rows.tree.root != NULL:
         _set_limits(&search)
         _search_tree(&search, rows.tree.root)
-    cdef Tour tour = tour_of(queued(rows))
-    while advance(&tour):
-        _scan(&search, rows.queue.data() + rows.head + tour.start, tour.stop - tour.start)
-    return 0
+    return _scan(&search, rows.queue.data() + rows.head, queued(rows))
 
 
 cdef void _set_limits(Search* search) noexcept nogil:
@@ -139,18 +138,38 @@ cdef inline double _bound(const Search* search, const Extent* box) noexcept nogi
 
 
 cdef int _scan(Search* search, ticket_t* tickets, Py_ssize_t count) except -1 nogil:
+    cdef Tour tour = tour_of(count)
+    while advance(&tour):
+        _scan_stretch(search, tickets + tour.start, tour.stop - tour.start)
+    return 0
+
+
+cdef inline int _scan_stretch(Search* search, ticket_t* tickets, Py_ssize_t count) except -1 nogil:
     cdef const Roster* roster = search.roster
     cdef Buffer* buffer = search.buffer
-    cdef Py_ssize_t i
-    cdef slot_t slot
-    cdef double score
+    cdef slot_t slots[STRETCH]
+    cdef double scores[STRETCH]
+    cdef int hopeful[STRETCH]
+    cdef Py_ssize_t i, n, hopes = 0
     for i in range(count):
-        slot = slot_of(tickets[i])
-        score = score_of(roster, search.weights, slot)
-        if not row_outranks(roster, score, slot, buffer.bar) or row_outranks(roster, score, slot, search.old_bar):
-            continue
-        if accepts(search.query, slot):
+        slots[i] = slot_of(tickets[i])
+    score_rows(roster, search.weights, slots, count, scores)
+    for i in range(count):
+        hopeful[hopes] = i
+        hopes += (scores[i] >= buffer.bar.score) & (scores[i] <= search.old_bar.score)
+    for n in range(hopes):
+        i = hopeful[n]
+        if _is_wanted(search, scores[i], slots[i]):
             tickets[i] |= USED
-            insert(buffer, score, slot, roster.facts.place)
-            trim(buffer, search.size, roster.facts.place, search.query.id, NULL)
-    return 0
+            insert(buffer, scores[i], slots[i], roster.facts.place)
+            if buffer.size > search.size + OVERFILL:
+                trim(buffer, search.size, roster.facts.place, search.query.id, NULL)
+    return trim(buffer, search.size, roster.facts.place, search.query.id, NULL)
+
+
+cdef inline bint _is_wanted(const Search* search, double score, slot_t slot) noexcept nogil:
+    return (
+        row_outranks(search.roster, score, slot, search.buffer.bar)
+        and not row_outranks(search.roster, score, slot, search.old_bar)
+        and accepts(search.query, slot)
+    )

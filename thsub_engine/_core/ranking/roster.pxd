@@ -1,6 +1,7 @@
 # What all groups of one top-k operator share: its columns, its queries, and the one way to score a row.
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause, satisfies_all
@@ -18,6 +19,16 @@ cdef struct Query:
     const Clause* clauses   # first a range for each of `Roster.range_axes`
 
 
+cdef enum:
+    SIEVE_WORDS = 8
+
+
+# A quick test of the set that `sifting_clause` gives. It passes every member, and few other codes.
+cdef struct Sieve:
+    const Codes* column     # NULL if the query has no set
+    uint64_t words[SIEVE_WORDS]
+
+
 cdef struct SetColumn:
     const Codes* codes
     Py_ssize_t users
@@ -30,6 +41,7 @@ cdef cppclass Roster:
     vector[int32_t] range_axes      # the axis that each query's first clauses test
     vector[SetColumn] set_columns   # the columns that `sifting_clause` gives for some query
     vector[Query] queries           # by seat
+    vector[Sieve] sieves            # by seat
     vector[double] weights          # by seat, then by ranked axis
     vector[const double*] values    # by axis; see `refresh`
 
@@ -51,6 +63,21 @@ cdef inline double score_of(const Roster* roster, const double* weights, slot_t 
     for axis in range(roster.ranked):
         score += weights[axis] * roster.values[axis][slot]
     return score
+
+
+cdef inline void score_rows(
+    const Roster* roster, const double* weights, const slot_t* slots, Py_ssize_t count, double* scores
+) noexcept nogil:
+    """`score_of` for many rows. With no jump between them, their cache misses overlap."""
+    cdef Py_ssize_t i, axis
+    cdef const double* values
+    cdef double weight
+    for i in range(count):
+        scores[i] = 0.0
+    for axis in range(roster.ranked):
+        values, weight = roster.values[axis], weights[axis]
+        for i in range(count):
+            scores[i] += weight * values[slots[i]]
 
 
 cdef inline bint accepts(const Query* query, slot_t slot) noexcept nogil:
@@ -76,6 +103,25 @@ cdef inline const Clause* sifting_clause(const Query* query) noexcept nogil:
         if clause.codes != NULL and not clause.negated and (best == NULL or clause.member_count < best.member_count):
             best = clause
     return best
+
+
+cdef inline Sieve sieve_of(const Query* query) noexcept nogil:
+    cdef const Clause* clause = sifting_clause(query)
+    cdef Sieve sieve
+    cdef int32_t i
+    memset(&sieve, 0, sizeof(sieve))
+    if clause != NULL:
+        sieve.column = clause.codes
+        for i in range(clause.member_count):
+            sieve.words[clause.members[i] // 64 % SIEVE_WORDS] |= <uint64_t>1 << (clause.members[i] % 64)
+    return sieve
+
+
+cdef inline bint passes(const Sieve* sieve, slot_t slot) noexcept nogil:
+    if sieve.column == NULL:
+        return True
+    cdef size_t code = sieve.column.codes[slot]
+    return sieve.words[code // 64 % SIEVE_WORDS] >> (code % 64) & 1
 
 
 cdef inline uint64_t code_bit(const Codes* column, code_t code) noexcept nogil:
