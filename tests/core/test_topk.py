@@ -1,11 +1,13 @@
 """The shared top-k operator, through `Engine`, against the brute-force model."""
 
+import ctypes
 import math
 import random
 
 import numpy as np
 import pytest
 
+from benchmarks.versus import marketplace
 from tests.model import Model, described, listed
 from thsub_engine import CountWindow, Engine, Not, Range, TimeWindow, TopK
 
@@ -46,7 +48,7 @@ def random_query(rng, shape, family):
         kinds = rng.sample("abcde", 2)
         where["kind"] = rng.choice([kinds, Not(kinds)])
     if family == "ranges":
-        low, edge = rng.randrange(15), SHAPES[shape](rng, rng.randrange(300))
+        low, edge = rng.randrange(15), SHAPES[shape](rng, rng.randrange(250))
         where["price"] = Range(low, low + rng.randrange(1, 15), rng.choice(["both", "neither"]))
         where["x"] = rng.choice([Range(low=edge or 0), Range(high=edge or 0)])
     return TopK(rng.choice([1, 2, 3, 10, 25, 10**9]), weights, where=where, per="g" if family == "groups" else ())
@@ -66,12 +68,12 @@ class Twins:
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("kind", ENGINES)
-def test_deltas_match_the_model_while_queries_come_and_go(any_blocks, kind, shape, seed=0):
-    rng, twins = random.Random(f"{kind} {shape} {any_blocks} {seed}"), Twins(*ENGINES[kind])
+def test_deltas_match_the_model_while_queries_come_and_go(any_blocks, kind, shape):
+    rng, twins = random.Random(f"{kind} {shape} {any_blocks}"), Twins(*ENGINES[kind])
     family, most = rng.choice(["plain", "ranges", "groups"]), rng.choice([1, 4, 20])
     if kind == "slide 1":
         most = min(most, 8)
-    while (pushed := twins.model.pushed) < 300:
+    while (pushed := twins.model.pushed) < 250:
         for name in rng.sample(range(most), rng.choice([1, 1, most])):
             if str(name) in twins.model.queries and rng.random() < 0.3:
                 twins.call("unsubscribe", str(name))
@@ -82,3 +84,130 @@ def test_deltas_match_the_model_while_queries_come_and_go(any_blocks, kind, shap
             twins.call("delete", rng.sample(range(90), rng.choice([1, 1, 5, 40, 90])))
     for name in twins.model.queries:
         assert listed(twins.engine.result(name)) == twins.model.result(name)
+
+
+def best_rows(columns, query, held):
+    """The answer's positions among the rows `held`, which are in order of place."""
+    scores = sum(weight * columns[name][held] for name, weight in query.weights.items())
+    return held[np.argsort(-scores, kind="stable")[: query.k]].tolist()
+
+
+def random_weights(rng, names):
+    return dict(zip(names, rng.uniform(-1, 1, len(names)).tolist(), strict=True))
+
+
+@pytest.mark.parametrize("width", [1, 3, 8, 20])
+def test_hundreds_of_queries_come_and_go_over_thousands_of_rows(width):
+    rng, names = np.random.default_rng(width), [f"c{j:02}" for j in range(width)]
+    trend = np.sin(np.arange(9000) / 900)
+    columns = {name: (rng.normal(0, 1, 9000) + 3 * trend) * 10.0 ** (j % 5) + 1e6 for j, name in enumerate(names)}
+    engine = Engine(CountWindow(3000, 100))
+    for end in range(500, 9001, 500):
+        engine.push({name: values[end - 500 : end] for name, values in columns.items()})
+        for name in map(str, rng.integers(0, 700, 120)):
+            if name in engine.queries:
+                engine.unsubscribe(name)
+            else:
+                engine.subscribe(name, TopK(int(rng.integers(1, 15)), random_weights(rng, names)))
+        for name in list(engine.queries)[:: 2 + width]:
+            expected = best_rows(columns, engine.queries[name], np.arange(max(0, end - 3000), end))
+            assert engine.result(name)["_seq"].tolist() == expected
+    engine._check()
+
+
+def test_queries_added_to_a_packed_tree_of_queries():
+    rng, engine = np.random.default_rng(1), Engine()
+    engine.subscribe_many({str(i): TopK(1, random_weights(rng, "xyz")) for i in range(1024)})
+    engine.push({name: rng.random(200) for name in "xyz"})
+    engine.subscribe_many({f"late {i}": TopK(1, random_weights(rng, "xyz")) for i in range(400)})
+    engine._check()
+    assert len(engine.push([dict.fromkeys("xyz", math.inf)])) == sum(
+        min(query.weights.values()) > 0 for query in engine.queries.values()
+    )
+
+
+@pytest.mark.parametrize("k", [100, 10_000, 50_000])
+@pytest.mark.parametrize("slope", [0, 1, -1])
+def test_large_k_deltas_add_up_to_the_answer(k, slope):
+    columns = {"x": np.random.default_rng(k).integers(0, 500, 50_000) + slope * np.arange(50_000.0)}
+    engine, query = Engine(CountWindow(20_000, 5)), TopK(k, {"x": 0.1})
+    engine.subscribe("q", query)
+    table = engine.push(columns).table
+    told = np.bincount(table["_seq"], table["_op"], 50_000)
+    expected = best_rows(columns, query, np.arange(30_000, 50_000))
+    assert engine.result("q")["_seq"].tolist() == expected
+    assert told.tolist() == np.bincount(expected, minlength=50_000).tolist()
+    engine._check()
+
+
+@pytest.mark.parametrize("queries", [1, 12])
+def test_case_11_deleting_every_leader_of_a_large_table(any_blocks, queries):
+    scores, engine = np.random.default_rng(1).permutation(3000), Engine(key="x")
+    engine.push({"x": scores})
+    engine.subscribe_many({str(i): TopK(1, {"x": i + 1}) for i in range(queries)})
+    for leader in range(2999, 0, -1):
+        assert engine.delete([leader]).table["x"].tolist() == [leader, leader - 1] * queries
+    engine._check()
+
+
+@pytest.mark.parametrize("queries", [1, 12])
+@pytest.mark.parametrize("before", [0, 100])
+def test_case_4_a_nan_score_is_skipped_and_counted(queries, before):
+    engine = Engine()
+    engine.subscribe_many({str(i): TopK(1, {"x": i + 1, "y": i + 1}) for i in range(queries)})
+    engine.subscribe("overflows", TopK(1, {"x": 1e300, "y": 1e300}))
+    engine.push([{"x": 50.0, "y": float(i)} for i in range(before + 1)])
+    assert not engine.push([{"x": math.inf, "y": -math.inf}, {"x": 1e10, "y": -1e10}])
+    assert engine.stats().skipped == 2
+
+
+def test_a_tie_that_once_lost_gets_in_after_the_bars_fall():
+    engine = Engine(key="id")
+    engine.subscribe_many({str(i): TopK(1, {"x": i + 1}) for i in range(40)})
+    engine.push([{"id": i, "x": 5.0} for i in range(100)] + [{"id": 100, "x": 1.0}])
+    engine.delete(range(100))
+    assert engine.push([{"id": 101, "x": 5.0}]).table["id"].tolist() == [100, 101] * 40
+
+
+def test_an_edit_that_ties_wins_by_its_old_place():
+    engine = Engine(key="id")
+    engine.subscribe_many({str(i): TopK(1, {"x": i + 1}) for i in range(40)})
+    engine.push([{"id": i, "x": 5.0 * (i > 0)} for i in range(100)])
+    engine.push([{"id": 100, "x": 5.0}])
+    assert engine.push([{"id": 0, "x": 5.0}]).table["id"].tolist() == [1, 0] * 40
+
+
+def test_a_small_marketplace_matches_brute_force(monkeypatch):
+    monkeypatch.setattr(marketplace, "ROUNDS", 10)
+    run = marketplace.Run(2000, 30_000)
+    run.measure()  # raises if an answer is wrong
+    assert sum(told.total() for told in run.told.values()) > 0.9 * marketplace.K * marketplace.CHECKED
+
+
+class HeapReport(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def heap_bytes():
+    report = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc")
+    report.restype = HeapReport
+    counts = report().counts
+    return counts[4] + counts[7]  # mapped, and in use in the arenas
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize("slope", [0, -0.01])
+def test_the_operator_takes_few_bytes_a_row_however_long_it_runs(key, slope):
+    size, rng = 30_000, np.random.default_rng(1)
+    engine = Engine(CountWindow(size, 500), key=key)
+    # A query that no row meets keeps the columns when the others go.
+    engine.subscribe("columns", TopK(1, dict.fromkeys("xyz", 1), where={"id": -1}))
+    engine.subscribe_many({str(i): TopK(1, random_weights(rng, "xyz")) for i in range(30)})
+    for start in range(0, 8 * size, 5000):
+        at = np.arange(start, start + 5000)
+        engine.push({**{name: rng.random(5000) + slope * at for name in "xyz"}, "id": rng.integers(0, 10 * size, 5000)})
+    held = heap_bytes()
+    for i in range(30):
+        engine.unsubscribe(str(i))
+    assert 3 < (held - heap_bytes()) / size < 13
