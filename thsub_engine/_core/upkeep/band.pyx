@@ -12,11 +12,14 @@ from thsub_engine._core.upkeep.pointset cimport (
     NO_POINT, Search, add_point, check_points, is_alive, is_marked, next_above, next_below, pack, remove_point,
     same_point, set_mark, start_search, values_at,
 )
-from thsub_engine._core.upkeep.slotmap cimport contains, erase
+from thsub_engine._core.upkeep.slotmap cimport erase, keep_present
 from thsub_engine._core.upkeep.thinning cimport nest_orphans, thin_arrivals
 from thsub_engine._core.upkeep.tiles cimport TILE, Tile, load_tile, search_from_tile
 from thsub_engine._core.upkeep.workspace cimport Workspace, read_row
-from thsub_engine._core.vocabulary cimport NO_SLOT, Step, slot_t
+from thsub_engine._core.vocabulary cimport NEVER, NO_SLOT, Step, slot_t
+
+cdef enum:
+    BATCH = 256
 
 
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil:
@@ -65,17 +68,18 @@ cdef inline void _fetch_band(Band* band) noexcept nogil:
 cdef int _take_departures(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     """The points' rows go last, so that no row that departs is an orphan."""
     cdef vector[slot_t] of_points
-    cdef Py_ssize_t i
+    cdef slot_t planted[BATCH]
+    cdef Py_ssize_t i, size
     cdef slot_t slot
-    for i in range(count):
-        slot = slots[i]
-        if not contains(&space.forest, slot):
-            continue
-        if node_of(&space.forest, slot).before < 0:
-            of_points.push_back(slot)
-        else:
-            cut_out(&space.forest, slot)
-            erase(&space.forest, slot)
+    while count:
+        size = min(count, <Py_ssize_t>BATCH)
+        for i in range(keep_present(&space.forest, slots, size, planted)):
+            if node_of(&space.forest, planted[i]).before < 0:
+                of_points.push_back(planted[i])
+            else:
+                cut_out(&space.forest, planted[i])
+                erase(&space.forest, planted[i])
+        slots, count = slots + size, count - size
     for slot in of_points:
         _leave_point(band, space, slot)
     return 0
@@ -108,17 +112,18 @@ cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t co
     """Find the places of new rows, or of roots with their trees."""
     cdef Tile tile
     cdef Search search
+    cdef int64_t expiries[TILE]
     cdef Py_ssize_t i, done = 0
     cdef int32_t found
     while done < count:
-        if planted:  # then the rows are old, and far apart
-            _fetch(space, slots, done + TILE if done else 0, min(done + 2 * TILE, count))
         done += load_tile(&tile, space, &band.index, slots + done, count - done)
+        for i in range(tile.count):
+            expiries[i] = _last_step(space, tile.slots[i])
         for i in range(tile.count):
             search_from_tile(&search, &tile, i, &band.index, True, &space.tests)
             found = next_above(&search)
             if found != NO_POINT and not search.equal:
-                _shelter(space, &band.points[found], tile.slots[i], planted)
+                _shelter(space, &band.points[found], tile.slots[i], expiries[i], planted)
                 continue
             if not planted:
                 plant(&space.forest, tile.slots[i])
@@ -128,16 +133,20 @@ cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t co
     return 0
 
 
-cdef inline void _fetch(Workspace* space, const slot_t* slots, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef Py_ssize_t i, j
-    for i in range(start, stop):
-        prefetch(space.facts.expiry + slots[i])
-        for j in range(space.width):
-            prefetch(space.axes[j].values + slots[i])
+cdef inline int64_t _last_step(const Workspace* space, slot_t slot) noexcept nogil:
+    """The row's expiry, which is read only where rows can be dropped."""
+    return space.facts.expiry[slot] if _drops_rows(space) else NEVER
 
 
-cdef inline int _shelter(Workspace* space, const Point* shield, slot_t slot, bint planted) except -1 nogil:
-    cdef bint outlasted = shield.until != INT64_MIN and space.facts.expiry[slot] <= shield.until
+cdef inline bint _drops_rows(const Workspace* space) noexcept nogil:
+    """Whether a shield is sure to stand until its last row expires."""
+    return not space.facts.keyed and (space.k == 1 or not space.facts.windowed)
+
+
+cdef inline int _shelter(
+    Workspace* space, const Point* shield, slot_t slot, int64_t expiry, bint planted
+) except -1 nogil:
+    cdef bint outlasted = expiry <= shield.until
     if not planted:
         if outlasted:
             return 0
@@ -176,7 +185,7 @@ cdef int _join_point(Band* band, Workspace* space, int32_t position, slot_t slot
     point.rows.push_back(slot)
     node.before = -2 - position
     _seat(space, point, point.rows.size() - 1, slot)
-    if not space.facts.keyed and (space.k == 1 or not space.facts.windowed):
+    if _drops_rows(space):
         point.until = max(point.until, space.facts.expiry[slot])
     if may_have_twins(node) or not _is_shield(point, space):
         release(&space.forest, slot, space.orphans)
@@ -272,7 +281,7 @@ cdef int _raise_shield(Band* band, Workspace* space, int32_t position) except -1
         for slot in point.rows:
             if slot != point.bearer:
                 adopt(&space.forest, point.bearer, slot, True)
-        _shelter(space, &band.points[position], point.bearer, True)
+        _shelter(space, &band.points[position], point.bearer, _last_step(space, point.bearer), True)
         _vacate(band, below)
     return 0
 

@@ -38,7 +38,7 @@ cdef inline Span span_of(const double* values, Py_ssize_t count, Py_ssize_t step
 cdef inline Ruler make_ruler(const double* sample, double sign, Span whole) noexcept nogil:
     """Spend the codes on the bulk of the values and on their better tail, where the rows that matter are."""
     cdef Span part, bulk = Span(-INFINITY, INFINITY)  # what each quarter of the sample covers: about the middle half
-    cdef double best = whole.best, worst = whole.worst
+    cdef double reach, best = whole.best, worst = whole.worst
     cdef Py_ssize_t quarter
     cdef Ruler ruler
     for quarter in range(4):
@@ -46,6 +46,7 @@ cdef inline Ruler make_ruler(const double* sample, double sign, Span whole) noex
         bulk = Span(max(bulk.best, part.best), min(bulk.worst, part.worst))
     if bulk.worst > bulk.best:
         best = max(best, bulk.best - 16 * (bulk.worst - bulk.best))
-        worst = min(worst, bulk.worst + (bulk.worst - bulk.best))
+        reach = max(8 * (bulk.best - best), (bulk.worst - best) / 4)  # shorter where the best values are crowded
+        worst = min(worst, bulk.worst + (bulk.worst - bulk.best), best + reach if bulk.best > best else INFINITY)
     ruler = Ruler((best - (worst - best) / 8) * sign, 224 / (worst - best) * sign)
     return ruler if isfinite(ruler.origin) and isfinite(ruler.scale) and ruler.scale != 0 else Ruler(0, sign)
