@@ -2,7 +2,7 @@ from libc.stdint cimport INT64_MIN, int32_t, int64_t
 from libcpp.algorithm cimport reverse, swap
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
+from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
 from thsub_engine._core.pareto.bits cimport prefetch
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.forest cimport (
@@ -10,7 +10,7 @@ from thsub_engine._core.upkeep.forest cimport (
 )
 from thsub_engine._core.upkeep.pointset cimport (
     NO_POINT, Search, add_point, check_points, is_alive, is_marked, next_above, next_below, pack, remove_point,
-    same_point, set_mark, start_search, values_at,
+    set_mark, start_search, values_at,
 )
 from thsub_engine._core.upkeep.slotmap cimport erase, keep_present
 from thsub_engine._core.upkeep.thinning cimport nest_orphans, thin_arrivals
@@ -335,7 +335,7 @@ cdef int _check_dominators(Band* band, Workspace* space, int32_t position) excep
     cdef int32_t other, dominators = 0
     for other in range(band.index.extent):
         if is_alive(&band.index, other) and other != position:
-            assert not same_point(values_at(&band.index, other), values, space.width), "two points are equal"
+            assert not same(values_at(&band.index, other), values, space.width), "two points are equal"
             if dominates(values_at(&band.index, other), values, space.width):
                 assert not is_marked(&band.index, other), "a shield dominates a point"
                 dominators += band.points[other].rows.size()
@@ -352,7 +352,7 @@ cdef Py_ssize_t _check_rows(Band* band, Workspace* space, int32_t position) exce
     for i in range(<Py_ssize_t>point.rows.size()):
         node = node_of(&space.forest, point.rows[i])
         read_row(space, point.rows[i], values)
-        assert same_point(values, values_at(&band.index, position), space.width), "a row is in the wrong point"
+        assert same(values, values_at(&band.index, position), space.width), "a row is in the wrong point"
         assert node.before == -2 - position and node.after == i, "a row has lost its seat"
         assert not may_have_twins(node), "a row may be under its equal, which is a point"
         assert node.children == 0 or point.rows[i] == point.bearer and _is_shield(point, space), "a false witness"
@@ -375,7 +375,7 @@ cdef Py_ssize_t _check_descendants(Workspace* space, slot_t root) except -1:
         while child >= 0:
             read_row(space, child, lower)
             assert dominates(upper, lower, space.width) or (
-                may_have_twins(parent) and same_point(upper, lower, space.width)
+                may_have_twins(parent) and same(upper, lower, space.width)
             ), "a row is not dominated by its parent"
             found.push_back(child)
             previous, child = child, node_of(&space.forest, child).after

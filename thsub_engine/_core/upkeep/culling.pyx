@@ -4,6 +4,7 @@ Each value becomes a byte. The strongest row not yet used marks all the rows tha
 then the next strongest, for as long as a pass removes enough rows to pay for itself.
 """
 
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport uint8_t, uint16_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
 from libcpp.vector cimport vector
@@ -11,7 +12,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.pareto.bits cimport bit_length, trailing_zeros
 from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, code_of, make_ruler, span_of
-from thsub_engine._core.upkeep.workspace cimport Workspace
+from thsub_engine._core.upkeep.workspace cimport Axis, Workspace
 from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
@@ -28,6 +29,9 @@ cdef struct Stripes:
     uint8_t* bytes
     Py_ssize_t count
     int width
+    const slot_t* slots
+    const Axis* axes
+    double* floors  # by column: its best value, oriented, if its values repeat; otherwise NaN
 
 
 cdef inline uint8_t* _stripe(Stripes stripes, Py_ssize_t number) noexcept nogil:
@@ -35,7 +39,9 @@ cdef inline uint8_t* _stripe(Stripes stripes, Py_ssize_t number) noexcept nogil:
 
 
 cdef int cull(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
-    cdef Stripes stripes = Stripes(NULL, (count + LANES - 1) // LANES, space.width)
+    cdef double floors[MAX_WIDTH]
+    cdef const Axis* axes = space.axes.data()
+    cdef Stripes stripes = Stripes(NULL, (count + LANES - 1) // LANES, space.width, slots, axes, &floors[0])
     cdef Py_ssize_t size = stripes.count * (space.width + 2) * LANES
     if space.k > GREATEST_K:
         kept.insert(kept.end(), slots, slots + count)
@@ -45,7 +51,7 @@ cdef int cull(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[sl
     stripes.bytes = <uint8_t*>space.gathered.data()
     _encode(stripes, space, slots, count)
     space.tests += count * _make_passes(stripes, count, space.k)
-    return _list_living(stripes, slots, kept)
+    return _list_living(stripes, kept)
 
 
 cdef void _encode(Stripes stripes, Workspace* space, const slot_t* slots, Py_ssize_t count) noexcept nogil:
@@ -58,6 +64,7 @@ cdef void _encode(Stripes stripes, Workspace* space, const slot_t* slots, Py_ssi
         for i in range(SAMPLE):
             values[i] = space.axes[j].values[slots[i * (count - 1) // (SAMPLE - 1)]]
         rulers[j] = make_ruler(values, space.axes[j].sign, span_of(values, SAMPLE, 1, space.axes[j].sign))
+        stripes.floors[j] = _best_value(space.axes[j], slots, count) if _has_repeats(values) else NAN
     for number in range(stripes.count):
         stripe, rows = _stripe(stripes, number), min(<Py_ssize_t>LANES, count - number * LANES)
         _encode_stripe(stripe, space, rulers, slots + number * LANES, rows)
@@ -65,6 +72,22 @@ cdef void _encode(Stripes stripes, Workspace* space, const slot_t* slots, Py_ssi
         if rows < LANES:
             memset(stripe + rows, SPENT, LANES - rows)
             memset(stripe + LANES + rows, 0, LANES - rows)
+
+
+cdef inline bint _has_repeats(const double* sample) noexcept nogil:
+    cdef Py_ssize_t i, repeats = 0
+    for i in range(SAMPLE - 2):
+        repeats += (sample[i] == sample[i + 1]) | (sample[i] == sample[i + 2])
+    return repeats != 0
+
+
+cdef double _best_value(Axis axis, const slot_t* slots, Py_ssize_t count) noexcept nogil:
+    cdef double best = INFINITY, other = INFINITY
+    cdef Py_ssize_t i
+    for i in range((count + 1) // 2):  # from both ends, for two chains of comparisons that overlap
+        best = min(best, axis.values[slots[i]] * axis.sign)
+        other = min(other, axis.values[slots[count - 1 - i]] * axis.sign)
+    return min(best, other)
 
 
 cdef inline void _encode_stripe(
@@ -107,7 +130,7 @@ cdef inline bint _is_run(const slot_t* slots) noexcept nogil:
 
 cdef Py_ssize_t _make_passes(Stripes stripes, Py_ssize_t count, Py_ssize_t k) noexcept nogil:
     """Returns how many. A round is judged whole, since no row falls before its k-th dominator."""
-    cdef Py_ssize_t i, before, living = count, passes = 0, length = 2 * k
+    cdef Py_ssize_t before, living = count, passes = 0, length = 2 * k
     cdef uint8_t pivot[MAX_WIDTH]
     cdef uint8_t* strongest
     memset(pivot, 255, MAX_WIDTH)  # dominates nothing
@@ -117,14 +140,27 @@ cdef Py_ssize_t _make_passes(Stripes stripes, Py_ssize_t count, Py_ssize_t k) no
             if strongest == NULL:
                 return passes
             strongest[0] = SPENT
-            for i in range(stripes.width):
-                pivot[i] = strongest[(i + 2) * LANES]
+            _read_pivot(stripes, strongest, passes % stripes.width, pivot)
             strongest = _mark_dominated(stripes, pivot)
             passes += 1
         before, living = living, _count_living(stripes)
         if (before - living) * PASS_ROWS_PER_OFFER < length * (count + PASS_OVERHEAD):
             return passes
         length = max(k, passes // 2)
+
+
+cdef void _read_pivot(Stripes stripes, const uint8_t* weakness, int turn, uint8_t* pivot) noexcept nogil:
+    """Every row is at least as bad as a floor, so ties there can fall too; but some column has to be strictly worse."""
+    cdef Py_ssize_t offset = weakness - stripes.bytes
+    cdef slot_t slot = stripes.slots[offset // ((stripes.width + 2) * LANES) * LANES + offset % LANES]
+    cdef int j, strict = 0
+    for j in range(stripes.width):
+        pivot[j] = weakness[(j + 2) * LANES]
+        if stripes.axes[j].values[slot] * stripes.axes[j].sign == stripes.floors[j]:
+            pivot[j] = 0
+        strict |= pivot[j]
+    if not strict:
+        pivot[turn] = weakness[(turn + 2) * LANES]
 
 
 cdef uint8_t* _mark_dominated(Stripes stripes, const uint8_t* pivot) noexcept nogil:
@@ -167,7 +203,7 @@ cdef Py_ssize_t _count_living(Stripes stripes) noexcept nogil:
     return total
 
 
-cdef int _list_living(Stripes stripes, const slot_t* slots, vector[slot_t]& kept) except -1 nogil:
+cdef int _list_living(Stripes stripes, vector[slot_t]& kept) except -1 nogil:
     cdef Py_ssize_t number, i, at = kept.size()
     cdef const uint8_t* lives
     cdef uint64_t eight, living
@@ -180,7 +216,7 @@ cdef int _list_living(Stripes stripes, const slot_t* slots, vector[slot_t]& kept
             # No byte is over GREATEST_K, so the sum sets the top bit of each that is not 0. The product gathers those.
             living |= ((eight + 0x7F7F7F7F7F7F7F7FULL) & 0x8080808080808080ULL) * 0x0002040810204081ULL >> 56 << 8 * i
         while living:
-            kept[at] = slots[number * LANES + trailing_zeros(living)]
+            kept[at] = stripes.slots[number * LANES + trailing_zeros(living)]
             at += 1
             living &= living - 1
     return 0

@@ -11,10 +11,11 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.operators cimport Inputs, Operator
+from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.band cimport check_band
 from thsub_engine._core.upkeep.forest cimport NODE_WORDS
-from thsub_engine._core.upkeep.memory cimport reset, trim
+from thsub_engine._core.upkeep.memory cimport reset
 from thsub_engine._core.upkeep.slotmap cimport adapt, forget_all
 from thsub_engine._core.upkeep.workspace cimport Axis
 from thsub_engine._core.vocabulary cimport Change, Output, Step, query_t, slot_t
@@ -157,12 +158,12 @@ cdef inline int _address(DominanceOperator op, vector[Change]& changes, size_t s
 cdef inline void _trim_scratch(DominanceOperator op, Py_ssize_t moves) noexcept nogil:
     """Scratch stays between steps only while it is small beside the rows, or the steps are using it."""
     cdef size_t most = 128 + op.rows // 64 + min(moves, op.rows // 8)
-    trim(op.space.gathered, most * op.space.width)
-    trim(op.space.orphans, most)
-    trim(op.space.withdrawn, most)
-    trim(op.space.touched, most)
-    trim(op.slots, most)
-    trim(op.solution, most)
+    empty(op.space.gathered, most * op.space.width)
+    empty(op.space.orphans, most)
+    empty(op.space.withdrawn, most)
+    empty(op.space.touched, most)
+    empty(op.slots, most)
+    empty(op.solution, most)
 
 
 cdef inline bint _suits_a_list(DominanceOperator op, const Step* step, Py_ssize_t rows) noexcept nogil:

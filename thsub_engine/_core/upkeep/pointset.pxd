@@ -7,7 +7,7 @@
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
+from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
 from thsub_engine._core.pareto.bits cimport trailing_zeros
 from thsub_engine._core.pareto.sorting cimport key_of
 
@@ -78,14 +78,6 @@ cdef inline bint is_marked(PointSet* points, Py_ssize_t position) noexcept nogil
 
 cdef inline void set_mark(PointSet* points, Py_ssize_t position, bint value) noexcept nogil:
     put_bit(points.marked.data(), position, value)
-
-
-cdef inline bint same_point(const double* a, const double* b, int width) noexcept nogil:
-    cdef int j
-    for j in range(width):
-        if a[j] != b[j]:
-            return False
-    return True
 
 
 cdef inline uint64_t* line_at(PointSet* points, int column, Py_ssize_t bucket) noexcept nogil:
@@ -176,7 +168,7 @@ cdef inline int32_t next_above(Search* search) noexcept nogil:
         search.equal = False
         if position == NO_POINT or dominates(values_at(points, position), search.probe, points.width):
             return position
-        search.equal = same_point(values_at(points, position), search.probe, points.width)
+        search.equal = same(values_at(points, position), search.probe, points.width)
         if search.equal:
             return position
         points.patience -= 1

@@ -47,6 +47,12 @@ cdef inline int32_t* entry(SlotMap* table, slot_t slot) noexcept nogil:
     return bucket_of(table, slot) + 1
 
 
+cdef inline bint contains(SlotMap* table, slot_t slot) noexcept nogil:
+    if table.dense:
+        return slot < table.extent and table.cells[<Py_ssize_t>slot * table.words] != ABSENT
+    return table.count != 0 and bucket_of(table, slot)[0] == slot
+
+
 cdef inline Py_ssize_t keep_present(
     SlotMap* table, const slot_t* slots, Py_ssize_t count, slot_t* present
 ) noexcept nogil:
