@@ -1,0 +1,92 @@
+"""Chen and Wang's sweeps of FDTop-k: python -m benchmarks.papers.fdtopk [--chart FILE.png]
+
+For each k and each number of partitions: the rows that survive pruning in their partition, the candidates that
+survive the merge, and the time of the whole query on local[2].
+"""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.spark_session import local_spark
+from benchmarks.versus.spark import cached_frame, fdtopk, timed
+from thsub_engine import Skyband, skyband
+
+SWEEPS = {"k": [(k, 4) for k in (1, 5, 20, 100)], "partitions": [(10, partitions) for partitions in (1, 2, 4, 8, 16)]}
+
+
+class Run(NamedTuple):
+    k: int
+    partitions: int
+    pruned: int
+    merged: int
+    seconds: float
+
+
+def made_points(rows):
+    rng = np.random.default_rng(2018)
+    uniform = rng.random((rows, 3))
+    anti = uniform - uniform.mean(axis=1, keepdims=True) + rng.normal(0.5, 0.04, (rows, 1))
+    return {"uniform": uniform, "anti-correlated": anti}
+
+
+def measure(session, points, k, partitions):
+    from thsub_engine.distributed.spark_frames import Rows
+
+    frame = cached_frame(session, points, partitions)
+    pruned = Rows.checked(Skyband(k, min=["x", "y", "z"]), frame, None).pruned().frame.count()
+    seconds, _ = timed(fdtopk, frame, k)
+    frame.unpersist()
+    return Run(k, partitions, pruned, int(skyband(points, k).sum()), seconds)
+
+
+def draw(results, rows, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 6.5), layout="constrained")
+    for (counts, times), (swept, by_data) in zip(figure.subplots(2, 2, sharex="col").T, results.items(), strict=True):
+        for colour, (name, runs) in enumerate(by_data.items()):
+            x, style = [getattr(run, swept) for run in runs], {"color": f"C{colour}", "marker": "o"}
+            counts.loglog(x, [run.pruned for run in runs], "--", label=f"{name}, pruned", **style)
+            counts.loglog(x, [run.merged for run in runs], label=f"{name}, merged", **style)
+            times.plot(x, [run.seconds for run in runs], label=name, **style)
+        counts.set(ylabel="candidates")
+        times.set(xlabel=swept, ylabel="seconds", ylim=(0, None))
+        times.set_xticks(x, map(str, x))
+        times.minorticks_off()
+    figure.legend(*counts.get_legend_handles_labels(), loc="outside lower center", ncols=len(by_data))
+    figure.suptitle(f"FDTop-k on {rows:,} rows of 3 columns")
+    figure.savefig(path, dpi=100)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--data", nargs=4, metavar=("PARQUET", "X", "Y", "Z"), help="a file, and columns to minimise")
+    parser.add_argument("--chart", type=Path)
+    arguments = parser.parse_args()
+    data = made_points(arguments.rows)
+    if arguments.data:
+        import pandas as pd
+
+        path, *columns = arguments.data
+        data[Path(path).stem] = pd.read_parquet(path)[columns].to_numpy(float)[: arguments.rows]
+    results = {swept: {name: [] for name in data} for swept in SWEEPS}
+    print("| data | k | partitions | after pruning | after merging | seconds |\n|---|--:|--:|--:|--:|--:|")
+    with local_spark() as session:
+        measure(session, data["uniform"], 10, 2)  # a warm-up
+        for swept, settings in SWEEPS.items():
+            for name, points in data.items():
+                for setting in settings:
+                    results[swept][name].append(run := measure(session, points, *setting))
+                    print(
+                        f"| {name} | {run.k} | {run.partitions} | {run.pruned:,} | {run.merged:,} | {run.seconds:.2f} |"
+                    )
+    if arguments.chart:
+        draw(results, arguments.rows, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

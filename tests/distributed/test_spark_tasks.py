@@ -1,0 +1,63 @@
+"""The stages of the Spark job, joined by hand so that many partitionings can be tried without Spark."""
+
+import math
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import model
+from thsub_engine import Match, Range, Skyband, TopK, TopKDominating
+from thsub_engine.distributed import spark_tasks
+from thsub_engine.distributed.spark_tasks import Task, is_scored
+
+SCHEMA = pa.schema(
+    {"x": pa.float64(), "y": pa.int64(), "g": pa.string(), "id": pa.int64(), "tags": pa.list_(pa.int8())}
+)
+rows = st.fixed_dictionaries(
+    {
+        "x": st.sampled_from([0.0, 1.0, 1.0, 2.5, math.inf, -math.inf, math.nan, None]),
+        "y": st.sampled_from([0, 1, 2, None]),
+        "g": st.sampled_from(["p", "q", None]),
+        "tags": st.sampled_from([None, [], [1]]),
+    }
+)
+where = st.sampled_from([{}, {"y": Range(low=1)}, {"g": "p"}])
+scope = {"k": st.integers(1, 4), "where": where, "per": st.sampled_from([(), "g", ("g", "x")])}
+queries = st.one_of(
+    st.builds(Skyband, min=st.just("x"), max=st.just("y"), **scope),
+    st.builds(TopKDominating, min=st.just("x"), max=st.just("y"), **scope),
+    st.builds(TopK, weights=st.sampled_from([{"y": 1}, {"x": -1, "y": 2}]), **scope),
+    st.builds(Match, where),
+)
+
+
+def run(task, partitions):
+    if isinstance(task.query, TopKDominating):
+        if not (band := run(task.for_candidates(), partitions)):
+            return []
+        candidates, counts = pa.Table.from_batches(band), np.zeros(sum(map(len, band)), np.int64)
+        for partition in partitions:
+            for found in task.count(task.points(candidates), partition):
+                counts[found["candidate"].to_numpy()] += found["dominated"].to_numpy()
+        return task.rank(candidates, counts).to_batches()
+    pruned = [batch for partition in partitions for batch in task.prune(partition)]
+    return pruned if isinstance(task.query, Match) else list(task.finish(pruned))
+
+
+@settings(max_examples=250)
+@given(queries, st.lists(rows, max_size=30), st.randoms(), st.integers(1, 4), st.sampled_from([1, 200, 10**6]))
+def test_any_partitioning_gives_the_models_answer(query, table, random, parts, chunk_bytes):
+    table = [row | {"id": number, "_seq": number} for number, row in enumerate(table)]
+    expected = [(row["id"], score) for row, score in model.answer(query, table)]
+    random.shuffle(table)
+    partitions = [pa.Table.from_pylist(table[part::parts], SCHEMA).to_batches(3) for part in range(parts)]
+    task = Task(query, tuple(SCHEMA.names), ("id",))
+    in_order = list if is_scored(query) and not query.per else sorted
+    with mock.patch.object(spark_tasks, "CHUNK_BYTES", chunk_bytes):
+        routes = [run(task, partitions), task.finish(batch for partition in partitions for batch in partition)]
+        for batches in routes:
+            found = [(row["id"], row.get("_score")) for batch in batches for row in batch.to_pylist()]
+            assert in_order(found) == in_order(expected)

@@ -1,0 +1,165 @@
+"""What a Spark task does with its partition's Arrow batches. Nothing here knows Spark.
+
+Columns go by position. Only those that the query names reach the engine, and the answer's rows are taken from the
+batches themselves, so every other value passes through untouched.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thsub_engine._core.errors import InputError, brief
+from thsub_engine._core.pareto.arrays import count_dominated
+from thsub_engine._core.table import Table
+from thsub_engine.distributed.columns import Floats, Group, Ints, oriented_points, positions_by_group
+from thsub_engine.engine import evaluate
+from thsub_engine.queries import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
+
+Batches = Iterable[pa.RecordBatch]
+
+# Spark's batches are gathered up to this size, so a task's memory does not grow with its partition.
+CHUNK_BYTES = 32 << 20
+
+
+def altered(query: Query, **arguments: Any) -> Query:
+    return query_from_dict(query.to_dict() | arguments)
+
+
+def named_by(query: Query) -> list[str]:
+    return list(dict.fromkeys((*query.ranked, *query.where, *query.per)))
+
+
+def is_scored(query: Query) -> bool:
+    return isinstance(query, TopK | TopKDominating)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A query over rows with these column `names`. Ties go by the columns of `ties_by`, and then by all, in order."""
+
+    query: Query
+    names: tuple[str, ...]
+    ties_by: tuple[str, ...] = ()
+
+    def prune(self, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """The rows that can be in the answer, whatever other partitions hold. Not for a top-k dominating query."""
+        if isinstance(self.query, Match):
+            for chunk in _chunks(batches):
+                yield from self._survivors(chunk).to_batches()
+        elif (kept := self._fold(batches)) is not None:
+            yield from kept.to_batches()
+
+    def finish(self, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """The answer, given every row that bears on it of each group that is here."""
+        rows = _joined(batches) if isinstance(self.query, TopKDominating) else self._fold(batches)
+        if rows is not None:
+            rows = self._in_tie_order(rows)
+            yield from _taken(rows, self._evaluate(self.query, rows), is_scored(self.query)).to_batches()
+
+    def for_candidates(self) -> "Task":
+        """Only the k-skyband can win a top-k dominating query."""
+        return replace(self, query=altered(self.query, type=Skyband.type_name))
+
+    def rank(self, candidates: pa.Table, scores: Ints) -> pa.Table:
+        """The top-k dominating answer, given the candidates, in the order of ties, and how many rows each dominates."""
+        assert isinstance(self.query, TopKDominating)
+        score = "score of " + " ".join(self.query.per)  # longer than any name that it could clash with
+        columns = {name: candidates.column(self.names.index(name)) for name in self.query.per} | {score: scores}
+        return _taken(candidates, evaluate(TopK(self.query.k, max=score, per=self.query.per), pa.table(columns)), True)
+
+    def points(self, rows: pa.Table) -> dict[Group, tuple[Ints, Floats]]:
+        """For each group, the positions of the rows that take part and their ranked values."""
+        assert isinstance(self.query, TopKDominating)
+        matching = self._evaluate(Match(self.query.where), rows)
+        points, groups = oriented_points(matching, self.query), {}
+        positions, whole = matching["_seq"], ~np.isnan(points).any(axis=1)
+        for group, members in positions_by_group(matching, self.query.per).items():
+            groups[group] = positions[members][whole[members]], points[members][whole[members]]
+        return groups
+
+    def count(self, candidates: dict[Group, tuple[Ints, Floats]], batches: Batches) -> Iterator[pa.RecordBatch]:
+        """Each candidate's position, with how many of these rows it dominates, unless that is none."""
+        counts = np.zeros(sum(len(positions) for positions, _ in candidates.values()), np.int64)
+        for chunk in _chunks(batches):
+            for group, (_, points) in self.points(chunk).items():
+                if group in candidates:
+                    positions, probes = candidates[group]
+                    counts[positions] += count_dominated(probes, points)
+        found = np.flatnonzero(counts)
+        yield pa.record_batch({"candidate": found, "dominated": counts[found]})
+
+    def _evaluate(self, query: Query, rows: pa.Table) -> Table:
+        """Without a named column, one of nulls gives the number of rows."""
+        columns = {name: rows.column(self.names.index(name)) for name in named_by(self.query)}
+        return evaluate(query, pa.table(columns or {"row": pa.nulls(len(rows))}))
+
+    def _fold(self, batches: Batches) -> pa.Table | None:
+        """Prune again each time the rows at hand have doubled, which keeps the work linear if few are dropped."""
+        parts, held, kept = [], 0, 0
+        for chunk in _chunks(batches):
+            parts.append(chunk)
+            held += len(chunk)
+            if held >= 2 * kept:
+                parts = [self._survivors(pa.concat_tables(parts))]
+                held = kept = len(parts[0])
+        if not held:
+            return None
+        return parts[0] if len(parts) == 1 else self._survivors(pa.concat_tables(parts))
+
+    def _survivors(self, rows: pa.Table) -> pa.Table:
+        query = self.query
+        if not isinstance(query, TopK):
+            return _taken(rows, self._evaluate(query, rows))
+        # Sorting is needed only if some group's last seat is tied with the runner-up.
+        best = self._evaluate(altered(query, k=min(query.k, len(rows)) + 1), rows)
+        runners_up = np.flatnonzero(best["_rank"] > query.k)
+        if (best["_score"][runners_up] == best["_score"][runners_up - 1]).any():
+            rows = self._in_tie_order(rows)
+            return _taken(rows, self._evaluate(query, rows))
+        return _taken(rows, best.take(np.flatnonzero(best["_rank"] <= query.k)))
+
+    def _in_tie_order(self, rows: pa.Table) -> pa.Table:
+        order = dict.fromkeys(map(self.names.index, self.ties_by + self.names))
+        keys = pa.table({str(position): _sortable(rows.column(position)) for position in order})
+        return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
+
+
+def with_times(batches: Batches, name: str) -> Iterator[pa.RecordBatch]:
+    """Check the last column, for Spark would drop a row without a time in silence."""
+    for batch in batches:
+        if batch.columns[-1].null_count:
+            raise InputError(f"a row has no time in column {brief(name)}; filter such rows out first", None, name)
+        yield batch
+
+
+def _sortable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow cannot sort lists and maps, so nested values go by their text."""
+    return pa.array(map(repr, column.to_pylist()), pa.large_string()) if pa.types.is_nested(column.type) else column
+
+
+def _taken(rows: pa.Table, answer: Table, scored: bool = False) -> pa.Table:
+    taken = rows.take(pa.array(answer["_seq"], pa.int64()))
+    for name, kind in (("_score", pa.float64()), ("_rank", pa.int64())) if scored else ():
+        taken = taken.append_column(name, pa.array(answer[name], kind))
+    return taken
+
+
+def _joined(batches: Batches) -> pa.Table | None:
+    filled = [batch for batch in batches if len(batch)]
+    return pa.Table.from_batches(filled) if filled else None
+
+
+def _chunks(batches: Batches) -> Iterator[pa.Table]:
+    waiting, size = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        size += batch.nbytes
+        if size >= CHUNK_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, size = [], 0
+    if (rest := _joined(waiting)) is not None:
+        yield rest

@@ -1,0 +1,118 @@
+"""Time windows over a Structured Streaming query, kept in Spark's own state store and closed by its watermark."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from pyspark.sql import Column, DataFrame, types
+from pyspark.sql import functions as sql
+
+from thsub_engine._core.errors import LimitError, QueryError, brief, nearest
+from thsub_engine.distributed.spark_frames import Rows, alias
+from thsub_engine.distributed.spark_tasks import Batches, Task, altered, with_times
+from thsub_engine.queries import Match, Query, TopKDominating
+from thsub_engine.windows import TimeWindow
+
+# Spark keeps a copy of a row for each window that covers it.
+MOST_OVERLAP = 1000
+
+# A window's rows are stored in this many slices of time, so a micro-batch rewrites only those that it adds to.
+SLICES = 64
+
+# What the engine calls a pane's or a window's end, when it groups by that.
+END = "end of the thsub window"
+
+
+class Windows:
+    """Durations are in microseconds, which is what Spark's times count."""
+
+    def __init__(self, window: TimeWindow, rows: Rows) -> None:
+        _check(window, rows)
+        self.rows = rows
+        self.on = window.on
+        self.kind = rows.frame.schema[rows.alias_of(window.on)].dataType
+        self.size, self.slide, self.lateness, self.offset = _microseconds(window)
+
+    def closed(self) -> Rows:
+        """The rows that bear on each closed window's answer, with its end as one more column to group by."""
+        columns, clock = self.rows.frame.columns, sql.col("clock")
+        start = (self.offset - self.size) % self.slide
+        window = sql.window(clock, *(f"{length} microseconds" for length in (self.size, self.slide, start)))
+        time_slice = _floor(sql.unix_micros(clock), max(1, self.size // SLICES), 0)
+        held = self._pruned().groupBy(window.alias("window"), time_slice.alias("slice"))
+        stored = held.agg(sql.collect_list(sql.struct(*columns)).alias("rows"))
+        end = sql.unix_micros("window.end").alias(alias(len(columns)))
+        return Rows(stored.select(sql.inline("rows"), end), self._grouped(self.rows.task.query))
+
+    def labelled(self, answers: DataFrame) -> DataFrame:
+        """The answers to the query of `closed`, under the user's names and after their windows' bounds."""
+        count = len(self.rows.task.names)
+        end, own = sql.col(alias(count)), answers.columns[:count] + answers.columns[count + 1 :]
+        bounds = self._time(end - self.size), self._time(end)
+        return answers.select(*bounds, *own).toDF("_start", "_end", *self.rows.task.names, *own[count:])
+
+    def _pruned(self) -> DataFrame:
+        """A pane lies wholly in each window that it meets, so what loses in its pane need not be stored."""
+        query = self.rows.task.query
+        timed = self.rows.frame.select("*", self._instant().alias("clock"))
+        timed = timed.withWatermark("clock", f"{self.lateness} microseconds")
+        pane = _floor(sql.unix_micros("clock"), math.gcd(self.size, self.slide), self.offset)
+        paned = timed.select(*self.rows.frame.columns, pane.alias("pane"), "clock")
+        # Any row may count towards a dominating score.
+        task = self._grouped(Match(query.where) if isinstance(query, TopKDominating) else query)
+        return paned.mapInArrow(partial(_prune_timed, task, self.on), paned.schema)
+
+    def _grouped(self, query: Query) -> Task:
+        grouped = query if isinstance(query, Match) else altered(query, per=[END, *query.per])
+        return replace(self.rows.task, query=grouped, names=(*self.rows.task.names, END))
+
+    def _instant(self) -> Column:
+        """Naive times are read as if in UTC. A cast would use the session's zone, which skips and repeats hours."""
+        time = sql.col(self.rows.alias_of(self.on))
+        if isinstance(self.kind, types.TimestampType):
+            return time
+        return sql.timestamp_seconds((time.cast("timestamp_ntz") - _naive_epoch()).cast("decimal(20, 6)"))
+
+    def _time(self, microseconds: Column) -> Column:
+        if isinstance(self.kind, types.TimestampType):
+            return sql.timestamp_micros(microseconds)
+        return _naive_epoch() + (microseconds.cast("decimal(20, 0)") / 10**6).cast("interval day to second")
+
+
+def _prune_timed(task: Task, on: str, batches: Batches) -> Batches:
+    return task.prune(with_times(batches, on))
+
+
+def _naive_epoch() -> Column:
+    return sql.lit("1970-01-01").cast("timestamp_ntz")
+
+
+def _floor(microseconds: Column, step: int, offset: int) -> Column:
+    return microseconds - sql.pmod(microseconds - offset % step, sql.lit(step))
+
+
+def _microseconds(window: TimeWindow) -> list[int]:
+    ticks = window.ticks()
+    for name, nanoseconds in ticks.items():
+        if nanoseconds % 10**6:
+            raise QueryError(f"{name}={brief(getattr(window, name))}; Spark's watermark needs whole milliseconds")
+    if ticks["size"] > MOST_OVERLAP * ticks["slide"]:
+        raise LimitError(f"on Spark, a window's size may be at most {MOST_OVERLAP:,} slides; use a longer slide")
+    return [ticks[name] // 1000 for name in ("size", "slide", "lateness", "offset")]
+
+
+def _check(window: TimeWindow, rows: Rows) -> None:
+    names = rows.task.names
+    if not isinstance(window, TimeWindow) or not window.dated:
+        raise QueryError(f"on Spark, the window must be a TimeWindow with durations like '10m', not {brief(window)}")
+    if window.on not in names:
+        raise QueryError(f"the frame has no time column {brief(window.on)}{nearest(window.on, names)}")
+    kind = rows.frame.schema[rows.alias_of(window.on)].dataType
+    if not isinstance(kind, types.TimestampType | types.TimestampNTZType | types.DateType):
+        raise QueryError(f"column {brief(window.on)} is of type {kind.typeName()}; convert it to a timestamp")
+    if clash := {"_start", END}.intersection(names):
+        raise QueryError(f"column {min(clash)!r} has a name that the output uses; rename it")
+    if rows.frame.isStreaming and window.on_late != "admit":
+        raise QueryError("Spark lets a late row join the windows still open, and no others; give on_late='admit'")
+    if window.max_jump is not None:
+        raise QueryError("Spark's watermark cannot keep max_jump; filter out impossible times instead")
