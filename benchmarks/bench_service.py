@@ -11,11 +11,11 @@ from .versus.service import as_dicts, engine_with, numbers, scenarios, through_a
 
 
 class Checkpoints:
-    params = ("numbers, skyline", "text keys, columns", "zoned times and lists", "10,000 top-k queries")
+    params = ("numbers, skyline", "text keys, columns", "zoned times and lists", "1,000 top-k queries")
     param_names = ("engine",)
 
     def setup(self, name):
-        make_engine, make_rows = scenarios(20_000)[name]
+        make_engine, make_rows = scenarios(10_000, 1000)[name]
         self.engine = make_engine()
         self.engine.push(make_rows())
         self.folder = tempfile.TemporaryDirectory()

@@ -50,13 +50,13 @@ def engine_with(queries, window=None, key=None):
     return engine
 
 
-def scenarios(count) -> dict[str, tuple[Callable[[], Engine], Callable[[], object]]]:
+def scenarios(count, queries=10_000) -> dict[str, tuple[Callable[[], Engine], Callable[[], object]]]:
     """For each name, how to make the empty engine and the rows, all of which it will hold."""
     random = np.random.default_rng(6)
     front = {"front": Skyline(min=["a", "b", "c"])}
     deals = {"deals": Skyline(min=["a", "b"], per="city")}
-    ranked = {f"q{i}": TopK(10, dict(zip("abcd", w, strict=True))) for i, w in enumerate(random.random((10_000, 4)))}
-    ranges = {f"q{i}": Match({"a": Range(low, low + 0.001)}) for i, low in enumerate(random.random(10_000).tolist())}
+    ranked = {f"q{i}": TopK(10, dict(zip("abcd", w, strict=True))) for i, w in enumerate(random.random((queries, 4)))}
+    ranges = {f"q{i}": Match({"a": Range(low, low + 0.001)}) for i, low in enumerate(random.random(queries).tolist())}
     keyed = partial(engine_with, deals, key="id")
     return {
         "numbers, no query": (partial(engine_with, {}), partial(numbers, count)),
@@ -68,8 +68,8 @@ def scenarios(count) -> dict[str, tuple[Callable[[], Engine], Callable[[], objec
         "text keys, columns": (keyed, partial(listings, count)),
         "text keys, dicts": (keyed, lambda: as_dicts(listings(count))),
         "zoned times and lists": (keyed, partial(with_objects, count)),
-        "10,000 top-k queries": (partial(engine_with, ranked), partial(numbers, count)),
-        "10,000 range queries": (partial(engine_with, ranges), partial(numbers, count)),
+        f"{queries:,} top-k queries": (partial(engine_with, ranked), partial(numbers, count)),
+        f"{queries:,} range queries": (partial(engine_with, ranges), partial(numbers, count)),
     }
 
 

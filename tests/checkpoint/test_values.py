@@ -1,7 +1,7 @@
 """Payloads, meta, windows and queries come back as they were, or are refused by name."""
 
 import enum
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 
@@ -155,8 +155,9 @@ def test_meta_comes_back_as_given(reload, meta):
     assert spelled(reload(Engine(), meta).meta) == spelled(meta)
 
 
-def test_numpy_numbers_in_meta_become_plain(reload):
-    assert spelled(reload(Engine(), {"offset": np.int64(7)}).meta) == spelled({"offset": 7})
+def test_subclasses_and_numpy_numbers_in_meta_become_plain(reload):
+    meta = defaultdict(int, {0: np.int64(7), enum.StrEnum("Colour", "red").red: enum.IntEnum("Size", "one").one})
+    assert spelled(reload(Engine(), meta).meta) == spelled({0: 7, "red": 1})
 
 
 @pytest.mark.parametrize("meta", [object(), {"at": datetime(2026, 1, 1)}, {1, 2}, {(1, 2): 3}, looped()], ids=type)

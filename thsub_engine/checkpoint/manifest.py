@@ -1,6 +1,5 @@
 """A snapshot as a manifest and blocks, and back."""
 
-import json
 import re
 from dataclasses import fields
 from typing import Any
@@ -106,17 +105,26 @@ def _query_form(name: str, query: Query) -> Form:
 
 
 def _checked_meta(meta: object) -> object:
-    """What JSON would change, such as tuples and keys that are numbers, is kept as it is."""
     try:
-        plain = json.loads(json.dumps(meta, default=_plain_number))
-    except (TypeError, ValueError, RecursionError) as error:
+        return _plain(meta)
+    except (TypeError, RecursionError) as error:
         raise CheckpointError(f"meta is not JSON ({error}); use text, numbers, lists and dicts") from None
-    return plain if plain == meta else meta
 
 
-def _plain_number(value: object) -> object:
+def _plain(value: object) -> object:
+    """JSON in the built-in types. Tuples, and keys that are numbers, stay so, where `json` would change them."""
+    if isinstance(value, dict) and not any(isinstance(key, tuple) for key in value):
+        return {_plain(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         return value.item()
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
     raise TypeError(f"it holds {brief(value)}")
 
 
