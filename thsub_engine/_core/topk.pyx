@@ -43,6 +43,7 @@ cdef class TopKOperator(Operator):
     cdef list conditions                        # by seat; owns the queries' clauses
     cdef Board* idle                            # has no rows; saves seating every query when a group opens again
     cdef Py_ssize_t boards                      # groups that have one
+    cdef bint half_done                         # a failed allocation has left a board in disorder
 
     def __init__(self, Inputs inputs not None, list twins not None):
         super().__init__(inputs)
@@ -62,31 +63,29 @@ cdef class TopKOperator(Operator):
             free_board(self.states[group].board)
         free_board(self.idle)
 
-    def add(self, query_t query, int32_t k, vector[double] weights, Conditions conditions):
-        """Register a query. `conditions` starts with one range for each bounded column, in order."""
+    def add(self, query_t query, int32_t k, list weights not None, Conditions conditions):
+        """Register a query. `conditions` starts with one range for each bounded column, in order.
+
+        After a MemoryError the query is not registered, and the rows must be loaded again.
+        """
         cdef Query entry = Query(query, k, _spare_rows(k, self.facts), 0, NULL)
-        cdef size_t group
         if conditions is not None:
             entry.clauses, entry.clause_count = conditions.clauses.data(), conditions.clauses.size()
-        if weights.size() != self.ranked.size() or <size_t>entry.clause_count < self.roster.range_axes.size():
+        if len(weights) != self.roster.ranked or <size_t>entry.clause_count < self.roster.range_axes.size():
             raise ValueError("a query needs a weight for each ranked column and a range for each bounded one")
-        self.conditions.append(conditions)
-        self.seats.insert(pair[query_t, seat_t](query, self.roster.queries.size()))
-        self.roster.queries.push_back(entry)
-        self.roster.weights.insert(self.roster.weights.end(), weights.begin(), weights.end())
-        self.roster.sieves.push_back(sieve_of(&entry))
-        _count_set_user(&self.roster, self.roster.sieves.back().column, 1)
-        refresh(&self.roster)
-        for group in range(self.states.size() if self.boards else 0):
-            if self.states[group].board != NULL:
-                seat_queries(self.states[group].board, &self.roster)
-        if self.idle != NULL:
-            seat_queries(self.idle, &self.roster)
+        self._enrol(&entry, weights, conditions)
+        try:
+            self._seat_everywhere()
+        except MemoryError:
+            self.remove(query)
+            raise
 
     def remove(self, query_t query):
         cdef seat_t seat = self.seats.at(query)
         cdef Py_ssize_t axis, ranked = self.roster.ranked, last = self.roster.queries.size() - 1
         cdef size_t group
+        if self.half_done:
+            self.clear()
         for group in range(self.states.size() if self.boards else 0):
             if self.states[group].board != NULL:
                 unseat_query(self.states[group].board, seat)
@@ -94,16 +93,12 @@ cdef class TopKOperator(Operator):
             unseat_query(self.idle, seat)
         _count_set_user(&self.roster, self.roster.sieves[seat].column, -1)
         self.seats[self.roster.queries[last].id] = seat
-        self.seats.erase(query)
         self.roster.queries[seat] = self.roster.queries[last]
-        self.roster.queries.pop_back()
         self.roster.sieves[seat] = self.roster.sieves[last]
-        self.roster.sieves.pop_back()
+        self.conditions[seat] = self.conditions[last]
         for axis in range(ranked):
             self.roster.weights[seat * ranked + axis] = self.roster.weights[last * ranked + axis]
-        self.roster.weights.resize(last * ranked)
-        self.conditions[seat] = self.conditions[last]
-        self.conditions.pop()
+        self._forget(query, last)
 
     def check(self):
         """Assert every invariant, by brute force."""
@@ -132,9 +127,19 @@ cdef class TopKOperator(Operator):
 
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
         refresh(&self.roster)
+        self.half_done = True
         if self._may_lack_range_values():
-            return self._step_complete_rows(&self.states[group], step, out)
-        return self._step(&self.states[group], step, out)
+            self._step_complete_rows(&self.states[group], step, out)
+        else:
+            self._step(&self.states[group], step, out)
+        self.half_done = False
+        return 0
+
+    cdef void clear(self) noexcept nogil:
+        Operator.clear(self)
+        free_board(self.idle)
+        self.idle = NULL
+        self.half_done = False
 
     cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
         cdef Group* state = &self.states[group]
@@ -143,6 +148,41 @@ cdef class TopKOperator(Operator):
             return list_published(&state.board.buffers[seat], query, out.added)
         refresh(&self.roster)
         return answer_handful(state.handful, &self.roster, seat, out)
+
+    cdef int _enrol(self, const Query* query, list weights, Conditions conditions) except -1:
+        cdef seat_t seat = self.roster.queries.size()
+        try:
+            self.conditions.append(conditions)
+            self.seats.insert(pair[query_t, seat_t](query.id, seat))
+            self.roster.queries.push_back(query[0])
+            self.roster.sieves.push_back(sieve_of(query))
+            for weight in weights:
+                self.roster.weights.push_back(weight)
+            _count_set_user(&self.roster, self.roster.sieves[seat].column, 1)
+        except BaseException:
+            self._forget(query.id, seat)
+            raise
+        return 0
+
+    cdef int _forget(self, query_t query, Py_ssize_t remaining) except -1:
+        self.seats.erase(query)
+        self.roster.queries.resize(remaining)
+        self.roster.sieves.resize(remaining)
+        self.roster.weights.resize(remaining * self.roster.ranked)
+        del self.conditions[remaining:]
+        return 0
+
+    cdef int _seat_everywhere(self) except -1:
+        cdef size_t group
+        refresh(&self.roster)
+        self.half_done = True
+        for group in range(self.states.size() if self.boards else 0):
+            if self.states[group].board != NULL:
+                seat_queries(self.states[group].board, &self.roster)
+        if self.idle != NULL:
+            seat_queries(self.idle, &self.roster)
+        self.half_done = False
+        return 0
 
     cdef inline bint _may_lack_range_values(self) noexcept nogil:
         cdef size_t axis

@@ -40,7 +40,7 @@ from thsub_engine._core.ranking.roster cimport (
     tour_of,
     weights_of,
 )
-from thsub_engine._core.ranking.row_index cimport add_rows, list_rows, remove_row
+from thsub_engine._core.ranking.row_index cimport add_rows, list_rows, release_memory, remove_row
 from thsub_engine._core.ranking.row_tree cimport USED, check_tree, free_tree, slot_of, ticket_t
 from thsub_engine._core.ranking.screen cimport (
     Screen,
@@ -115,7 +115,7 @@ cdef int step_board(Board* board, const Roster* roster, const Step* step, Output
         _look_ahead(board, roster, board.unsettled.data(), i, board.unsettled.size())
         _settle(board, roster, board.unsettled[i], <Output*>NULL if step.loading else out)
     board.unsettled.clear()
-    return 0
+    return release_memory(&board.rows)
 
 
 cdef int check_board(Board* board, const Roster* roster) except -1:

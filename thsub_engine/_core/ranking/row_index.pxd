@@ -39,6 +39,11 @@ cdef inline ticket_t* add_rows(RowIndex* rows, const slot_t* slots, Py_ssize_t c
     return rows.queue.data() + rows.queue.size() - count
 
 
+cdef inline int release_memory(RowIndex* rows) except -1 nogil:
+    """Shrink a queue that most rows have left."""
+    return make_room(rows, 0) if <Py_ssize_t>rows.queue.capacity() > 4 * queued(rows) + 256 else 0
+
+
 cdef inline int remove_row(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil:
     """Returns whether some buffer may hold the row."""
     rows.count -= 1
