@@ -19,13 +19,13 @@ REAL = Setting("flights", nodes=20, events=5000)
 OBJECT_SIZES = (100, 300, 600, 1000)
 # Each sweep: the field of `Setting` that varies, its label, its values, and the distributions.
 SWEEPS = (
-    ("k", "greatest k", (1, 15, 30, 60), DISTRIBUTIONS),
+    ("k", "greatest k", (1, 15, 60), DISTRIBUTIONS),
     ("columns", "columns", (2, 3, 5, 8), DISTRIBUTIONS),
-    ("objects", "objects at each node", (100, 150, 500), ("clustered", "anti-correlated")),
+    ("objects", "objects at each node", (150, 500), ("clustered", "anti-correlated")),
     ("queries", "queries", (100, 1000, 10_000), ("clustered",)),
     ("nodes", "nodes", (100, 500, 1000), ("clustered",)),
 )
-COUNTED_SWEEPS = (("k", "greatest k", (1, 15, 30, 60)), ("queries", "queries", (100, 1000, 10_000)))
+COUNTED_SWEEPS = (("k", "greatest k", (1, 15, 60)), ("queries", "queries", (100, 1000, 10_000)))
 COLOURS = dict(zip(PROTOCOLS, ("#777777", "#CC79A7", "#E69F00", "#0072B2", "#009E73"), strict=True))
 
 

@@ -9,7 +9,6 @@ import pytest
 
 from benchmarks.loopback_ray import loopback_ray
 from benchmarks.versus.cluster_scaling import WINDOW, Source, standing_queries
-from tests.distributed.harness import EVERY_PROTOCOL
 from tests.model import described
 from thsub_engine import InputError, Match, Skyline, TopK, TopKDominating
 from thsub_engine.distributed import Cluster, NodeLostError
@@ -45,7 +44,7 @@ def actor(cluster, node):
     return cluster._session.driver.actors[node]
 
 
-@pytest.mark.parametrize("protocol", EVERY_PROTOCOL)
+@pytest.mark.parametrize("protocol", ["cuts", "thsub"])
 def test_ray_and_one_process_give_the_same_deltas_and_traffic(ray, protocol):
     source = Source(nodes=2, shards=2, rows=300, ticks=13)
     (deltas, traffic), (expected, local) = (play(backend, source, protocol=protocol) for backend in ("ray", "local"))

@@ -40,6 +40,7 @@ class Reporter:
         self._thresholds: dict[int, tuple[m.Point, float]] = {}
         self._weights = self._filter = np.empty((0, len(order.columns)))
         self._levels = np.empty(0)
+        self._restack = False  # the two arrays above are behind `_thresholds`
         self._widened = False  # a threshold has been added or lowered since the held rows were tested
         self._wary = False  # and one of those is stale
         self._low = np.full(len(order.columns), inf if order.box else 0.0 if order.skyline else -LARGEST)
@@ -80,7 +81,7 @@ class Reporter:
             case m.Unbind():
                 for id in order.ids:
                     del self._thresholds[id]
-                self._stack_thresholds()
+                self._restack = True
             case m.Survey():
                 self._holdings.reply(m.Histogram(self._space, self._histogram(order).tolist()))
             case m.Band():
@@ -92,12 +93,14 @@ class Reporter:
                 self._holdings.reply(m.Fetched(self._space, order.ids, [self._unfetched.pop(id) for id in order.ids]))
 
     def flush(self) -> None:
-        """Test the held rows, once for all the thresholds in a letter."""
+        """Act on a run of orders about thresholds, testing the held rows once for all of them."""
+        if self._restack:
+            self._stack_thresholds()
         if self._widened:
             rows, points = self._held()
             reaching = beyond(points, self._weights, self._levels)
             self._send(rows, points, self._unless_flood(reaching, len(self._sent)) if self._wary else reaching)
-        self._widened = self._wary = False
+        self._restack = self._widened = self._wary = False
 
     def _name(self, role: str) -> str:
         return f"the {role} of top-k space {self._space}"
@@ -111,7 +114,7 @@ class Reporter:
     def _set_level(self, id: int, weights: m.Point, level: float) -> None:
         self._widened |= id not in self._thresholds or level < self._thresholds[id][1]
         self._thresholds[id] = weights, level
-        self._stack_thresholds()
+        self._restack = True
 
     def _stack_thresholds(self) -> None:
         self._weights = np.array([weights for weights, _ in self._thresholds.values()]).reshape(-1, len(self._columns))

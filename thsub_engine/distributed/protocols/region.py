@@ -26,6 +26,7 @@ class Corner(NamedTuple):
 
     ids: tuple[int, ...]
     inverse: Floats
+    vertex: Floats
 
 
 class Region:
@@ -54,12 +55,13 @@ class Region:
             options={"presolve": False},
         )
         if not solution.success:
-            return Corner((), np.empty((len(weights), 0)))
+            return Corner((), np.empty((len(weights), 0)), self._low)
         tight = np.flatnonzero(solution.ineqlin.marginals)
         faces = np.eye(len(weights))[(solution.lower.marginals != 0) | (solution.upper.marginals != 0)]
         inverse = np.linalg.pinv(np.vstack([scaled[tight] / lengths[tight, None], faces]))[:, : len(tight)]
         with np.errstate(all="ignore"):
-            return Corner(tuple(ids[position] for position in tight), span[:, None] * inverse / lengths[tight])
+            inverse = span[:, None] * inverse / lengths[tight]
+        return Corner(tuple(ids[position] for position in tight), inverse, self._low + span * solution.x)
 
     def ceilings(self, weights: Floats, corner: Corner) -> Floats:
         """For each row of `weights`, a score that every unsent row is strictly under."""

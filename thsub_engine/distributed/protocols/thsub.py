@@ -15,10 +15,11 @@ from thsub_engine._core.intercepts import DominatingQueries
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import LARGEST, Floats, Ints, bin_edges
 from thsub_engine.distributed.protocols.base import Protocol, Rounds
-from thsub_engine.distributed.protocols.region import ABSOLUTE_MARGIN, RELATIVE_MARGIN, Region
+from thsub_engine.distributed.protocols.region import ABSOLUTE_MARGIN, RELATIVE_MARGIN, Corner, Region
 
 SURPLUS = 0.5  # the paper's gamma: estimation stops once no more than 1.5 k rows reach the threshold
 MOST_ROUNDS = 5
+CORNERS_KEPT, CORNERS_TRIED = 128, 4
 
 
 class SkylineIndex:
@@ -64,6 +65,7 @@ class Thsub(Protocol):
         # Intercepts compare areas only among values >= 0, so they are taken from this origin.
         self._floor = np.zeros(len(columns))
         self._floor_fell = False
+        self._corners: list[Corner] = []
         self._histogram = np.zeros(0, np.int64)
 
     def opening(self) -> m.Open:
@@ -140,7 +142,18 @@ class Thsub(Protocol):
         if threshold == -inf or not len(points):
             return not len(points)
         region = Region(self.bindings, self._floor, np.maximum(points.max(axis=0), self._floor))
-        return bool(region.ceilings(weights[None], region.corner(weights))[0] <= threshold)
+
+        def proves(corner: Corner) -> bool:
+            return bool(region.ceilings(weights[None], corner)[0] <= threshold)
+
+        # A query that the views answer moves no vertex, so one that was found before usually spares a linear program.
+        self._corners = [corner for corner in self._corners if self.bindings.held.keys() >= set(corner.ids)]
+        if self._corners:
+            sums = np.array([corner.vertex for corner in self._corners]) @ weights
+            if any(proves(self._corners[position]) for position in np.argsort(-sums)[:CORNERS_TRIED]):
+                return True
+        self._corners = [region.corner(weights), *self._corners[:CORNERS_KEPT]]
+        return proves(self._corners[0])
 
     def _estimate(self, query: int) -> Rounds:
         """Algorithm 2: raise a safe lower bound by histograms, and subscribe to it."""
