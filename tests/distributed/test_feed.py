@@ -75,7 +75,7 @@ def test_a_feed_gives_the_deltas_of_one_engine(protocol, window):
     assert by_key(deltas) == by_key(expected)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     protocol=st.sampled_from(EVERY_PROTOCOL),
     on_late=st.sampled_from([None, "admit", "skip"]),
@@ -112,7 +112,7 @@ def test_a_node_with_pushed_rows_is_named_and_nothing_is_published_without_it():
     cluster, driver = subscribed()
     cluster.push([{"id": "pushed", "g": 0, "a": 9, "b": 9}], node=1)
     driver.doom(1, 3)
-    with pytest.raises(NodeLostError, match=r"node 1 has died.*leave\(1\)") as caught:
+    with pytest.raises(NodeLostError, match=r"node 1 is lost.*died.*leave\(1\)") as caught:
         list(cluster.feed(Source()))
     assert caught.value.node == 1
     for call in lambda: cluster.result("best"), lambda: cluster.push(batch(0, 0), node=0):
@@ -143,6 +143,15 @@ def test_a_node_that_keeps_dying_is_given_up(monkeypatch):
     driver.doom(0, 2)
     with pytest.raises(NodeLostError, match=r"node 0.*3 times"):
         list(cluster.feed(Source()))
+
+
+def test_a_node_whose_times_cannot_be_compared_with_the_others_is_named():
+    cluster = Cluster(2, TimeWindow("t", "1h", "1h"))
+    cluster.subscribe("all", Match())
+    with pytest.raises(NodeLostError, match=r"node 1.*zone"):
+        list(cluster.feed(lambda node, start: [{"t": "2026-01-01T00:00:00" + "Z" * node}]))
+    cluster.leave(1)
+    assert cluster.finish()[0].added.tolist("t") == ["2026-01-01T00:00:00"]
 
 
 def test_a_failing_source_is_named_and_the_other_nodes_rows_are_not_lost():

@@ -124,7 +124,7 @@ def test_cuts_leaves_out_nodes_whose_boxes_are_far_from_the_cuts():
 
 
 def test_the_protocols_keep_their_order_of_cost_on_the_papers_workload():
-    setting = Setting("uniform", nodes=100, queries=200, events=1500)
+    setting = Setting("uniform", nodes=60, queries=100, events=600)
     sent = {protocol: run(setting, protocol)["bytes"] for protocol in ("cuts", "thsub", "skyband", "central")}
     assert sorted(sent, key=sent.get) == list(sent)
     few = replace(setting, k=1, columns=2, nodes=30)

@@ -87,9 +87,9 @@ class Feed:
 
     def obstacle(self, node: int) -> str | None:
         """Why a node cannot be rebuilt, if it cannot."""
-        lane = self.lanes.get(node)
-        if lane is None or not lane.replayable:
-            return "it held rows that this feed's source cannot replay"
+        lane = self.lanes[node]
+        if not lane.replayable:
+            return "it has died, and it held rows that this feed's source cannot replay"
         return f"it was rebuilt {MOST_REBUILDS} times, and died each time" if lane.rebuilds >= MOST_REBUILDS else None
 
     def replay(self, node: int) -> Iterator[tuple[list[m.Order], m.Position]]:

@@ -75,9 +75,11 @@ class Numbering:
         self._tidy_at = 4096
 
     def extend(self, ids: Ints, enters: Ints) -> None:
+        if not len(ids):
+            return
         seqs = np.arange(self._pushed, self._pushed + len(ids))
         for column, values in zip(self._columns, (seqs, ids, enters), strict=True):
-            column.frombytes(values.tobytes())
+            column.frombytes(values.data.cast("B"))
         self._pushed += len(ids)
 
     def retract(self, count: int) -> None:
@@ -203,4 +205,4 @@ class Holdings:
 
 def _distinct(steps: Ints) -> Ints:
     """Rows come nearly in order, so dropping repeats first leaves little to sort."""
-    return np.unique(steps[np.flatnonzero(np.diff(steps, prepend=steps[0] - 1))])
+    return np.unique(np.append(steps[:1], steps[1:][steps[1:] != steps[:-1]]))

@@ -52,5 +52,5 @@ class RayDriver:
         for node, reply in pending.items():
             try:
                 yield node, unpack(self._ray.get(reply))
-            except self._ray.exceptions.RayActorError:
+            except (self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError):
                 yield node, None

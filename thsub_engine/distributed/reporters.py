@@ -63,7 +63,10 @@ class Reporter:
         self._snapshot = None
         sent_before = len(self._sent)
         if self._sent and len(delta.removed):
-            gone = [self._sent.pop(seq) for seq in delta.removed.tolist("_seq") if seq in self._sent]
+            seqs = delta.removed["_seq"]
+            if len(seqs) > 2 * len(self._sent) + 256:
+                seqs = seqs[np.isin(seqs, np.fromiter(self._sent, np.int64))]
+            gone = [self._sent.pop(seq) for seq in seqs.tolist() if seq in self._sent]
             for id in gone:
                 self._unfetched.pop(id, None)
             if gone:

@@ -184,7 +184,7 @@ class Session:
             self.meter.record(letter)
         for node, replies in self.driver.deliver(mail):
             if replies is None:
-                self.lost[node] = "its rows were pushed, and only a feed's can be replayed"
+                self.lost[node] = "it has died, and only the rows of a feed under way can be replayed"
                 continue
             self.meter.record(replies)
             for reply in replies:
@@ -199,8 +199,8 @@ class Session:
             case m.Late():
                 self._late += [{**row, "_seq": id} for id, row in zip(reply.ids, reply.rows, strict=True)]
             case m.Progress():
-                assert self.feed
-                self.feed.hear(node, reply)
+                if self.feed and node in self.feed.lanes:
+                    self.feed.hear(node, reply)
             case m.Refused() if self.feed and node in self.feed.lanes:
                 self.feed.lanes[node].awaited = False
                 self.coordinator.receive(node, reply)
@@ -216,18 +216,20 @@ class Session:
             if clock.latest is not None:
                 self.time.note(clock.latest)
         except InputError:
-            problem = "some nodes' times have a zone and others' have none; give all times a zone, or none"
-            self.coordinator.receive(node, m.Refused(InputError(problem)))
+            # Only a first batch can do this. The node has taken it, and no window of the cluster can ever hold it.
+            self.lost[node] = "either its times have a zone and the others' have none, or the reverse"
+            if self.feed:
+                self.feed.lanes.pop(node, None)
 
     def _replace_lost_nodes(self) -> None:
         for node in sorted(self.lost):
-            while self.feed and node in self.lost:
+            while self.feed and node in self.feed.lanes and node in self.lost:
                 if obstacle := self.feed.obstacle(node) or self._replay(self.feed, node):
                     self.lost[node] = obstacle
                     break
             if node in self.lost:
                 advice = f"call leave({node}) to go on without its rows"
-                raise NodeLostError(f"node {node} has died, and cannot be rebuilt: {self.lost[node]}; {advice}", node)
+                raise NodeLostError(f"node {node} is lost, since {self.lost[node]}; {advice}", node)
 
     def _replay(self, feed: Feed, node: int) -> str | None:
         """Try once to rebuild a node. Return why that is hopeless, if it is."""
@@ -238,9 +240,9 @@ class Session:
                 return None
             for reply in replies:
                 if isinstance(reply, m.Refused):
-                    return f"its source failed when replayed, with {reply.error!r}"
+                    return f"it has died, and its source failed when replayed, with {reply.error!r}"
                 if isinstance(reply, m.Progress) and _strays(reply, goal):
-                    return "its source gave other rows when replayed; source(node, start) must skip `start` batches"
+                    return "it has died, and source(node, start) gave other rows when replayed from batch `start`"
         del self.lost[node]
         return None
 
