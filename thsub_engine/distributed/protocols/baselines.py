@@ -66,7 +66,8 @@ class LocalSkybands(Protocol):
 class PointFilter(LocalSkybands):
     """Nodes also hold back what a filter dominates: the best points that the pool's skyband has shut out.
 
-    The filter goes to every node, and is renewed when deletions leave one of its points short of dominators.
+    The filter goes to every node, and is renewed when deletions leave one of its points short of dominators. Its
+    points start with twice the dominators that they need, or nearly every deletion near the top would renew it.
     """
 
     def __init__(self, space: int, columns: tuple[str, ...], mail: m.Mail) -> None:
@@ -103,7 +104,7 @@ class PointFilter(LocalSkybands):
 
     def review(self) -> None:
         ids, points = self.pool.ordinary()
-        shut_out = points[~skyband(points, self.depth, maximize=True)]
+        shut_out = points[~skyband(points, min(2 * self.depth, MAX_K), maximize=True)]
         renewed = np.unique(shut_out[skyline(shut_out, maximize=True)], axis=0)
         self._witnesses = set(ids[count_dominated(-points, -renewed) > 0].tolist())
         if not np.array_equal(renewed, self._filter):
