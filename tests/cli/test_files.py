@@ -115,6 +115,7 @@ def test_case_22_late_decimals_ids_as_typed_and_an_extra_cell(thsub):
         (CLEAN.replace("city", "_seq"), ["'_seq'", "rename"]),
         (CLEAN.encode("utf-16-le").replace(b"\xfc", b"u"), ["--encoding utf-16-le"]),
         (b"PK\x03\x04abc\n", ["save the sheet as CSV"]),
+        ('// exported\n{"price": 1, "when": 2}\n', ["line 2", "--input-format jsonl"]),
         ("", ["empty"]),
     ],
     ids=lambda value: value[-1] if isinstance(value, list) else "",

@@ -51,6 +51,10 @@ def no_header(lines: list[str], wanted: Sequence[str], settings: Settings) -> In
     if not candidates or not wanted:
         return InputError("there is no header; name its line with --header-line")
     best = min(candidates, key=lambda header: (len(header.lacks(wanted)), -sum(map(bool, header.cells))))
+    if best.text.lstrip().startswith('{"'):
+        return InputError(
+            f"line {best.last_line} looks like JSON, but this is being read as CSV; pass --input-format jsonl"
+        )
     name = best.lacks(wanted)[0]
     advice = "name the separator with --separator" if len(best.cells) == 1 else ""
     problem = f"line {best.last_line}, the likeliest header, has no column {brief(name)}{nearest(name, best.cells)}"
