@@ -1,6 +1,6 @@
 """The commands, their own options and their help.
 
-This is `argparse` because start-up counts: with typer it took about half as long again.
+This is `argparse` because start-up counts on every run, and typer loads pydantic.
 """
 
 import argparse
