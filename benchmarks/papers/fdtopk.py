@@ -42,20 +42,24 @@ def measure(session, points, k, partitions):
     return Run(k, partitions, pruned, int(skyband(points, k).sum()), seconds)
 
 
-def draw(results, rows, path):
+def draw(results, rows, path, with_times):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 6.5), layout="constrained")
-    for (counts, times), (swept, by_data) in zip(figure.subplots(2, 2, sharex="col").T, results.items(), strict=True):
+    figure = Figure(figsize=(9, 4 + 2.5 * with_times), layout="constrained")
+    panels = figure.subplots(1 + with_times, 2, sharex="col", sharey="row", squeeze=False)
+    for (counts, *times), (swept, by_data) in zip(panels.T, results.items(), strict=True):
         for colour, (name, runs) in enumerate(by_data.items()):
             x, style = [getattr(run, swept) for run in runs], {"color": f"C{colour}", "marker": "o"}
-            counts.loglog(x, [run.pruned for run in runs], "--", label=f"{name}, pruned", **style)
-            counts.loglog(x, [run.merged for run in runs], label=f"{name}, merged", **style)
-            times.plot(x, [run.seconds for run in runs], label=name, **style)
-        counts.set(ylabel="candidates")
-        times.set(xlabel=swept, ylabel="seconds", ylim=(0, None))
-        times.set_xticks(x, map(str, x))
-        times.minorticks_off()
+            counts.loglog(x, [run.pruned for run in runs], "--", label=f"{name}, after pruning", **style)
+            counts.loglog(x, [run.merged for run in runs], label=f"{name}, after merging", **style)
+            for panel in times:
+                panel.plot(x, [run.seconds for run in runs], **style)
+        bottom = (times or [counts])[0]
+        bottom.set_xticks(x, map(str, x))
+        bottom.set_xticks([], minor=True)
+        bottom.set_xlabel(swept)
+    for panel, label in zip(panels[:, 0], ("candidates", "seconds"), strict=False):
+        panel.set_ylabel(label)
     figure.legend(*counts.get_legend_handles_labels(), loc="outside lower center", ncols=len(by_data))
     figure.suptitle(f"FDTop-k on {rows:,} rows of 3 columns")
     figure.savefig(path, dpi=100)
@@ -63,9 +67,10 @@ def draw(results, rows, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--data", nargs=4, metavar=("PARQUET", "X", "Y", "Z"), help="a file, and columns to minimise")
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--chart-times", action="store_true", help="draw the times as well as the candidates")
     arguments = parser.parse_args()
     data = made_points(arguments.rows)
     if arguments.data:
@@ -85,7 +90,7 @@ def main():
                         f"| {name} | {run.k} | {run.partitions} | {run.pruned:,} | {run.merged:,} | {run.seconds:.2f} |"
                     )
     if arguments.chart:
-        draw(results, arguments.rows, arguments.chart)
+        draw(results, arguments.rows, arguments.chart, arguments.chart_times)
 
 
 if __name__ == "__main__":

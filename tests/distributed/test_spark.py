@@ -249,5 +249,8 @@ def test_the_wrong_kind_of_frame_is_refused(session, frame, flights):
         spark.evaluate(query, flights)
     with pytest.raises(QueryError, match="needs a window"):
         spark.evaluate(Skyline(min="value"), session.readStream.format("rate").load())
+    marked = session.readStream.format("rate").load().withWatermark("timestamp", "1 minute")
+    with pytest.raises(QueryError, match="already has a watermark"):
+        spark.evaluate_windows(Skyline(min="value"), marked, TimeWindow("timestamp", "1h", "1h", on_late="admit"))
     with pytest.raises(QueryError, match="needs a streaming frame"):
         spark.for_each_window(query, frame, HOURLY, print)

@@ -76,7 +76,7 @@ class Task:
         assert isinstance(self.query, TopKDominating)
         matching = self._evaluate(Match(self.query.where), rows)
         points, groups = oriented_points(matching, self.query), {}
-        positions, whole = matching["_seq"], ~np.isnan(points).any(axis=1)
+        positions, whole = matching["_seq"], np.asarray(~np.isnan(points).any(axis=1))
         for group, members in positions_by_group(matching, self.query.per).items():
             groups[group] = positions[members][whole[members]], points[members][whole[members]]
         return groups

@@ -114,5 +114,7 @@ def _check(window: TimeWindow, rows: Rows) -> None:
         raise QueryError(f"column {min(clash)!r} has a name that the output uses; rename it")
     if rows.frame.isStreaming and window.on_late != "admit":
         raise QueryError("Spark lets a late row join the windows still open, and no others; give on_late='admit'")
+    if any("spark.watermarkDelayMs" in field.metadata for field in rows.frame.schema.fields):
+        raise QueryError("the stream already has a watermark; leave that out, and give the window lateness= instead")
     if window.max_jump is not None:
         raise QueryError("Spark's watermark cannot keep max_jump; filter out impossible times instead")
