@@ -83,6 +83,13 @@ def test_every_form_gives_the_same_rows(form):
 
 
 @pytest.mark.parametrize("form", NAMED_FORMS)
+def test_evaluate_gives_whole_rows_of_every_form(form):
+    answer = evaluate(TopK(1, min="price"), NAMED_FORMS[form]())
+    assert [list(row.items()) for row in answer] == [[*ROWS[1].items(), ("_seq", 1), ("_score", -1.5), ("_rank", 1)]]
+    assert evaluate(Match({"price": 7}), NAMED_FORMS[form]()).columns == (*NAMES, "_seq")
+
+
+@pytest.mark.parametrize("form", NAMED_FORMS)
 def test_declared_columns_set_the_order_and_drop_the_rest(form):
     table = held(NAMED_FORMS[form](), columns=["price", "absent", "id"])
     assert table.columns == ("price", "absent", "id", "_seq")

@@ -12,7 +12,8 @@ from thsub_engine._core.errors import (
     ThsubError,
 )
 from thsub_engine._core.table import Table
-from thsub_engine.engine import Engine, Stats, evaluate
+from thsub_engine.engine import Engine, Stats
+from thsub_engine.evaluation import evaluate
 from thsub_engine.intervals import IntervalIndex
 from thsub_engine.oneshot import skyband, skyline, top_k_dominating
 from thsub_engine.queries import BoundedSum, Match, Query, Skyband, Skyline, TopK, TopKDominating, query_from_dict

@@ -173,7 +173,9 @@ class Engine:
     def result(self, name: str) -> Table:
         """A query's current answer."""
         with self._pipeline:
-            self._check_fit(name, self._query(name))
+            query = self._query(name)
+            if name in self._auditor.warned:  # no other can be at fault
+                self._check_fit(name, query)
             return self._planner.result(name)
 
     def rows(self) -> Table:
@@ -226,6 +228,8 @@ class Engine:
             engine._check_query(name, query)
         engine._planner.restore(saved.queries, saved.announced)
         restore_counts(engine._pipeline, saved.facts)
+        if engine._pipeline.counts()[0]:
+            engine._auditor.newly_at_fault(engine._pipeline.store.families)
         engine._meta = saved.meta
         return engine
 
@@ -264,14 +268,6 @@ class Engine:
 
         with self._pipeline:
             invariants.check(self._pipeline)
-
-
-def evaluate(query: Query, rows: Any) -> Table:
-    """A query's answer over these rows, in any form that `Engine.push` takes. `_seq` is the row's position."""
-    engine = Engine(max_rows=MAX_ROWS)
-    engine.push(rows)
-    engine.subscribe("query", query)
-    return engine.result("query")
 
 
 def _check_name(name: object) -> None:

@@ -61,7 +61,12 @@ class Auditor:
         self.sees_every_column = True  # false on one node of a cluster
 
     def __call__(self, families: Families) -> None:
-        for name, query in self.queries.items():
-            if name not in self.warned and (problem := fault(name, query, families, self.sees_every_column)):
-                self.warned.add(name)
-                warnings.warn(problem, QueryWarning, stacklevel=3)
+        for problem in self.newly_at_fault(families):
+            warnings.warn(problem, QueryWarning, stacklevel=3)
+
+    def newly_at_fault(self, families: Families) -> list[str]:
+        """What is wrong with each query that has not been warned of. They count as warned from now on."""
+        unwarned = (item for item in self.queries.items() if item[0] not in self.warned)
+        found = {name: why for name, query in unwarned if (why := fault(name, query, families, self.sees_every_column))}
+        self.warned.update(found)
+        return list(found.values())

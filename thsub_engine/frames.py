@@ -1,31 +1,50 @@
 """Columns of pandas, polars and Arrow tables, without the losses of `to_numpy`. Imported when one arrives."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+from numpy.typing import NDArray
 
 from thsub_engine._core.arrays import Typed, is_known_zone
 from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.extras import require
+from thsub_engine._core.table import Table
 
 
-def columns_of(frame: Any, wanted: tuple[str, ...] | None) -> dict[str, Any]:
-    if not (nw.dependencies.is_pandas_dataframe(frame) or nw.dependencies.is_polars_dataframe(frame)):
-        if not hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "dtype"):
-            raise InputError(f"a {type(frame).__name__} is not a table of rows in memory; collect it into a data frame")
-        frame = require("pyarrow", "arrow").table(frame)
-    names = list(frame.column_names if nw.dependencies.is_pyarrow_table(frame) else frame.columns)
-    if len(set(names)) < len(names):
-        twice = next(name for i, name in enumerate(names) if name in names[:i])
-        raise InputError(f"two columns are named {brief(twice)}; rename or drop one", None, str(twice))
-    kept = [name for name in names if wanted is None or name in wanted] or names[:1]
-    return {name: column_of(frame[name]) for name in kept}
+class Frame:
+    """A pandas, polars or Arrow table, or whatever else has an Arrow stream."""
+
+    def __init__(self, native: Any) -> None:
+        if not (nw.dependencies.is_pandas_dataframe(native) or nw.dependencies.is_polars_dataframe(native)):
+            if not hasattr(native, "__arrow_c_stream__") or hasattr(native, "dtype"):
+                raise InputError(f"a {type(native).__name__} is not a table of rows; collect it into a data frame")
+            if not nw.dependencies.is_pyarrow_table(native):
+                native = require("pyarrow", "arrow").table(native)
+        self._native = native
+        self.columns = names = tuple(
+            native.column_names if nw.dependencies.is_pyarrow_table(native) else native.columns
+        )
+        if len(set(names)) < len(names):
+            twice = next(name for i, name in enumerate(names) if name in names[:i])
+            raise InputError(f"two columns are named {brief(twice)}; rename or drop one", None, str(twice))
+
+    def select(self, names: Sequence[str], borrow: bool = True) -> Table:
+        # With no name, one column is read all the same, since the rows still count.
+        columns = {name: column_of(self._native[name]) for name in names or self.columns[:1]}
+        return Table.from_columns(columns, borrow).select(names)
+
+    def take(self, positions: NDArray[np.int64]) -> Table:
+        is_polars = nw.dependencies.is_polars_dataframe(self._native)
+        return Frame(self._native[positions] if is_polars else self._native.take(positions)).select(self.columns, False)
 
 
 def column_of(native: Any) -> Any:
     """What `Table.from_columns` takes, for a series or an Arrow array."""
     if isinstance(getattr(native, "dtype", None), np.dtype):
+        return native.to_numpy()
+    if _is_plain_numbers(native):
         return native.to_numpy()
     if type(native).__module__.startswith("pyarrow") and not hasattr(native, "chunks"):
         native = require("pyarrow", "arrow").chunked_array([native])
@@ -47,3 +66,14 @@ def column_of(native: Any) -> Any:
         return Typed(series.to_numpy(), nulls)
     values = series.to_list()
     return values if nulls is None else [None if null else value for value, null in zip(values, nulls, strict=True)]
+
+
+def _is_plain_numbers(native: Any) -> bool:
+    """The commonest case, which need not pay for going through narwhals."""
+    if nw.dependencies.is_polars_series(native):
+        return str(native.dtype) in ("Float64", "Int64") and not native.null_count()
+    return (
+        nw.dependencies.is_pyarrow_chunked_array(native)
+        and str(native.type) in ("double", "int64")
+        and not native.null_count
+    )

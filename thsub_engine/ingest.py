@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from thsub_engine._core.arrays import Typed
 from thsub_engine._core.errors import InputError, LimitError, brief
 from thsub_engine._core.limits import MAX_ROWS
 from thsub_engine._core.table import Table
+
+if TYPE_CHECKING:
+    from thsub_engine.frames import Frame
 
 Columns = tuple[str, ...] | None
 FORMS = "a list of dicts, a mapping of columns, a structured array or a data frame"
@@ -32,18 +35,33 @@ def read(rows: Any, columns: Columns = None, borrow: bool = False, most: int = M
     return table
 
 
+def source_of(rows: Any) -> "Table | Frame":
+    """The rows as something to `select` and `take` from. Of a data frame, only what is asked for is converted."""
+    if not _is_frame(rows):
+        return read(rows, None, True)
+    from thsub_engine.frames import Frame
+
+    return Frame(rows)
+
+
+def _is_frame(rows: Any) -> bool:
+    is_tabular = hasattr(rows, "__arrow_c_stream__") or hasattr(type(rows), "columns")
+    return is_tabular and not isinstance(rows, Mapping | Table)
+
+
 def _read_any(rows: Any, columns: Columns, borrow: bool, most: int) -> Table:
     if type(rows) is list:
         return _read_rows(rows, columns, most)
     if isinstance(rows, Table):
         kept = [name for name in rows.columns if columns is None or name in columns]
-        return rows.select(kept).take(np.arange(len(rows)))
+        return rows.select(kept).rebased()
     if isinstance(rows, np.ndarray) and (rows.dtype.names or rows.ndim != 1):
         rows = _array_columns(rows, columns)
-    elif not isinstance(rows, Mapping) and (hasattr(rows, "__arrow_c_stream__") or hasattr(type(rows), "columns")):
-        from thsub_engine import frames
+    elif _is_frame(rows):
+        from thsub_engine.frames import Frame
 
-        rows = frames.columns_of(rows, columns)
+        frame = Frame(rows)
+        return frame.select([name for name in frame.columns if columns is None or name in columns], borrow)
     if isinstance(rows, Mapping):
         return _read_columns(rows, columns, borrow)
     if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):

@@ -102,7 +102,7 @@ cdef class Clock:
         """A time, or a list for a table's time column, in ticks. They are checked as `advance` and `push` do."""
         if not isinstance(times, Table):
             return self.ticks_of(times, &self.hands)
-        self.read_times(times if (<Table>times).start == 0 else times.take(range(len(times))), &self.hands)
+        self.read_times(times.rebased(), &self.hands)
         return self.times
 
     def time_at(self, ticks):

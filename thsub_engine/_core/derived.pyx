@@ -155,7 +155,7 @@ cdef class RankColumn(NumberColumn):
 
 def rank_values(Table table not None, str name not None):
     """A column as a query ranks by it: float64, with NaN where it is missing."""
-    cdef Table batch = table if table.start == 0 else table.take(range(table.size))
+    cdef Table batch = table.rebased()
     cdef RankColumn column = RankColumn(name)
     cdef Cells cells = batch.cells.get(name)
     cdef Cells values = word_cells(FLOAT_TAG, batch.size)

@@ -264,6 +264,12 @@ cdef inline bint _is_like(Cells stored, Cells source) noexcept:
     )
 
 
+def check_names(names):
+    """Raise what pushing columns of these names would."""
+    for count, name in enumerate(names):
+        _check_name(name, count)
+
+
 cdef int _check_name(name, Py_ssize_t known) except -1:
     if not isinstance(name, str):
         raise InputError(f"a column is named {brief(name)}; column names must be text")

@@ -7,6 +7,8 @@ cdef class Table:
     cdef Py_ssize_t start   # the table is these rows of the cells
     cdef Py_ssize_t size
 
+    cpdef Table rebased(self)
+
 
 cdef Table new_table(dict cells, Py_ssize_t start, Py_ssize_t size)
 cdef Table stacked(list tables)

@@ -123,6 +123,19 @@ cdef class Table:
         """Only these columns, in this order."""
         return new_table({name: _column(self, name) for name in names}, self.start, self.size)
 
+    def beside(self, Table other not None):
+        """These columns and then those of another table of the same length."""
+        if other.size != self.size:
+            raise ValueError(f"a table of {other.size} rows cannot stand beside one of {self.size}")
+        return new_table(self.rebased().cells | other.rebased().cells, 0, self.size)
+
+    cpdef Table rebased(self):
+        """The same rows, in cells that hold no others."""
+        for cells in self.cells.values():
+            if (<Cells>cells).size != self.size:
+                return self.take(np.arange(self.size))
+        return self
+
     def tolist(self, name):
         """One column, as plain Python values."""
         cdef Cells column = _column(self, name)

@@ -7,7 +7,7 @@ from cpython.pythread cimport PyThread_get_thread_ident, PyThread_type_lock
 
 @cython.final
 cdef class Turnstile:
-    cdef long owner             # the thread that is inside, or 0
+    cdef size_t owner           # the thread that is inside, or 0
     cdef int waiters
     cdef bint is_locked         # `lock` is held on the owner's behalf
     cdef PyThread_type_lock lock

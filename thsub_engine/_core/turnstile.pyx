@@ -33,7 +33,7 @@ cdef class Turnstile:
 
     cdef int wait(self) except -1:
         cdef int status = -1
-        if self.owner == PyThread_get_thread_ident():
+        if self.owner == <size_t>PyThread_get_thread_ident():
             raise ThsubError("the engine was called from inside one of its own calls; make this call after that one")
         if self.owner and not self.is_locked:
             self.is_locked = PyThread_acquire_lock(self.lock, NOWAIT_LOCK)
