@@ -28,9 +28,9 @@ def as_points(points: Any) -> NDArray[np.float64]:
     if isinstance(points, np.ndarray) and points.dtype.names:
         return _from_columns({name: points[name] for name in points.dtype.names})
     if hasattr(points, "columns"):
-        from thsub_engine import frames
+        from thsub_engine.frames import Frame
 
-        return _from_columns(frames.columns_of(points, None))
+        return _from_columns(Frame(points).arrays())
     return _from_rows(points if np.ma.isMaskedArray(points) else _as_array(points))
 
 

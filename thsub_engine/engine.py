@@ -101,6 +101,11 @@ class Engine:
         return MappingProxyType(self._planner.queries)
 
     @property
+    def finished(self) -> bool:
+        """Whether `finish` has been called."""
+        return self._pipeline.finished
+
+    @property
     def meta(self) -> Any:
         """The `meta` of the checkpoint last loaded or saved."""
         return self._meta

@@ -30,10 +30,13 @@ class Frame:
             twice = next(name for i, name in enumerate(names) if name in names[:i])
             raise InputError(f"two columns are named {brief(twice)}; rename or drop one", None, str(twice))
 
+    def arrays(self, names: Sequence[str] | None = None) -> dict[str, Any]:
+        """These columns, or all, as `Table.from_columns` takes them."""
+        return {name: column_of(self._native[name]) for name in (self.columns if names is None else names)}
+
     def select(self, names: Sequence[str], borrow: bool = True) -> Table:
         # With no name, one column is read all the same, since the rows still count.
-        columns = {name: column_of(self._native[name]) for name in names or self.columns[:1]}
-        return Table.from_columns(columns, borrow).select(names)
+        return Table.from_columns(self.arrays(names or self.columns[:1]), borrow).select(names)
 
     def take(self, positions: NDArray[np.int64]) -> Table:
         is_polars = nw.dependencies.is_polars_dataframe(self._native)

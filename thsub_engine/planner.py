@@ -52,7 +52,7 @@ class Planner:
         self.pipeline = pipeline
         self.queries: dict[str, Query] = {}
         self.bindings: dict[str, Binding] = {}
-        self._checks_rows = True  # false while a checkpoint's rows, which were once accepted, are bound again
+        self._is_restoring = False  # a checkpoint's rows were accepted once, and its answers are known
         self._shares: dict[Hashable, Share] = {}
         self._fresh: list[Route] = []  # made by the subscription under way
         self._selectivity = Selectivity()
@@ -104,9 +104,9 @@ class Planner:
 
     def restore(self, queries: Mapping[str, Query], announced: Mapping[str, float | None]) -> None:
         """Subscribe a checkpoint's queries, whose answers are known already."""
-        self._checks_rows = False
+        self._is_restoring = True
         self.subscribe(queries)
-        self._checks_rows = True
+        self._is_restoring = False
         for name in self.announced():
             self.pipeline.log.set_announced(self.bindings[name].id, announced[name])
 
@@ -118,7 +118,10 @@ class Planner:
             old = self.bindings.get(name)
             self.pipeline.log.enlist(binding.id, name, old.id if old else -1)
             lines.append((binding.id, binding.route, old.id if old else -1, old.route if old else None))
-        answers.announce(self.pipeline, self._fresh, lines)
+        if self._is_restoring:
+            answers.announce(self.pipeline, [route for route in self._fresh if route.target is not None], [])
+        else:
+            answers.announce(self.pipeline, self._fresh, lines)
 
     def _bind(self, name: str, query: Query, binding: Binding) -> None:
         try:
@@ -228,7 +231,7 @@ class Planner:
         key: Hashable = (kind, *arguments)
         column = self._columns.get(key)
         if column is None:
-            column = self._columns[key] = self.pipeline.store.derive(kind(*arguments), self._checks_rows)
+            column = self._columns[key] = self.pipeline.store.derive(kind(*arguments), not self._is_restoring)
             self._uses[column] = [key, 0]
         self._uses[column][1] += 1
         binding.columns.append(column)

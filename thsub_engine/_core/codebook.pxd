@@ -3,9 +3,13 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells
-from thsub_engine._core.vocabulary cimport code_t
+from thsub_engine._core.vocabulary cimport code_t, slot_t
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void*)
 
 cdef enum:
+    AHEAD = 6           # how many rows early to ask for memory, so that cache misses overlap
     UNKNOWN_CODE = -2   # what a look-up gives for a value that has no code
 
 
@@ -37,4 +41,6 @@ cdef class Codebook:
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1
     cdef code_t code_of_cell(self, Cells cells, Py_ssize_t i, bint acquire) except -1
     cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1
+    cdef int acquire_objects(self, Cells cells, Py_ssize_t count, code_t* codes) except -1
+    cdef int release_all(self, const code_t* codes, const slot_t* slots, Py_ssize_t count) except -1
     cdef int release(self, code_t code) except -1

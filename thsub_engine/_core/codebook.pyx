@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
@@ -18,13 +19,7 @@ from thsub_engine._core.scalars cimport (
     Reading,
     as_word,
 )
-from thsub_engine._core.vocabulary cimport MISSING_CODE, code_t
-
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void*)
-
-cdef enum:
-    AHEAD = 6
+from thsub_engine._core.vocabulary cimport MISSING_CODE, code_t, slot_t
 
 cdef object A_TIME = object()
 cdef object AN_UNHASHABLE = object()
@@ -88,6 +83,32 @@ cdef class Codebook:
             codes[i] = self.code_of(WHOLE, words[i], None, True)
         return 0
 
+    cdef int acquire_objects(self, Cells cells, Py_ssize_t count, code_t* codes) except -1:
+        """`code_of_cell` for a column that has objects, with the cache misses of text overlapped."""
+        cdef Py_ssize_t i
+        cdef code_t likely
+        for i in range(count):
+            if i + 3 * AHEAD < count:
+                prefetch(_bucket_of_text(self, cells.objects[i + 3 * AHEAD]))
+                likely = _bucket_of_text(self, cells.objects[i + 2 * AHEAD]).code
+                prefetch(&self.entries[likely])
+                if likely < len(self.objects):
+                    prefetch(PySequence_Fast_ITEMS(self.objects) + likely)
+                likely = _bucket_of_text(self, cells.objects[i + AHEAD]).code
+                if likely < len(self.objects):
+                    prefetch(PySequence_Fast_ITEMS(self.objects)[likely])
+            codes[i] = self.code_of_cell(cells, i, True)
+        return 0
+
+    cdef int release_all(self, const code_t* codes, const slot_t* slots, Py_ssize_t count) except -1:
+        cdef Py_ssize_t i
+        for i in range(count):
+            if i + 2 * AHEAD < count:
+                prefetch(&codes[slots[i + 2 * AHEAD]])
+                prefetch(&self.entries[codes[slots[i + AHEAD]]])
+            self.release(codes[slots[i]])
+        return 0
+
     cdef int release(self, code_t code) except -1:
         if code == MISSING_CODE:
             return 0
@@ -103,6 +124,10 @@ cdef class Codebook:
 cdef inline uint32_t _hash(int64_t word) noexcept:
     cdef uint64_t mixed = <uint64_t>word * 0x9E3779B97F4A7C15ULL
     return ((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> 32
+
+
+cdef inline Bucket* _bucket_of_text(Codebook book, value) except NULL:
+    return &book.buckets[_hash(hash(value)) >> book.shift if type(value) is str else 0]
 
 
 cdef inline void _place(Codebook book, Bucket bucket) noexcept:

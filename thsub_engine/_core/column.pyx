@@ -9,6 +9,7 @@ import numpy as np
 cimport cython
 from cpython.datetime cimport PyDateTime_DATE_GET_FOLD, PyDateTime_CheckExact, datetime_tzinfo, import_datetime
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
 from thsub_engine._core.scalars cimport (
@@ -33,6 +34,9 @@ from thsub_engine._core.scalars cimport (
 from thsub_engine._core.vocabulary cimport slot_t
 
 import_datetime()
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void*)
 
 cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefd")
 
@@ -210,6 +214,8 @@ cdef class Cells:
     cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1:
         cdef Py_ssize_t i
         for i in range(count):
+            if i + 8 < count:
+                prefetch(PySequence_Fast_ITEMS(self.objects)[slots[i + 8]])
             self.objects[slots[i]] = None
         return 0
 

@@ -276,10 +276,7 @@ cdef class CodeColumn(Derived):
         return 0
 
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
-        cdef Py_ssize_t i
-        for i in range(count):
-            self.book.release(self.codes[slots[i]])
-        return 0
+        return self.book.release_all(self.codes.data(), slots, count)
 
 
 cdef Cells _one_cell(value):
@@ -301,6 +298,8 @@ cdef class ValueColumn(CodeColumn):
             return 0
         if cells.tags.empty() and kinds[cells.tag].family == INTEGER:
             return self.book.acquire_words(cells.words, batch.size, self.staged.data())
+        if cells.objects is not None:
+            return self.book.acquire_objects(cells, batch.size, self.staged.data())
         for i in range(batch.size):
             self.staged[i] = self.book.code_of_cell(cells, i, True)
         return 0

@@ -11,7 +11,7 @@ ROWS_AT_EACH_END = 10
 WIDEST_CELL = 40
 
 
-def _shown(value: object) -> str:
+def shown(value: object) -> str:
     text = str(value)
     if len(text) > WIDEST_CELL:
         text = text[: WIDEST_CELL - 1] + "…"
@@ -23,10 +23,10 @@ def _grid(table: Table) -> list[list[str]]:
     size, end = len(table), ROWS_AT_EACH_END
     cut = size > 2 * end
     part = table.take([*range(end), *range(size - end, size)]) if cut else table
-    lines = [[_shown(value) for value in row.values()] for row in part]
+    lines = [[shown(value) for value in row.values()] for row in part]
     if cut:
         lines.insert(end, ["…"] * len(table.columns))
-    return [[_shown(name) for name in table.columns], *lines]
+    return [[shown(name) for name in table.columns], *lines]
 
 
 def _caption(table: Table) -> str:

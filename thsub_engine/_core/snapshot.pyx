@@ -62,7 +62,9 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
     if rows.size and pipeline.clock.measure == BY_TIME:
         pipeline.clock.read_times(batch, &pipeline.clock.hands)
     try:
-        families = {name: mask | facts["columns"][name][1] for name, mask in store.match(batch, False).items()}
+        families = store.match(batch, False).copy()
+        for name, (_, mask) in facts["columns"].items():
+            families[name] |= mask
         store.stage(batch, None)
         store.adopt(batch, families, 0)
         store.write(0, rows.size, 0, pipeline.slots)

@@ -12,6 +12,7 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.clock cimport ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_time, locate
+from thsub_engine._core.codebook cimport AHEAD, prefetch
 from thsub_engine._core.derived cimport CodeColumn
 from thsub_engine._core.scalars cimport wide
 from thsub_engine._core.schedule cimport Schedule
@@ -58,8 +59,10 @@ cdef class Timeline:
         _reserve(self.arrivals, count)
         _reserve(self.departures, count if self.keys is not None else 0)
         for i in range(count):
-            slot = slots[i]
-            holder = NO_SLOT if self.keys is None else _rows_of(self, slot).live
+            slot, holder = slots[i], NO_SLOT
+            if self.keys is not None:
+                _look_ahead(self, slots, i, count, False)
+                holder = _rows_of(self, slot).live
             if holder != NO_SLOT and self.store.same_row(holder, slot):
                 self.retired.push_back(slot)
             else:
@@ -318,6 +321,7 @@ cdef inline int _enqueue(Timeline timeline, const slot_t* slots, Py_ssize_t coun
     # Of a key's rows for one step only the latest is ever seen, so a busy key need not pile up.
     _reserve(timeline.retired, count)
     for i in range(count):
+        _look_ahead(timeline, slots, i, count, True)
         rival = _rows_of(timeline, slots[i]).waiting
         _chain(timeline, slots[i])
         if rival != NO_SLOT and timeline.store.stamps[rival] == timeline.store.stamps[slots[i]]:
@@ -342,6 +346,26 @@ cdef inline void _turn_over(Timeline timeline) noexcept nogil:
 
 cdef inline KeyRows* _rows_of(Timeline timeline, slot_t slot) noexcept nogil:
     return &timeline.by_key[timeline.keys.codes[slot]]
+
+
+cdef inline void _look_ahead(
+    Timeline timeline, const slot_t* slots, Py_ssize_t i, Py_ssize_t count, bint at_waiting
+) noexcept nogil:
+    """Ask for what is known of the rows that later ones will meet under their keys."""
+    if i + 3 * AHEAD >= count:
+        return
+    prefetch(&timeline.keys.codes[slots[i + 3 * AHEAD]])
+    prefetch(_rows_of(timeline, slots[i + 2 * AHEAD]))
+    cdef KeyRows* rows = _rows_of(timeline, slots[i + AHEAD])
+    cdef slot_t other = rows.waiting if at_waiting else rows.live
+    if other != NO_SLOT:
+        prefetch(&timeline.store.stamps[other])
+        prefetch(&timeline.store.seqs[other])
+        prefetch(&timeline.store.states[other])
+        prefetch(&timeline.spots[other])
+        prefetch(<void*>&timeline.links[other] if at_waiting else <void*>&timeline.store.places[other])
+        if timeline.clock.measure == BY_TIME:
+            prefetch(&timeline.times[other])
 
 
 cdef inline bint _is_later(Timeline timeline, slot_t slot, slot_t other) noexcept nogil:
@@ -412,7 +436,9 @@ cdef void _turn_over_keys(Timeline timeline) noexcept nogil:
     cdef size_t i, expired = timeline.departures.size()
     cdef slot_t slot, holder
     timeline.due.swap(timeline.arrivals)
-    for slot in timeline.due:
+    for i in range(timeline.due.size()):
+        _look_ahead(timeline, timeline.due.data(), i, timeline.due.size(), False)
+        slot = timeline.due[i]
         _unchain(timeline, slot)
         holder = _rows_of(timeline, slot).live
         if holder != NO_SLOT and _is_later(timeline, holder, slot):

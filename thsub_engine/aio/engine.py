@@ -134,7 +134,7 @@ class AsyncEngine:
         return await self._call(partial(self._publish, call, asyncio.get_running_loop()))
 
     def _is_finished(self) -> bool:
-        return self._engine._pipeline.finished
+        return self._engine.finished
 
     # The rest runs on the engine's thread.
 
