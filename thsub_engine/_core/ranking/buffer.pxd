@@ -48,10 +48,30 @@ cdef inline Py_ssize_t count_ahead(
     const Entry* entries, Py_ssize_t count, double score, slot_t slot, const int64_t* places
 ) noexcept nogil:
     """How many of the sorted entries outrank the row."""
+    cdef Py_ssize_t higher = count_higher(entries, count, score)
+    if higher == count or entries[higher].score != score or entries[higher].slot == slot:
+        return higher
+    return higher + bisect(entries + higher, count - higher, score, slot, places)
+
+
+cdef inline Py_ssize_t count_higher(const Entry* entries, Py_ssize_t count, double score) noexcept nogil:
+    """An eight-way search. Its probes do not wait for each other, as a bisection's do."""
+    cdef Py_ssize_t i, stride, passed, higher = 0, left = count
+    while left > 0:
+        stride = left // 8 + 1
+        passed = 0
+        for i in range(1, 8):
+            passed += (i * stride <= left) & (entries[higher + min(i * stride, left) - 1].score > score)
+        higher += passed * stride
+        left = min(left - passed * stride, stride - 1)
+    return higher
+
+
+cdef inline Py_ssize_t bisect(
+    const Entry* entries, Py_ssize_t count, double score, slot_t slot, const int64_t* places
+) noexcept nogil:
     cdef const Entry* first = entries
     cdef Py_ssize_t half
-    if count == 0:
-        return 0
     while count > 1:
         half = count >> 1
         first += half * is_ahead(&first[half - 1], score, slot, places)
