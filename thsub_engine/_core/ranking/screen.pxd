@@ -41,6 +41,7 @@ cdef cppclass Screen:
     vector[Loser] losers        # a table by a hash of the values; empty until there is one
     vector[double] loser_values
     int64_t era                 # counts the times that a bar fell, which may let a loser's equals in
+    bint backwards              # leaves are read to and fro, so that those read last are still in the cache
     vector[Term] terms          # the rest is scratch for one row
     vector[int32_t] pending
     vector[Passed] passed

@@ -15,7 +15,7 @@ Frames and grouping decide only the speed. They are fitted again once the tests 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdint cimport UINT64_MAX, int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy
-from libcpp.algorithm cimport sort
+from libcpp.algorithm cimport reverse, sort
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause
@@ -111,6 +111,9 @@ cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) 
         links = screen.found.data() if at_leaves else screen.pending.data()
         if at_leaves:
             _use_signed_terms(screen, roster)
+            screen.backwards = not screen.backwards
+            if screen.backwards:
+                reverse(screen.pending.data(), screen.pending.data() + count)
         passing = _test_level(screen, roster, count, floor)
         count = 0
         for i in range(passing):
