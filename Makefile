@@ -2,10 +2,12 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+ASV ?= --quick --dry-run
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 EDITABLE := $(INSTALL) --no-build-isolation --editable
 CORE := $(shell find thsub_engine/_core -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+STUBBED := $(subst /,.,$(basename $(shell find thsub_engine -name '*.pyi')))
 CHECKED := build/checked-tree
 
 .PHONY: demo test build lint bench races soak checked package clean
@@ -24,13 +26,13 @@ lint: build $(VENV)/test.stamp $(VENV)/lint.stamp
 	$(BIN)/ruff format --check
 	$(BIN)/cython-lint $(filter-out %.h,$(CORE))
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest thsub_engine._core --mypy-config-file pyproject.toml --allowlist .ci/stubtest-allowlist
+	$(BIN)/python -m mypy.stubtest $(STUBBED) --mypy-config-file pyproject.toml --allowlist .ci/stubtest-allowlist
 	$(BIN)/lint-imports --no-cache
 
-# Runs each benchmark once, to show that it works. For figures, run `asv run --python=same`.
+# Runs each benchmark once, to show that it works. For figures, run `make bench ASV=`.
 bench: build $(VENV)/test.stamp $(VENV)/bench.stamp
 	$(BIN)/asv machine --yes >/dev/null
-	$(BIN)/asv run --python=same --quick --show-stderr --dry-run
+	ASV_PYTHONPATH=$(CURDIR) $(BIN)/asv run --python=same --show-stderr $(ASV)
 
 races: build $(VENV)/test.stamp $(VENV)/bench.stamp
 	$(BIN)/python -m benchmarks.races

@@ -285,9 +285,12 @@ def reading_results(n):
 
     def theirs():
         best = enumerate(board.ranked[:10], 1)
-        return [{**board.held[key][1], "_score": -cost, "_rank": rank} for rank, (cost, key) in best][0]["id"]
+        return ids_of([{**board.held[key][1], "_score": -cost, "_rank": rank} for rank, (cost, key) in best])
 
-    return lambda: list(engine.result("q"))[0]["id"], theirs  # noqa: RUF015
+    def ids_of(rows):
+        return [row["id"] for row in rows]
+
+    return lambda: ids_of(engine.result("q")), theirs
 
 
 def _evaluated(query, plainly):

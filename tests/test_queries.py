@@ -120,7 +120,25 @@ def test_limits():
 
 
 WORDS = st.sampled_from(
-    "x y low high closed not both float inf tuple datetime datetime64 decimal uuid bytes nanoseconds 2026-01-01".split()
+    [
+        "x",
+        "y",
+        "low",
+        "high",
+        "closed",
+        "not",
+        "both",
+        "float",
+        "inf",
+        "tuple",
+        "datetime",
+        "datetime64",
+        "decimal",
+        "uuid",
+        "bytes",
+        "nanoseconds",
+        "2026-01-01",
+    ]
 )
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS,

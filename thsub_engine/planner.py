@@ -9,7 +9,16 @@ from typing import Any, TypeVar, cast
 
 from thsub_engine._core import answers
 from thsub_engine._core.changes import Changes
-from thsub_engine._core.derived import CodeColumn, Derived, PairColumn, Pins, RangeColumn, RankColumn, ValueColumn
+from thsub_engine._core.derived import (
+    RANKABLE,
+    CodeColumn,
+    Derived,
+    PairColumn,
+    Pins,
+    RangeColumn,
+    RankColumn,
+    ValueColumn,
+)
 from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.router import Route
@@ -52,7 +61,7 @@ class Planner:
         self.pipeline = pipeline
         self.queries: dict[str, Query] = {}
         self.bindings: dict[str, Binding] = {}
-        self._is_restoring = False  # a checkpoint's rows were accepted once, and its answers are known
+        self._checks_rows = True  # false where the held rows have been accepted already
         self._shares: dict[Hashable, Share] = {}
         self._fresh: list[Route] = []  # made by the subscription under way
         self._selectivity = Selectivity()
@@ -60,14 +69,14 @@ class Planner:
         # The pipeline is a user of its key's columns.
         self._uses: dict[Derived, list[Any]] = {column: [key, 1] for key, column in self._columns.items()}
 
-    def subscribe(self, queries: Mapping[str, Query]) -> Changes:
-        """All or none."""
+    def subscribe(self, queries: Mapping[str, Query], quietly: bool = False) -> Changes:
+        """All or none. With `quietly`, the first answers are not logged."""
         bound: dict[str, Binding] = {}
         try:
             for name, query in queries.items():
                 bound[name] = Binding()
                 self._bind(name, query, bound[name])
-            self._announce(bound)
+            self._announce(bound, quietly)
         except BaseException as error:
             if isinstance(error, MemoryError):  # a shared operator may be half changed
                 self.pipeline.mark_damaged()
@@ -104,13 +113,13 @@ class Planner:
 
     def restore(self, queries: Mapping[str, Query], announced: Mapping[str, float | None]) -> None:
         """Subscribe a checkpoint's queries, whose answers are known already."""
-        self._is_restoring = True
-        self.subscribe(queries)
-        self._is_restoring = False
+        self._checks_rows = False
+        self.subscribe(queries, quietly=True)
+        self._checks_rows = True
         for name in self.announced():
             self.pipeline.log.set_announced(self.bindings[name].id, announced[name])
 
-    def _announce(self, bound: Mapping[str, Binding]) -> None:
+    def _announce(self, bound: Mapping[str, Binding], quietly: bool) -> None:
         lines = []
         for route in self._fresh:
             self.pipeline.router.add(route)
@@ -118,14 +127,14 @@ class Planner:
             old = self.bindings.get(name)
             self.pipeline.log.enlist(binding.id, name, old.id if old else -1)
             lines.append((binding.id, binding.route, old.id if old else -1, old.route if old else None))
-        if self._is_restoring:
+        if quietly:
             answers.announce(self.pipeline, [route for route in self._fresh if route.target is not None], [])
         else:
             answers.announce(self.pipeline, self._fresh, lines)
 
     def _bind(self, name: str, query: Query, binding: Binding) -> None:
         try:
-            ranked = [self._column(binding, RankColumn, column) for column in query.ranked]
+            ranked = [self._ranked(binding, column) for column in query.ranked]
         except InputError as error:
             raise InputError(f"query {brief(name)}: {error}", error.row, error.column) from None
         terms = [self._term(binding, column, query.where[column]) for column in sorted(query.where)]
@@ -228,14 +237,21 @@ class Planner:
                 self.pipeline.store.forget(column)
 
     def _column(self, binding: Binding, kind: type[D], *arguments: Any) -> D:
-        key: Hashable = (kind, *arguments)
+        key = cast(Hashable, (kind, *arguments))
         column = self._columns.get(key)
         if column is None:
-            column = self._columns[key] = self.pipeline.store.derive(kind(*arguments), not self._is_restoring)
+            column = self._columns[key] = self.pipeline.store.derive(kind(*arguments), self._checks_rows)
             self._uses[column] = [key, 0]
         self._uses[column][1] += 1
         binding.columns.append(column)
         return cast(D, column)
+
+    def _ranked(self, binding: Binding, name: str) -> RankColumn:
+        store = self.pipeline.store
+        if self._checks_rows and store.families.get(name, 0) & ~RANKABLE and (RankColumn, name) in self._columns:
+            # Text that came before the column's first number was let in, and may still be held.
+            store.forget(store.derive(RankColumn(name)))
+        return self._column(binding, RankColumn, name)
 
     def _grouping(self, binding: Binding, names: tuple[str, ...]) -> CodeColumn | None:
         grouping: CodeColumn | None = None

@@ -1,4 +1,4 @@
-"""Each interface beside what a user would otherwise write, worst first: python -m benchmarks.versus.interfaces [WORD]"""
+"""Each interface beside what users would otherwise write, worst first: python -m benchmarks.versus.interfaces [WORD]"""
 
 import re
 import subprocess

@@ -13,6 +13,7 @@ cdef class Derived:
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1
     cdef int resize(self, Py_ssize_t capacity) except -1
+    cdef int follow(self, Cells stored) except -1
     cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept
     cdef int unstage(self, Py_ssize_t committed) except -1
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1
@@ -20,7 +21,9 @@ cdef class Derived:
 
 cdef class NumberColumn(Derived):
     cdef Numbers view
-    cdef vector[double] values
+    cdef vector[double] values      # empty while `shared`
+    cdef bint may_share             # a float stands for itself here
+    cdef bint shared                # the store's own column is all floats, and `view` reads that
     cdef const double* staged       # the batch's own floats, or `converted`
     cdef vector[double] converted
 

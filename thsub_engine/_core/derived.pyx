@@ -60,6 +60,10 @@ cdef class Derived:
     cdef int resize(self, Py_ssize_t capacity) except -1:
         raise NotImplementedError
 
+    cdef int follow(self, Cells stored) except -1:
+        """The store's own column has moved, or has been made ready for cells of another type."""
+        return 0
+
     cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
         """Write the staged rows from `start` on to `slots`."""
 
@@ -101,15 +105,27 @@ cdef class NumberColumn(Derived):
         return spread < <uint64_t>(2 * EXACT_INTEGERS)
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
-        self.values.resize(capacity)
-        self.view.values = self.values.data()
+        if not self.shared:
+            self.values.resize(capacity)
+            self.view.values = self.values.data()
+        return 0
+
+    cdef int follow(self, Cells stored) except -1:
+        cdef const double* words = <const double*>stored.words
+        if self.may_share and stored.tags.empty() and kinds[stored.tag].family == REAL and words != NULL:
+            self.shared, self.view.values = True, words
+            empty(self.values, 0)
+        elif self.shared:
+            self.view.values = words
+            self.values.assign(words, words + stored.size)
+            self.shared, self.view.values = False, self.values.data()
         return 0
 
     cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
         cdef Py_ssize_t i
         cdef double* values = self.values.data()
         cdef const double* staged = self.staged + start
-        for i in range(count):
+        for i in range(0 if self.shared else count):
             values[slots[i]] = staged[i]
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
@@ -121,7 +137,7 @@ cdef class RankColumn(NumberColumn):
     """The float64 by which a column ranks. Date-times and durations count in seconds."""
 
     def __init__(self, str name not None):
-        self.name = name
+        self.name, self.may_share = name, True
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
@@ -201,7 +217,7 @@ cdef class RangeColumn(NumberColumn):
     """A column's numbers, or its date-times (ISO 8601 text among them), or its durations, exactly."""
 
     def __init__(self, str name not None, int domain):
-        self.name, self.domain = name, domain
+        self.name, self.domain, self.may_share = name, domain, domain & 1 << REAL
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i

@@ -34,7 +34,6 @@ cdef enum:
     KEPT_OUTPUT = 1 << 17
 
 
-
 @cython.final
 cdef class Pipeline:
     """`with pipeline:` takes the lock. The calls that take rows, keys or time do so themselves."""

@@ -3,7 +3,7 @@
 import numbers
 import re
 import sys
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta, timezone
 
 import numpy as np
 
@@ -32,6 +32,7 @@ cdef dict UNIT_NANOSECONDS = {
     "W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9,
     "s": 10**9, "ms": 10**6, "us": 1000, "ns": 1,
 }
+cdef object UTC = timezone.utc
 cdef object EPOCH = datetime(1970, 1, 1)
 cdef object ZONED_EPOCH = EPOCH.replace(tzinfo=UTC)
 cdef object WIDEST = 2**126
@@ -85,6 +86,7 @@ cdef int tag_for(dtype, zone) except -1:
     return tag
 
 
+cdef str fixed
 for fixed in "float64", "int64", "bool", "datetime64[us]":
     tag_for(np.dtype(fixed), None)
 

@@ -27,6 +27,7 @@ cdef class Store:
     cdef Table lined_up             # a lasting batch for which `sources` holds, or None
     cdef readonly dict families     # name -> a mask of the families of the values that it has ever held
     cdef list derived               # each after those that it is made from
+    cdef bint is_unfollowed         # a column has changed in a way that the derived ones have yet to follow
     cdef vector[int64_t] seqs
     cdef vector[int64_t] places     # only with a key; without, a row's place in ties is its seq
     cdef vector[int64_t] stamps     # a waiting row's first step, and a live row's expiry

@@ -1,7 +1,7 @@
 """Holds each row once, in a slot: its columns as pushed, and those derived from them."""
 
+from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, brief
-from thsub_engine._core.limits import MAX_COLUMNS, too_many_columns
 
 cimport cython
 from cpython.ref cimport PyObject
@@ -49,6 +49,8 @@ cdef class Store:
         finally:
             column.unstage(committed)
         column.source = self.names.index(column.name) if column.name in self.columns else -1
+        if column.source >= 0:
+            column.follow(self.stored[column.source])
         self.derived.append(column)
         return column
 
@@ -104,7 +106,10 @@ cdef class Store:
             _line_up(self, batch)
         for i in range(len(self.stored)):
             if not _is_like(<Cells>self.stored[i], <Cells>self.sources[i]):
+                self.is_unfollowed = True
                 (<Cells>self.stored[i]).accept(<Cells>self.sources[i])
+        if self.is_unfollowed:
+            _follow(self)
         return 0
 
     cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1:
@@ -259,9 +264,10 @@ cdef inline bint _has_new_families(Store store) noexcept:
 
 
 cdef inline bint _is_like(Cells stored, Cells source) noexcept:
-    return source is not None and source.tag == stored.tag and source.tags.empty() and source.objects is None and (
-        stored.words != NULL
-    )
+    """Whether `accept` would have nothing to do."""
+    if source is None or source.tag != stored.tag or not source.tags.empty():
+        return False
+    return (source.words == NULL or stored.words != NULL) and (source.objects is None or stored.objects is not None)
 
 
 def check_names(names):
@@ -270,13 +276,22 @@ def check_names(names):
         _check_name(name, count)
 
 
+cdef int _follow(Store store) except -1:
+    cdef Derived column
+    for column in store.derived:
+        if column.source >= 0:
+            column.follow(<Cells>store.stored[column.source])
+    store.is_unfollowed = False
+    return 0
+
+
 cdef int _check_name(name, Py_ssize_t known) except -1:
     if not isinstance(name, str):
         raise InputError(f"a column is named {brief(name)}; column names must be text")
     if name in OUTPUT_NAMES:
         raise InputError(f"column {name!r} has a name that the output uses; rename it or drop it", None, name)
-    if known >= MAX_COLUMNS:
-        raise too_many_columns(name)
+    if known >= limits.MAX_COLUMNS:
+        raise limits.too_many_columns(name)
     return 0
 
 
@@ -292,8 +307,12 @@ cdef int _grow(Store store, Py_ssize_t needed) except -1:
     store.stamps.resize(capacity)
     store.facts.expiry = store.stamps.data()
     store.states.resize(capacity)
-    for stored in store.stored:
-        (<Cells>stored).resize(capacity)
+    store.is_unfollowed = True
+    try:
+        for stored in store.stored:
+            (<Cells>stored).resize(capacity)
+    finally:
+        _follow(store)
     for column in store.derived:
         (<Derived>column).resize(capacity)
     for slot in range(old, capacity):

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from thsub_engine._core import export, render
+from thsub_engine._core import export, limits, render
 from thsub_engine._core.errors import InputError, brief, nearest
-from thsub_engine._core.limits import MAX_COLUMNS, too_many_columns
 
 cimport cython
 cimport numpy as cnp
@@ -227,8 +226,8 @@ cdef Cells _column(Table table, name):
 cdef Cells _column_for(dict cells, name, Py_ssize_t row, bint may_add):
     cdef Cells column = <Cells>cells.get(name)
     if column is None and may_add:
-        if len(cells) >= MAX_COLUMNS + SPARE_COLUMNS:
-            raise too_many_columns(name)
+        if len(cells) >= limits.MAX_COLUMNS + SPARE_COLUMNS:
+            raise limits.too_many_columns(name)
         cells[name] = column = new_cells()
         column.since = row
     return column
