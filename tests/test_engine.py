@@ -4,7 +4,10 @@ import gc
 import math
 import warnings
 import weakref
-from datetime import datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -126,7 +129,18 @@ def test_a_bad_key_is_refused(row):
     assert (caught.value.row, caught.value.column, len(engine._pipeline.keys.book)) == (1, "b", 0)
 
 
-@pytest.mark.parametrize(("key", "keys"), [("a", "ab"), ("a", 7), ("a", [[1]]), (["a", "b"], (1, 2)), (None, [1])])
+@pytest.mark.parametrize(
+    ("key", "keys"),
+    [
+        ("a", "ab"),
+        ("a", 7),
+        ("a", [[1]]),
+        (["a", "b"], (1, 2)),
+        (None, [1]),
+        ("a", {"a": [1]}),
+        ("a", pd.DataFrame({"a": [1]})),
+    ],
+)
 def test_bad_deletions_are_refused(key, keys):
     with pytest.raises(InputError):
         Engine(key=key).delete(keys)
@@ -243,3 +257,49 @@ def test_an_engine_is_freed_even_in_a_cycle_through_a_payload():
     del engine
     gc.collect()
     assert watcher() is None
+
+
+def test_near_decimals_are_different_keys_and_different_values():
+    engine = Engine(key="k")
+    engine.subscribe("all", Match({}))
+    engine.push({"k": [Decimal("0.1"), 0.1, Decimal("0.100000000000000001"), Decimal("0.5"), 0.5]})
+    assert engine.rows().tolist("_seq") == [0, 1, 2, 3]
+    values = [Decimal("0.1"), Decimal("0.100000000000000001"), date(2020, 1, 1), datetime(2020, 1, 1)]
+    assert all(engine.push_one({"k": 7, "v": value}) for value in values)
+
+
+def test_an_edit_to_a_list_that_was_pushed_before_is_a_change():
+    engine, row = Engine(key="k"), {"k": 1, "tags": ["a", {"deep": [1]}]}
+    engine.subscribe("all", Match({}))
+    first = engine.push_one(row)
+    row["tags"][1]["deep"].append(2)
+    assert engine.push_one(row)[0].added.tolist("tags") == [["a", {"deep": [1, 2]}]]
+    assert first[0].added.tolist("tags") == [["a", {"deep": [1]}]]
+    row["tags"].append(row["tags"])
+    (copy,) = engine.push_one(row)[0].added.tolist("tags")
+    assert copy[2] is copy is not row["tags"]
+
+
+def test_entered_and_left_compare_keys_as_the_engine_does():
+    first = datetime(2025, 10, 26, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+    engine = Engine(key="k")
+    engine.subscribe("best", TopK(1, max="v"))
+    keys = [first, first.astimezone(UTC), first.replace(fold=1)]
+    assert [len(engine.push_one({"k": key, "v": v})[0].entered) for v, key in enumerate(keys)] == [1, 0, 1]
+
+
+def test_subscribe_checks_held_rows_even_if_another_query_ranks_by_them():
+    engine = Engine()
+    engine.subscribe("first", TopK(1, max="x"))
+    with pytest.warns(QueryWarning):
+        engine.push_one({"x": "n/a"})
+    engine.push_one({"x": 1})
+    with pytest.raises(InputError, match="_seq 0"):
+        engine.subscribe("second", TopK(1, min="x"))
+
+
+def test_names_may_be_of_any_kind_of_text():
+    x, t = np.array(["x", "t"])
+    engine = Engine(TimeWindow(t, 1, 1), key=Enum("Column", {"X": "x"}, type=str).X)
+    engine.subscribe_many({"a": TopK(1, {x: 1}, where={x: 1}, per=x), "b": BoundedSum(None, of=x, within=0)})
+    assert len(engine.push({x: [1, 2], t: [0, 1]})) == 2

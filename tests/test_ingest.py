@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections import OrderedDict, deque, namedtuple
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, Table, TopK, evaluate
@@ -251,3 +253,33 @@ def test_endless_rows_and_columns_are_refused():
         held({f"c{i}": 1} for i in itertools.count())
     with pytest.raises(LimitError, match="4,096"):
         held({f"c{i}": [1] for i in range(4097)})
+
+
+def test_text_is_whole_in_every_frame():
+    text = ["a\0", "a", None]
+    views = pa.array(text, pa.string_view())
+    columns = [
+        pl.Series(text),
+        views,
+        pd.Series(pd.arrays.ArrowExtensionArray(views)),
+        pc.run_end_encode(pa.array(text)),
+    ]
+    for frame in pl.DataFrame, pa.table, pd.DataFrame, pa.table:
+        rows = frame({"v": [3, 2, 1], "s": columns.pop(0)})
+        assert held(rows).tolist("s") == evaluate(TopK(3, max="v"), rows).tolist("s") == text
+
+
+def test_evaluate_keeps_the_columns_of_an_empty_frame():
+    assert evaluate(TopK(1, max="v"), pd.DataFrame({"v": [1.0]})[:0]).columns == ("v", "_seq", "_score", "_rank")
+
+
+@pytest.mark.parametrize("with_pandas", [True, False])
+def test_a_zoned_nanosecond_comes_back_as_the_same_key(with_pandas, monkeypatch):
+    engine = Engine(key="t")
+    engine.push(pl.DataFrame({"t": pl.Series([17 * 10**17 + 1]).cast(pl.Datetime("ns", "Europe/Berlin"))}))
+    if not with_pandas:
+        monkeypatch.delitem(sys.modules, "pandas")
+    (time,) = engine.rows().tolist("t")
+    assert (time.nanosecond, time.utcoffset()) == (1, timedelta(hours=1))
+    engine.delete([time])
+    assert engine.stats().held == 0

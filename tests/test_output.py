@@ -3,10 +3,11 @@
 import math
 import pickle
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -55,9 +56,31 @@ def test_export_keeps_values_nulls_and_zones(source):
     assert pickle.loads(pickle.dumps(table)) == table
 
 
-def test_a_column_that_arrow_cannot_hold_is_named():
+@pytest.mark.parametrize(
+    "values", [[1, "a"], [datetime(2020, 1, 1), 5], [datetime(2020, 1, 1), NOON], [2**53 + 1, 0.5]]
+)
+def test_a_column_that_arrow_cannot_hold_is_named(values):
     with pytest.raises(InputError, match="'v'"):
-        pa.table(Table.from_columns({"v": [1, "a"]}))
+        pa.table(Table.from_columns({"v": values}))
+
+
+@pytest.mark.parametrize(
+    ("values", "counts"),
+    [
+        ([pd.Timestamp(1001), None, datetime(1970, 1, 1)], [1001, None, 0]),
+        ([pd.Timestamp(1001, tz="+02:00"), pd.Timestamp(2, tz="Asia/Tokyo")], [1001, 2]),
+        ([date(1970, 1, 1), datetime(1970, 1, 1, 0, 0, 1)], [0, 10**6]),
+        (np.array([1], "M8[h]"), [3600]),
+        (np.array([1], "m8[D]"), [86_400]),
+    ],
+)
+def test_arrow_gets_times_exactly(values, counts):
+    assert pa.table(Table.from_columns({"v": values}))["v"].cast("int64").to_pylist() == counts
+
+
+def test_export_rounds_no_integer():
+    assert Table.from_columns({"v": [2**53 + 1, 0.5]}).to_pandas()["v"].tolist() == [2**53 + 1, 0.5]
+    assert pa.table(Table.from_columns({"v": [2**63 + 1, None]}))["v"].to_pylist() == [2**63 + 1, None]
 
 
 def test_a_table_shows_text_as_text():

@@ -21,7 +21,7 @@ def evaluate(query: Query, rows: Any) -> Table:
     engine.push(source.select(deciding))
     engine.subscribe("query", query)
     answer = engine.result("query")
-    if isinstance(query, BoundedSum) or deciding == source.columns:
+    if isinstance(query, BoundedSum) or (deciding == source.columns and len(answer)):
         return answer
     extra = answer.select([name for name in answer.columns if name not in deciding])
     return source.take(answer["_seq"]).beside(extra)

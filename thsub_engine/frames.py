@@ -39,24 +39,24 @@ class Frame:
         return Table.from_columns(self.arrays(names or self.columns[:1]), borrow).select(names)
 
     def take(self, positions: NDArray[np.int64]) -> Table:
-        is_polars = nw.dependencies.is_polars_dataframe(self._native)
-        return Frame(self._native[positions] if is_polars else self._native.take(positions)).select(self.columns, False)
+        return Table.from_columns({name: column_of(_taken(self._native[name], positions)) for name in self.columns})
 
 
 def column_of(native: Any) -> Any:
     """What `Table.from_columns` takes, for a series or an Arrow array."""
+    if isinstance(native, list | np.ndarray):
+        return native
     if isinstance(getattr(native, "dtype", None), np.dtype):
         return native.to_numpy()
     if _is_plain_numbers(native):
         return native.to_numpy()
-    if type(native).__module__.startswith("pyarrow") and not hasattr(native, "chunks"):
-        native = require("pyarrow", "arrow").chunked_array([native])
+    native = _unpacked(native)
     series = nw.from_native(native, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return list(native)
     dtype = series.dtype
     if isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
-        if is_known_zone(dtype.time_zone):
+        if is_known_zone(dtype.time_zone, dtype.time_unit):
             naive = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
             return Typed(naive.to_numpy(), None, dtype.time_zone)
     elif isinstance(dtype, nw.Datetime | nw.Duration):
@@ -66,9 +66,34 @@ def column_of(native: Any) -> Any:
         filled = series if nulls is None else series.fill_null(False if dtype == nw.Boolean else 0)
         return Typed(filled.to_numpy(), nulls)
     if dtype == nw.String:
-        return Typed(series.to_numpy(), nulls)
+        return Typed(native.to_numpy(), nulls)  # of objects, where narwhals would pad all to the longest
     values = series.to_list()
     return values if nulls is None else [None if null else value for value, null in zip(values, nulls, strict=True)]
+
+
+def _unpacked(native: Any) -> Any:
+    """Arrow data, in pandas too, as a chunked array of a type that Arrow's kernels take. Anything else as it is."""
+    if hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):
+        native = require("pyarrow", "arrow").array(native)
+    if not type(native).__module__.startswith("pyarrow"):
+        return native
+    arrow = require("pyarrow", "arrow")
+    if arrow.types.is_run_end_encoded(native.type):
+        native = require("pyarrow.compute", "arrow").run_end_decode(native)
+    if plain := {"string_view": "large_string", "binary_view": "large_binary"}.get(str(native.type)):
+        native = native.cast(plain)
+    return native if hasattr(native, "chunks") else arrow.chunked_array([native])
+
+
+def _taken(native: Any, positions: NDArray[np.int64]) -> Any:
+    if nw.dependencies.is_polars_series(native):
+        return native.gather(positions)
+    if isinstance(getattr(native, "dtype", None), np.dtype):
+        return native.to_numpy()[positions]
+    native = _unpacked(native)
+    if nw.dependencies.is_pyarrow_chunked_array(native) and native.type.num_fields:
+        return [native[position].as_py() for position in positions]  # a nested type may hold views
+    return native.take(positions)
 
 
 def _is_plain_numbers(native: Any) -> bool:

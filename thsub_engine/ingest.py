@@ -138,11 +138,14 @@ def read_keys(keys: Any, key: tuple[str, ...], listed: bool) -> list[Any]:
     """Keys for `delete`. `listed` says that the engine's key was given as a list, so a key may be a 1-tuple."""
     if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
         raise InputError(f"delete takes a list of keys, not {brief(keys)}; put a single key in a list")
-    values = _as_column(keys, "key") if not isinstance(keys, Mapping | Set) else keys
-    return list(_checked_keys(Table.from_columns({"key": values}).tolist("key"), key, listed))
+    if type(keys) not in (list, tuple, set):
+        if isinstance(keys, Mapping | Table) or hasattr(type(keys), "columns"):
+            raise InputError(f"delete takes a list of keys, not a {type(keys).__name__}; give just the keys in it")
+        keys = Table.from_columns({"key": keys if isinstance(keys, Set) else _as_column(keys, "key")}).tolist("key")
+    return list(_checked_keys(keys, key, listed))
 
 
-def _checked_keys(values: list[Any], key: tuple[str, ...], listed: bool) -> Iterator[Any]:
+def _checked_keys(values: Iterable[Any], key: tuple[str, ...], listed: bool) -> Iterator[Any]:
     for value in values:
         is_whole = isinstance(value, tuple) and len(value) == len(key)
         if len(key) > 1 and not is_whole:

@@ -10,7 +10,7 @@ from thsub_engine import query_json
 from thsub_engine._core import scalars
 from thsub_engine._core.errors import LimitError, QueryError, brief, nearest
 from thsub_engine._core.limits import MAX_COLUMNS, MAX_K, MAX_RANKED_COLUMNS
-from thsub_engine.where import checked_condition, checked_value
+from thsub_engine.where import checked_condition, checked_value, plain_text
 
 Names: TypeAlias = str | Iterable[str] | None
 Where: TypeAlias = Mapping[str, Any] | None
@@ -158,7 +158,7 @@ class TopK(Query):
         nonzero = _checked_weights(weights, "TopK")
         _check_ranked(column_names(list(nonzero), "TopK: weights"), "TopK")
         _set(self, "k", checked_k(k, "TopK"))
-        _set(self, "weights", FrozenMap(sorted(nonzero.items())))
+        _set(self, "weights", FrozenMap(sorted((plain_text(name), weight) for name, weight in nonzero.items())))
         self._scope(where, per)
 
     @property
@@ -204,7 +204,7 @@ class BoundedSum(Query):
             if not weights or None in weights:
                 raise QueryError("BoundedSum: give each weight a key, and at least one key a weight that is not 0")
         _set(self, "weights", weights)
-        _set(self, "of", of)
+        _set(self, "of", plain_text(of))
         _set(self, "within", bound)
         self._scope(where)
 
@@ -235,14 +235,14 @@ def query_from_dict(form: Mapping[str, Any]) -> Query:
 def column_names(names: Names, label: str) -> tuple[str, ...]:
     """One name or several, each once."""
     if names is None or isinstance(names, str):
-        return () if names is None else (names,)
+        return () if names is None else (plain_text(names),)
     listed = tuple(names) if isinstance(names, Iterable) else (names,)
     if len(listed) > MAX_COLUMNS:
         raise LimitError(f"{label} names {len(listed):,} columns, and the limit is {MAX_COLUMNS:,}")
     for name in listed:
         if not isinstance(name, str):
             raise QueryError(f"{label}: {brief(name)} is not a column name; give text")
-    return tuple(dict.fromkeys(map(str, sorted(listed) if isinstance(names, set | frozenset) else listed)))
+    return tuple(dict.fromkeys(map(plain_text, sorted(listed) if isinstance(names, set | frozenset) else listed)))
 
 
 def checked_k(k: object, label: str) -> int:

@@ -21,6 +21,11 @@ DOMAINS = {
 }
 
 
+def plain_text(name: str) -> str:
+    """A name may come as an enum's member or a NumPy string, and the core takes only `str` itself."""
+    return str.__str__(name)
+
+
 def domain_of(family: int) -> int:
     return scalars.NUMBERS if family & scalars.NUMBERS else family
 

@@ -11,6 +11,7 @@ import numpy as np
 from thsub_engine._core import scalars
 from thsub_engine._core.clock import TICKS_A_UNIT, Clock
 from thsub_engine._core.errors import QueryError, brief
+from thsub_engine.where import plain_text
 
 Duration: TypeAlias = int | float | str | timedelta | np.timedelta64
 
@@ -63,6 +64,7 @@ class TimeWindow:
     def __post_init__(self) -> None:
         if not isinstance(self.on, str):
             raise QueryError(f"TimeWindow: on={brief(self.on)}; give the name of the time column")
+        object.__setattr__(self, "on", plain_text(self.on))
         if self.on_late not in ("raise", "admit", "skip"):
             raise QueryError(f"TimeWindow: on_late={brief(self.on_late)}; give 'raise', 'admit' or 'skip'")
         if self.unit not in (None, *TIME_UNITS):

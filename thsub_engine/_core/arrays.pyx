@@ -44,9 +44,9 @@ cdef class Typed:
         self.values, self.nulls, self.zone = values, nulls, zone
 
 
-def is_known_zone(str zone not None):
+def is_known_zone(str zone not None, str unit not None):
     """Whether `Typed` can stand for date-times in this zone."""
-    return all([tag_for(np.dtype(f"datetime64[{unit}]"), zone) != OBJECT_TAG for unit in ("s", "ms", "us", "ns")])
+    return tag_for(np.dtype(f"datetime64[{unit}]"), zone) != OBJECT_TAG
 
 
 cdef Cells cells_of(column, bint borrow):

@@ -63,7 +63,10 @@ cdef class Codebook:
             return MISSING_CODE
         if reading.family == INTEGER and reading.whole == <int64_t>reading.whole:
             return self.code_of(WHOLE, <int64_t>reading.whole, None, acquire)
-        if reading.family == REAL and -2.0**63 <= reading.real < 2.0**63:
+        # A Decimal or a Fraction is the same key as a float only if it is exactly that float.
+        if reading.family == REAL and -2.0**63 <= reading.real < 2.0**63 and (
+            tag_at(cells, i) != OBJECT_TAG or cells.objects[i] == reading.real
+        ):
             if reading.real == <double><int64_t>reading.real:
                 return self.code_of(WHOLE, <int64_t>reading.real, None, acquire)
             return self.code_of(FRACTIONAL, as_word(reading.real), None, acquire)

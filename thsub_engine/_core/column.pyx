@@ -6,6 +6,8 @@ Batches, the store and tables are all made of these.
 
 import numpy as np
 
+from thsub_engine._core.objects import detached
+
 cimport cython
 from cpython.datetime cimport PyDateTime_DATE_GET_FOLD, PyDateTime_CheckExact, datetime_tzinfo, import_datetime
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -16,7 +18,6 @@ from thsub_engine._core.scalars cimport (
     BOOL_TAG,
     DATETIME_TAG,
     FLOAT_TAG,
-    HUGE,
     INSTANT,
     INT_TAG,
     INTEGER,
@@ -26,6 +27,8 @@ from thsub_engine._core.scalars cimport (
     OBJECT_TAG,
     REAL,
     TEXT,
+    UNHASHABLE,
+    ZONED,
     Reading,
     as_word,
     read_object,
@@ -73,7 +76,7 @@ cdef class Cells:
         cdef Reading reading
         read_object(value, &reading)
         self.families |= <int>(reading.family != MISSING) << reading.family
-        return _append_object(self, value)
+        return _append_object(self, detached(value) if reading.family == UNHASHABLE else value)
 
     cdef int hold(self, value) except -1:
         """Become a column of just this value, quickly if it is of the same type as the last."""
@@ -264,12 +267,13 @@ cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except
     read_cell(right, j, &second)
     if first.family == MISSING or second.family == MISSING:
         return first.family == second.family
-    if first.family == second.family and first.family < TEXT and first.family != HUGE:
+    # Python would take the two folds of a zoned time for equal.
+    if first.family == second.family and (first.family == ZONED or tag != OBJECT_TAG != tag_at(right, j)):
         return first.real == second.real if first.family == REAL else first.whole == second.whole
     one, other = value_at(left, i), value_at(right, j)
     if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
         return np.array_equal(one, other)
     try:
         return bool(one == other)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return False

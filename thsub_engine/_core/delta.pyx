@@ -2,6 +2,7 @@
 
 cimport cython
 
+from thsub_engine._core.codebook cimport Codebook
 from thsub_engine._core.table cimport Table
 
 
@@ -51,5 +52,14 @@ cdef Table _without(Table table, Table other, tuple key):
     names = key or ("_seq",)
     if not (len(table) and len(other) and all([name in table.cells and name in other.cells for name in names])):
         return table
-    others = set(zip(*[other.tolist(name) for name in names]))
-    return table.take([i for i, own in enumerate(zip(*[table.tolist(name) for name in names])) if own not in others])
+    cdef Codebook book = Codebook()  # so that keys compare as they do in the engine
+    others = set(_keys(other, names, book))
+    return table.take([i for i, own in enumerate(_keys(table, names, book)) if own not in others])
+
+
+cdef object _keys(Table table, tuple names, Codebook book):
+    cdef Py_ssize_t i
+    columns = []
+    for name in names:
+        columns.append([book.code_of_cell(table.cells[name], table.start + i, True) for i in range(table.size)])
+    return zip(*columns)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from datetime import date
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thsub_engine._core import scalars
 from thsub_engine._core.arrays import Typed
 from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.extras import require
@@ -24,7 +26,10 @@ def _typed(table: Table, name: str) -> Typed | None:
     nulls = None if choices is None else choices == types.index(("null", None))
     words = words if nulls is None else np.where(nulls, 0, words)
     if dtype.kind in "Mm":
-        return Typed(words.view(dtype), nulls, zone)
+        is_coarse = (
+            np.datetime_data(dtype)[0] in ("W", "D", "h", "m") and dtype != "datetime64[D]"
+        )  # for pandas and Arrow
+        return Typed(words.view(dtype).astype(f"{dtype.kind}8[s]" if is_coarse else dtype), nulls, zone)
     return Typed((words.view(np.float64) if dtype.kind == "f" else words).astype(dtype), nulls)
 
 
@@ -34,7 +39,9 @@ def to_pandas(table: Table) -> Any:
     def column(name: str) -> Any:
         typed = _typed(table, name)
         if typed is None:
-            return pandas.Series(table[name], copy=True).infer_objects()
+            series = pandas.Series(table[name], dtype=table[name].dtype, copy=True)
+            would_round = series.dtype == object and any(type(v) is int and abs(v) > 2**53 for v in series)
+            return series if would_round else series.infer_objects()
         series = pandas.Series(typed.values, copy=True)
         if typed.zone is not None:
             series = series.dt.tz_localize("UTC").dt.tz_convert(typed.zone)
@@ -54,9 +61,29 @@ def to_arrow(table: Table) -> Any:
             array = arrow.array(typed.values, mask=typed.nulls)
             return array if typed.zone is None else array.cast(arrow.timestamp(array.type.unit, typed.zone))
         try:
-            return arrow.array(table[name], from_pandas=True)
-        except (arrow.ArrowException, OverflowError) as error:
+            return _arrow_objects(arrow, table[name])
+        except (arrow.ArrowException, OverflowError, TypeError) as error:
             message = f"column {brief(name)} has values that no one Arrow type holds; leave it out with `select`"
             raise InputError(message, column=name) from error
 
     return arrow.table({name: column(name) for name in table.columns})
+
+
+def _arrow_objects(arrow: Any, values: Any) -> Any:
+    """Left to itself, Arrow would round times and give them all the type of the first."""
+    kinds = set(map(type, values)) - {type(None)} if values.dtype == object else set()
+    if kinds == {int} and any(value and value >= 2**63 for value in values):
+        return arrow.array(values, arrow.uint64())
+    if kinds <= {str, int, float, bool} or kinds == {date}:
+        return arrow.array(values, from_pandas=True)
+    measures = [scalars.measure(value) for value in values]
+    families = {family for family, _ in measures} - {0}
+    if not families & {scalars.INSTANTS, scalars.ZONED_INSTANTS, scalars.DURATIONS}:
+        return arrow.array(values, from_pandas=True)
+    if len(families) > 1:
+        raise TypeError("times are mixed with values of another kind")
+    unit, grain = ("ns", 1) if any(size and size % 1000 for _, size in measures) else ("us", 1000)
+    zones = {getattr(value, "tzinfo", None) for value in values} - {None}
+    kind = arrow.timestamp(unit, zones.pop() if len(zones) == 1 else "UTC" if zones else None)
+    counts = [None if size is None else size // grain for _, size in measures]
+    return arrow.array(counts, arrow.duration(unit) if families == {scalars.DURATIONS} else kind)

@@ -2,10 +2,11 @@
 
 import numbers
 import re
-import sys
 from datetime import date, datetime, timedelta, timezone
 
 import numpy as np
+
+from thsub_engine._core.objects import with_nanoseconds
 
 from cpython.datetime cimport (
     PyDateTime_DATE_GET_HOUR,
@@ -87,7 +88,10 @@ cdef int tag_for(dtype, zone) except -1:
 
 
 cdef str fixed
-for fixed in "float64", "int64", "bool", "datetime64[us]":
+# The first four are the fixed tags. The rest come now so that zones, which can use up all tags, cannot crowd them out.
+for fixed in "f8 i8 ? M8[us] f4 f2 i4 i2 i1 u8 u4 u2 u1".split() + [
+    f"{letter}8[{unit}]" for letter in "Mm" for unit in UNIT_NANOSECONDS
+]:
     tag_for(np.dtype(fixed), None)
 
 
@@ -118,16 +122,15 @@ cdef object _box_time(uint8_t tag, int64_t word):
     cdef int64_t rest = microseconds - days * MICROSECONDS_A_DAY
     cdef int margin = kinds[tag].family != ZONED
     dtype, _, tzinfo = descriptions[tag]
-    if microseconds * 1000 != nanoseconds or not FIRST_DAY - margin <= days <= LAST_DAY + margin:
-        # The standard library has no type for this value. Only pandas has one that also keeps a zone.
-        exact = np.int64(word).view(dtype)
-        pandas = sys.modules.get("pandas")
-        return exact if tzinfo is None or pandas is None else pandas.Timestamp(exact, tz=UTC).tz_convert(tzinfo)
+    cdef int beyond = nanoseconds - microseconds * 1000
+    if (beyond and tzinfo is None) or not FIRST_DAY - margin <= days <= LAST_DAY + margin:
+        return np.int64(word).view(dtype)  # the standard library has no type for it
     span = timedelta_new(days, rest // 1_000_000, rest % 1_000_000)
     if kinds[tag].family == DURATION:
         return span
     if tzinfo is not None:
-        return (ZONED_EPOCH + span).astimezone(tzinfo)
+        moment = (ZONED_EPOCH + span).astimezone(tzinfo)
+        return with_nanoseconds(moment, beyond) if beyond else moment
     return (EPOCH + span).date() if kinds[tag].nanoseconds >= 1000 * MICROSECONDS_A_DAY else EPOCH + span
 
 
