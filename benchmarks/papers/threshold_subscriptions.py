@@ -2,7 +2,8 @@
 
     python -m benchmarks.papers.threshold_subscriptions --charts docs/img
 
-The default setting plays the paper's 200,000 events. The sweeps play `--sweep-events`. Bytes depend only on the seed.
+The default setting plays the paper's 200,000 events. The sweeps play `--sweep-events` on `--sweep-nodes`.
+Bytes depend only on these and the seed.
 """
 
 import argparse
@@ -36,10 +37,10 @@ def is_run(setting, protocol):
 
 
 class Experiments:
-    def __init__(self, base, sweep_events, saved):
+    def __init__(self, base, swept, saved):
         self.base = base
-        self.swept = replace(base, events=sweep_events)
-        self.counted = replace(base, events=min(20_000, sweep_events), query_events=0)
+        self.swept = swept
+        self.counted = replace(base, events=min(20_000, base.events), query_events=0)
         self._saved = saved
         self._results = json.loads(saved.read_text()) if saved and saved.exists() else {}
 
@@ -151,7 +152,7 @@ def draw(experiments, folder):
     for panel in axes:
         panel.grid(axis="y", alpha=0.3)
         panel.yaxis.set_major_formatter("{x:g}")
-    figure.supylabel(f"MB sent in all, with {experiments.swept.events:,} events")
+    figure.supylabel(f"MB sent in all, with {experiments.swept.nodes} nodes and {experiments.swept.events:,} events")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / "cluster-traffic.png", dpi=80)
@@ -162,13 +163,16 @@ def main(arguments=None):
     parser.add_argument("--only", choices=("default", "sweeps"), help="run one part, and draw nothing")
     parser.add_argument("--events", type=int, default=Setting.events)
     parser.add_argument("--sweep-events", type=int, default=20_000)
+    parser.add_argument("--sweep-nodes", type=int, default=Setting.nodes)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--processes", type=int, help="one for each core, unless given")
     parser.add_argument("--results", type=Path, help="a JSON file that keeps each finished run, and is resumed from")
     parser.add_argument("--charts", type=Path, default=Path("."), help="the folder for the image")
     options = parser.parse_args(arguments)
     parts = [options.only] if options.only else ["default", "sweeps"]
-    experiments = Experiments(Setting(events=options.events, seed=options.seed), options.sweep_events, options.results)
+    base = Setting(events=options.events, seed=options.seed)
+    swept = replace(base, events=options.sweep_events, nodes=options.sweep_nodes)
+    experiments = Experiments(base, swept, options.results)
     experiments.run(parts, options.processes)
     if "default" in parts:
         print_defaults(experiments)
