@@ -163,7 +163,9 @@ class Thsub(Protocol):
         safe = max(self.pool.kth(query), float(known[-k]) if len(known) >= k else -inf)
         low = max(safe, float(scores(self._floor[None], weights)[0]))
         high = float(known[-1]) if len(known) else low
-        for _ in range(MOST_ROUNDS):
+        # After a deletion the bound is often so near the old threshold that a histogram costs more than it can save.
+        old = self._thresholds.get(query, inf)
+        for _ in range(0 if old - safe < SURPLUS * (high - old) else MOST_ROUNDS):
             if high <= low:
                 break
             survey = m.Survey(self.space, weights.tolist(), low, high, isqrt(k - 1) + 1)
