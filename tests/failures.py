@@ -69,11 +69,9 @@ def identities(table):
     return {(row.get("_seq"), row.get("_score"), row.get("value")) for row in table}
 
 
-def fail_each_allocation(library, stride):
-    """Run in a process that has scarce_memory.cpp preloaded. Returns how many pushes failed."""
-    arm, rows, failures = ctypes.CDLL(library).arm, stream(90), 0
-    arm.restype = ctypes.c_long
-    tuning.shrink(True)
+def fail_each_allocation(arm, stride):
+    """Fail a push at each of its allocations in turn. Returns how many pushes failed."""
+    rows, failures = stream(90), 0
     for window, key in SETTINGS:
         unbroken = Reader(window, key)
         for start, stop in (0, 40), (40, None):
@@ -96,5 +94,39 @@ def fail_each_allocation(library, stride):
     return failures
 
 
+def fail_each_subscription(arm, stride):
+    """The same for `subscribe_many`, which replaces one query and adds others to shared and new operators."""
+    rows, failures = stream(70), 0
+    more = {
+        "front": QUERIES["top 1"],
+        "a": QUERIES["top 2"],
+        "b": Skyline(max=["x", "t"], per="note"),
+        "c": QUERIES["match 2"],
+    }
+    for window, key in SETTINGS[1::2]:
+        unbroken = Reader(window, key)
+        for start, stop in (0, 40), (40, None):
+            unbroken.read(unbroken.engine.push(part(rows, start, stop)))
+        for nth in range(1, 10**6, stride):
+            reader = Reader(window, key)
+            reader.read(reader.engine.push(part(rows, 0, 40)))
+            arm(nth)
+            try:
+                reader.engine.subscribe_many(more)
+            except MemoryError:
+                failures += 1
+            else:
+                arm(0)
+                break
+            reader.read(reader.engine.push(part(rows, 40)))
+            reader.engine._check()
+            reader.assert_agrees_with(unbroken)
+    return failures
+
+
 if __name__ == "__main__":
-    print(fail_each_allocation(sys.argv[1], int(sys.argv[2])))
+    # The process has scarce_memory.cpp preloaded.
+    arm_library = ctypes.CDLL(sys.argv[1]).arm
+    arm_library.restype = ctypes.c_long
+    tuning.shrink(True)
+    print(*(fail(arm_library, int(sys.argv[2])) for fail in (fail_each_allocation, fail_each_subscription)))

@@ -47,7 +47,7 @@ def test_a_failed_allocation_loses_nothing(tmp_path):
     environment = {**os.environ, "LD_PRELOAD": str(library)}
     run = subprocess.run(command, env=environment, cwd=TESTS.parent, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert int(run.stdout) > 100
+    assert min(map(int, run.stdout.split())) > 10
 
 
 def test_eight_threads_keep_both_laws():

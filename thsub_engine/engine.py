@@ -33,6 +33,7 @@ from thsub_engine.windows import CountWindow, TimeWindow, Window
 if TYPE_CHECKING:
     from thsub_engine.snapshot import Snapshot
 
+DEFAULT_MAX_ROWS = 100_000_000
 NO_ROWS = Table()
 
 
@@ -57,7 +58,7 @@ class Engine:
     """
 
     def __init__(
-        self, window: Window = None, *, key: Names = None, columns: Names = None, max_rows: int = 100_000_000
+        self, window: Window = None, *, key: Names = None, columns: Names = None, max_rows: int = DEFAULT_MAX_ROWS
     ) -> None:
         if window is not None and not isinstance(window, CountWindow | TimeWindow):
             raise QueryError(f"window={brief(window)}; give a CountWindow, a TimeWindow or None")
@@ -70,7 +71,7 @@ class Engine:
             if self._columns is not None and name not in self._columns:
                 raise QueryError(f"column {brief(name)} is not in columns={nearest(name, self._columns)}")
         # With a window or a key, a batch may be larger than what is left of it.
-        self._largest_batch = MAX_ROWS if window or self._key else self._max_rows
+        self._largest_batch = max(self._max_rows, DEFAULT_MAX_ROWS) if window or self._key else self._max_rows
         self._pipeline = Pipeline(window.clock() if window else Clock(), self._key, self._columns, self._max_rows)
         self._planner = Planner(self._pipeline)
         self._auditor = self._pipeline.review = Auditor(self._planner.queries)
@@ -157,10 +158,10 @@ class Engine:
         """`subscribe` for each name and query, all or none."""
         if not isinstance(queries, Mapping):
             raise QueryError(f"{brief(queries)} is not a mapping of names to queries")
+        _check_query_count(len(queries))
         queries = dict(queries)
         with self._pipeline:
-            if len(self._planner.queries) + sum(name not in self._planner.queries for name in queries) > MAX_QUERIES:
-                raise LimitError(f"an engine holds at most {MAX_QUERIES:,} queries; unsubscribe some")
+            _check_query_count(len(self._planner.queries) + sum(name not in self._planner.queries for name in queries))
             for name, query in queries.items():
                 self._check_query(name, query)
                 self._check_fit(name, query)
@@ -278,6 +279,11 @@ class Engine:
 def _check_name(name: object) -> None:
     if not isinstance(name, str):
         raise QueryError(f"a query's name must be text, not {brief(name)}")
+
+
+def _check_query_count(count: int) -> None:
+    if count > MAX_QUERIES:
+        raise LimitError(f"that would make {count:,} queries, and an engine holds at most {MAX_QUERIES:,}")
 
 
 def _declared(columns: Names) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from thsub_engine._core import scalars
 from thsub_engine._core.arrays import Typed
-from thsub_engine._core.errors import InputError, LimitError, brief
-from thsub_engine._core.limits import MAX_ROWS
+from thsub_engine._core.errors import InputError, brief
+from thsub_engine._core.limits import MAX_ROWS, too_many_rows
 from thsub_engine._core.table import Table
 
 if TYPE_CHECKING:
@@ -27,11 +27,11 @@ def read(rows: Any, columns: Columns = None, borrow: bool = False, most: int = M
     More than `most` rows is a `LimitError`, raised without reading the rest.
     """
     if type(rows) is dict and columns is None:
-        table = Table.from_columns(rows, borrow, _as_column)
+        table = Table.from_columns(rows, borrow, _as_column, most)
     else:
         table = _read_any(rows, columns, borrow, most)
     if len(table) > most:
-        raise LimitError(f"the batch has over {most:,} rows, which is more than the engine may hold; raise max_rows")
+        raise too_many_rows(most)
     return table
 
 
@@ -63,17 +63,17 @@ def _read_any(rows: Any, columns: Columns, borrow: bool, most: int) -> Table:
         frame = Frame(rows)
         return frame.select([name for name in frame.columns if columns is None or name in columns], borrow)
     if isinstance(rows, Mapping):
-        return _read_columns(rows, columns, borrow)
+        return _read_columns(rows, columns, borrow, most)
     if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
         raise InputError(f"{brief(rows)} is not a batch of rows; give {FORMS}")
     return _read_rows(rows, columns, most)
 
 
-def _read_columns(given: Mapping[str, Any], columns: Columns, borrow: bool) -> Table:
+def _read_columns(given: Mapping[str, Any], columns: Columns, borrow: bool, most: int) -> Table:
     kept = given if columns is None else {name: given[name] for name in columns if name in given}
     if kept:
-        return Table.from_columns(kept, borrow, _as_column)
-    return Table.from_columns(given, borrow, _as_column).select([])  # the rows still count
+        return Table.from_columns(kept, borrow, _as_column, most)
+    return Table.from_columns(given, borrow, _as_column, most).select([])  # the rows still count
 
 
 def _read_rows(rows: Iterable[Any], columns: Columns, most: int) -> Table:

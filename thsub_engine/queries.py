@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from itertools import islice
 from numbers import Integral
 from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar
 
@@ -236,9 +237,9 @@ def column_names(names: Names, label: str) -> tuple[str, ...]:
     """One name or several, each once."""
     if names is None or isinstance(names, str):
         return () if names is None else (plain_text(names),)
-    listed = tuple(names) if isinstance(names, Iterable) else (names,)
+    listed = tuple(islice(names, MAX_COLUMNS + 1)) if isinstance(names, Iterable) else (names,)
     if len(listed) > MAX_COLUMNS:
-        raise LimitError(f"{label} names {len(listed):,} columns, and the limit is {MAX_COLUMNS:,}")
+        raise LimitError(f"{label} names more columns than the limit of {MAX_COLUMNS:,}")
     for name in listed:
         if not isinstance(name, str):
             raise QueryError(f"{label}: {brief(name)} is not a column name; give text")

@@ -3,12 +3,12 @@
 Bounds are integers, which is all that the peers take. Every race first checks that the answers agree.
 """
 
-from collections import defaultdict
 from time import perf_counter
 from timeit import repeat
 
 import numpy as np
 
+from benchmarks.races.peers import Buckets
 from thsub_engine.intervals import IntervalIndex
 
 SPAN = 10_000_000
@@ -25,28 +25,6 @@ SHAPES = {
     "mixed widths": lambda rng, n: (rng.integers(0, SPAN, n), (10 ** rng.uniform(0, 5, n)).astype(int)),
     "drifting": lambda rng, n: (np.arange(n) * 100 + rng.integers(0, 1000, n), rng.integers(0, 3000, n)),
 }
-
-
-class Buckets:
-    """Changing intervals in a dict of buckets of one width."""
-
-    def __init__(self, width):
-        self.width, self.buckets, self.spans = width, defaultdict(dict), []
-
-    def add(self, low, high):
-        for bucket in range(low // self.width, high // self.width + 1):
-            self.buckets[bucket][len(self.spans)] = (low, high)
-        self.spans.append((low, high))
-
-    def remove(self, ids):
-        for i in ids:
-            low, high = self.spans[i]
-            for bucket in range(low // self.width, high // self.width + 1):
-                del self.buckets[bucket][i]
-
-    def stab(self, values):
-        (value,) = values
-        return None, [i for i, (low, high) in self.buckets[value // self.width].items() if low <= value <= high]
 
 
 def race_searches(lows, highs, values):

@@ -13,3 +13,7 @@ MAX_QUERIES: Final = 10_000_000
 
 def too_many_columns(name: object) -> LimitError:
     return LimitError(f"column {brief(name)} is one past the limit of {MAX_COLUMNS:,}; choose some with columns=")
+
+
+def too_many_rows(most: int) -> LimitError:
+    return LimitError(f"the batch has over {most:,} rows, which is more than max_rows allows; raise it, or push less")

@@ -185,7 +185,16 @@ cdef int _scan(
 ) except -1 nogil:
     cdef Gate gate = router.gates[number]
     cdef Py_ssize_t i
+    cdef const double* values
+    cdef double low, high
     router.candidates += count
+    if gate.count and gate.clauses.numbers != NULL and not gate.clauses.negated:
+        values, low, high = gate.clauses.numbers.values, gate.clauses.low, gate.clauses.high
+        for i in range(count):
+            if (values[slots[i]] >= low) & (values[slots[i]] <= high):
+                if satisfies_all(gate.clauses, gate.count, slots[i]):
+                    _deliver(router, number, slots[i], matches, arriving)
+        return 0
     for i in range(count):
         if satisfies_all(gate.clauses, gate.count, slots[i]):
             _deliver(router, number, slots[i], matches, arriving)

@@ -33,24 +33,14 @@ cdef class Store:
 
     def derive(self, Derived column not None, bint checked=True):
         """Fill a new derived column from the held rows, and keep it filled. It is returned."""
-        cdef vector[slot_t] slots
-        cdef Py_ssize_t committed = 0
-        cdef Table held
-        self.slots_in(WAITING, RETIRED, slots)
-        column.resize(self.facts.capacity)
-        try:
-            if isinstance(column, PairColumn):
-                _stage_pair(column, slots)
-            else:
-                held = _one_column(self, column.name, slots)  # staging may borrow from it
-                column.stage(held.cells.get(column.name), held, self.families if checked else None)
-            column.commit(0, slots.data(), slots.size())
-            committed = slots.size()
-        finally:
-            column.unstage(committed)
         column.source = self.names.index(column.name) if column.name in self.columns else -1
         if column.source >= 0:
             column.follow(self.stored[column.source])
+        column.resize(self.facts.capacity)
+        if isinstance(column, NumberColumn) and (<NumberColumn>column).shared:
+            column.stage(self.stored[column.source], new_table({}, 0, self.facts.capacity), None)  # to find any NaN
+        else:
+            _fill(self, column, self.families if checked else None)
         self.derived.append(column)
         return column
 
@@ -318,6 +308,24 @@ cdef int _grow(Store store, Py_ssize_t needed) except -1:
     for slot in range(old, capacity):
         store.free.push_back(slot)
     store.facts.capacity = capacity
+    return 0
+
+
+cdef int _fill(Store store, Derived column, dict families) except -1:
+    cdef vector[slot_t] slots
+    cdef Py_ssize_t committed = 0
+    cdef Table held
+    store.slots_in(WAITING, RETIRED, slots)
+    try:
+        if isinstance(column, PairColumn):
+            _stage_pair(column, slots)
+        else:
+            held = _one_column(store, column.name, slots)  # staging may borrow from it
+            column.stage(held.cells.get(column.name), held, families)
+        column.commit(0, slots.data(), slots.size())
+        committed = slots.size()
+    finally:
+        column.unstage(committed)
     return 0
 
 

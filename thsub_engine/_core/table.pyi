@@ -13,7 +13,10 @@ class Table:
     __hash__: ClassVar[None]  # type: ignore[assignment]
     @staticmethod
     def from_columns(
-        columns: Mapping[str, Any], borrow: bool = False, as_column: Callable[[Any, str], Any] | None = None
+        columns: Mapping[str, Any],
+        borrow: bool = False,
+        as_column: Callable[[Any, str], Any] | None = None,
+        most: int = ...,
     ) -> Table: ...
     @staticmethod
     def from_rows(

@@ -25,10 +25,10 @@ cdef class Table:
         self.cells = NO_CELLS
 
     @staticmethod
-    def from_columns(columns, bint borrow=False, as_column=None):
+    def from_columns(columns, bint borrow=False, as_column=None, Py_ssize_t most=limits.MAX_ROWS):
         """A table from a mapping of names to arrays or lists. With `borrow` it may share the arrays' memory.
 
-        `as_column(values, name)` converts columns of any other type.
+        `as_column(values, name)` converts columns of any other type. More than `most` rows are refused unread.
         """
         cdef dict cells = {}
         cdef Cells column
@@ -36,6 +36,8 @@ cdef class Table:
         for name, values in columns.items():
             if as_column is not None and type(values) is not cnp.ndarray and type(values) is not list:
                 values = as_column(values, name)
+            if _length(values) > most:
+                raise limits.too_many_rows(most)
             cells[name] = column = cells_of(values, borrow)
             if size >= 0 and column.size != size:
                 message = f"column {brief(name)} has {column.size} values, and the one before it {size}"
@@ -221,6 +223,13 @@ cdef Cells _column(Table table, name):
     if cells is None:
         raise KeyError(f"no column {brief(name)}{nearest(name, table.cells)}")
     return <Cells>cells
+
+
+cdef inline Py_ssize_t _length(values) except -1:
+    """0 if it cannot be told without reading them."""
+    if isinstance(values, cnp.ndarray):
+        return cnp.PyArray_DIM(values, 0) if cnp.PyArray_NDIM(values) else 0
+    return len(values) if isinstance(values, (list, tuple, range)) else 0
 
 
 cdef Cells _column_for(dict cells, name, Py_ssize_t row, bint may_add):

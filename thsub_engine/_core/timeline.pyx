@@ -57,22 +57,23 @@ cdef class Timeline:
         cdef Py_ssize_t i
         cdef slot_t slot, holder
         _reserve(self.arrivals, count)
-        _reserve(self.departures, count if self.keys is not None else 0)
+        if self.keys is None:
+            self.arrivals.insert(self.arrivals.end(), <slot_t*>slots, <slot_t*>slots + count)
+            _stamp(self.store, slots, count, NEVER, LIVE)
+            self.held += count
+            self.clock.hands.pushed += count
+            return 0
+        _reserve(self.departures, count)
         for i in range(count):
-            slot, holder = slots[i], NO_SLOT
-            if self.keys is not None:
-                _look_ahead(self, slots, i, count, False)
-                holder = _rows_of(self, slot).live
+            _look_ahead(self, slots, i, count, False)
+            slot = slots[i]
+            holder = _rows_of(self, slot).live
             if holder != NO_SLOT and self.store.same_row(holder, slot):
                 self.retired.push_back(slot)
             else:
                 self.store.stamps[slot] = NEVER
                 self.held += 1
-                if self.keys is None:
-                    self.store.states[slot] = LIVE
-                    self.arrivals.push_back(slot)
-                else:
-                    _take_key(self, slot, holder)
+                _take_key(self, slot, holder)
             self.clock.hands.pushed += 1
         return 0
 
@@ -245,19 +246,23 @@ cdef inline int64_t _expiry(Timeline timeline, slot_t slot) noexcept nogil:
     return timeline.store.stamps[slot] + timeline.clock.lifetime + (state & LINGERS != 0)
 
 
+cdef inline void _stamp(
+    Store store, const slot_t* slots, Py_ssize_t count, int64_t stamp, uint8_t state
+) noexcept nogil:
+    cdef int64_t* stamps = store.stamps.data()
+    cdef uint8_t* states = store.states.data()
+    cdef Py_ssize_t i
+    for i in range(count):
+        stamps[slots[i]] = stamp
+        states[slots[i]] = state
+
+
 cdef Py_ssize_t _admit_counted(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     cdef Hands* hands = &timeline.clock.hands
-    cdef int64_t* stamps = timeline.store.stamps.data()
-    cdef uint8_t* states = timeline.store.states.data()
-    cdef Py_ssize_t i
     locate(timeline.clock, hands.pushed, &timeline.pane)
     if timeline.pane.high - hands.pushed < count:
         count = timeline.pane.high - hands.pushed
-    cdef int64_t step = timeline.pane.step
-    cdef uint8_t state = WAITING | LINGERS * timeline.pane.lingers
-    for i in range(count):
-        stamps[slots[i]] = step
-        states[slots[i]] = state
+    _stamp(timeline.store, slots, count, timeline.pane.step, WAITING | LINGERS * timeline.pane.lingers)
     hands.pushed += count
     accept_time(timeline.clock, hands, hands.pushed - 1)
     _enqueue(timeline, slots, count)
