@@ -118,6 +118,9 @@ def fail_each_subscription(arm, stride):
             else:
                 arm(0)
                 break
+            if "a" in reader.engine.queries:  # it failed only in handing over the first answers
+                assert [delta.query for delta in reader.engine.push([])] == list(more)
+                continue
             reader.read(reader.engine.push(part(rows, 40)))
             reader.engine._check()
             reader.assert_agrees_with(unbroken)

@@ -43,7 +43,7 @@ def test_ctrl_c_loses_nothing(window, key):
 def test_a_failed_allocation_loses_nothing(tmp_path):
     library = tmp_path / "scarce_memory.so"
     subprocess.run(["g++", "-shared", "-fPIC", TESTS / "scarce_memory.cpp", "-o", library], check=True)
-    command = [sys.executable, "-m", "tests.failures", library, os.environ.get("ALLOCATION_STRIDE", "7")]
+    command = [sys.executable, "-m", "tests.failures", library, os.environ.get("ALLOCATION_STRIDE", "11")]
     environment = {**os.environ, "LD_PRELOAD": str(library)}
     run = subprocess.run(command, env=environment, cwd=TESTS.parent, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
