@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 ASV ?= --quick --dry-run
 BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 EDITABLE := $(INSTALL) --no-build-isolation --editable
 CORE := $(shell find thsub_engine/_core -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
@@ -24,7 +25,7 @@ build: $(VENV)/core.stamp
 lint: build $(VENV)/test.stamp $(VENV)/lint.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint $(filter-out %.h,$(CORE))
+	git ls-files "*.pyx" "*.pxd" | xargs -P 2 -n 40 $(BIN)/cython-lint
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest $(STUBBED) --mypy-config-file pyproject.toml --allowlist .ci/stubtest-allowlist
 	$(BIN)/lint-imports --no-cache
