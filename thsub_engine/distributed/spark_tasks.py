@@ -16,7 +16,7 @@ from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.pareto.arrays import count_dominated
 from thsub_engine._core.table import Table
 from thsub_engine.distributed.columns import Floats, Group, Ints, oriented_points, positions_by_group
-from thsub_engine.engine import evaluate
+from thsub_engine.evaluation import evaluate
 from thsub_engine.queries import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
 
 Batches = Iterable[pa.RecordBatch]
