@@ -6,7 +6,7 @@ has twice the spare rows that it needs, and falls when the buffer has too few fo
 """
 
 from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MIN
+from libc.stdint cimport INT64_MIN, uint32_t
 from libcpp.algorithm cimport find
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
@@ -43,8 +43,10 @@ from thsub_engine._core.ranking.roster cimport (
 from thsub_engine._core.ranking.row_index cimport add_rows, list_rows, release_memory, remove_row
 from thsub_engine._core.ranking.row_tree cimport USED, check_tree, free_tree, slot_of, ticket_t
 from thsub_engine._core.ranking.screen cimport (
+    BATCH,
     Screen,
     add_query,
+    find_for_batch,
     find_queries,
     fit,
     move_bar,
@@ -54,6 +56,10 @@ from thsub_engine._core.ranking.screen cimport (
 )
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
+
+
+cdef extern from * nogil:
+    int leading_zeros "__builtin_clz"(uint32_t bits)
 
 cdef enum:
     AHEAD = 6
@@ -106,9 +112,8 @@ cdef void unseat_query(Board* board, seat_t seat) noexcept nogil:
 
 cdef int step_board(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
     cdef Py_ssize_t i
-    for i in range(step.departed):
-        if remove_row(&board.rows, roster, step.departures[i]):
-            _tell_queries(board, roster, step.departures[i], False, out)
+    if step.departed:
+        _take_departures(board, roster, step, out)
     if step.arrived:
         _take_arrivals(board, roster, step, out)
     for i in range(<Py_ssize_t>board.unsettled.size()):
@@ -143,15 +148,79 @@ cdef inline Py_ssize_t _spare(const Board* board, const Query* query) noexcept n
     return query.spare + (board.rows.count >> 9 if board.screen == NULL and query.spare > 1 else 0)
 
 
+cdef inline bint _suits_batch(const Board* board, const Roster* roster, Py_ssize_t rows) noexcept nogil:
+    """Ranges and sets send each row its own way down the tree, so that a batch would share little."""
+    return rows >= sized(8, 2) and board.screen != NULL and roster.range_axes.empty() and roster.set_columns.empty()
+
+
+cdef inline int _take_departures(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
+    cdef slot_t used[BATCH]
+    cdef Py_ssize_t i, count = 0
+    for i in range(step.departed):
+        if remove_row(&board.rows, roster, step.departures[i]):
+            used[count] = step.departures[i]
+            count += 1
+            if count == sized(BATCH, 5):
+                _tell_rows(board, roster, used, count, NULL, out)
+                count = 0
+    return _tell_rows(board, roster, used, count, NULL, out)
+
+
 cdef inline int _take_arrivals(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
     cdef ticket_t* tickets = add_rows(&board.rows, step.arrivals, step.arrived)
     cdef Tour tour = tour_of(step.arrived)
-    cdef Py_ssize_t i
+    cdef Py_ssize_t start, stop
     while advance(&tour):
         if board.screen != NULL and needs_fit(board.screen):
             fit(board.screen, roster, board.buffers.data(), &board.rows)
-        for i in range(tour.stop - 1, tour.start - 1, -1):
-            tickets[i] |= _tell_queries(board, roster, step.arrivals[i], True, out) & TAKEN
+        stop = tour.stop
+        while stop > tour.start:
+            start = max(stop - sized(BATCH, 5), tour.start)
+            _tell_rows(board, roster, step.arrivals + start, stop - start, tickets + start, out)
+            stop = start
+    return 0
+
+
+cdef inline int _tell_rows(
+    Board* board, const Roster* roster, const slot_t* slots, Py_ssize_t count, ticket_t* tickets, Output* out
+) except -1 nogil:
+    """Up to BATCH rows, last first. They arrive if they have tickets, and otherwise depart."""
+    cdef Py_ssize_t i
+    if _suits_batch(board, roster, count):
+        return _tell_batch(board, roster, slots, count, tickets, out)
+    if tickets == NULL:
+        for i in range(count):
+            _tell_queries(board, roster, slots[i], False, out)
+    else:
+        for i in range(count - 1, -1, -1):
+            tickets[i] |= _tell_queries(board, roster, slots[i], True, out) & TAKEN
+    return 0
+
+
+cdef int _tell_batch(
+    Board* board, const Roster* roster, const slot_t* slots, Py_ssize_t count, ticket_t* tickets, Output* out
+) except -1 nogil:
+    """No bar falls meanwhile, so the queries found at the start are all that the rows can concern."""
+    cdef Screen* screen = board.screen
+    cdef Py_ssize_t i, row, found = find_for_batch(screen, roster, slots, count)
+    cdef int outcomes[BATCH]
+    cdef int tries[BATCH]
+    cdef uint32_t rows
+    for row in range(count):
+        outcomes[row], tries[row] = OUTRANKED, 0
+    for i in range(-AHEAD if found else 0, found):
+        _look_ahead(board, roster, screen.found.data(), i, found)
+        rows = screen.found_rows[i] if i >= 0 else 0
+        while rows:
+            row = 31 - leading_zeros(rows)
+            rows ^= <uint32_t>1 << row
+            outcomes[row] |= _tell(board, roster, screen.found[i], slots[row], tickets != NULL, out)
+            tries[row] += 1
+    for row in range(count - 1, -1, -1):
+        if tickets != NULL:
+            tickets[row] |= outcomes[row] & TAKEN
+        if tries[row] > 2 and outcomes[row] == OUTRANKED:
+            note_loser(screen, roster, slots[row])
     return 0
 
 

@@ -43,3 +43,11 @@ static inline uint32_t quads_at_least(float_quad_t a, float_quad_t b, float_quad
     bits |= int_quad_t{bits[2], bits[3], bits[0], bits[1]};
     return bits[0] | bits[1];
 }
+
+// Sets `bits` in each of the four marks whose float is at least `floor`.
+static inline void mark_at_least(uint32_t* marks, float_quad_t quad, float floor, uint32_t bits) {
+    int_quad_t four;
+    std::memcpy(&four, marks, sizeof four);
+    four |= (quad >= floor) & static_cast<int32_t>(bits);
+    std::memcpy(marks, &four, sizeof four);
+}

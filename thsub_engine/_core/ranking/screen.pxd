@@ -25,6 +25,10 @@ cdef struct Passed:
     uint32_t lanes
 
 
+cdef enum:
+    BATCH = 32  # the most rows that descend the tree together: a bit for each
+
+
 # A row that every query turned away on rank alone.
 cdef struct Loser:
     uint64_t bits
@@ -42,10 +46,12 @@ cdef cppclass Screen:
     vector[double] loser_values
     int64_t era                 # counts the times that a bar fell, which may let a loser's equals in
     bint backwards              # leaves are read to and fro, so that those read last are still in the cache
-    vector[Term] terms          # the rest is scratch for one row
+    vector[Term] terms          # the rest is scratch, for one row
     vector[int32_t] pending
     vector[Passed] passed
     vector[seat_t] found
+    vector[float] factors       # and for a batch: by row, y and then its positive and negative parts
+    vector[uint32_t] found_rows  # for each of `found`, the rows that passed
 
 
 cdef int fit(Screen* screen, const Roster* roster, const Buffer* buffers, RowIndex* rows) except -1 nogil
@@ -53,6 +59,7 @@ cdef int add_query(Screen* screen, const Roster* roster, seat_t seat, double bar
 cdef void remove_query(Screen* screen, seat_t seat) noexcept nogil
 cdef void move_bar(Screen* screen, const Roster* roster, seat_t seat, double bar, bint fell) noexcept nogil
 cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) noexcept nogil
+cdef Py_ssize_t find_for_batch(Screen* screen, const Roster* roster, const slot_t* slots, int count) except -1 nogil
 cdef int note_loser(Screen* screen, const Roster* roster, slot_t slot) except -1 nogil
 
 

@@ -14,7 +14,7 @@ Frames and grouping decide only the speed. They are fitted again once the tests 
 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdint cimport UINT64_MAX, int32_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from libcpp.algorithm cimport reverse, sort
 from libcpp.vector cimport vector
 
@@ -42,10 +42,26 @@ cdef extern from "ranking/machine.h" nogil:
     quad_t add_product(quad_t total, quad_t quad, float factor)
     uint32_t quads_at_least(quad_t a, quad_t b, quad_t c, quad_t d, float floor)
     int lowest_bit "__builtin_ctz"(uint32_t bits)
+    void mark_at_least(uint32_t* marks, quad_t quad, float floor, uint32_t bits)
 
 cdef enum:
     SAMPLE = 64     # rows or queries that a frame is fitted to
     LOSER_BITS = 5
+
+
+# A number for each lane of a branch, to be kept in registers.
+cdef struct Sums:
+    quad_t a
+    quad_t b
+    quad_t c
+    quad_t d
+
+
+cdef struct Batch:
+    Py_ssize_t ranked
+    Py_ssize_t found
+    float floors[BATCH]
+
 
 cdef double TAME = 1e50             # the limit on origins, zooms, weights and their inverses
 cdef double TAME_REACH = 1e30       # the limit on a row's distance from the origin
@@ -120,6 +136,24 @@ cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) 
             count += _follow(&screen.tree.branches[passed[i].branch], passed[i].lanes, bits, links + count)
     screen.work += count
     return count
+
+
+cdef Py_ssize_t find_for_batch(Screen* screen, const Roster* roster, const slot_t* slots, int count) except -1 nogil:
+    """`find_queries` for up to BATCH rows, heedless of ranges and sets. It also fills `screen.found_rows`."""
+    cdef Batch batch
+    cdef uint32_t rows = 0
+    cdef int row
+    batch.ranked, batch.found = roster.ranked, 0
+    screen.factors.resize(BATCH * 3 * roster.ranked)
+    screen.found_rows.resize(screen.found.size())
+    for row in range(count):
+        if screen.losers.empty() or not _follows_loser(screen, roster, slots[row], _row_bits(roster, slots[row])):
+            batch.floors[row] = _set_terms(screen, roster, slots[row])
+            _spread_terms(screen.terms.data(), roster.ranked, &screen.factors[row * 3 * roster.ranked])
+            rows |= <uint32_t>1 << row
+    _descend(screen, &batch, screen.tree.root, rows)
+    screen.work += batch.found
+    return batch.found
 
 
 cdef int note_loser(Screen* screen, const Roster* roster, slot_t slot) except -1 nogil:
@@ -228,21 +262,16 @@ cdef inline uint32_t _passing_lanes(
 ) noexcept nogil:
     """Lanes that are not in use fail: their sum is NaN, or -inf against a finite floor."""
     cdef const Term* term = &screen.terms[0]
-    cdef const float* lanes = features + 2 * roster.ranked * LANES
-    cdef quad_t a = quad_at(lanes), b = quad_at(lanes + 4), c = quad_at(lanes + 8), d = quad_at(lanes + 12)
+    cdef Sums feature, sums = _sums_at(features + 2 * roster.ranked * LANES)
     cdef Py_ssize_t _
     for _ in range(roster.ranked):
-        lanes = features + term.offset
-        a = add_product(a, quad_at(lanes), term.value)
-        b = add_product(b, quad_at(lanes + 4), term.value)
-        c = add_product(c, quad_at(lanes + 8), term.value)
-        d = add_product(d, quad_at(lanes + 12), term.value)
+        feature = _sums_at(features + term.offset)
+        _add_products(&sums, &feature, term.value)
         term += 1
-    cdef uint32_t passing = quads_at_least(a, b, c, d, floor)
+    cdef uint32_t passing = quads_at_least(sums.a, sums.b, sums.c, sums.d, floor)
     for _ in range(2 * <Py_ssize_t>roster.range_axes.size()):
-        lanes = features + term.offset
-        a, b, c, d = quad_at(lanes), quad_at(lanes + 4), quad_at(lanes + 8), quad_at(lanes + 12)
-        passing &= quads_at_least(a, b, c, d, term.value)
+        feature = _sums_at(features + term.offset)
+        passing &= quads_at_least(feature.a, feature.b, feature.c, feature.d, term.value)
         term += 1
     return passing
 
@@ -256,6 +285,84 @@ cdef inline Py_ssize_t _follow(const Branch* branch, uint32_t lanes, uint64_t bi
         links[count] = branch.links[lane]
         count += bits == UINT64_MAX or (branch.masks[lane] & bits) != 0
     return count
+
+
+cdef inline void _spread_terms(const Term* terms, Py_ssize_t ranked, float* factors) noexcept nogil:
+    """Rows tested together must read the same features, so each gets a zero for those that it has no use for."""
+    cdef float* parts = factors + ranked
+    cdef Py_ssize_t axis, feature
+    for axis in range(ranked):
+        feature = <size_t>terms[axis].offset // LANES
+        parts[feature], parts[feature ^ 1] = terms[axis].value, 0
+        factors[axis] = terms[axis].value * (1 - 2 * (feature & 1))
+
+
+cdef void _descend(Screen* screen, Batch* batch, int32_t number, uint32_t rows) noexcept nogil:
+    cdef const Branch* branch = &screen.tree.branches[number]
+    cdef uint32_t marks[LANES]
+    cdef Py_ssize_t lane, found = batch.found
+    cdef uint32_t anywhere = 0
+    memset(marks, 0, sizeof(marks))
+    while rows:
+        rows = _test_four_rows(screen, batch, lanes_of(&screen.tree, number, 0), branch.is_leaf, rows, marks)
+    for lane in range(LANES):
+        anywhere |= marks[lane]
+    if not anywhere:
+        return
+    if branch.is_leaf:
+        for lane in range(branch.count):
+            screen.found[found], screen.found_rows[found] = branch.links[lane], marks[lane]
+            found += marks[lane] != 0
+        batch.found = found
+        return
+    for lane in range(branch.count):
+        if marks[lane]:
+            _descend(screen, batch, branch.links[lane], marks[lane])
+
+
+cdef inline uint32_t _test_four_rows(
+    Screen* screen, const Batch* batch, const float* features, bint is_leaf, uint32_t rows, uint32_t* marks
+) noexcept nogil:
+    """Mark each lane with those of the first four rows that pass it, and return the other rows.
+
+    A feature is loaded once for all four, and their sums do not wait for each other. If rows run out, one repeats.
+    """
+    cdef Py_ssize_t i, ranked = batch.ranked, stride = 2 * LANES if is_leaf else LANES
+    cdef const float* factors = screen.factors.data() + (0 if is_leaf else ranked)
+    cdef int four[4]
+    cdef Sums sums[4]
+    cdef Sums lanes = _sums_at(features + 2 * ranked * LANES)
+    cdef Py_ssize_t term
+    for i in range(4):
+        four[i] = lowest_bit(rows) if rows else four[0]
+        rows &= rows - 1
+        sums[i] = lanes
+    for term in range(ranked if is_leaf else 2 * ranked):
+        lanes = _sums_at(features + term * stride)
+        for i in range(4):
+            _add_products(&sums[i], &lanes, factors[four[i] * 3 * ranked + term])
+    for i in range(4):
+        _mark(marks, &sums[i], batch.floors[four[i]], <uint32_t>1 << four[i])
+    screen.work += 2  # about the cost of two tests of one row
+    return rows
+
+
+cdef inline Sums _sums_at(const float* lanes) noexcept nogil:
+    return Sums(quad_at(lanes), quad_at(lanes + 4), quad_at(lanes + 8), quad_at(lanes + 12))
+
+
+cdef inline void _add_products(Sums* sums, const Sums* lanes, float factor) noexcept nogil:
+    sums.a = add_product(sums.a, lanes.a, factor)
+    sums.b = add_product(sums.b, lanes.b, factor)
+    sums.c = add_product(sums.c, lanes.c, factor)
+    sums.d = add_product(sums.d, lanes.d, factor)
+
+
+cdef inline void _mark(uint32_t* marks, const Sums* sums, float floor, uint32_t bit) noexcept nogil:
+    mark_at_least(marks, sums.a, floor, bit)
+    mark_at_least(marks + 4, sums.b, floor, bit)
+    mark_at_least(marks + 8, sums.c, floor, bit)
+    mark_at_least(marks + 12, sums.d, floor, bit)
 
 
 cdef void _describe(const Screen* screen, const Roster* roster, seat_t seat, double bar, float* point) noexcept nogil:
