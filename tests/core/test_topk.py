@@ -86,6 +86,19 @@ def test_deltas_match_the_model_while_queries_come_and_go(any_blocks, kind, shap
         assert listed(twins.engine.result(name)) == twins.model.result(name)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_rows_that_descend_in_batches_match_the_model(any_blocks, shape):
+    """With no ranges or sets, every step of several rows takes this path, both arriving and departing."""
+    rng, twins = random.Random(f"batches {shape}"), Twins(CountWindow(150, 75), "id")
+    for name in range(21):
+        query = random_query(rng, shape, "plain")
+        twins.call("subscribe", str(name), TopK(min(query.k, 40), query.weights))
+    for count in [1, 74, 9, 33, 108, 75, 150]:
+        rows = [random_row(rng, shape, twins.model.pushed + i) for i in range(count)]
+        twins.call("push", [{**row, "id": rng.randrange(400)} for row in rows])
+        twins.call("delete", rng.sample(range(400), 60))
+
+
 def best_rows(columns, query, held):
     """The answer's positions among the rows `held`, which are in order of place."""
     scores = sum(weight * columns[name][held] for name, weight in query.weights.items())

@@ -49,6 +49,7 @@ from thsub_engine._core.ranking.screen cimport (
     find_for_batch,
     find_queries,
     fit,
+    highest_bit,
     move_bar,
     needs_fit,
     note_loser,
@@ -56,10 +57,6 @@ from thsub_engine._core.ranking.screen cimport (
 )
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
-
-
-cdef extern from * nogil:
-    int leading_zeros "__builtin_clz"(uint32_t bits)
 
 cdef enum:
     AHEAD = 6
@@ -212,7 +209,7 @@ cdef int _tell_batch(
         _look_ahead(board, roster, screen.found.data(), i, found)
         rows = screen.found_rows[i] if i >= 0 else 0
         while rows:
-            row = 31 - leading_zeros(rows)
+            row = highest_bit(rows)
             rows ^= <uint32_t>1 << row
             outcomes[row] |= _tell(board, roster, screen.found[i], slots[row], tickets != NULL, out)
             tries[row] += 1

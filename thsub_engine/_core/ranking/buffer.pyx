@@ -23,10 +23,9 @@ cdef int insert(Buffer* buffer, double score, slot_t slot, const int64_t* places
     cdef Py_ssize_t number = _find_run(buffer, score, slot, places)
     cdef vector[Entry]* entries = &buffer.runs[number].entries
     cdef Py_ssize_t count = entries.size()
-    cdef Py_ssize_t at = count_ahead(entries.data(), count, score, slot, places)
-    cdef bint displaces = at < count and entries[0][at].published
     entries.push_back(Entry(score, slot, False))
-    memmove(entries.data() + at + 1, entries.data() + at, (count - at) * sizeof(Entry))
+    cdef Py_ssize_t at = _open_gap(entries.data(), count, score, slot, places)
+    cdef bint displaces = at < count and entries[0][at + 1].published
     entries[0][at] = Entry(score, slot, False)
     buffer.size += 1
     if count % SHORT_RUN == SHORT_RUN - 1 and count + 1 >= _run_limit(buffer):
@@ -146,15 +145,33 @@ cdef inline int _publish_run(Run* run, Py_ssize_t wanted, query_t query, Output*
     return 0
 
 
+cdef inline Py_ssize_t _open_gap(
+    Entry* entries, Py_ssize_t count, double score, slot_t slot, const int64_t* places
+) noexcept nogil:
+    """Move the entries that the row outranks one place back, and count the others."""
+    cdef Py_ssize_t at = count
+    if count <= sized(64, 2):  # one unforeseen jump, where a search and a memmove have several
+        while at and entries[at - 1].score < score:
+            entries[at] = entries[at - 1]
+            at -= 1
+        if at == 0 or entries[at - 1].score > score:
+            return at
+    cdef Py_ssize_t ahead = count_ahead(entries, at, score, slot, places)
+    memmove(entries + ahead + 1, entries + ahead, (at - ahead) * sizeof(Entry))
+    return ahead
+
+
 cdef inline Py_ssize_t _find_run(Buffer* buffer, double score, slot_t slot, const int64_t* places) noexcept nogil:
     """The first run that is not wholly ahead of the row, or else the last."""
-    cdef Py_ssize_t middle, low = 0, high = buffer.runs.size() - 1
-    while low < high:
+    cdef Py_ssize_t number, middle, low = 0, high = buffer.runs.size() - 1
+    while high - low > sized(8, 1):
         middle = (low + high) >> 1
         if is_ahead(&buffer.runs[middle].entries.back(), score, slot, places):
             low = middle + 1
         else:
             high = middle
+    for number in range(low, high):  # these loads do not wait for each other
+        low += is_ahead(&buffer.runs[number].entries.back(), score, slot, places)
     return low
 
 

@@ -25,6 +25,9 @@ cdef struct Passed:
     uint32_t lanes
 
 
+cdef extern from * nogil:
+    int leading_zeros "__builtin_clz"(uint32_t bits)
+
 cdef enum:
     BATCH = 32  # the most rows that descend the tree together: a bit for each
 
@@ -61,6 +64,10 @@ cdef void move_bar(Screen* screen, const Roster* roster, seat_t seat, double bar
 cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) noexcept nogil
 cdef Py_ssize_t find_for_batch(Screen* screen, const Roster* roster, const slot_t* slots, int count) except -1 nogil
 cdef int note_loser(Screen* screen, const Roster* roster, slot_t slot) except -1 nogil
+
+
+cdef inline int highest_bit(uint32_t bits) noexcept nogil:
+    return 31 - leading_zeros(bits)
 
 
 cdef inline bint needs_fit(const Screen* screen) noexcept nogil:

@@ -36,7 +36,7 @@ from thsub_engine._core.vocabulary cimport Codes, slot_t
 
 
 cdef extern from "ranking/machine.h" nogil:
-    ctypedef struct quad_t "float_quad_t":
+    cdef cppclass quad_t "float_quad_t":
         pass
     quad_t quad_at(const float* four)
     quad_t add_product(quad_t total, quad_t quad, float factor)
@@ -325,7 +325,7 @@ cdef inline uint32_t _test_four_rows(
 ) noexcept nogil:
     """Mark each lane with those of the first four rows that pass it, and return the other rows.
 
-    A feature is loaded once for all four, and their sums do not wait for each other. If rows run out, one repeats.
+    A feature is loaded once for all four, and their sums do not wait for each other. The last row may repeat.
     """
     cdef Py_ssize_t i, ranked = batch.ranked, stride = 2 * LANES if is_leaf else LANES
     cdef const float* factors = screen.factors.data() + (0 if is_leaf else ranked)
@@ -333,8 +333,9 @@ cdef inline uint32_t _test_four_rows(
     cdef Sums sums[4]
     cdef Sums lanes = _sums_at(features + 2 * ranked * LANES)
     cdef Py_ssize_t term
+    cdef uint32_t last = <uint32_t>1 << highest_bit(rows)
     for i in range(4):
-        four[i] = lowest_bit(rows) if rows else four[0]
+        four[i] = lowest_bit(rows | last)
         rows &= rows - 1
         sums[i] = lanes
     for term in range(ranked if is_leaf else 2 * ranked):
