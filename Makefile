@@ -49,7 +49,7 @@ checked: $(VENV)/test.stamp
 	cd $(CHECKED) && THSUB_CHECKED=1 $(BIN)/python setup.py --quiet build_ext --inplace
 	cd $(CHECKED) && PYTHONPATH=$$PWD PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	    LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-	    $(BIN)/python -m pytest -q -n 2 -m 'not cluster and not browser and not memory'
+	    $(BIN)/python -m pytest -q -n 2 --durations=8 -m 'not cluster and not browser and not memory'
 
 package: $(VENV)/tools.stamp
 	PYTHON=$(BIN)/python bash .ci/package

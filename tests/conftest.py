@@ -1,9 +1,13 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from thsub_engine._core import tuning
+
+# A job started in the background ignores Ctrl-C, and so would the processes that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("random", settings.get_profile("quick"), derandomize=False, database=None)

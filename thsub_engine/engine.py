@@ -264,7 +264,7 @@ class Engine:
                     raise QueryError(f"query {brief(name)} weighs {brief(key)}; give tuples like {brief(self._key)}")
 
     def _check_fit(self, name: str, query: Query) -> None:
-        known = self._columns is not None or (self._pipeline.counts()[0] > 0 and self._auditor.sees_every_column)
+        known = self._columns is not None or self._pipeline.counts()[0] > 0
         if problem := fault(name, query, self._pipeline.store.families, known):
             raise QueryError(problem)
 

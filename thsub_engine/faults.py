@@ -58,7 +58,6 @@ class Auditor:
     def __init__(self, queries: Mapping[str, Query]) -> None:
         self.queries = queries
         self.warned: set[str] = set()
-        self.sees_every_column = True  # false on one node of a cluster
 
     def __call__(self, families: Families) -> None:
         for problem in self.newly_at_fault(families):
@@ -67,6 +66,6 @@ class Auditor:
     def newly_at_fault(self, families: Families) -> list[str]:
         """What is wrong with each query that has not been warned of. They count as warned from now on."""
         unwarned = (item for item in self.queries.items() if item[0] not in self.warned)
-        found = {name: why for name, query in unwarned if (why := fault(name, query, families, self.sees_every_column))}
+        found = {name: why for name, query in unwarned if (why := fault(name, query, families))}
         self.warned.update(found)
         return list(found.values())
