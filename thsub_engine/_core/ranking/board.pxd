@@ -12,6 +12,7 @@ cdef cppclass Board:
     Screen* screen              # NULL while the queries are few
     vector[seat_t] unsettled    # empty between steps
     RowIndex rows
+    float departure_work        # the screen's work for each marked row that departed, when last measured
 
 
 cdef void free_board(Board* board) noexcept nogil

@@ -6,8 +6,8 @@ has twice the spare rows that it needs, and falls when the buffer has too few fo
 """
 
 from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MIN, uint32_t
-from libcpp.algorithm cimport find
+from libc.stdint cimport INT64_MIN, uint8_t, uint32_t
+from libcpp.algorithm cimport find, max_element, min_element
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
@@ -60,6 +60,7 @@ from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
 
 cdef enum:
     AHEAD = 6
+    BUFFER_COST = 8  # what it costs a sweep to reach a buffer, in entries read
 
 # What a row is to a query, as bits.
 cdef enum:
@@ -147,57 +148,124 @@ cdef inline Py_ssize_t _spare(const Board* board, const Query* query) noexcept n
 
 cdef inline bint _suits_batch(const Board* board, const Roster* roster, Py_ssize_t rows) noexcept nogil:
     """Ranges and sets send each row its own way down the tree, so that a batch would share little."""
-    return rows >= sized(8, 2) and board.screen != NULL and roster.range_axes.empty() and roster.set_columns.empty()
+    return board.screen != NULL and rows >= sized(8, 2) and roster.range_axes.empty() and roster.set_columns.empty()
 
 
 cdef inline int _take_departures(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
-    cdef slot_t used[BATCH]
-    cdef Py_ssize_t i, count = 0
+    cdef Py_ssize_t i
+    if _suits_batch(board, roster, step.departed):
+        return _take_many_departures(board, roster, step, out)
     for i in range(step.departed):
         if remove_row(&board.rows, roster, step.departures[i]):
-            used[count] = step.departures[i]
-            count += 1
-            if count == sized(BATCH, 5):
-                _tell_rows(board, roster, used, count, NULL, out)
-                count = 0
-    return _tell_rows(board, roster, used, count, NULL, out)
+            _tell_queries(board, roster, step.departures[i], False, out)
+    return 0
+
+
+cdef int _take_many_departures(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
+    cdef vector[slot_t] used
+    cdef Py_ssize_t i, start = 0, work = board.screen.work
+    for i in range(step.departed):
+        if remove_row(&board.rows, roster, step.departures[i]):
+            used.push_back(step.departures[i])
+    cdef Py_ssize_t count = used.size()
+    if count == 0:
+        return 0
+    cdef slot_t low = min_element(used.data(), used.data() + count)[0]
+    cdef size_t span = max_element(used.data(), used.data() + count)[0] - low + 1
+    if _sweep_fits(board, _test_cost(roster) * board.departure_work * count - <double>span / 16):
+        board.departure_work *= 0.98  # so that it is measured again some time
+        return _sweep(board, roster, used, low, span, out)
+    while start < count:
+        _tell_batch(board, roster, &used[start], min(count - start, sized(BATCH, 5)), NULL, out)
+        start += sized(BATCH, 5)
+    board.departure_work = <float>(board.screen.work - work) / count
+    return 0
+
+
+cdef inline Py_ssize_t _test_cost(const Roster* roster) noexcept nogil:
+    """About how many entries a sweep reads in the time of one unit of `Screen.work`."""
+    return 10 + 2 * roster.ranked
+
+
+cdef inline bint _sweep_fits(const Board* board, double budget) noexcept nogil:
+    cdef size_t seat
+    budget -= <double>board.buffers.size() * BUFFER_COST
+    for seat in range(board.buffers.size()):
+        budget -= board.buffers[seat].size
+        if budget < 0:
+            return False
+    return True
+
+
+cdef int _sweep(
+    Board* board, const Roster* roster, vector[slot_t]& slots, slot_t low, size_t span, Output* out
+) except -1 nogil:
+    """Drop rows by reading every buffer through. Their slots lie in the `span` that starts at `low`."""
+    cdef vector[uint8_t] departs
+    cdef vector[Entry] leaving
+    cdef seat_t seat, count = board.buffers.size()
+    cdef slot_t slot
+    cdef Entry entry
+    departs.resize(span + 1)  # the last stands for every other slot
+    for slot in slots:
+        departs[slot - low] = True
+    for seat in range(count):
+        if seat + 4 < count:
+            prefetch(board.buffers[seat + 4].runs.data())
+            prefetch_entries(&board.buffers[seat + 2])
+        _list_leaving(&board.buffers[seat], departs.data(), low, span, leaving)
+        for entry in leaving:
+            _leave(board, roster, seat, entry.slot, entry.score, out)
+        leaving.clear()
+    return 0
+
+
+cdef inline int _list_leaving(
+    const Buffer* buffer, const uint8_t* departs, Py_ssize_t low, size_t span, vector[Entry]& leaving
+) except -1 nogil:
+    cdef const Entry* entries
+    cdef size_t run, i
+    for run in range(buffer.runs.size()):
+        entries = buffer.runs[run].entries.data()
+        for i in range(buffer.runs[run].entries.size()):
+            if departs[min(<size_t>(entries[i].slot - low), span)]:
+                leaving.push_back(entries[i])
+    return 0
 
 
 cdef inline int _take_arrivals(Board* board, const Roster* roster, const Step* step, Output* out) except -1 nogil:
     cdef ticket_t* tickets = add_rows(&board.rows, step.arrivals, step.arrived)
     cdef Tour tour = tour_of(step.arrived)
-    cdef Py_ssize_t start, stop
+    cdef Py_ssize_t i
     while advance(&tour):
         if board.screen != NULL and needs_fit(board.screen):
             fit(board.screen, roster, board.buffers.data(), &board.rows)
-        stop = tour.stop
-        while stop > tour.start:
-            start = max(stop - sized(BATCH, 5), tour.start)
-            _tell_rows(board, roster, step.arrivals + start, stop - start, tickets + start, out)
-            stop = start
+        if _suits_batch(board, roster, tour.stop - tour.start):
+            _tell_arrivals(board, roster, step.arrivals + tour.start, tour.stop - tour.start, tickets + tour.start, out)
+            continue
+        for i in range(tour.stop - 1, tour.start - 1, -1):
+            tickets[i] |= _tell_queries(board, roster, step.arrivals[i], True, out) & TAKEN
     return 0
 
 
-cdef inline int _tell_rows(
+cdef int _tell_arrivals(
     Board* board, const Roster* roster, const slot_t* slots, Py_ssize_t count, ticket_t* tickets, Output* out
 ) except -1 nogil:
-    """Up to BATCH rows, last first. They arrive if they have tickets, and otherwise depart."""
-    cdef Py_ssize_t i
-    if _suits_batch(board, roster, count):
-        return _tell_batch(board, roster, slots, count, tickets, out)
-    if tickets == NULL:
-        for i in range(count):
-            _tell_queries(board, roster, slots[i], False, out)
-    else:
-        for i in range(count - 1, -1, -1):
-            tickets[i] |= _tell_queries(board, roster, slots[i], True, out) & TAKEN
+    cdef Py_ssize_t start
+    while count:
+        start = max(count - sized(BATCH, 5), 0)
+        _tell_batch(board, roster, slots + start, count - start, tickets + start, out)
+        count = start
     return 0
 
 
 cdef int _tell_batch(
     Board* board, const Roster* roster, const slot_t* slots, Py_ssize_t count, ticket_t* tickets, Output* out
 ) except -1 nogil:
-    """No bar falls meanwhile, so the queries found at the start are all that the rows can concern."""
+    """Up to BATCH rows. If they have tickets they arrive, last first; otherwise they depart, in order.
+
+    No bar falls meanwhile, so the queries found at the start are all that the rows can concern.
+    """
     cdef Screen* screen = board.screen
     cdef Py_ssize_t i, row, found = find_for_batch(screen, roster, slots, count)
     cdef int outcomes[BATCH]
@@ -209,7 +277,7 @@ cdef int _tell_batch(
         _look_ahead(board, roster, screen.found.data(), i, found)
         rows = screen.found_rows[i] if i >= 0 else 0
         while rows:
-            row = highest_bit(rows)
+            row = highest_bit(rows if tickets != NULL else rows & -rows)  # the oldest of a tie is found at once
             rows ^= <uint32_t>1 << row
             outcomes[row] |= _tell(board, roster, screen.found[i], slots[row], tickets != NULL, out)
             tries[row] += 1
