@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import strategies
+from tests.model import Model, described
 from thsub_engine import (
     BoundedSum,
     CountWindow,
@@ -303,3 +304,19 @@ def test_names_may_be_of_any_kind_of_text():
     engine = Engine(TimeWindow(t, 1, 1), key=Enum("Column", {"X": "x"}, type=str).X)
     engine.subscribe_many({"a": TopK(1, {x: 1}, where={x: 1}, per=x), "b": BoundedSum(None, of=x, within=0)})
     assert len(engine.push({x: [1, 2], t: [0, 1]})) == 2
+
+
+@pytest.mark.parametrize(
+    "window", [CountWindow(40, 40), CountWindow(120, 40), CountWindow(100, 40), TimeWindow("t", 9, 3, on_late="admit")]
+)
+def test_many_matches_as_subscriptions_come_and_go(window, any_blocks):
+    rng, engine, model = np.random.default_rng(3), Engine(window, columns=["x", "t"]), Model(window)
+    for turn in range(24):
+        for name in map(str, range(30) if turn == 0 else [turn] * (turn % 7 == 0)):
+            query = Match({"x": Range(*sorted(rng.integers(0, 50, 2).tolist()))})
+            assert described(engine.subscribe(name, query)) == model.subscribe(name, query)
+        if turn == 11:
+            engine.unsubscribe("20")
+            model.unsubscribe("20")
+        rows = [{"x": int(rng.integers(50)), "t": 3 * turn - 4 * (rng.random() < 0.02)} for _ in range(40)]
+        assert described(engine.push(rows)) == model.push(rows)

@@ -85,10 +85,13 @@ cdef class ChangeLog:
         cdef size_t start = lines.size(), count = out.removed.size() + out.added.size()
         lines.resize(start + count)
         cdef Line* fresh = lines.data() + start
-        _convert(self, out.removed, 0, fresh)
-        _convert(self, out.added, 1, fresh + out.removed.size())
-        _sort_by_key(self, fresh, count)
-        return _sort_runs(self, lines.data() + start, count)
+        if <size_t>sized(8, 1) < self.queries.size() < 2 * count:
+            _distribute(self, out, fresh)
+        else:
+            _convert(self, out.removed, 0, fresh)
+            _convert(self, out.added, 1, fresh + out.removed.size())
+            _sort_by_key(self, fresh, count)
+        return _sort_runs(self, fresh, count)
 
     cdef int seal(self, Output* out, int64_t step, int64_t pushed) except -1 nogil:
         """Log one window's output, all or nothing."""
@@ -124,6 +127,42 @@ cdef inline void _convert(ChangeLog log, vector[Change]& changes, uint32_t sign,
         lines[i] = Line(2 * orders[source[i].query] + sign, source[i].slot, source[i].score)
 
 
+cdef int _distribute(ChangeLog log, Output* out, Line* lines) except -1 nogil:
+    """A counting sort straight from the output, for when most queries have changed."""
+    cdef const uint32_t* orders = log.orders.data()
+    cdef vector[Change]* side
+    cdef const Change* changes
+    cdef uint32_t sign, key
+    cdef size_t i
+    log.counts.clear()
+    log.counts.resize(2 * log.queries.size())
+    cdef uint32_t* counts = log.counts.data()
+    for sign in range(2):
+        side = &out.added if sign else &out.removed
+        changes = side.data()
+        for i in range(side.size()):
+            counts[2 * orders[changes[i].query] + sign] += 1
+    _turn_into_starts(log.counts)
+    for sign in range(2):
+        side = &out.added if sign else &out.removed
+        changes = side.data()
+        for i in range(side.size()):
+            key = 2 * orders[changes[i].query] + sign
+            lines[counts[key]] = Line(key, changes[i].slot, changes[i].score)
+            counts[key] += 1
+    return 0
+
+
+cdef inline void _turn_into_starts(vector[uint32_t]& counts) noexcept nogil:
+    cdef uint32_t* items = counts.data()
+    cdef uint32_t size, total = 0
+    cdef size_t i
+    for i in range(counts.size()):
+        size = items[i]
+        items[i] = total
+        total += size
+
+
 cdef int _sort_by_key(ChangeLog log, Line* lines, size_t count) except -1 nogil:
     """Stable, so that rows which came in order stay so."""
     cdef size_t i, j
@@ -154,7 +193,7 @@ cdef inline int _bit_length(size_t value) noexcept nogil:
 cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
     cdef int bits = _bit_length(2 * log.queries.size() - 1), widest = min(_bit_length(count) + 1, 16)
     cdef int passes = (bits + widest - 1) // widest, width = (bits + passes - 1) // passes, turn, shift
-    cdef uint32_t mask = (1 << width) - 1, total, size
+    cdef uint32_t mask = (1 << width) - 1, size
     cdef size_t i
     if log.spare_lines.size() < count:
         log.spare_lines.resize(count)
@@ -162,25 +201,19 @@ cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
     cdef Line* target = log.spare_lines.data()
     cdef uint32_t* counts
     for turn in range(passes):
-        shift, total = turn * width, 0
+        shift = turn * width
         log.counts.clear()
         log.counts.resize(min(<size_t>mask, (2 * log.queries.size() - 1) >> shift) + 1)
         counts = log.counts.data()
         for i in range(count):
             counts[source[i].key >> shift & mask] += 1
-        for i in range(log.counts.size()):
-            size = counts[i]
-            counts[i] = total
-            total += size
+        _turn_into_starts(log.counts)
         for i in range(count):
             size = source[i].key >> shift & mask
             target[counts[size]] = source[i]
             counts[size] += 1
         source, target = target, source
-    if source != lines and count == log.lines.size() and lines == log.lines.data():
-        log.spare_lines.resize(count)
-        log.lines.swap(log.spare_lines)
-    elif source != lines:
+    if source != lines:
         copy_n(source, count, lines)
     return 0
 

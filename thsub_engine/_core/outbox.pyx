@@ -16,6 +16,9 @@ from thsub_engine._core.scalars cimport FLOAT_TAG, INT_TAG, NONE_TAG, OBJECT_TAG
 from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void* container)
+
 
 @cython.final
 @cython.freelist(4)
@@ -187,6 +190,7 @@ cdef Cells _query_column(Outbox outbox):
         name = names[keys[i] >> 1]
         Py_INCREF(name)
         PyList_SET_ITEM(column, i, name)
+    PyObject_GC_UnTrack(<void*>column)  # text makes no cycle, so the collector need not walk it
     cells.objects = column
     cells.tag, cells.size = OBJECT_TAG, outbox.size
     return cells

@@ -46,6 +46,8 @@ cdef class Pipeline:
         for column in self.key_columns:
             self.keys = column if self.keys is None else self.store.derive(PairColumn(self.keys, column))
         self.timeline, self.router, self.log = Timeline(self.store, clock, self.keys), Router(), ChangeLog(self.store)
+        if self.store.facts.windowed and not key:  # rows leave only as they expire
+            self.router.facts = &self.store.facts
         reset_output(&self.output)
         self.turnstile, self.one_row_names = Turnstile(), []
 

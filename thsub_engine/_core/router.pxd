@@ -1,11 +1,11 @@
 cimport cython
 from cpython.ref cimport PyObject
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause, Conditions
 from thsub_engine._core.operators cimport Operator
-from thsub_engine._core.vocabulary cimport Codes, Numbers, Output, Step, query_t, slot_t
+from thsub_engine._core.vocabulary cimport Change, Codes, Numbers, Output, RowFacts, Step, query_t, slot_t
 
 
 # Where rows that meet some conditions go: to an operator, or, for a Match, straight to the log.
@@ -34,17 +34,32 @@ cdef struct Lookup:
     PyObject* index         # HashedLists of gate numbers
 
 
+# The indexed matches of one step's arrivals, which all expire together.
+cdef struct Receipt:
+    int64_t expiry
+    Py_ssize_t rows
+    size_t matches
+
+
 @cython.final
 cdef class Router:
     cdef list routes                    # by gate number; None where one was removed
     cdef dict entries                   # route -> its gate number, and its column and handles if it is indexed
     cdef list spare_numbers
     cdef vector[Gate] gates
+    cdef vector[query_t] outright       # by gate number: the Match that a hit settles alone, or -1
     cdef vector[PyObject*] owners       # `routes`, for use without the GIL
     cdef vector[int32_t] scanned        # routes that are shown every row
     cdef dict indexes                   # a column's address -> its HashedLists
     cdef vector[Lookup] lookups
     cdef readonly Py_ssize_t candidates  # how often a row has been shown to a route with conditions
+
+    # Spares looking rows up again as they depart. Kept only while all indexed routes are matches.
+    cdef const RowFacts* facts          # NULL to keep none
+    cdef Py_ssize_t indexed_operators
+    cdef vector[Receipt] receipts       # from `first_receipt` on, oldest first
+    cdef vector[Change] remembered      # their matches, from `first_remembered` on
+    cdef size_t first_receipt, first_remembered
 
     # Scratch for one step.
     cdef vector[PyObject*] busy         # routes whose operator has work

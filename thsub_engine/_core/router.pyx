@@ -1,13 +1,13 @@
 """Sends a step's rows to the operators and matches whose conditions they meet, and runs only those.
 
 Each route is indexed on its first condition, in one Hashed Multiple Lists for each column; a value is a one-point
-interval of codes. A departing row is routed again, so nothing is remembered about it.
+interval of codes. A departing row is routed again, unless the matches of its whole step have been remembered.
 """
 
 cimport cython
 from cpython.ref cimport PyObject
 from libc.math cimport INFINITY, NAN, nextafter, nextafterf
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause, Conditions, satisfies_all
@@ -21,6 +21,7 @@ from thsub_engine._core.vocabulary cimport Change, Output, Step, query_t, slot_t
 cdef enum:
     STAB_BLOCK = 32
     KEPT_INBOX = 2048
+    MOST_REMEMBERED = 1 << 19  # matches, at 16 bytes each
 
 
 @cython.final
@@ -38,14 +39,17 @@ cdef class Router:
 
     def add(self, Route route not None):
         cdef Gate gate = _gate(route)
+        _forget(self)
         if not self.spare_numbers:
             self.gates.resize(len(self.routes) + 1)
+            self.outright.resize(len(self.routes) + 1)
             self.owners.resize(len(self.routes) + 1)
             self.spare_numbers.append(len(self.routes))
             self.routes.append(None)
         cdef int32_t number = self.spare_numbers.pop()
         self.routes[number], self.gates[number] = route, gate
         self.owners[number] = <PyObject*>route
+        self.outright[number] = gate.query if gate.count == 1 and gate.trusted else -1
         # A few routes are quicker scanned, and `Not` of values takes nearly every row anyway.
         if gate.count == 0 or (gate.clauses.codes != NULL and gate.clauses.negated) or len(self.entries) < sized(3, 1):
             self.entries[route] = number, None, self.scanned.size()
@@ -58,7 +62,9 @@ cdef class Router:
         cdef HashedLists index
         if route not in self.entries:
             return
+        _forget(self)
         number, column, where = self.entries.pop(route)
+        self.indexed_operators -= column is not None and route.target is not None
         if column is None:
             if <size_t>where < self.scanned.size():
                 last = self.scanned[where] = self.scanned.back()
@@ -89,9 +95,8 @@ cdef class Router:
             else:
                 _scan(self, number, step.departures, step.departed, matches.removed, False)
                 _scan(self, number, step.arrivals, step.arrived, matches.added, True)
-        for i in range(self.lookups.size()):
-            _look_up(self, &self.lookups[i], step.departures, step.departed, matches.removed, False)
-            _look_up(self, &self.lookups[i], step.arrivals, step.arrived, matches.added, True)
+        if not self.lookups.empty():
+            _look_up_step(self, step, matches)
         if self.busy.size() > 1 and _is_heavy(self) and thread_count() > 1:
             return _run_on_threads(self, out)
         for i in range(self.busy.size()):
@@ -107,6 +112,7 @@ cdef class Router:
             if route.target is not None:
                 route.target.clear()
         self.outputs.clear()
+        _forget(self)
         return 0
 
 
@@ -142,6 +148,7 @@ cdef int _index(Router router, Route route, int32_t number) except -1:
     column = <size_t>clause.numbers | <size_t>clause.codes
     handles = []
     router.entries[route] = number, column, handles
+    router.indexed_operators += route.target is not None
     for low, high in _intervals(clause):
         index = router.indexes.get(column)
         if index is None:
@@ -201,6 +208,56 @@ cdef int _scan(
     return 0
 
 
+cdef int _look_up_step(Router router, const Step* step, Output* matches) except -1 nogil:
+    cdef size_t i, first = matches.added.size()
+    if not _recall(router, step, matches.removed):
+        for i in range(router.lookups.size()):
+            _look_up(router, &router.lookups[i], step.departures, step.departed, matches.removed, False)
+    for i in range(router.lookups.size()):
+        _look_up(router, &router.lookups[i], step.arrivals, step.arrived, matches.added, True)
+    if router.facts != NULL and step.arrived >= sized(32, 1) and not router.indexed_operators and not step.loading:
+        _remember(router, step, matches.added, first)
+    return 0
+
+
+cdef int _remember(Router router, const Step* step, vector[Change]& matches, size_t first) except -1 nogil:
+    cdef const int64_t* expiries = router.facts.expiry
+    cdef int64_t expiry = expiries[step.arrivals[0]], differences = 0
+    cdef Py_ssize_t i
+    for i in range(step.arrived):
+        differences |= expiries[step.arrivals[i]] ^ expiry
+    if differences or router.remembered.size() + router.receipts.size() + matches.size() - first > MOST_REMEMBERED:
+        return 0
+    router.remembered.insert(router.remembered.end(), matches.begin() + first, matches.end())
+    router.receipts.push_back(Receipt(expiry, step.arrived, matches.size() - first))
+    return 0
+
+
+cdef bint _recall(Router router, const Step* step, vector[Change]& matches) except -1 nogil:
+    """Write the departures' matches, if one receipt is for all of them. Drop the receipts that are due."""
+    cdef bint found = False
+    cdef Receipt* receipt
+    cdef Change* first
+    while router.first_receipt < router.receipts.size() and router.receipts[router.first_receipt].expiry <= step.now:
+        receipt, first = &router.receipts[router.first_receipt], router.remembered.data() + router.first_remembered
+        if receipt.expiry == step.now and receipt.rows == step.departed:
+            found = True
+            matches.insert(matches.end(), first, first + receipt.matches)
+        router.first_receipt += 1
+        router.first_remembered += receipt.matches
+    if 2 * router.first_receipt > router.receipts.size():
+        router.receipts.erase(router.receipts.begin(), router.receipts.begin() + router.first_receipt)
+        router.remembered.erase(router.remembered.begin(), router.remembered.begin() + router.first_remembered)
+        router.first_receipt = router.first_remembered = 0
+    return found
+
+
+cdef void _forget(Router router) noexcept:
+    router.receipts.clear()
+    router.remembered.clear()
+    router.first_receipt = router.first_remembered = 0
+
+
 cdef int _look_up(
     Router router, const Lookup* lookup, const slot_t* slots, Py_ssize_t count, vector[Change]& matches, bint arriving
 ) except -1 nogil:
@@ -210,6 +267,7 @@ cdef int _look_up(
     cdef size_t hit
     cdef const Gate* gates = router.gates.data()
     cdef const Gate* gate
+    cdef const query_t* outright = router.outright.data()
     cdef const int32_t* hits
     cdef slot_t slot
     cdef short settled, exact
@@ -227,8 +285,11 @@ cdef int _look_up(
             slot = slots[start + i]
             exact = lookup.numbers == NULL or lookup.numbers.rests[slot] == 0
             while hit < ends[i]:
-                gate = &gates[hits[hit]]
                 hit += 1
+                if exact and outright[hits[hit - 1]] >= 0:
+                    matches.push_back(Change(outright[hits[hit - 1]], slot, NAN))
+                    continue
+                gate = &gates[hits[hit - 1]]
                 if gate.second_values != NULL:
                     second = gate.second_values[0][slot]
                     if not ((second >= gate.second_low) & (second <= gate.second_high)):
