@@ -108,6 +108,14 @@ FURTHER = _with_cases(
             (r.sliding_skyband, "skewed", 4, 4, 40_000, 400),
             (r.sliding_dominating, "clustered", 3, 5, 60_000, 1500),
         ],
+        "top-k": [
+            (r.many_top_k, "skewed", 2, 3000, 3, 30_000, 300, "mixed"),
+            (r.many_top_k, "clustered", 5, 20_000, 5, 40_000, 500, "positive"),
+            (r.many_top_k, "front", 3, 2000, 10, 60_000, 2000, "positive"),
+            (r.many_top_k, "independent", 4, 500, 100, 50_000, 500, "positive"),
+            (r.many_top_k, "independent", 14, 1000, 10, 50_000, 1000, "mixed"),
+            (r.grouped_top_k, "skewed", 2, 50, 20, 200_000, 2000),
+        ],
     }
 )
 

@@ -30,12 +30,12 @@ def push(engine, rng, start, stop, text=False):
 
 
 def row(window, key, query):
-    """Bytes for each held row, beyond its five stored and three derived columns."""
+    """Bytes for each held row, beyond its five stored columns; columns of floats need no derived ones."""
     engine, rng = Engine(WINDOWS[window], key=None if key == "none" else key), np.random.default_rng(0)
     engine.subscribe("q", QUERIES[query])
     before = resident()
     push(engine, rng, 0, 2 * ROWS if engine.window else ROWS)
-    return (resident() - before) / engine.stats().held - 8 * 8
+    return (resident() - before) / engine.stats().held - 5 * 8
 
 
 def growth():
