@@ -14,7 +14,7 @@ from thsub_engine._core.table cimport Table
 
 import numpy as np
 
-FOREVER = 2**120  # ticks: longer than any two times are apart
+cdef object FOREVER = 2**120  # ticks: longer than any two times are apart
 
 
 def hold_back(Clock clock not None):
