@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from thsub_engine import ingest
 from thsub_engine._core import scalars
-from thsub_engine._core.derived import rank_values
 from thsub_engine._core.errors import InputError, LimitError, brief
 from thsub_engine._core.limits import MAX_RANKED_COLUMNS, MAX_ROWS
 from thsub_engine._core.pareto.arrays import is_ready
+from thsub_engine._core.rank_values import rank_values
 from thsub_engine._core.table import Table
 
 PointsLike: TypeAlias = ArrayLike | Sequence[Sequence[float | None]] | Mapping[str, ArrayLike]

@@ -1,11 +1,8 @@
 from collections.abc import Iterable
 
-import numpy as np
-from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
 from thsub_engine._core.codebook import Codebook
-from thsub_engine._core.table import Table
 
 RANKABLE: int
 
@@ -47,5 +44,4 @@ class Pins:
     def codes(self) -> list[int]: ...
     def release(self) -> None: ...
 
-def rank_values(table: Table, name: str) -> NDArray[np.float64]: ...
 def split_bound(bound: object) -> tuple[float, int]: ...

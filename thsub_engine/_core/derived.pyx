@@ -9,12 +9,10 @@ from thsub_engine._core.errors import InputError, brief
 
 from libc.math cimport NAN, fabs
 from libc.stdint cimport int32_t, int64_t, uint64_t
-from libcpp.algorithm cimport copy_n
 
-from thsub_engine._core.column cimport Cells, new_cells, read_cell, value_at, word_cells
+from thsub_engine._core.column cimport Cells, new_cells, read_cell, value_at
 from thsub_engine._core.codebook cimport UNKNOWN_CODE, WHOLE, Codebook
 from thsub_engine._core.scalars cimport (
-    FLOAT_TAG,
     HUGE,
     INSTANT,
     INTEGER,
@@ -29,7 +27,7 @@ from thsub_engine._core.scalars cimport (
     wide,
 )
 from thsub_engine._core.scratch cimport empty
-from thsub_engine._core.table cimport Table, new_table
+from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport code_t, slot_t
 
 RANKABLE = scalars.NUMBERS | scalars.INSTANTS | scalars.ZONED_INSTANTS | scalars.DURATIONS
@@ -167,17 +165,6 @@ cdef class RankColumn(NumberColumn):
             self.converted[i] = value
             self.view.has_gaps |= value != value
         return 0
-
-
-def rank_values(Table table not None, str name not None):
-    """A column as a query ranks by it: float64, with NaN where it is missing."""
-    cdef Table batch = table.rebased()
-    cdef RankColumn column = RankColumn(name)
-    cdef Cells cells = batch.cells.get(name)
-    cdef Cells values = word_cells(FLOAT_TAG, batch.size)
-    column.stage(cells, batch, {name: 0 if cells is None else cells.families})
-    copy_n(column.staged, batch.size, <double*>values.words)
-    return new_table({name: values}, 0, batch.size)[name]
 
 
 cdef inline bint _tells_apart(wide nanoseconds, double seconds) noexcept:

@@ -1,48 +1,47 @@
 """The float64 values by which an engine would rank the rows of a table."""
 
-from libc.stdint cimport int32_t
-from libcpp.vector cimport vector
-
-from thsub_engine._core.column cimport Cells, new_cells
-from thsub_engine._core.derived cimport RankColumn
-from thsub_engine._core.table cimport Table, new_table
-
 import numpy as np
+
+from thsub_engine._core.column cimport Cells
+from thsub_engine._core.derived cimport RankColumn
+from thsub_engine._core.table cimport Table
 
 
 def points_of(Table rows not None, columns):
     """An array with a line for each row and a value for each column: NaN where it is missing or not a number."""
     result = np.empty((rows.size, len(columns)))
     cdef double[:, ::1] points = result
-    cdef RankColumn column
-    cdef Table alone
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t j
     for j, name in enumerate(columns if rows.size else ()):
-        column, alone = RankColumn(name), _alone(rows, name)
-        column.stage(alone.cells.get(name), alone, None)
-        for i in range(rows.size):
-            points[i, j] = column.staged[i]
+        _convert(rows, name, None, &points[0, j], points.shape[1])
+    return result
+
+
+def rank_values(Table rows not None, str name not None):
+    """One column, with NaN where it is missing. It raises what an engine would."""
+    result = np.empty(rows.size)
+    cdef double[::1] values = result
+    if rows.size:
+        _convert(rows, name, {}, &values[0], 1)
     return result
 
 
 def check_ranked(Table rows not None, columns, dict families not None):
     """Raise what an engine would that ranks by these columns, and whose columns have held these families."""
-    cdef Cells cells
-    cdef Table alone
-    for name, cells in rows.cells.items():
+    for name in rows.cells:
         if name in columns:
-            alone = _alone(rows, name)
-            RankColumn(name).stage(alone.cells[name], alone, {name: families.get(name, 0) | cells.families})
+            _convert(rows, name, families, NULL, 0)
 
 
-cdef Table _alone(Table rows, name):
-    """The table, or at least this column of it, with its first row in the first cell."""
-    cdef vector[int32_t] places
+cdef int _convert(Table rows, name, dict families, double* values, Py_ssize_t stride) except -1:
+    """With no `families` anything is accepted, and with no `values` nothing is written."""
+    cdef Table alone = rows if rows.start == 0 or name not in rows.cells else rows.select([name]).rebased()
+    cdef Cells cells = alone.cells.get(name)
+    cdef RankColumn column = RankColumn(name)
     cdef Py_ssize_t i
-    if rows.start == 0 or name not in rows.cells:
-        return rows
-    for i in range(rows.size):
-        places.push_back(rows.start + i)
-    cdef Cells cells = new_cells()
-    cells.gather(<Cells>rows.cells[name], places.data(), rows.size)
-    return new_table({name: cells}, 0, rows.size)
+    if families is not None and cells is not None:
+        families = {name: families.get(name, 0) | cells.families}
+    column.stage(cells, alone, families)
+    for i in range(rows.size if values != NULL else 0):
+        values[i * stride] = column.staged[i]
+    return 0
