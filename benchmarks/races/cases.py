@@ -97,6 +97,8 @@ FURTHER = _with_cases(
             (r.sliding_skyline, "clustered", 5, 60_000, 2000),
             (r.sliding_skyline, "mixed units", 4, 200_000, 5000),
             (r.sliding_skyline, "independent", 10, 8000, 400),
+            (r.sliding_skyline, "correlated", 4, 200_000, 5000),
+            (r.sliding_skyline, "independent", 2, 500_000, 20_000),
             (r.upsert_skyline, "clustered", 3, 40_000, 500),
         ],
         "dominating": [
