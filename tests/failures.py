@@ -69,16 +69,20 @@ def identities(table):
     return {(row.get("_seq"), row.get("_score"), row.get("value")) for row in table}
 
 
+def reader_after(window, key, *batches):
+    reader = Reader(window, key)
+    for batch in batches:
+        reader.read(reader.engine.push(batch))
+    return reader
+
+
 def fail_each_allocation(arm, stride):
     """Fail a push at each of its allocations in turn. Returns how many pushes failed."""
     rows, failures = stream(90), 0
     for window, key in SETTINGS:
-        unbroken = Reader(window, key)
-        for start, stop in (0, 40), (40, None):
-            unbroken.read(unbroken.engine.push(part(rows, start, stop)))
+        unbroken = reader_after(window, key, part(rows, 0, 40), part(rows, 40))
         for nth in range(1, 10**6, stride):
-            reader = Reader(window, key)
-            reader.read(reader.engine.push(part(rows, 0, 40)))
+            reader = reader_after(window, key, part(rows, 0, 40))
             arm(nth)
             try:
                 changes = reader.engine.push(part(rows, 40))
@@ -104,12 +108,9 @@ def fail_each_subscription(arm, stride):
         "c": QUERIES["match 2"],
     }
     for window, key in SETTINGS[1::2]:
-        unbroken = Reader(window, key)
-        for start, stop in (0, 40), (40, None):
-            unbroken.read(unbroken.engine.push(part(rows, start, stop)))
+        unbroken = reader_after(window, key, part(rows, 0, 40), part(rows, 40))
         for nth in range(1, 10**6, stride):
-            reader = Reader(window, key)
-            reader.read(reader.engine.push(part(rows, 0, 40)))
+            reader = reader_after(window, key, part(rows, 0, 40))
             arm(nth)
             try:
                 reader.engine.subscribe_many(more)
