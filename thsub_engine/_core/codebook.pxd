@@ -5,9 +5,6 @@ from libcpp.vector cimport vector
 from thsub_engine._core.column cimport Cells
 from thsub_engine._core.vocabulary cimport code_t, slot_t
 
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void*)
-
 cdef enum:
     AHEAD = 6           # how many rows early to ask for memory, so that cache misses overlap
     UNKNOWN_CODE = -2   # what a look-up gives for a value that has no code

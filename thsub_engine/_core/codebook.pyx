@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells, read_cell, tag_at, value_at
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.scalars cimport (
     DURATION,
     INSTANT,

@@ -14,6 +14,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.scalars cimport (
     BOOL_TAG,
     DATETIME_TAG,
@@ -37,9 +38,6 @@ from thsub_engine._core.scalars cimport (
 from thsub_engine._core.vocabulary cimport slot_t
 
 import_datetime()
-
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void*)
 
 cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefd")
 

@@ -14,13 +14,13 @@ from libcpp.vector cimport vector
 from thsub_engine._core.dominance cimport MAX_WIDTH, Counted, Points, dominates
 from thsub_engine._core.pareto.counts cimport count_dominated, count_dominators
 from thsub_engine._core.pareto.leaders cimport find_top_dominating
+from thsub_engine._core.scratch cimport reset
+from thsub_engine._core.slotmap cimport SlotMap, adapt, forget_all
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.band cimport Band, Point, in_band, step_band, tidy_band
 from thsub_engine._core.upkeep.ledger cimport Ledger, check_ledger, count_covered, enter_rows, strike_rows
-from thsub_engine._core.upkeep.memory cimport reset
 from thsub_engine._core.upkeep.operator cimport DominanceOperator, note
 from thsub_engine._core.upkeep.pointset cimport NO_POINT, Search, next_above, start_search, values_at
-from thsub_engine._core.upkeep.slotmap cimport SlotMap, adapt, forget_all
 from thsub_engine._core.upkeep.workspace cimport Workspace, gather, read_row
 from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
 

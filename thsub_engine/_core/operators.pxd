@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.upkeep.slotmap cimport SlotMap
+from thsub_engine._core.slotmap cimport SlotMap
 from thsub_engine._core.vocabulary cimport Codes, Numbers, Output, RowFacts, Step, code_t, query_t
 
 

@@ -15,7 +15,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.scratch cimport release
-from thsub_engine._core.upkeep.slotmap cimport adapt, contains, entry, erase, forget_all, insert
+from thsub_engine._core.slotmap cimport adapt, contains, entry, erase, forget_all, insert
 from thsub_engine._core.vocabulary cimport Numbers, Output, Step, code_t, query_t, slot_t
 
 cdef enum:

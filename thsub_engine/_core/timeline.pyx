@@ -12,8 +12,9 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.clock cimport ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_time, locate
-from thsub_engine._core.codebook cimport AHEAD, prefetch
+from thsub_engine._core.codebook cimport AHEAD
 from thsub_engine._core.derived cimport CodeColumn
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.scalars cimport wide
 from thsub_engine._core.schedule cimport Schedule
 from thsub_engine._core.scratch cimport empty

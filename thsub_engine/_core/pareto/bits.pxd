@@ -1,6 +1,8 @@
-# What Cython cannot spell: a set of 512 bits held in vector registers, and a few single instructions.
+# What Cython cannot spell: a set of 512 bits held in vector registers.
 
 from libc.stdint cimport int32_t, uint8_t, uint64_t
+
+from thsub_engine._core.instructions cimport trailing_zeros
 
 
 cdef extern from * nogil:
@@ -52,13 +54,6 @@ cdef extern from * nogil:
 
     uint64_t double_bits "thsub::bits_of<uint64_t, double>"(double)
     int32_t float_bits "thsub::bits_of<int32_t, float>"(float)
-    int trailing_zeros "__builtin_ctzll"(uint64_t)
-    int leading_zeros "__builtin_clzll"(uint64_t)
-    void prefetch "__builtin_prefetch"(const void*)
-
-
-cdef inline int bit_length(uint64_t x) noexcept nogil:
-    return 64 - leading_zeros(x) if x else 0
 
 
 # Point i of a block is bit i // WORDS of word i % WORDS, so that neighbours do not wait for each other's word.

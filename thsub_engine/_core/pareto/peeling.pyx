@@ -8,7 +8,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
-from thsub_engine._core.pareto.bits cimport trailing_zeros
+from thsub_engine._core.instructions cimport trailing_zeros
 from thsub_engine._core.pareto.sorting cimport key_of
 from thsub_engine._core.tuning cimport sized
 

@@ -12,7 +12,7 @@ from libcpp.numeric cimport iota
 from libcpp.pair cimport pair
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, same
-from thsub_engine._core.pareto.bits cimport trailing_zeros
+from thsub_engine._core.instructions cimport trailing_zeros
 from thsub_engine._core.pareto.counts cimport count_dominated
 from thsub_engine._core.pareto.scales cimport CELLS, Scale, cell_of, fit_scale, nth_cell
 from thsub_engine._core.pareto.views cimport draw_sample, fetch_ahead, gather, join, points_of, sign_of, view_of

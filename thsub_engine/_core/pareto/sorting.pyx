@@ -7,7 +7,7 @@ those bits leave tied are sorted again on the bits that follow, which keeps skew
 from libc.string cimport memchr, memcpy, memset
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pareto.bits cimport bit_length
+from thsub_engine._core.instructions cimport bit_length
 from thsub_engine._core.threads cimport check_interrupt, run_over_rows, run_parallel, thread_count
 from thsub_engine._core.tuning cimport sized
 

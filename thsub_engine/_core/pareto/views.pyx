@@ -6,7 +6,7 @@ from libcpp.algorithm cimport copy_n
 from libcpp.atomic cimport atomic
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
-from thsub_engine._core.pareto.bits cimport prefetch
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.threads cimport run_over_rows, run_parallel, workers_for
 
 cdef enum:

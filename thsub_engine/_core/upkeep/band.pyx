@@ -3,7 +3,8 @@ from libcpp.algorithm cimport reverse, swap
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
-from thsub_engine._core.pareto.bits cimport prefetch
+from thsub_engine._core.instructions cimport prefetch
+from thsub_engine._core.slotmap cimport erase, keep_present
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.forest cimport (
     Node, add_siblings, adopt, cut_out, first_child, hand_over, may_have_twins, node_of, plant, release,
@@ -12,7 +13,6 @@ from thsub_engine._core.upkeep.pointset cimport (
     NO_POINT, Search, add_point, check_points, is_alive, is_marked, next_above, next_below, pack, remove_point,
     set_mark, start_search, values_at,
 )
-from thsub_engine._core.upkeep.slotmap cimport erase, keep_present
 from thsub_engine._core.upkeep.thinning cimport nest_orphans, thin_arrivals
 from thsub_engine._core.upkeep.tiles cimport TILE, Tile, load_tile, search_from_tile
 from thsub_engine._core.upkeep.workspace cimport Workspace, read_row

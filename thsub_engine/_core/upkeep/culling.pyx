@@ -10,7 +10,7 @@ from libc.string cimport memchr, memcpy, memset
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
-from thsub_engine._core.pareto.bits cimport bit_length, trailing_zeros
+from thsub_engine._core.instructions cimport bit_length, trailing_zeros
 from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, code_of, make_ruler, span_of
 from thsub_engine._core.upkeep.workspace cimport Axis, Workspace
 from thsub_engine._core.vocabulary cimport slot_t

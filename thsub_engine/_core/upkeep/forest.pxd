@@ -5,7 +5,7 @@
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.upkeep.slotmap cimport SlotMap, entry, insert
+from thsub_engine._core.slotmap cimport SlotMap, entry, insert
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 
 cdef enum:

@@ -7,8 +7,8 @@
 from libc.stdint cimport int32_t, uint8_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.slotmap cimport SlotMap
 from thsub_engine._core.upkeep.codes cimport Ruler, Span
-from thsub_engine._core.upkeep.slotmap cimport SlotMap
 from thsub_engine._core.upkeep.workspace cimport Workspace
 from thsub_engine._core.vocabulary cimport slot_t
 

@@ -5,10 +5,10 @@ from libc.string cimport memchr, memset
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
+from thsub_engine._core.scratch cimport reset
+from thsub_engine._core.slotmap cimport SlotMap, entry, erase, insert
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, Span, code_of, make_ruler, span_of
-from thsub_engine._core.upkeep.memory cimport reset
-from thsub_engine._core.upkeep.slotmap cimport SlotMap, entry, erase, insert
 from thsub_engine._core.upkeep.workspace cimport Axis, Workspace
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 

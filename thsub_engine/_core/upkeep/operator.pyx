@@ -11,12 +11,11 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.operators cimport Inputs, Operator
-from thsub_engine._core.scratch cimport empty
+from thsub_engine._core.scratch cimport empty, reset
+from thsub_engine._core.slotmap cimport adapt, forget_all
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.band cimport check_band
 from thsub_engine._core.upkeep.forest cimport NODE_WORDS
-from thsub_engine._core.upkeep.memory cimport reset
-from thsub_engine._core.upkeep.slotmap cimport adapt, forget_all
 from thsub_engine._core.upkeep.workspace cimport Axis
 from thsub_engine._core.vocabulary cimport Change, Output, Step, query_t, slot_t
 

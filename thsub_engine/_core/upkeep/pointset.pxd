@@ -8,7 +8,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
-from thsub_engine._core.pareto.bits cimport trailing_zeros
+from thsub_engine._core.instructions cimport trailing_zeros
 from thsub_engine._core.pareto.sorting cimport key_of
 
 cdef enum:

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport Points
-from thsub_engine._core.upkeep.slotmap cimport SlotMap
+from thsub_engine._core.slotmap cimport SlotMap
 from thsub_engine._core.vocabulary cimport RowFacts, slot_t
 
 

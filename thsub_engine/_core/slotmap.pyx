@@ -1,8 +1,8 @@
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
+from thsub_engine._core.scratch cimport reset
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.upkeep.memory cimport reset
 from thsub_engine._core.vocabulary cimport slot_t
 
 
