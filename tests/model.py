@@ -1,4 +1,4 @@
-"""The one brute-force model: the definitions of docs/semantics.md, recomputed from nothing for every window.
+"""The one brute-force model: the definitions of docs/semantics.md, recomputed from nothing for every new window.
 
 It knows numeric times only. An answer is a list of `(row, score)`; a row is a dict with `_seq` and `_place`.
 """
@@ -6,8 +6,13 @@ It knows numeric times only. An answer is a list of `(row, score)`; a row is a d
 import math
 from collections import defaultdict
 from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
 
 from thsub_engine import CountWindow, Match, Not, Range, TopK, TopKDominating
+
+TICKS = 10**6  # in a unit of time
 
 
 def is_missing(value):
@@ -26,16 +31,20 @@ def meets(value, condition):
     return value in condition if isinstance(condition, frozenset) else value == condition
 
 
-def score_of(row, weights):
-    total = 0.0
-    for name in sorted(weights):
-        total += weights[name] * float(row[name])
-    return total
+def scores(rows, weights):
+    totals = [0.0] * len(rows)
+    for name, weight in sorted(weights.items()):
+        totals = [total + weight * float(row[name]) for total, row in zip(totals, rows, strict=True)]
+    return totals
 
 
-def dominates(one, other, query):
-    pairs = [(one[name], other[name]) for name in query.min] + [(other[name], one[name]) for name in query.max]
-    return all(a <= b for a, b in pairs) and any(a < b for a, b in pairs)
+def dominance(rows, query):
+    """A matrix that says whether row i dominates row j."""
+    no_worse = np.ones((len(rows), len(rows)), bool)
+    for name in query.ranked:
+        values = np.array([row[name] for row in rows], float)
+        no_worse &= values[:, None] <= values if name in query.min else values[:, None] >= values
+    return no_worse & ~no_worse.T
 
 
 def natural_order(item):
@@ -44,13 +53,15 @@ def natural_order(item):
 
 
 def group_of(row, query):
-    return tuple(None if is_missing(row.get(name)) else row[name] for name in query.per)
+    return tuple([None if is_missing(row.get(name)) else row[name] for name in query.per])
 
 
 def in_order(items, query):
     """Best first, or by `_seq`; a group's rows together, and groups in the order of their first rows."""
-    groups = defaultdict(list)
-    for item in sorted(items, key=natural_order):
+    items, groups = sorted(items, key=natural_order), defaultdict(list)
+    if not query.per:
+        return items
+    for item in items:
         groups[group_of(item[0], query)].append(item)
     return [item for group in groups.values() for item in group]
 
@@ -59,20 +70,23 @@ def group_answer(query, rows):
     if isinstance(query, Match):
         return [(row, None) for row in rows]
     if isinstance(query, TopK):
-        scored = [(row, score_of(row, query.weights)) for row in rows]
+        scored = zip(rows, scores(rows, query.weights), strict=True)
     elif isinstance(query, TopKDominating):
-        scored = [(row, float(sum(dominates(row, other, query) for other in rows))) for row in rows]
+        scored = zip(rows, map(float, dominance(rows, query).sum(axis=1)), strict=True)
     else:
-        return [(row, None) for row in rows if sum(dominates(other, row, query) for other in rows) < query.k]
-    return sorted((item for item in scored if not math.isnan(item[1])), key=natural_order)[: query.k]
+        dominators = dominance(rows, query).sum(axis=0).tolist()
+        return [(row, None) for row, count in zip(rows, dominators, strict=True) if count < query.k]
+    return sorted([item for item in scored if not math.isnan(item[1])], key=natural_order)[: query.k]
 
 
 def answer(query, rows):
+    for name in query.ranked:
+        rows = [row for row in rows if not is_missing(row.get(name))]
+    for name, condition in query.where.items():
+        rows = [row for row in rows if meets(row.get(name), condition)]
     groups = defaultdict(list)
     for row in rows:
-        is_whole = not any(is_missing(row.get(name)) for name in query.ranked)
-        if is_whole and all(meets(row.get(name), condition) for name, condition in query.where.items()):
-            groups[group_of(row, query)].append(row)
+        groups[query.per and group_of(row, query)].append(row)
     return in_order([item for group in groups.values() for item in group_answer(query, group)], query)
 
 
@@ -90,8 +104,10 @@ def described(changes):
     return [(d.query, d.start, d.end, listed(d.removed), listed(d.added)) for d in changes]
 
 
-def exact(number):
-    return Fraction(round(Fraction(number) * 10**6), 10**6)
+@lru_cache(maxsize=1 << 14)
+def exact(time):
+    """In whole ticks."""
+    return round(Fraction(time) * TICKS)
 
 
 class Late(Exception):
@@ -99,34 +115,32 @@ class Late(Exception):
 
 
 class Model:
-    """Each call returns a list of `(query, start, end, removed, added)`."""
+    """Each call returns a list of `(query, start, end, removed, added)`. A call that raises changes nothing."""
 
     def __init__(self, window=None, key=()):
         self.window, self.key = window, (key,) if isinstance(key, str) else tuple(key or ())
         self.accepted = []  # every row that may be in a window to come
         self.current = []  # the rows of the last closed window
         self.queries, self.answers = {}, {}
+        self.grounds = {}  # by name: the query, rows and places from which its answer was computed
         self.pushed, self.late = 0, []
         self.bounds = None, None
         self.closed_end = 0 if isinstance(window, CountWindow) else None
         self.greatest = None
 
     def key_of(self, row):
-        return tuple(row[name] for name in self.key) if self.key else row["_seq"]
+        return tuple([row[name] for name in self.key]) if self.key else row["_seq"]
 
     def time_of(self, row):
-        return row["_seq"] if isinstance(self.window, CountWindow) else exact(row[self.window.on])
+        return row["_seq"] * TICKS if isinstance(self.window, CountWindow) else exact(row[self.window.on])
 
     def push(self, rows, delete=()):
-        deltas, self.late = [], []
-        self._forget(delete)
-        if self.window:
-            deltas += self._publish()
-        for given in rows:
-            row = {**given, "_seq": self.pushed, "_place": self.pushed}
-            self.pushed += 1
-            deltas += self._take(row) if self.window else self._upsert(row)
-        return deltas if self.window else self._publish()
+        before = {name: part.copy() if isinstance(part, list | dict) else part for name, part in vars(self).items()}
+        try:
+            return self._push(rows, delete)
+        except Late:
+            vars(self).update(before)
+            raise
 
     def delete(self, keys):
         return self.push([], keys)
@@ -144,25 +158,39 @@ class Model:
         return self._publish()
 
     def unsubscribe(self, name):
-        del self.queries[name], self.answers[name]
+        del self.queries[name], self.answers[name], self.grounds[name]
 
     def result(self, name):
         return seqs_and_scores(self.answers[name])
+
+    def _push(self, rows, delete):
+        rows = [{**row, "_seq": seq, "_place": seq} for seq, row in enumerate(rows, self.pushed)]
+        self.late = []
+        if delete:
+            self._forget(delete)
+        if not self.window:
+            self._upsert(rows)
+            return self._publish()
+        deltas = self._publish()
+        for row in rows:
+            self.pushed += 1
+            deltas += self._take(row)
+        return deltas
 
     def _forget(self, keys):
         gone = {key if len(self.key) > 1 else (key,) for key in keys}
         self.accepted = [row for row in self.accepted if self.key_of(row) not in gone]
         self.current = [row for row in self.current if self.key_of(row) not in gone]
 
-    def _upsert(self, row):
-        for held in [held for held in self.current if self.key_of(held) == self.key_of(row)]:
+    def _upsert(self, rows):
+        latest = {self.key_of(row): row for row in self.current}
+        for row in rows:
+            held = latest.setdefault(self.key_of(row), row)
             pairs = [(held.get(name), row.get(name)) for name in (held.keys() | row.keys()) - {"_seq", "_place"}]
-            if all(a == b or (is_missing(a) and is_missing(b)) for a, b in pairs):
-                return []
-            row["_place"] = held["_place"]
-            self.current = [other for other in self.current if other is not held]
-        self.current.append(row)
-        return []
+            if not all(a == b or (is_missing(a) and is_missing(b)) for a, b in pairs):
+                latest[self.key_of(row)] = {**row, "_place": held["_place"]}
+        self.current = sorted(latest.values(), key=lambda row: row["_seq"])
+        self.pushed += len(rows)
 
     def _take(self, row):
         time = self.time_of(row)
@@ -175,7 +203,7 @@ class Model:
         self.accepted.append(row)
         self.greatest = time if self.greatest is None else max(self.greatest, time)
         if isinstance(self.window, CountWindow):
-            return self._close_through(self.pushed)
+            return self._close_through(self.pushed * TICKS)
         return self._close_through(self.greatest - exact(self.window.lateness))
 
     def _end_at(self, time):
@@ -199,12 +227,17 @@ class Model:
         rows = [{**row, "_place": places.get(key, row["_seq"])} for key, row in latest.items()]
         self.current = sorted(rows, key=lambda row: row["_seq"])
         self.accepted = [row for row in self.accepted if self.time_of(row) >= start]
-        self.bounds = float(start), float(min(end, self.pushed) if isinstance(self.window, CountWindow) else end)
+        if isinstance(self.window, CountWindow):
+            end = min(end, self.pushed * TICKS)
+        self.bounds = start / TICKS, end / TICKS
         return self._publish()
 
     def _publish(self):
-        deltas = []
+        deltas, rows = [], [(row["_seq"], row["_place"]) for row in self.current]
         for name, query in self.queries.items():
+            if self.grounds.get(name) == (query, rows):
+                continue
+            self.grounds[name] = query, rows
             old, new = self.answers.get(name, []), answer(query, self.current)
             had, has = set(seqs_and_scores(old)), set(seqs_and_scores(new))
             removed = in_order([item for item in old if (item[0]["_seq"], item[1]) not in has], query)

@@ -1,32 +1,46 @@
-"""The state machine, for a million random calls: python -m tests.soak [CALLS] [SEED]"""
+"""A million seeded random calls against the model. Each seed is one stream, so a range of seeds is a part of the run.
 
+A call is counted once, though the model and two engines each make it, and every answer is read after it.
+"""
+
+import argparse
+import faulthandler
 import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from random import Random
+from time import monotonic
 
-from hypothesis import HealthCheck, seed, settings
-from hypothesis.stateful import invariant, run_state_machine_as_test
+from tests.inputs import LARGE, LONG, MEDIUM, SMALL
+from tests.machine import play
 
-from tests.machine import EngineMachine
-
-ROUND = settings(
-    max_examples=200, stateful_step_count=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-
-
-class CountingMachine(EngineMachine):
-    calls = 0
-
-    @invariant()
-    def count(self):
-        CountingMachine.calls += 1
+SCALES = [LARGE, *[MEDIUM] * 7, *[LONG] * 2, *[SMALL] * 190]  # seeds take these in turn
+SEEDS = 46 * len(SCALES)
 
 
-def soak(calls=1_000_000, first_seed=0):
-    next_seed = first_seed
-    while CountingMachine.calls < calls:
-        run_state_machine_as_test(seed(next_seed)(lambda: CountingMachine()), settings=ROUND)
-        print(f"seed {next_seed}: {CountingMachine.calls:,} calls agree with the model", flush=True)
-        next_seed += 1
+def play_seed(seed):
+    try:
+        return play(Random(seed), SCALES[seed % len(SCALES)])
+    except Exception as error:
+        error.add_note(f"to see it again: python -m tests.soak {seed} {seed + 1}")
+        raise
+
+
+def soak(seeds, processes):
+    counts, start = Counter(), monotonic()
+    with ProcessPoolExecutor(processes, initializer=faulthandler.enable) as pool:
+        for seed, made in zip(seeds, pool.map(play_seed, seeds), strict=True):
+            counts += made
+            if (seed + 1) % len(SCALES) == 0 or seed == seeds[-1]:
+                print(f"seeds {seeds[0]} to {seed}: {counts['calls']:,} calls agree, in {monotonic() - start:.0f} s")
+                sys.stdout.flush()
+    print(", ".join(f"{name} {count:,}" for name, count in counts.most_common()))
 
 
 if __name__ == "__main__":
-    soak(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
+    parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
+    parser.add_argument("stop", type=int, nargs="?", default=SEEDS, help="the seed after the last (%(default)s)")
+    parser.add_argument("--processes", type=int, help="by default, one for each core")
+    options = parser.parse_args()
+    soak(range(options.first, options.stop), options.processes)

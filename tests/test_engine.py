@@ -204,13 +204,10 @@ def test_stats():
 
 
 @settings(max_examples=200)
-@given(
-    strategies.count_windows() | st.none(),
-    strategies.keys,
-    st.lists(st.lists(strategies.rows, max_size=9), max_size=6),
-    st.integers(1, 12),
-)
-def test_max_rows_refuses_just_the_pushes_that_would_pass_it(window, key, batches, limit):
+@given(strategies.inputs, st.lists(st.integers(0, 9), max_size=6), st.integers(1, 12))
+def test_max_rows_refuses_just_the_pushes_that_would_pass_it(inputs, sizes, limit):
+    window, key = inputs.pick([None, inputs.count_window()]), inputs.key()
+    batches = [inputs.rows(size, [1]) for size in sizes]
     limited, free = Engine(window, key=key, max_rows=limit), Engine(window, key=key)
     for batch in batches:
         before = limited.stats()
