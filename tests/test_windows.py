@@ -181,3 +181,45 @@ def test_any_text_is_a_duration_or_a_query_error(text):
         assert window.ticks()["size"] > 0
         assert any(unit in text for unit in "smhdw")
         Engine(window)
+
+
+def outcome(engine, batches):
+    """The deltas and late rows, or else the row that is refused."""
+    told, late, pushed = [], [], 0
+    try:
+        for batch in batches:
+            changes = engine.push(batch)
+            told += [(delta.end, delta.removed.tolist("_seq"), delta.added.tolist("_seq")) for delta in changes]
+            late += [row["_seq"] for row in changes.late]
+            pushed += len(batch["t"])
+    except InputError as error:
+        return type(error), pushed + error.row
+    return told, late
+
+
+@pytest.mark.parametrize("on_late", ["raise", "admit", "skip"])
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize("form", ["int64", "float64", "M8[s]"])
+@pytest.mark.parametrize("max_jump", [None, 70])
+@pytest.mark.usefixtures("any_blocks")
+def test_blocks_of_times_are_judged_as_their_rows_are(on_late, key, form, max_jump):
+    rng = np.random.default_rng(3)
+    seconds = (lambda count: count and timedelta(seconds=count)) if form == "M8[s]" else lambda count: count
+    window = TimeWindow(
+        "t", seconds(250), seconds(100), lateness=seconds(8), on_late=on_late, max_jump=seconds(max_jump)
+    )
+    for oddity in 0, -9, -130, 60, 90:
+        times = np.arange(-700, 700) // 2 - rng.integers(0, 6, 1400)
+        times[rng.integers(100, 1400, 3)] += oddity
+        rows = {"t": times.astype(form), "id": rng.integers(0, 400, 1400)}
+        singly = ({name: values[i : i + 1] for name, values in rows.items()} for i in range(1400))
+        assert outcome(watching(window, key=key), [rows]) == outcome(watching(window, key=key), singly)
+
+
+@pytest.mark.parametrize("row", [0, 40, 99])
+@pytest.mark.parametrize(("bad", "problem"), [("NaT", "missing"), (2**62, "out of range"), (-(2**62), "out of range")])
+def test_one_bad_time_in_a_long_array(row, bad, problem):
+    times = np.arange(100).astype("M8[s]")
+    times[row] = np.datetime64(bad, "s")
+    with pytest.raises(InputError, match=f"row {row}, .*{problem}"):
+        watching(TimeWindow("t", "1s", "1ms")).push({"t": times})

@@ -43,6 +43,11 @@ cdef struct Pane:
     bint lingers        # expires after lifetime + 1 steps, not lifetime
 
 
+cdef struct Span:
+    wide least
+    wide greatest
+
+
 @cython.final
 cdef class Clock:
     cdef Measure measure
@@ -54,7 +59,13 @@ cdef class Clock:
     cdef readonly str column
     cdef bint dated             # times are date-times
     cdef Hands hands
-    cdef vector[wide] times     # of the batch being pushed
+
+    # The times of the batch being pushed; see `time_of`.
+    cdef const int64_t* words   # the batch's own, or NULL
+    cdef int64_t scale          # ticks in a word
+    cdef vector[wide] times     # without `words`
+    cdef vector[Span] spans     # of each whole block of rows
+    cdef int block_bits
 
     cdef int read_times(self, Table batch, Hands* hands) except -1
     cdef int plan(self, Table batch, Hands* hands) except -1
@@ -65,6 +76,33 @@ cdef class Clock:
     cdef bint has_bounds(self, int64_t step) noexcept
     cdef tuple bounds(self, int64_t step, int64_t pushed)
     cdef void close_through(self, Hands* hands, wide time) noexcept nogil
+
+
+cdef inline wide time_of(Clock clock, Py_ssize_t row) noexcept nogil:
+    return <wide>clock.words[row] * clock.scale if clock.words != NULL else clock.times[row]
+
+
+cdef inline bint is_quiet(
+    Clock clock, const Hands* hands, Py_ssize_t row, Py_ssize_t stop, wide low, wide high
+) noexcept nogil:
+    """Whether a whole block starts at `row`, with times in [low, high), none of which is late or closes a window."""
+    cdef Py_ssize_t block = 1 << clock.block_bits
+    if row & (block - 1) or row + block > stop:
+        return False
+    cdef const Span* span = &clock.spans[row >> clock.block_bits]
+    return span.least >= max(low, hands.closed_end) and span.greatest < min(high, hands.next_close)
+
+
+cdef inline Py_ssize_t accept_quiet(
+    Clock clock, Hands* hands, Py_ssize_t start, Py_ssize_t stop, wide low, wide high
+) noexcept nogil:
+    """Move the hands past the quiet blocks from `start` on, and return how many rows that is."""
+    cdef Py_ssize_t row = start
+    while is_quiet(clock, hands, row, stop, low, high):
+        accept_time(clock, hands, clock.spans[row >> clock.block_bits].greatest)
+        row += 1 << clock.block_bits
+    hands.pushed += row - start
+    return row - start
 
 
 cdef inline void locate(Clock clock, wide time, Pane* pane) noexcept nogil:

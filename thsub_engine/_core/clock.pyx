@@ -16,13 +16,17 @@ from thsub_engine._core.scalars cimport (
     INT_TAG,
     INTEGER,
     MISSING,
+    NOT_A_TIME,
+    OBJECT_TAG,
     REAL,
     TEXT,
     ZONED,
     Family,
+    Kind,
     Reading,
     as_word,
     floor_divide,
+    kinds,
     read_iso_text,
     read_object,
     tag_for,
@@ -30,6 +34,7 @@ from thsub_engine._core.scalars cimport (
 )
 from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.table cimport Table
+from thsub_engine._core.tuning cimport sized
 
 import numpy as np
 
@@ -102,8 +107,9 @@ cdef class Clock:
         """A time, or a list for a table's time column, in ticks. They are checked as `advance` and `push` do."""
         if not isinstance(times, Table):
             return self.ticks_of(times, &self.hands)
-        self.read_times(times.rebased(), &self.hands)
-        return self.times
+        cdef Table batch = times.rebased()
+        self.read_times(batch, &self.hands)
+        return [time_of(self, row) for row in range(batch.size)]
 
     def time_at(self, ticks):
         """The reverse of `ticks`."""
@@ -124,21 +130,17 @@ cdef class Clock:
 
     cdef int read_times(self, Table batch, Hands* hands) except -1:
         cdef Cells cells = batch.cells.get(self.column)
-        cdef Py_ssize_t i
-        cdef Reading reading
-        self.times.resize(batch.size)
-        for i in range(batch.size):
-            reading.family = MISSING
-            if cells is not None:
-                read_cell(cells, i, &reading)
-            if reading.family == TEXT and self.dated:
-                read_iso_text(cells.objects[i], &reading)
-            if not _to_ticks(self, &reading, hands, &self.times[i]):
-                raise refuse(batch, i, self.column, _problem(self, &reading, hands))
+        self.words = NULL
+        self.block_bits = sized(5, 1)
+        self.spans.resize(batch.size >> self.block_bits)
+        if self.spans.empty() or not _borrow_words(self, cells, batch.size, hands):
+            _convert_times(self, cells, batch, hands)
         return 0
 
     cdef void forget_times(self) noexcept:
+        self.words = NULL
         empty(self.times, 1 << 14)
+        empty(self.spans, 1 << 14)
 
     cdef wide ticks_of(self, time, Hands* hands) except? -1:
         cdef Reading reading
@@ -152,7 +154,7 @@ cdef class Clock:
 
     cdef int plan(self, Table batch, Hands* hands) except -1:
         """Move a copy of the hands as the batch would, and raise what it would."""
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i = 0
         cdef wide time
         if self.measure != BY_TIME:
             hands.pushed += batch.size
@@ -160,17 +162,20 @@ cdef class Clock:
                 accept_time(self, hands, hands.pushed - 1)
             return 0
         self.read_times(batch, hands)
-        for i in range(batch.size):
-            time = self.times[i]
+        while True:
+            i += accept_quiet(self, hands, i, batch.size, LONG_AGO, _too_far(self, hands))
+            if i == batch.size:
+                return 0
+            time = time_of(self, i)
             hands.pushed += 1
             if time < hands.closed_end and self.on_late == RAISE:
                 raise _late(self, batch, i, hands)
-            if self.max_jump >= 0 and hands.horizon != LONG_AGO and time - hands.horizon > self.max_jump:
+            if time >= _too_far(self, hands) and hands.horizon != LONG_AGO:
                 problem = f"is more than max_jump past the greatest time so far, {self.time_at(hands.horizon)}"
                 raise refuse(batch, i, self.column, f"{problem}; if the gap is real, call advance() first")
             if time >= hands.closed_end or self.on_late == ADMIT:
                 accept_time(self, hands, time)
-        return 0
+            i += 1
 
     cdef int append_time(self, Cells cells, wide ticks) except -1:
         """Window bounds all get one type where one holds them."""
@@ -207,6 +212,63 @@ cdef class Clock:
         self.append_time(cells, self.offset + self.slide * step - self.size)
         self.append_time(cells, self.end_of(step, pushed))
         return value_at(cells, 0), value_at(cells, 1)
+
+
+cdef inline wide _too_far(Clock clock, const Hands* hands) noexcept:
+    """The least time that is more than `max_jump` ahead."""
+    return hands.horizon + clock.max_jump + 1 if clock.max_jump >= 0 else -LONG_AGO
+
+
+cdef bint _borrow_words(Clock clock, Cells cells, Py_ssize_t size, Hands* hands) except -1:
+    """Read a column of whole numbers or date-times where it lies, if all of them are good times."""
+    cdef Py_ssize_t block, rows = 1 << clock.block_bits
+    if cells is None or not cells.tags.empty() or cells.tag == OBJECT_TAG:
+        return False
+    cdef Kind kind = kinds[cells.tag]
+    clock.scale = TICKS if kind.family == INTEGER else kind.nanoseconds
+    if clock.scale == 0:
+        return False
+    cdef Span span, whole = _span_of(cells.words + size - rows, rows, clock.scale)
+    for block in range(<Py_ssize_t>clock.spans.size()):
+        span = clock.spans[block] = _span_of(cells.words + block * rows, rows, clock.scale)
+        whole = Span(min(whole.least, span.least), max(whole.greatest, span.greatest))
+    if whole.least < clock.earliest or whole.least == <wide>NOT_A_TIME * clock.scale or whole.greatest > clock.latest:
+        return False
+    cdef Reading first
+    cdef wide ticks
+    read_cell(cells, 0, &first)
+    if _to_ticks(clock, &first, hands, &ticks):
+        clock.words = cells.words
+    return clock.words != NULL
+
+
+cdef inline Span _span_of(const int64_t* words, Py_ssize_t count, int64_t scale) noexcept:
+    cdef int64_t least = words[0], greatest = words[0]
+    cdef Py_ssize_t i
+    for i in range(count):
+        least, greatest = min(least, words[i]), max(greatest, words[i])
+    return Span(<wide>least * scale, <wide>greatest * scale)
+
+
+cdef int _convert_times(Clock clock, Cells cells, Table batch, Hands* hands) except -1:
+    cdef Py_ssize_t i, block, rows = 1 << clock.block_bits
+    cdef Reading reading
+    cdef Span span
+    clock.times.resize(batch.size)
+    for i in range(batch.size):
+        reading.family = MISSING
+        if cells is not None:
+            read_cell(cells, i, &reading)
+        if reading.family == TEXT and clock.dated:
+            read_iso_text(cells.objects[i], &reading)
+        if not _to_ticks(clock, &reading, hands, &clock.times[i]):
+            raise refuse(batch, i, clock.column, _problem(clock, &reading, hands))
+    for block in range(<Py_ssize_t>clock.spans.size()):
+        span = Span(-LONG_AGO, LONG_AGO)
+        for i in range(block * rows, (block + 1) * rows):
+            span = Span(min(span.least, clock.times[i]), max(span.greatest, clock.times[i]))
+        clock.spans[block] = span
+    return 0
 
 
 cdef inline bint _to_ticks(Clock clock, const Reading* reading, Hands* hands, wide* ticks) noexcept:

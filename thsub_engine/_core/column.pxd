@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.runs cimport Piece
 from thsub_engine._core.scalars cimport (
     MISSING,
     NOT_A_TIME,
@@ -36,7 +37,7 @@ cdef class Cells:
     cdef int resize(self, Py_ssize_t size) except -1
     cdef int reset(self) except -1
     cdef int accept(self, Cells source) except -1
-    cdef int scatter(self, Cells source, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) except -1
+    cdef int scatter(self, Cells source, Py_ssize_t start, Piece piece) except -1
     cdef int gather(self, Cells source, const slot_t* slots, Py_ssize_t count) except -1
     cdef int put(self, Py_ssize_t at, uint8_t tag, int64_t word) except -1
     cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1

@@ -3,6 +3,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.codebook cimport Codebook
 from thsub_engine._core.column cimport Cells
+from thsub_engine._core.runs cimport Piece
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport Codes, Numbers, code_t, slot_t
 
@@ -14,7 +15,7 @@ cdef class Derived:
     cdef int stage(self, Cells cells, Table batch, dict families) except -1
     cdef int resize(self, Py_ssize_t capacity) except -1
     cdef int follow(self, Cells stored) except -1
-    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept
+    cdef void commit(self, Py_ssize_t start, Piece piece) noexcept
     cdef int unstage(self, Py_ssize_t committed) except -1
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1
 
@@ -28,6 +29,7 @@ cdef class NumberColumn(Derived):
     cdef vector[double] converted
 
     cdef bint stage_plainly(self, Cells cells, Py_ssize_t size) except -1
+    cdef void note_gaps(self, const double* values, Py_ssize_t count) noexcept
 
 
 cdef class RankColumn(NumberColumn):

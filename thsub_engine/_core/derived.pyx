@@ -7,11 +7,12 @@ held rows through the same two calls.
 from thsub_engine._core import scalars
 from thsub_engine._core.errors import InputError, brief
 
-from libc.math cimport NAN, fabs
+from libc.math cimport NAN, fabs, isnan
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from thsub_engine._core.column cimport Cells, new_cells, read_cell, value_at
 from thsub_engine._core.codebook cimport UNKNOWN_CODE, WHOLE, Codebook
+from thsub_engine._core.column cimport Cells, new_cells, read_cell, value_at
+from thsub_engine._core.runs cimport Piece, fill, scatter
 from thsub_engine._core.scalars cimport (
     HUGE,
     INSTANT,
@@ -62,8 +63,8 @@ cdef class Derived:
         """The store's own column has moved, or has been made ready for cells of another type."""
         return 0
 
-    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
-        """Write the staged rows from `start` on to `slots`."""
+    cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
+        """Write the staged rows from `start` on to these slots."""
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         """Let go of the batch, of which the first `committed` rows were taken."""
@@ -78,21 +79,15 @@ cdef class NumberColumn(Derived):
         """Stage a column of floats or small integers. For any other, make room in `converted` and say no."""
         cdef Py_ssize_t i
         cdef uint64_t spread = 0
-        cdef const double* reals
-        cdef int64_t gaps = 0
         cdef bint uniform = cells is not None and cells.tags.empty()
         if uniform and kinds[cells.tag].family == REAL:
-            self.staged = reals = <const double*>cells.words
-            for i in range(0 if self.view.has_gaps else size):
-                gaps += reals[i] != reals[i]
-            self.view.has_gaps |= gaps != 0
+            self.staged = <const double*>cells.words
             return True
         self.converted.clear()
         self.converted.resize(size, NAN)
         cdef double* converted = self.converted.data()
         self.staged = converted
         if cells is None:
-            self.view.has_gaps |= size > 0
             return True
         if not uniform or kinds[cells.tag].family != INTEGER:
             return False
@@ -101,6 +96,13 @@ cdef class NumberColumn(Derived):
             converted[i] = <double>words[i]
             spread |= <uint64_t>words[i] + <uint64_t>EXACT_INTEGERS
         return spread < <uint64_t>(2 * EXACT_INTEGERS)
+
+    cdef void note_gaps(self, const double* values, Py_ssize_t count) noexcept:
+        cdef Py_ssize_t i, half = count // 2, gaps = 0
+        if count and not self.view.has_gaps:
+            for i in range(half):  # NaN survives a sum, and opposite infinities only cost a closer look at each row
+                gaps += isnan(values[i] + values[half + i])
+            self.view.has_gaps = gaps or isnan(values[count - 1])
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
         if not self.shared:
@@ -119,12 +121,10 @@ cdef class NumberColumn(Derived):
             self.shared, self.view.values = False, self.values.data()
         return 0
 
-    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
-        cdef Py_ssize_t i
-        cdef double* values = self.values.data()
-        cdef const double* staged = self.staged + start
-        for i in range(0 if self.shared else count):
-            values[slots[i]] = staged[i]
+    cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
+        self.note_gaps(self.staged + start, piece.count)  # now, since the store's copy has brought them into the cache
+        if not self.shared:
+            scatter[double](self.values.data(), piece, self.staged + start)
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         empty(self.converted, KEPT_SCRATCH)
@@ -163,7 +163,6 @@ cdef class RankColumn(NumberColumn):
                 raise refuse(batch, i, self.name, "has more digits than float64 holds, and a query ranks by this "
                              "column; round it, or subtract a base from it")
             self.converted[i] = value
-            self.view.has_gaps |= value != value
         return 0
 
 
@@ -223,8 +222,6 @@ cdef class RangeColumn(NumberColumn):
                 read_iso_text(cells.objects[i], &reading)
             if self.domain & 1 << reading.family:
                 self.converted[i] = _split(&reading, &self.staged_rests[i])
-            else:
-                self.view.has_gaps = True
         return 0
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
@@ -232,14 +229,12 @@ cdef class RangeColumn(NumberColumn):
         self.view.rests = self.rests.data()
         return NumberColumn.resize(self, capacity)
 
-    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
-        cdef Py_ssize_t i
-        NumberColumn.commit(self, start, slots, count)
-        cdef int32_t* rests = self.rests.data()
-        cdef const int32_t* staged = self.staged_rests.data()
-        cdef bint all_zero = self.staged_rests.empty()
-        for i in range(count):
-            rests[slots[i]] = 0 if all_zero else staged[start + i]
+    cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
+        NumberColumn.commit(self, start, piece)
+        if self.staged_rests.empty():
+            fill[int32_t](self.rests.data(), piece, 0)
+        else:
+            scatter[int32_t](self.rests.data(), piece, self.staged_rests.data() + start)
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         empty(self.staged_rests, KEPT_SCRATCH)
@@ -266,10 +261,8 @@ cdef class CodeColumn(Derived):
         self.view.codes = self.codes.data()
         return 0
 
-    cdef void commit(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) noexcept:
-        cdef Py_ssize_t i
-        for i in range(count):
-            self.codes[slots[i]] = self.staged[start + i]
+    cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
+        scatter[int32_t](self.codes.data(), piece, self.staged.data() + start)
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         while <Py_ssize_t>self.staged.size() > committed:

@@ -20,7 +20,7 @@ def check(Pipeline pipeline not None):
         assert not store.states[slot] & ARRIVING
         phases[store.states[slot] & PHASE].add(slot)
     assert timeline.arrivals.empty() and timeline.departures.empty()
-    assert sorted(store.free) == sorted(phases[FREE])
+    assert sorted(list(store.free)[store.first_free:]) == sorted(phases[FREE])
     assert sorted(timeline.retired) == sorted(phases[RETIRED])
     assert timeline.held == len(phases[WAITING]) + len(phases[LIVE])
     assert all([store.stamps[slot] > timeline.now for slot in phases[LIVE]]), "a live row has expired"

@@ -109,7 +109,10 @@ cdef class Pipeline:
     cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1:
         """Load a window's rows into a router's empty operators. Its matches write their answers to `matches`."""
         cdef Output unread
-        cdef Step step = Step(self.timeline.now, rows.data(), rows.size(), NULL, 0, True, self.log.reported.data())
+        cdef Step step = Step(
+            self.timeline.now, rows.data(), rows.size(), NULL, 0,
+            True, not self.store.facts.windowed, self.log.reported.data(),
+        )
         reset_output(&unread)
         with nogil:
             router.dispatch(&step, matches, &unread)
@@ -330,7 +333,7 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
         pipeline.timeline.now,
         pipeline.timeline.arrivals.data(), pipeline.timeline.arrivals.size(),
         pipeline.timeline.departures.data(), pipeline.timeline.departures.size(),
-        False, pipeline.log.reported.data(),
+        False, pipeline.timeline.one_expiry, pipeline.log.reported.data(),
     )
     pipeline.router.dispatch(&step, out, out)
     if not (out.removed.empty() and out.added.empty()):

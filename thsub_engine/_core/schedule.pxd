@@ -19,6 +19,7 @@ cdef class Schedule:
     cdef vector[uint32_t]* spots                # by slot: where its entry is; NULL if rows are never removed
 
     cdef int push(self, const slot_t* slots, Py_ssize_t count) except -1 nogil
+    cdef int push_alike(self, const slot_t* slots, Py_ssize_t count) except -1 nogil
     cdef void remove(self, slot_t slot) noexcept nogil
     cdef int64_t first_stamp(self) noexcept nogil
     cdef int take(self, int64_t limit, vector[slot_t]& slots) except -1 nogil

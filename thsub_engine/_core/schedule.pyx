@@ -20,28 +20,34 @@ cdef class Schedule:
 
     cdef int push(self, const slot_t* slots, Py_ssize_t count) except -1 nogil:
         cdef const int64_t* stamps = self.store.stamps.data()
-        cdef Py_ssize_t start = 0, stop, i
-        cdef int64_t stamp
+        cdef Py_ssize_t start = 0, stop
+        while start < count:
+            stop = start + 1
+            while stop < count and stamps[slots[stop]] == stamps[slots[start]]:
+                stop += 1
+            self.push_alike(slots + start, stop - start)
+            start = stop
+        return 0
+
+    cdef int push_alike(self, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+        """One or more rows with the same stamp."""
+        cdef int64_t stamp = self.store.stamps[slots[0]]
         cdef vector[slot_t]* into
         cdef uint32_t spot
-        while start < count:
-            stamp, stop = stamps[slots[start]], start + 1
-            while stop < count and stamps[slots[stop]] == stamp:
-                stop += 1
-            if self.head == self.queue.size() or stamp >= self.last_stamp:
-                into, spot = &self.queue, self.dropped + self.queue.size()
-                self.last_stamp = stamp
-            else:
-                into = bucket_of(self.strays, stamp)
-                spot = into.size()
-            if stop == start + 1:
-                into.push_back(slots[start])
-            else:
-                into.insert(into.end(), <slot_t*>slots + start, <slot_t*>slots + stop)
-            if self.spots != NULL:
-                for i in range(start, stop):
-                    self.spots[0][slots[i]] = spot + (i - start)
-            start = stop
+        cdef Py_ssize_t i
+        if self.head == self.queue.size() or stamp >= self.last_stamp:
+            into, spot = &self.queue, self.dropped + self.queue.size()
+            self.last_stamp = stamp
+        else:
+            into = bucket_of(self.strays, stamp)
+            spot = into.size()
+        if count == 1:
+            into.push_back(slots[0])
+        else:
+            into.insert(into.end(), <slot_t*>slots, <slot_t*>slots + count)
+        if self.spots != NULL:
+            for i in range(count):
+                self.spots[0][slots[i]] = spot + i
         return 0
 
     cdef void remove(self, slot_t slot) noexcept nogil:

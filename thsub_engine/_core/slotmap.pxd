@@ -21,6 +21,8 @@ cdef cppclass SlotMap:
 
 # Picks the form that suits `rows` rows in a store of `capacity` slots.
 cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 nogil
+# Appends those of these slots that are present, in any order.
+cdef int list_present(SlotMap* table, const slot_t* slots, Py_ssize_t count, vector[slot_t]& present) except -1 nogil
 cdef void forget_all(SlotMap* table) noexcept nogil
 cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil
 cdef void erase_hashed(SlotMap* table, slot_t slot) noexcept nogil
@@ -51,25 +53,6 @@ cdef inline bint contains(SlotMap* table, slot_t slot) noexcept nogil:
     if table.dense:
         return slot < table.extent and table.cells[<Py_ssize_t>slot * table.words] != ABSENT
     return table.count != 0 and bucket_of(table, slot)[0] == slot
-
-
-cdef inline Py_ssize_t keep_present(
-    SlotMap* table, const slot_t* slots, Py_ssize_t count, slot_t* present
-) noexcept nogil:
-    """Returns how many. `present` has room for all."""
-    cdef const int32_t* cells = table.cells.data()
-    cdef Py_ssize_t i, slot, kept = 0, extent = table.extent, words = table.words
-    if table.count == 0:
-        return 0
-    if table.dense:
-        for i in range(count):
-            present[kept] = slot = slots[i]
-            kept += slot < extent and cells[slot * words] != ABSENT
-    else:
-        for i in range(count):
-            present[kept] = slots[i]
-            kept += bucket_of(table, slots[i])[0] == slots[i]
-    return kept
 
 
 cdef inline int32_t* insert(SlotMap* table, slot_t slot) except NULL nogil:

@@ -1,9 +1,14 @@
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memcpy
+from libcpp.vector cimport vector
 
+from thsub_engine._core.runs cimport Piece, before, next_piece
 from thsub_engine._core.scratch cimport reset
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
+
+cdef enum:
+    BATCH = 256
 
 
 cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 nogil:
@@ -11,6 +16,40 @@ cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 n
     cdef bint dense = rows * (sized(6, 3) if table.dense else sized(3, 2)) >= capacity
     if dense != table.dense or (not dense and table.extent > 8 * (table.count + 8)):
         _rebuild(table, dense)
+    return 0
+
+
+cdef int list_present(SlotMap* table, const slot_t* slots, Py_ssize_t count, vector[slot_t]& present) except -1 nogil:
+    cdef Piece piece = before(slots)
+    while table.count and next_piece(&piece, slots + count):
+        if piece.is_run and not table.dense and table.extent < 2 * piece.count:
+            _list_between(table, piece.slots[0], piece.count, present)
+        else:
+            _look_up(table, piece.slots, piece.count, present)
+    return 0
+
+
+cdef inline int _list_between(SlotMap* table, slot_t first, uint32_t count, vector[slot_t]& present) except -1 nogil:
+    """A small hash table is quicker read through than asked about each slot of a run."""
+    cdef const int32_t* cell = table.cells.data()
+    cdef Py_ssize_t stride = table.words + 1
+    for _ in range(table.extent):
+        if <uint32_t>cell[0] - <uint32_t>first < count:
+            present.push_back(cell[0])
+        cell += stride
+    return 0
+
+
+cdef inline int _look_up(SlotMap* table, const slot_t* slots, Py_ssize_t size, vector[slot_t]& present) except -1 nogil:
+    cdef slot_t found[BATCH]
+    cdef Py_ssize_t i, kept, start = 0
+    while start < size:
+        kept = 0
+        for i in range(start, min(size, start + BATCH)):
+            found[kept] = slots[i]
+            kept += contains(table, slots[i])
+        present.insert(present.end(), &found[0], &found[0] + kept)
+        start += BATCH
     return 0
 
 

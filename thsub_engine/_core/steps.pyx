@@ -7,7 +7,7 @@ the user gave it, or None. It fixes whether times have zones, so nothing here ha
 cimport cython
 from libc.stdint cimport int64_t
 
-from thsub_engine._core.clock cimport ADMIT, Clock, Hands, Pane, locate
+from thsub_engine._core.clock cimport ADMIT, Clock, Hands, Pane, locate, time_of
 from thsub_engine._core.column cimport value_at
 from thsub_engine._core.scalars cimport floor_divide, wide
 from thsub_engine._core.table cimport Table
@@ -44,18 +44,19 @@ cdef class Steps:
         cdef wide greatest = hands.horizon
         cdef Pane pane = Pane(0, 0, 0, False)
         cdef Py_ssize_t i, setter = -1
-        clock.plan(rows if rows.start == 0 else rows.take(range(rows.size)), &hands)
+        rows = rows.rebased()
+        clock.plan(rows, &hands)
         result = np.empty((3, rows.size), np.int64)
         cdef int64_t[:, ::1] steps = result
         for i in range(rows.size):
-            locate(clock, clock.times[i], &pane)
+            locate(clock, time_of(clock, i), &pane)
             steps[0, i], steps[1, i] = pane.step, pane.step + clock.lifetime + pane.lingers
             steps[2, i] = pane.step - 1
             if clock.lateness:
-                steps[2, i] = floor_divide(clock.times[i] - clock.lateness - clock.offset, clock.slide)
-            if clock.times[i] > greatest:
-                greatest, setter = clock.times[i], i
-        return *result, latest if setter < 0 else value_at(rows.cells[clock.column], rows.start + setter)
+                steps[2, i] = floor_divide(time_of(clock, i) - clock.lateness - clock.offset, clock.slide)
+            if time_of(clock, i) > greatest:
+                greatest, setter = time_of(clock, i), i
+        return *result, latest if setter < 0 else value_at(rows.cells[clock.column], setter)
 
     def of_time(self, time, latest):
         """The last step whose window ends at or before `time`, and the new `latest`."""

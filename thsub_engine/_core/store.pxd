@@ -32,7 +32,8 @@ cdef class Store:
     cdef vector[int64_t] places     # only with a key; without, a row's place in ties is its seq
     cdef vector[int64_t] stamps     # a waiting row's first step, and a live row's expiry
     cdef vector[uint8_t] states
-    cdef vector[slot_t] free
+    cdef vector[slot_t] free        # from `first_free` on, in the order in which they were freed
+    cdef Py_ssize_t first_free
 
     cdef dict match(self, Table batch, bint lasting)
     cdef int stage(self, Table batch, dict families) except -1
@@ -45,3 +46,7 @@ cdef class Store:
     cdef int sort_by(self, const int64_t* keys, vector[slot_t]& slots) except -1 nogil
     cdef int copy_out(self, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1
     cdef Table table_of(self, vector[slot_t]& slots)
+
+
+cdef inline Py_ssize_t free_count(Store store) noexcept nogil:
+    return store.free.size() - store.first_free

@@ -6,13 +6,15 @@ from thsub_engine._core.errors import InputError, brief
 cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int64_t, uint8_t
-from libcpp.algorithm cimport sort
+from libcpp.algorithm cimport copy_n, sort
+from libcpp.numeric cimport iota
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells, new_cells, same_value
 from thsub_engine._core.derived cimport CodeColumn, Derived, NumberColumn, PairColumn
 from thsub_engine._core.operators cimport Inputs
+from thsub_engine._core.runs cimport Piece, before, count_up, fill, next_piece
 from thsub_engine._core.scalars cimport INT_TAG, NONE_TAG
 from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.tuning cimport sized
@@ -38,7 +40,7 @@ cdef class Store:
             column.follow(self.stored[column.source])
         column.resize(self.facts.capacity)
         if isinstance(column, NumberColumn) and (<NumberColumn>column).shared:
-            column.stage(self.stored[column.source], new_table({}, 0, self.facts.capacity), None)  # to find any NaN
+            (<NumberColumn>column).note_gaps((<NumberColumn>column).view.values, self.facts.capacity)
         else:
             _fill(self, column, self.families if checked else None)
         self.derived.append(column)
@@ -104,23 +106,19 @@ cdef class Store:
 
     cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1:
         """Copy rows of the adopted batch into free slots, which are RETIRED until the timeline takes them."""
+        if free_count(self) < count:
+            _grow(self, count - free_count(self))
+        _take_free(self, count, slots)
+        cdef Piece piece = before(slots.data())
         cdef Py_ssize_t i
-        if <Py_ssize_t>self.free.size() < count:
-            _grow(self, count - self.free.size())
-        slots.resize(count)
-        for i in range(count):
-            slots[i] = self.free[self.free.size() - count + i]
-        self.free.resize(self.free.size() - count)
-        cdef const slot_t* taken = slots.data()
-        cdef int64_t* seqs = self.seqs.data()
-        cdef uint8_t* states = self.states.data()
-        for i in range(count):
-            seqs[taken[i]] = first_seq + i
-            states[taken[i]] = RETIRED
-        for i in range(len(self.stored)):
-            (<Cells>self.stored[i]).scatter(<Cells>self.sources[i], start, taken, count)
-        for column in self.derived:
-            (<Derived>column).commit(start, taken, count)
+        while next_piece(&piece, slots.data() + count):
+            count_up(self.seqs.data(), piece, first_seq)
+            fill[uint8_t](self.states.data(), piece, RETIRED)
+            for i in range(len(self.stored)):
+                (<Cells>self.stored[i]).scatter(<Cells>self.sources[i], start, piece)
+            for column in self.derived:
+                (<Derived>column).commit(start, piece)
+            start, first_seq = start + piece.count, first_seq + piece.count
         return 0
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
@@ -130,15 +128,15 @@ cdef class Store:
 
     cdef int recycle(self, vector[slot_t]& slots) except -1:
         """Free these slots, and empty the list."""
-        cdef size_t i, count = slots.size()
+        cdef size_t count = slots.size()
         cdef const slot_t* freed = slots.data()
-        cdef uint8_t* states = self.states.data()
+        cdef Piece piece = before(freed)
         if count == 1:
             self.free.push_back(freed[0])
         else:
             self.free.insert(self.free.end(), slots.begin(), slots.end())
-        for i in range(count):
-            states[freed[i]] = FREE
+        while next_piece(&piece, freed + count):
+            fill[uint8_t](self.states.data(), piece, FREE)
         for column in self.derived:
             (<Derived>column).release(freed, count)
         for stored in self.stored:
@@ -156,7 +154,7 @@ cdef class Store:
     cdef int slots_in(self, uint8_t first_phase, uint8_t last_phase, vector[slot_t]& slots) except -1 nogil:
         cdef Py_ssize_t slot, count = 0
         cdef const uint8_t* states = self.states.data()
-        slots.resize(self.facts.capacity - self.free.size() + 1)
+        slots.resize(self.facts.capacity - free_count(self) + 1)
         cdef slot_t* found = slots.data()
         for slot in range(self.facts.capacity):
             found[count] = slot
@@ -220,7 +218,7 @@ cdef int _add_column(Store store, name, int64_t since) except -1:
     cdef Cells column = new_cells()
     column.since = since
     column.resize(store.facts.capacity)
-    if <Py_ssize_t>store.free.size() < store.facts.capacity:
+    if free_count(store) < store.facts.capacity:
         column.tag = NONE_TAG
     store.sources.resize(len(store.stored) + 1)
     for derived in store.derived:
@@ -285,8 +283,18 @@ cdef int _check_name(name, Py_ssize_t known) except -1:
     return 0
 
 
+cdef inline int _take_free(Store store, Py_ssize_t count, vector[slot_t]& slots) except -1:
+    slots.resize(count)
+    copy_n(store.free.begin() + store.first_free, count, slots.begin())
+    store.first_free += count
+    if store.first_free >= free_count(store):
+        store.free.erase(store.free.begin(), store.free.begin() + store.first_free)
+        store.first_free = 0
+    return 0
+
+
 cdef int _grow(Store store, Py_ssize_t needed) except -1:
-    cdef Py_ssize_t slot, old = store.facts.capacity, capacity = old + max(needed, sized(64, 1))
+    cdef Py_ssize_t old = store.facts.capacity, capacity = old + max(needed, sized(64, 1))
     if capacity > INT32_MAX:
         raise MemoryError("the store has no slot numbers left")
     store.free.reserve(store.free.size() + capacity - old)
@@ -305,8 +313,8 @@ cdef int _grow(Store store, Py_ssize_t needed) except -1:
         _follow(store)
     for column in store.derived:
         (<Derived>column).resize(capacity)
-    for slot in range(old, capacity):
-        store.free.push_back(slot)
+    store.free.resize(store.free.size() + capacity - old)
+    iota(store.free.end() - (capacity - old), store.free.end(), <slot_t>old)
     store.facts.capacity = capacity
     return 0
 
@@ -315,6 +323,7 @@ cdef int _fill(Store store, Derived column, dict families) except -1:
     cdef vector[slot_t] slots
     cdef Py_ssize_t committed = 0
     cdef Table held
+    cdef Piece piece
     store.slots_in(WAITING, RETIRED, slots)
     try:
         if isinstance(column, PairColumn):
@@ -322,7 +331,9 @@ cdef int _fill(Store store, Derived column, dict families) except -1:
         else:
             held = _one_column(store, column.name, slots)  # staging may borrow from it
             column.stage(held.cells.get(column.name), held, families)
-        column.commit(0, slots.data(), slots.size())
+        piece = before(slots.data())
+        while next_piece(&piece, slots.data() + slots.size()):
+            column.commit(piece.slots - slots.data(), piece)
         committed = slots.size()
     finally:
         column.unstage(committed)

@@ -33,6 +33,7 @@ cdef class Timeline:
 
     # The step being made, which stands until `finish_step`.
     cdef vector[slot_t] arrivals, departures
+    cdef bint one_expiry            # the arrivals are known to expire together
     cdef bint is_gathering          # the two lists are being filled, and no state has changed yet
     cdef vector[slot_t] retired     # rows that no step will name again
     cdef vector[slot_t] late        # rows to report as late

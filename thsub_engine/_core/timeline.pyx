@@ -11,14 +11,15 @@ from libcpp.algorithm cimport sort, unique
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
-from thsub_engine._core.clock cimport ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_time, locate
+from thsub_engine._core.clock cimport ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_quiet, accept_time, is_quiet, locate, time_of
 from thsub_engine._core.codebook cimport AHEAD
 from thsub_engine._core.derived cimport CodeColumn
 from thsub_engine._core.instructions cimport prefetch
+from thsub_engine._core.runs cimport Piece, all_equal, before, fill, next_piece
 from thsub_engine._core.scalars cimport wide
 from thsub_engine._core.schedule cimport Schedule
 from thsub_engine._core.scratch cimport empty
-from thsub_engine._core.store cimport ARRIVING, LINGERS, LIVE, PHASE, RETIRED, WAITING, Store
+from thsub_engine._core.store cimport ARRIVING, LINGERS, LIVE, PHASE, RETIRED, WAITING, Store, free_count
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport NEVER, NO_SLOT, code_t, slot_t
 
@@ -29,6 +30,7 @@ cdef size_t KEPT_SCRATCH = 1 << 15
 cdef class Timeline:
     def __init__(self, Store store not None, Clock clock not None, CodeColumn keys):
         self.store, self.clock, self.keys, self.now = store, clock, keys, clock.hands.closed
+        self.one_expiry = clock.measure == NO_WINDOW
         self.waiting, self.live = Schedule(store), Schedule(store)
         if keys is not None:
             self.waiting.spots = self.live.spots = &self.spots
@@ -48,10 +50,13 @@ cdef class Timeline:
         return 0
 
     cdef Py_ssize_t admit(self, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
-        """Take rows from `start` in the batch, up to one that closes a window. Returns how many."""
+        """Take rows from `start` in the batch, and none after one that closes a window. Returns how many."""
         if self.clock.measure == BY_COUNT:
             return _admit_counted(self, slots, count)
-        return _admit_timed(self, slots, self.clock.times.data() + start, count)
+        locate(self.clock, time_of(self.clock, start), &self.pane)
+        if is_quiet(self.clock, &self.clock.hands, start, start + count, self.pane.low, self.pane.high):
+            return _admit_quiet(self, slots, start, count)
+        return _admit_timed(self, slots, start, count)
 
     cdef int place(self, const slot_t* slots, Py_ssize_t count) except -1:
         """Without a window, rows join the step that is being made."""
@@ -101,6 +106,7 @@ cdef class Timeline:
             self.now = self.clock.hands.closed
             return False
         step = max(step, self.now + 1)
+        cdef bint in_order = self.waiting.strays.empty()
         self.is_gathering = True
         self.waiting.take(step, self.arrivals)
         self.live.take(step, self.departures)
@@ -110,11 +116,15 @@ cdef class Timeline:
             _reserve(self.due, self.arrivals.size())
         self.is_gathering = False
         self.now = step
+        self.one_expiry = self.keys is None and in_order and _are_one_pane(self.store, self.arrivals)
         if self.keys is None:
             _turn_over(self)
         else:
             _turn_over_keys(self)
-        self.live.push(self.arrivals.data(), self.arrivals.size())
+        if self.one_expiry:
+            self.live.push_alike(self.arrivals.data(), self.arrivals.size())
+        else:
+            self.live.push(self.arrivals.data(), self.arrivals.size())
         return True
 
     cdef int finish_step(self) except -1 nogil:
@@ -175,7 +185,7 @@ cdef class Timeline:
             return 0
         cdef wide time = self.store.seqs[slot]
         if self.clock.measure == BY_TIME:
-            time = self.clock.times[row]
+            time = time_of(self.clock, row)
             if self.keys is not None:
                 self.times[slot] = time
         locate(self.clock, time, &self.pane)
@@ -197,7 +207,7 @@ cdef class Timeline:
             self.is_gathering = False
         self.store.slots_in(LIVE, LIVE, live)
         self.retired.clear()
-        if <Py_ssize_t>(live.size() + self.store.free.size()) < self.store.facts.capacity:
+        if <Py_ssize_t>live.size() + free_count(self.store) < self.store.facts.capacity:
             self.store.slots_in(WAITING, WAITING, waiting)
             self.store.slots_in(RETIRED, RETIRED, self.retired)
         _leave_out(self.retired, self.departures)
@@ -250,12 +260,10 @@ cdef inline int64_t _expiry(Timeline timeline, slot_t slot) noexcept nogil:
 cdef inline void _stamp(
     Store store, const slot_t* slots, Py_ssize_t count, int64_t stamp, uint8_t state
 ) noexcept nogil:
-    cdef int64_t* stamps = store.stamps.data()
-    cdef uint8_t* states = store.states.data()
-    cdef Py_ssize_t i
-    for i in range(count):
-        stamps[slots[i]] = stamp
-        states[slots[i]] = state
+    cdef Piece piece = before(slots)
+    while next_piece(&piece, slots + count):
+        fill[int64_t](store.stamps.data(), piece, stamp)
+        fill[uint8_t](store.states.data(), piece, state)
 
 
 cdef Py_ssize_t _admit_counted(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
@@ -263,27 +271,38 @@ cdef Py_ssize_t _admit_counted(Timeline timeline, const slot_t* slots, Py_ssize_
     locate(timeline.clock, hands.pushed, &timeline.pane)
     if timeline.pane.high - hands.pushed < count:
         count = timeline.pane.high - hands.pushed
-    _stamp(timeline.store, slots, count, timeline.pane.step, WAITING | LINGERS * timeline.pane.lingers)
     hands.pushed += count
     accept_time(timeline.clock, hands, hands.pushed - 1)
-    _enqueue(timeline, slots, count)
+    _enqueue_pane(timeline, slots, count)
     return count
 
 
-cdef Py_ssize_t _admit_timed(
-    Timeline timeline, const slot_t* slots, const wide* times, Py_ssize_t count
-) except -1 nogil:
+cdef Py_ssize_t _admit_quiet(Timeline timeline, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+    cdef Hands* hands = &timeline.clock.hands
+    cdef Py_ssize_t i
+    count = accept_quiet(timeline.clock, hands, start, start + count, timeline.pane.low, timeline.pane.high)
+    if timeline.keys is not None:
+        for i in range(count):
+            timeline.times[slots[i]] = time_of(timeline.clock, start + i)
+    _enqueue_pane(timeline, slots, count)
+    return count
+
+
+cdef Py_ssize_t _admit_timed(Timeline timeline, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+    """Row by row, until a quiet block starts."""
     cdef Hands* hands = &timeline.clock.hands
     cdef Pane* pane = &timeline.pane
     cdef Py_ssize_t i
     cdef bint joins = True
+    cdef wide time
     for i in range(count):
-        locate(timeline.clock, times[i], pane)
-        if times[i] < hands.closed_end:
+        time = time_of(timeline.clock, start + i)
+        locate(timeline.clock, time, pane)
+        if time < hands.closed_end:
             timeline.late.push_back(slots[i])
             joins = _joins_late(timeline.clock, hands, pane)
             if timeline.clock.on_late == ADMIT:
-                accept_time(timeline.clock, hands, times[i])
+                accept_time(timeline.clock, hands, time)
         hands.pushed += 1
         if not joins:
             _enqueue(timeline, slots, i)
@@ -292,8 +311,10 @@ cdef Py_ssize_t _admit_timed(
         timeline.store.stamps[slots[i]] = pane.step
         timeline.store.states[slots[i]] = WAITING | LINGERS * pane.lingers
         if timeline.keys is not None:
-            timeline.times[slots[i]] = times[i]
-        if accept_time(timeline.clock, hands, times[i]):
+            timeline.times[slots[i]] = time
+        if accept_time(timeline.clock, hands, time) or is_quiet(
+            timeline.clock, hands, start + i + 1, start + count, pane.low, pane.high
+        ):
             count = i + 1
             break
     _enqueue(timeline, slots, count)
@@ -308,7 +329,7 @@ cdef bint _simulate(Clock clock, Hands* hands, Py_ssize_t row, Pane* pane) noexc
     """Move a copy of the hands past one row of the batch, and say whether the row will be held."""
     cdef wide time = hands.pushed
     if clock.measure == BY_TIME:
-        time = clock.times[row]
+        time = time_of(clock, row)
     hands.pushed += 1
     locate(clock, time, pane)
     if time < hands.closed_end:
@@ -318,10 +339,21 @@ cdef bint _simulate(Clock clock, Hands* hands, Py_ssize_t row, Pane* pane) noexc
 
 
 cdef inline int _enqueue(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    timeline.waiting.push(slots, count)
+    return _count_in(timeline, slots, count)
+
+
+cdef inline int _enqueue_pane(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    """Stamp and enqueue rows of the timeline's pane."""
+    _stamp(timeline.store, slots, count, timeline.pane.step, WAITING | LINGERS * timeline.pane.lingers)
+    timeline.waiting.push_alike(slots, count)
+    return _count_in(timeline, slots, count)
+
+
+cdef inline int _count_in(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     cdef Py_ssize_t i
     cdef slot_t rival
     timeline.held += count
-    timeline.waiting.push(slots, count)
     if timeline.keys is None:
         return 0
     # Of a key's rows for one step only the latest is ever seen, so a busy key need not pile up.
@@ -335,19 +367,27 @@ cdef inline int _enqueue(Timeline timeline, const slot_t* slots, Py_ssize_t coun
     return 0
 
 
+cdef inline bint _are_one_pane(Store store, vector[slot_t]& slots) noexcept nogil:
+    """For waiting rows in order of their stamps."""
+    if slots.empty() or store.stamps[slots[0]] != store.stamps[slots.back()]:
+        return False
+    return all_equal[uint8_t](store.states.data(), slots.data(), slots.size())
+
+
 cdef inline void _turn_over(Timeline timeline) noexcept nogil:
-    cdef int64_t* stamps = timeline.store.stamps.data()
-    cdef uint8_t* states = timeline.store.states.data()
-    cdef int64_t lifetime = timeline.clock.lifetime
-    cdef const slot_t* slots = timeline.arrivals.data()
-    cdef size_t i
-    for i in range(timeline.arrivals.size()):
-        stamps[slots[i]] += lifetime + (states[slots[i]] & LINGERS != 0)
-        states[slots[i]] = LIVE
-    slots = timeline.departures.data()
-    for i in range(timeline.departures.size()):
-        states[slots[i]] = RETIRED
+    cdef const slot_t* slots = timeline.departures.data()
+    cdef Piece piece = before(slots)
+    cdef slot_t slot
+    while next_piece(&piece, slots + timeline.departures.size()):
+        fill[uint8_t](timeline.store.states.data(), piece, RETIRED)
     timeline.held -= timeline.departures.size()
+    if timeline.one_expiry:
+        slots = timeline.arrivals.data()
+        _stamp(timeline.store, slots, timeline.arrivals.size(), _expiry(timeline, slots[0]), LIVE)
+        return
+    for slot in timeline.arrivals:
+        timeline.store.stamps[slot] = _expiry(timeline, slot)
+        timeline.store.states[slot] = LIVE
 
 
 cdef inline KeyRows* _rows_of(Timeline timeline, slot_t slot) noexcept nogil:

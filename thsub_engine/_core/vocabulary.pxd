@@ -32,7 +32,7 @@ cdef struct RowFacts:
 cdef struct Numbers:
     const double* values    # by slot; NaN where missing
     const int32_t* rests    # by slot, in columns that a Range tests: what float64 lost of the value; see conditions.pxd
-    bint has_gaps           # false if no value has ever been missing
+    bint has_gaps           # false only if no value has ever been missing
 
 
 cdef struct Codes:
@@ -48,6 +48,7 @@ cdef struct Step:
     const slot_t* departures
     Py_ssize_t departed
     bint loading            # the arrivals are a whole window, of any expiries, for an empty operator; no change is read
+    bint one_expiry         # the arrivals are known to expire together
     const double* reported  # by query: the value that a sum last announced, or NaN for none
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.core.upkeep.streams import SHAPES, Watcher, columns, names, points, queries
-from thsub_engine import CountWindow, Engine, Range, Skyband, Skyline, TimeWindow, TopKDominating
+from thsub_engine import CountWindow, Engine, Range, Skyband, Skyline, TimeWindow, TopKDominating, skyband
 
 
 @pytest.fixture
@@ -125,6 +125,20 @@ def test_an_operator_whose_share_of_the_rows_swings(scale, rng, key):
         plain.verify([*changes, *plain.engine.advance(start + 100 * scale)])
         for name in picky.queries:
             assert picky.result(name)["t"].tolist() == plain.engine.result(name)["t"].tolist()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("k", [1, 3])
+@pytest.mark.parametrize("where", [{}, {"luck": Range(high=0.7)}])
+def test_large_panes_with_small_bands(rng, shape, k, where):
+    """Where most rows fall behind one corner. The condition breaks up the runs of slots."""
+    values = points(shape, 24_000, 3, rng)[:, :1] * [1, 1, -1] + points(shape, 24_000, 3, rng).clip(0, 1).round(1) / 9
+    engine, luck = Engine(CountWindow(12_000, 4000)), rng.random(24_000)
+    engine.subscribe("q", Skyband(k, min=names(2), max="c02", where=where))
+    for end in range(4000, 24_001, 4000):
+        engine.push(columns(values[end - 4000 : end], luck=luck[end - 4000 : end]))
+        seqs = np.array([seq for seq in range(max(0, end - 12_000), end) if not where or luck[seq] <= 0.7])
+        assert engine.result("q").tolist("_seq") == seqs[skyband(values[seqs], k, [False, False, True])].tolist()
 
 
 def test_a_pane_too_large_for_one_cull(rng):

@@ -4,7 +4,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
 from thsub_engine._core.instructions cimport prefetch
-from thsub_engine._core.slotmap cimport erase, keep_present
+from thsub_engine._core.slotmap cimport erase, list_present
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.forest cimport (
     Node, add_siblings, adopt, cut_out, first_child, hand_over, may_have_twins, node_of, plant, release,
@@ -18,9 +18,6 @@ from thsub_engine._core.upkeep.tiles cimport TILE, Tile, load_tile, search_from_
 from thsub_engine._core.upkeep.workspace cimport Workspace, read_row
 from thsub_engine._core.vocabulary cimport NEVER, NO_SLOT, Step, slot_t
 
-cdef enum:
-    BATCH = 256
-
 
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil:
     # Counts only fall and then only rise, so a row that is withdrawn cannot return within the step.
@@ -31,7 +28,7 @@ cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t ro
     space.withdrawn.clear()
     space.touched.clear()
     _take_departures(band, space, step.departures, step.departed)
-    _take_arrivals(band, space, step.arrivals, step.arrived)
+    _take_arrivals(band, space, step)
     band.retests = max(-2 * rows, min(rows, band.retests - sized(2, 0) * step.arrived))
     if not space.orphans.empty():
         _take_orphans(band, space)
@@ -67,30 +64,28 @@ cdef inline void _fetch_band(Band* band) noexcept nogil:
 
 cdef int _take_departures(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     """The points' rows go last, so that no row that departs is an orphan."""
-    cdef vector[slot_t] of_points
-    cdef slot_t planted[BATCH]
-    cdef Py_ssize_t i, size
+    cdef size_t i, of_points = 0
     cdef slot_t slot
-    while count:
-        size = min(count, <Py_ssize_t>BATCH)
-        for i in range(keep_present(&space.forest, slots, size, planted)):
-            if node_of(&space.forest, planted[i]).before < 0:
-                of_points.push_back(planted[i])
-            else:
-                cut_out(&space.forest, planted[i])
-                erase(&space.forest, planted[i])
-        slots, count = slots + size, count - size
-    for slot in of_points:
-        _leave_point(band, space, slot)
+    space.leaving.clear()
+    list_present(&space.forest, slots, count, space.leaving)
+    for slot in space.leaving:
+        if node_of(&space.forest, slot).before < 0:
+            space.leaving[of_points] = slot
+            of_points += 1
+        else:
+            cut_out(&space.forest, slot)
+            erase(&space.forest, slot)
+    for i in range(of_points):
+        _leave_point(band, space, space.leaving[i])
     return 0
 
 
-cdef int _take_arrivals(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+cdef int _take_arrivals(Band* band, Workspace* space, const Step* step) except -1 nogil:
     cdef vector[slot_t] kept
-    if count > 1 and thin_arrivals(space, slots, count, kept):
+    if step.arrived > 1 and thin_arrivals(space, step, kept):
         reverse(kept.begin(), kept.end())  # a row that stays long is the better witness
-        slots, count = kept.data(), kept.size()
-    return _offer(band, space, slots, count, False)
+        return _offer(band, space, kept.data(), kept.size(), False)
+    return _offer(band, space, step.arrivals, step.arrived, False)
 
 
 cdef int _take_orphans(Band* band, Workspace* space) except -1 nogil:

@@ -11,14 +11,14 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
 from thsub_engine._core.instructions cimport bit_length, trailing_zeros
+from thsub_engine._core.runs cimport RUN_BLOCK, is_block_run
 from thsub_engine._core.upkeep.codes cimport SAMPLE, Ruler, code_of, make_ruler, span_of
-from thsub_engine._core.upkeep.workspace cimport Axis, Workspace
+from thsub_engine._core.upkeep.workspace cimport Axis, Workspace, block_of, read_row
 from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
-    LANES = 64
+    LANES = RUN_BLOCK
     SPENT = 255     # the weakness of a row that is culled, or has had its pass
-    GREATEST_K = 64
     PASS_ROWS_PER_OFFER = 1024  # a row that is kept costs later as much as a pass over this many
     PASS_OVERHEAD = 256         # in rows
 
@@ -40,18 +40,43 @@ cdef inline uint8_t* _stripe(Stripes stripes, Py_ssize_t number) noexcept nogil:
 
 cdef int cull(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
     cdef double floors[MAX_WIDTH]
-    cdef const Axis* axes = space.axes.data()
-    cdef Stripes stripes = Stripes(NULL, (count + LANES - 1) // LANES, space.width, slots, axes, &floors[0])
-    cdef Py_ssize_t size = stripes.count * (space.width + 2) * LANES
+    cdef Stripes stripes
     if space.k > GREATEST_K:
         kept.insert(kept.end(), slots, slots + count)
         return 0
-    if <Py_ssize_t>space.gathered.size() * 8 < size:
-        space.gathered.resize(size // 8)
-    stripes.bytes = <uint8_t*>space.gathered.data()
-    _encode(stripes, space, slots, count)
+    _lay_out(&stripes, space, slots, count, floors)
     space.tests += count * _make_passes(stripes, count, space.k)
     return _list_living(stripes, kept)
+
+
+cdef int find_corner(Workspace* space, const slot_t* slots, Py_ssize_t count, double* corner) except -1 nogil:
+    cdef double floors[MAX_WIDTH]
+    cdef double values[MAX_WIDTH]
+    cdef uint8_t* strongest
+    cdef Stripes stripes
+    cdef int j
+    _lay_out(&stripes, space, slots, count, floors)
+    for j in range(space.width):
+        corner[j] = -INFINITY
+    for _ in range(space.k):
+        strongest = _strongest(stripes)
+        strongest[0] = SPENT
+        read_row(space, _slot_of(stripes, strongest), values)
+        for j in range(space.width):
+            corner[j] = max(corner[j], values[j])
+    return 0
+
+
+cdef int _lay_out(
+    Stripes* stripes, Workspace* space, const slot_t* slots, Py_ssize_t count, double* floors
+) except -1 nogil:
+    """Encode the rows in the workspace's buffer."""
+    cdef Py_ssize_t number = (count + LANES - 1) // LANES, words = number * (space.width + 2) * LANES // 8
+    if <Py_ssize_t>space.gathered.size() < words:
+        space.gathered.resize(words)
+    stripes[0] = Stripes(<uint8_t*>space.gathered.data(), number, space.width, slots, space.axes.data(), floors)
+    _encode(stripes[0], space, slots, count)
+    return 0
 
 
 cdef void _encode(Stripes stripes, Workspace* space, const slot_t* slots, Py_ssize_t count) noexcept nogil:
@@ -93,7 +118,7 @@ cdef double _best_value(Axis axis, const slot_t* slots, Py_ssize_t count) noexce
 cdef inline void _encode_stripe(
     uint8_t* stripe, Workspace* space, const Ruler* rulers, const slot_t* slots, Py_ssize_t rows
 ) noexcept nogil:
-    cdef bint in_a_run = rows == LANES and _is_run(slots)
+    cdef bint in_a_run = rows == LANES and is_block_run(slots)
     cdef int j, shift = bit_length(space.width - 1)
     cdef double scattered[LANES]
     cdef uint16_t sums[LANES]
@@ -102,16 +127,8 @@ cdef inline void _encode_stripe(
     cdef Py_ssize_t i
     cdef Ruler ruler
     memset(sums, 0, sizeof(sums))
-    if rows < LANES:
-        memset(scattered, 0, sizeof(scattered))
     for j in range(space.width):
-        values, ruler = space.axes[j].values, rulers[j]
-        if in_a_run:
-            values += slots[0]
-        else:
-            for i in range(rows):
-                scattered[i] = values[slots[i]]
-            values = scattered
+        values, ruler = block_of(space.axes[j].values, slots, rows, in_a_run, scattered), rulers[j]
         for i in range(LANES):
             codes[i] = code_of(ruler, values[i])
         for i in range(LANES):
@@ -121,20 +138,11 @@ cdef inline void _encode_stripe(
         stripe[i] = <uint16_t>(sums[i] - 1) >> shift
 
 
-cdef inline bint _is_run(const slot_t* slots) noexcept nogil:
-    cdef slot_t i, stray = 0
-    for i in range(LANES):
-        stray |= (slots[i] - i) ^ slots[0]
-    return stray == 0
-
-
 cdef Py_ssize_t _make_passes(Stripes stripes, Py_ssize_t count, Py_ssize_t k) noexcept nogil:
     """Returns how many. A round is judged whole, since no row falls before its k-th dominator."""
     cdef Py_ssize_t before, living = count, passes = 0, length = 2 * k
     cdef uint8_t pivot[MAX_WIDTH]
-    cdef uint8_t* strongest
-    memset(pivot, 255, MAX_WIDTH)  # dominates nothing
-    strongest = _mark_dominated(stripes, pivot)
+    cdef uint8_t* strongest = _strongest(stripes)
     while True:
         for _ in range(length):
             if strongest == NULL:
@@ -149,10 +157,20 @@ cdef Py_ssize_t _make_passes(Stripes stripes, Py_ssize_t count, Py_ssize_t k) no
         length = max(k, passes // 2)
 
 
+cdef inline uint8_t* _strongest(Stripes stripes) noexcept nogil:
+    cdef uint8_t harmless[MAX_WIDTH]
+    memset(harmless, 255, MAX_WIDTH)
+    return _mark_dominated(stripes, harmless)
+
+
+cdef inline slot_t _slot_of(Stripes stripes, const uint8_t* weakness) noexcept nogil:
+    cdef Py_ssize_t offset = weakness - stripes.bytes
+    return stripes.slots[offset // ((stripes.width + 2) * LANES) * LANES + offset % LANES]
+
+
 cdef void _read_pivot(Stripes stripes, const uint8_t* weakness, int turn, uint8_t* pivot) noexcept nogil:
     """Every row is at least as bad as a floor, so ties there can fall too; but some column has to be strictly worse."""
-    cdef Py_ssize_t offset = weakness - stripes.bytes
-    cdef slot_t slot = stripes.slots[offset // ((stripes.width + 2) * LANES) * LANES + offset % LANES]
+    cdef slot_t slot = _slot_of(stripes, weakness)
     cdef int j, strict = 0
     for j in range(stripes.width):
         pivot[j] = weakness[(j + 2) * LANES]

@@ -70,6 +70,8 @@ cdef class DominanceOperator(Operator):
 
     cdef int fit_memory(self, Py_ssize_t rows) except -1 nogil:
         """Suit the tables by slot to this many rows in bands."""
+        if not self.facts.keyed:  # most rows may have been dropped, and a tiny table is quick to read through
+            rows = min(rows, sized(64, 2) * self.space.forest.count)
         return adapt(&self.space.forest, rows, self.facts.capacity)
 
     cdef void free_band(self, int32_t band) noexcept nogil:
@@ -158,6 +160,7 @@ cdef inline void _trim_scratch(DominanceOperator op, Py_ssize_t moves) noexcept 
     """Scratch stays between steps only while it is small beside the rows, or the steps are using it."""
     cdef size_t most = 128 + op.rows // 64 + min(moves, op.rows // 8)
     empty(op.space.gathered, most * op.space.width)
+    empty(op.space.leaving, most)
     empty(op.space.orphans, most)
     empty(op.space.withdrawn, most)
     empty(op.space.touched, most)
@@ -252,6 +255,7 @@ cdef int _start_band(DominanceOperator op, Group* state, const Step* step) excep
     listed.swap(state.listed)
     _copy_slots(listed, 0, op.slots)
     load.arrivals, load.arrived, load.departed = op.slots.data(), op.slots.size(), 0
+    load.one_expiry = not op.facts.windowed
     op.fit_memory(op.rows)
     return op.step_banded(state.band, &load, load.arrived, &unread)
 

@@ -7,27 +7,30 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, Counted, Points
 from thsub_engine._core.pareto.band cimport find_skyband
+from thsub_engine._core.runs cimport all_equal
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.culling cimport cull
 from thsub_engine._core.upkeep.forest cimport adopt
 from thsub_engine._core.upkeep.pointset cimport NO_POINT, PointSet, Search, add_point, fit, next_above
+from thsub_engine._core.upkeep.sifting cimport sift
 from thsub_engine._core.upkeep.tiles cimport Tile, load_tile, search_from_tile
 from thsub_engine._core.upkeep.workspace cimport Workspace, gather, read_row
-from thsub_engine._core.vocabulary cimport slot_t
+from thsub_engine._core.vocabulary cimport Step, slot_t
 
 
 cdef bint worth_thinning(const Workspace* space, Py_ssize_t count) noexcept nogil:
     return count >= sized(16, 3) + sized(8, 1) * space.k
 
 
-cdef bint thin_arrivals(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
+cdef bint thin_arrivals(Workspace* space, const Step* step, vector[slot_t]& kept) except -1 nogil:
     """A pane is the arrivals of one expiry. A row outside its pane's skyband can never be in the window's."""
     cdef const int64_t* expiry = space.facts.expiry
-    cdef Py_ssize_t start = 0, end
+    cdef const slot_t* slots = step.arrivals
+    cdef Py_ssize_t start = 0, end, count = step.arrived
     cdef vector[slot_t] ordered
     if space.facts.keyed or not worth_thinning(space, count):
         return False
-    if _all_expire_together(expiry, slots, count):
+    if step.one_expiry or all_equal[int64_t](expiry, slots, count):
         thin_pane(space, slots, count, kept)
         return True
     if not _in_order(expiry, slots, count):
@@ -41,14 +44,6 @@ cdef bint thin_arrivals(Workspace* space, const slot_t* slots, Py_ssize_t count,
                 thin_pane(space, slots + start, end - start, kept)
             start = end
     return True
-
-
-cdef bint _all_expire_together(const int64_t* expiry, const slot_t* slots, Py_ssize_t count) noexcept nogil:
-    cdef int64_t first = expiry[slots[0]], differing = 0
-    cdef Py_ssize_t i
-    for i in range(count):
-        differing |= expiry[slots[i]] ^ first
-    return differing == 0
 
 
 cdef bint _in_order(const int64_t* expiry, const slot_t* slots, Py_ssize_t count) noexcept nogil:
@@ -76,11 +71,16 @@ cdef int _order_by_expiry(
 
 cdef int thin_pane(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
     """A piece at a time, to bound the scratch. The one-shot kernel has a cost that only many rows repay."""
-    cdef Py_ssize_t start, size
+    cdef Py_ssize_t start, size, left
+    cdef vector[slot_t] sifted
     while count:
         start, size = kept.size(), min(count, max(sized(1 << 16, 24), 32 * space.k))
-        cull(space, slots, size, kept)
-        if <Py_ssize_t>kept.size() - start > sized(1024, 8):
+        if sift(space, slots, size, sifted):
+            cull(space, sifted.data(), sifted.size(), kept)
+        else:
+            cull(space, slots, size, kept)
+        left = kept.size() - start
+        if left > sized(1024, 8) or (left >= sized(16, 2) and left * sized(16, 2) <= size):
             _keep_skyband(space, kept, start)
         slots, count = slots + size, count - size
     return 0

@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.runs cimport RUN_BLOCK
 from thsub_engine._core.slotmap cimport SlotMap
 from thsub_engine._core.vocabulary cimport RowFacts, slot_t
 
@@ -22,6 +23,7 @@ cdef cppclass Workspace:
     bint stirred              # whether this step has given any point a row, or taken one
     int64_t tests
     SlotMap forest
+    vector[slot_t] leaving    # departures that are in the forest
     vector[slot_t] orphans    # the first of each list of roots that await a witness
     vector[slot_t] withdrawn  # announced rows that this step has taken out of the band's points
     vector[int32_t] touched   # points that this step may have moved into or out of the band, or given a row
@@ -42,6 +44,20 @@ cdef inline void read_rows(
 
 cdef inline void read_row(const Workspace* space, slot_t slot, double* values) noexcept nogil:
     read_rows(space, &slot, 1, values)
+
+
+cdef inline const double* block_of(
+    const double* column, const slot_t* slots, Py_ssize_t rows, bint in_a_run, double* scratch
+) noexcept nogil:
+    """RUN_BLOCK values that start with those of these rows: the column's own, or else copies in `scratch`."""
+    cdef Py_ssize_t i
+    if in_a_run:
+        return column + slots[0]
+    for i in range(rows):
+        scratch[i] = column[slots[i]]
+    for i in range(rows, RUN_BLOCK):
+        scratch[i] = 0
+    return scratch
 
 
 cdef inline int gather(Workspace* space, const slot_t* slots, Py_ssize_t count, Points* rows) except -1 nogil:
