@@ -1,9 +1,11 @@
 """Streams whose calls are cut short, and what must hold afterwards."""
 
 import ctypes
+import signal
 import sys
 
 import numpy as np
+import pytest
 
 from thsub_engine import (
     BoundedSum,
@@ -67,6 +69,24 @@ class Reader:
 
 def identities(table):
     return {(row.get("_seq"), row.get("_score"), row.get("value")) for row in table}
+
+
+def interrupt_push(engine, rows):
+    """As Ctrl-C would, once the push is committing rows."""
+
+    def interrupt(*_):
+        if engine._pipeline.counts()[0]:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+        with pytest.raises(KeyboardInterrupt):
+            engine.push(rows)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 def reader_after(window, key, *batches):

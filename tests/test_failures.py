@@ -1,7 +1,6 @@
 """Ctrl-C, failed allocations and threads: the engine stays consistent, and no delta is lost."""
 
 import os
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,33 +8,26 @@ from pathlib import Path
 
 import pytest
 
-from tests.failures import QUERIES, SETTINGS, Reader, part, stream
-from thsub_engine import CountWindow, Match
+from tests.failures import QUERIES, SETTINGS, Reader, interrupt_push, part, stream
+from thsub_engine import CountWindow, Engine, Match
 
 TESTS = Path(__file__).parent
 
 
+@pytest.mark.parametrize("going_on", ["unsaved", "saved", "loaded"])
 @pytest.mark.parametrize(("window", "key"), SETTINGS)
-def test_ctrl_c_loses_nothing(window, key):
+def test_ctrl_c_loses_nothing(window, key, going_on, tmp_path):
     rows, unbroken, reader = stream(9000 if window else 60_000), Reader(window, key), Reader(window, key)
-    unbroken.read(unbroken.engine.push(rows))
-
-    def interrupt(*_):
-        """As Ctrl-C would, once the push is committing rows."""
-        if reader.engine._pipeline.counts()[0]:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGALRM, interrupt)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
-        with pytest.raises(KeyboardInterrupt):
-            reader.engine.push(rows)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-    reader.read(reader.engine.push(part(rows, reader.engine.stats().pushed)))
+    unbroken.read(whole := unbroken.engine.push(rows))
+    interrupt_push(reader.engine, rows)
+    if going_on != "unsaved":
+        reader.engine.save(tmp_path / "state")
+    if going_on == "loaded":
+        reader.engine = Engine.load(tmp_path / "state")
+    reader.read(rest := reader.engine.push(part(rows, reader.engine.stats().pushed)))
     reader.assert_agrees_with(unbroken)
+    assert list(rest.late) == list(whole.late)
+    assert not reader.engine.push([])
 
 
 @pytest.mark.memory

@@ -221,8 +221,9 @@ class Engine:
         with self._pipeline:
             queries, announced = dict(self._planner.queries), self._planner.announced()
             rows, places, flags, facts = take(self._pipeline)
+            undelivered = self._pipeline.undelivered()
         settings = self._window, key, self._columns, self._max_rows
-        return Snapshot(*settings, queries, announced, rows, places, flags, facts, meta)
+        return Snapshot(*settings, queries, announced, rows, places, flags, facts, undelivered, meta)
 
     @classmethod
     def _from_snapshot(cls, saved: "Snapshot") -> Self:
@@ -236,6 +237,7 @@ class Engine:
         restore_counts(engine._pipeline, saved.facts)
         if engine._pipeline.counts()[0]:
             engine._auditor.newly_at_fault(engine._pipeline.store.families)
+        engine._pipeline.overdue = saved.undelivered or None
         engine._meta = saved.meta
         return engine
 

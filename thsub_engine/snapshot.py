@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thsub_engine._core.changes import Changes
 from thsub_engine._core.table import Table
 from thsub_engine.queries import Query
 from thsub_engine.windows import Window
@@ -25,4 +26,6 @@ class Snapshot:
     places: NDArray[np.int64]
     flags: NDArray[np.uint8]
     facts: dict[str, Any]
+    undelivered: Changes
+    """What a call that was cut short has changed, and no call has yet returned."""
     meta: Any

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.checkpoint.stories import META, STORIES
-from thsub_engine import CheckpointError, Engine, ThsubError
+from thsub_engine import Changes, CheckpointError, Engine, ThsubError
 from thsub_engine.checkpoint import container, objects
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "250"))
@@ -54,9 +54,12 @@ def damage(manifest, data, dice):
 
 @pytest.mark.filterwarnings("ignore::thsub_engine.QueryWarning")
 @pytest.mark.parametrize("story", STORIES)
-def test_damage_under_a_right_checksum(tmp_path, story):
+@pytest.mark.parametrize("undelivered", [False, True])
+def test_damage_under_a_right_checksum(tmp_path, story, undelivered):
     before, after = STORIES[story]
-    before().save(tmp_path / "whole", META)
+    engine = before()
+    engine._pipeline.overdue = Changes.of(after(before())) if undelivered else None
+    engine.save(tmp_path / "whole", META)
     loaded = 0
     for seed in range(ROUNDS):
         manifest, data = parsed(tmp_path / "whole")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.checkpoint.payloads import spelled
 from tests.checkpoint.stories import META, STORIES
-from thsub_engine import Engine, InputError, Skyline, TimeWindow, TopK
+from thsub_engine import Changes, Engine, InputError, Skyline, TimeWindow, TopK
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 
@@ -51,6 +51,21 @@ def test_files_of_format_1_open_and_go_on(story):
     ends = [getattr(delta.end, "minute", delta.end) for delta in deltas]
     told = [(d.query, end, d.removed.tolist(name), d.added.tolist(name)) for d, end in zip(deltas, ends, strict=True)]
     assert told == CONTINUATIONS[story]
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_undelivered_changes_come_once_from_each_engine(story, tmp_path):
+    before, after = STORIES[story]
+    engine = before()
+    undelivered = engine._pipeline.overdue = Changes.of(after(before()), engine.rows())
+    engine.save(tmp_path / "state")
+    Engine.load(tmp_path / "state").save(tmp_path / "state")
+    for holder in engine, Engine.load(tmp_path / "state"):
+        changes = holder.push([])
+        assert list(changes) == list(undelivered)
+        assert [delta.entered for delta in changes] == [delta.entered for delta in undelivered]
+        assert spelled(list(changes.late)) == spelled(list(undelivered.late))
+        assert not holder.push([])
 
 
 RESUME = """

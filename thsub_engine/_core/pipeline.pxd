@@ -31,6 +31,7 @@ cdef class Pipeline:
 
     cdef Output output              # of the step being run
     cdef Outbox outbox              # changes not yet handed to the caller, or None
+    cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
     cdef Changes nothing            # the answer to a call that changed nothing, or None
     cdef Table one_row              # the batch that `push_one` fills, or None
     cdef list one_row_names         # of the last row's fields, in order

@@ -98,6 +98,12 @@ cdef class Pipeline:
             locate(self.clock, hands.greatest, &pane)
             return _close_through(self, &hands, self.clock.offset + self.clock.slide * pane.step)
 
+    def undelivered(self):
+        """The changes that a call cut short has left. They still come with the next call."""
+        cdef Changes changes = self.hand_over()
+        self.overdue = changes if changes else None
+        return changes
+
     def mark_damaged(self):
         """Have the operators rebuilt before they are next used."""
         self.unsettled = self.damaged = True
@@ -131,10 +137,10 @@ cdef class Pipeline:
     cdef Changes hand_over(self):
         """All pending changes."""
         _flush(self)
-        if self.outbox is not None:
+        if self.outbox is not None or self.overdue is not None:
+            changes = _pending(self)
             PyErr_CheckSignals()  # now, or Ctrl-C would strike as the call returns, and the changes be lost
-            changes = changes_in(self.outbox)
-            self.outbox = None
+            self.outbox = self.overdue = None
             return changes
         if self.nothing is None:
             outbox = Outbox(self.clock, self.key)
@@ -148,6 +154,15 @@ cdef void reset_output(Output* out) noexcept nogil:
     empty(out.added, KEPT_OUTPUT)
     empty(out.skipped, KEPT_OUTPUT)
     out.dominance_tests = 0
+
+
+cdef Changes _pending(Pipeline pipeline):
+    if pipeline.outbox is None:
+        return pipeline.overdue
+    cdef Changes fresh = changes_in(pipeline.outbox), overdue = pipeline.overdue
+    if overdue is None:
+        return fresh
+    return Changes.of([*overdue, *fresh], Table.concat([overdue.late, fresh.late]))
 
 
 cdef inline int _enter(Pipeline pipeline) except -1:

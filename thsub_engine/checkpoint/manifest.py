@@ -1,6 +1,5 @@
 """A snapshot as a manifest and blocks, and back."""
 
-import re
 from dataclasses import fields
 from typing import Any
 
@@ -8,18 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine._core.errors import CheckpointError, QueryError, brief
-from thsub_engine._core.limits import MAX_COLUMNS
-from thsub_engine._core.table import Table
-from thsub_engine.checkpoint import objects
+from thsub_engine.checkpoint import deltas, objects, tables
 from thsub_engine.checkpoint.container import BlockReader, BlockWriter
-from thsub_engine.checkpoint.kinds import TIME_UNIT
 from thsub_engine.checkpoint.objects import Form
 from thsub_engine.queries import Query, query_from_dict
 from thsub_engine.snapshot import Snapshot
 from thsub_engine.windows import CountWindow, TimeWindow, Window
 
 WINDOWS: dict[str, type[CountWindow | TimeWindow]] = {"count": CountWindow, "time": TimeWindow}
-_COLUMN_TYPE = re.compile(rf"null|object|bool|(u?int|float)[0-9]{{1,2}}|(datetime|timedelta)64{TIME_UNIT}")
 
 
 def describe(snapshot: Snapshot, blocks: BlockWriter) -> Form:
@@ -40,16 +35,14 @@ def describe(snapshot: Snapshot, blocks: BlockWriter) -> Form:
         "flags": blocks.array(snapshot.flags),
         "moved": blocks.counts(moved),
         "places": blocks.counts(snapshot.places[moved]),
-        "columns": {name: _column_form(rows, name, parts, blocks) for name, parts in rows.parts().items()},
+        "columns": tables.encode(rows, blocks),
+        "undelivered": deltas.encode(snapshot.undelivered, blocks),
     }
 
 
 def interpret(form: Form, blocks: BlockReader) -> Snapshot:
     flags = blocks.array(form["flags"], "u1")
-    if len(form["columns"]) > MAX_COLUMNS + 1:
-        raise ValueError("there are too many columns")
-    parts = {name: _column_parts(column, len(flags), blocks) for name, column in form["columns"].items()}
-    rows = Table.from_parts(len(flags), parts)
+    rows = tables.decode(form["columns"], len(flags), blocks)
     window, announced, meta = objects.decode(form["extras"], blocks)
     return Snapshot(
         window=None if window is None else WINDOWS[window[0]](**window[1]),
@@ -62,6 +55,7 @@ def interpret(form: Form, blocks: BlockReader) -> Snapshot:
         places=_places(rows["_seq"], form, blocks),
         flags=flags,
         facts=_checked_facts(form["facts"]),
+        undelivered=deltas.decode(form.get("undelivered"), form["key"], blocks),
         meta=meta,
     )
 
@@ -126,35 +120,3 @@ def _plain(value: object) -> object:
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     raise TypeError(f"it holds {brief(value)}")
-
-
-def _column_form(rows: Table, name: str, parts: tuple[Any, ...], blocks: BlockWriter) -> Form:
-    types, choices, words, values = parts
-
-    def locate(position: int) -> str:
-        return f"column {brief(name)} of the row with _seq {rows['_seq'][position]}"
-
-    if choices is not None:
-        # A cell that uses no word or no object may still hold one of a row that has left.
-        uses_word = np.array([kind not in ("null", "object") for kind, _ in types])[choices]
-        words = None if words is None else np.where(uses_word, words, 0)
-        if values is not None:
-            uses_object = choices == types.index(("object", None))
-            values = np.where(uses_object, np.fromiter(values, object, len(values)), np.array(None)).tolist()
-    return {
-        "types": types,
-        "choices": None if choices is None else blocks.array(choices),
-        "words": None if words is None else blocks.array(words),
-        "objects": None if values is None else objects.encode(values, blocks, locate),
-    }
-
-
-def _column_parts(form: Form, size: int, blocks: BlockReader) -> tuple[Any, ...]:
-    if not all(_COLUMN_TYPE.fullmatch(name) for name, _ in form["types"]):
-        raise ValueError("a column has an unknown type")
-    return (
-        form["types"],
-        None if form["choices"] is None else blocks.array(form["choices"], "u1", size),
-        None if form["words"] is None else blocks.array(form["words"], "i8", size),
-        None if form["objects"] is None else objects.decode(form["objects"], blocks),
-    )
