@@ -57,11 +57,12 @@ class Binding:
 
 
 class Planner:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, checks_rows: bool = True) -> None:
+        """Without `checks_rows`, the caller vouches that the held rows suit every query that it subscribes."""
         self.pipeline = pipeline
         self.queries: dict[str, Query] = {}
         self.bindings: dict[str, Binding] = {}
-        self._checks_rows = True  # false where the held rows have been accepted already
+        self._checks_rows = checks_rows
         self._shares: dict[Hashable, Share] = {}
         self._fresh: list[Route] = []  # made by the subscription under way
         self._selectivity = Selectivity()
@@ -113,9 +114,9 @@ class Planner:
 
     def restore(self, queries: Mapping[str, Query], announced: Mapping[str, float | None]) -> None:
         """Subscribe a checkpoint's queries, whose answers are known already."""
-        self._checks_rows = False
+        checked, self._checks_rows = self._checks_rows, False
         self.subscribe(queries, quietly=True)
-        self._checks_rows = True
+        self._checks_rows = checked
         for name in self.announced():
             self.pipeline.log.set_announced(self.bindings[name].id, announced[name])
 

@@ -76,6 +76,17 @@ cdef class Pipeline:
             _empty_one_row(self)
             leave(self.turnstile)
 
+    def evict(self, list keys not None):
+        """Remove the live rows of these keys, and leave their waiting ones."""
+        cdef vector[code_t] codes
+        with self:
+            _find_keys(self, keys, codes)
+            self.unsettled = self.damaged = True
+            self.timeline.delete(codes, True)
+            _run_step(self)
+            self.unsettled = self.damaged = False
+            return self.hand_over()
+
     def advance(self, time):
         cdef Hands hands
         cdef wide ticks
@@ -289,7 +300,7 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
     cdef bint windowed = pipeline.clock.measure != NO_WINDOW
     pipeline.damaged = True
     if not deleted.empty():
-        pipeline.timeline.delete(deleted)
+        pipeline.timeline.delete(deleted, False)
         if windowed:
             _run_step(pipeline)
     while written[0] < batch.size:

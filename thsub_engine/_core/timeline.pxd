@@ -48,7 +48,7 @@ cdef class Timeline:
     cdef int make_room(self, Py_ssize_t count) except -1
     cdef Py_ssize_t admit(self, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil
     cdef int place(self, const slot_t* slots, Py_ssize_t count) except -1
-    cdef int delete(self, vector[code_t]& codes) except -1
+    cdef int delete(self, vector[code_t]& codes, bint spare_waiting) except -1
     cdef int next_step(self) except -1 nogil
     cdef int finish_step(self) except -1 nogil
     cdef int live_rows(self, vector[slot_t]& slots) except -1 nogil

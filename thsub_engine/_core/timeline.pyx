@@ -83,7 +83,7 @@ cdef class Timeline:
             self.clock.hands.pushed += 1
         return 0
 
-    cdef int delete(self, vector[code_t]& codes) except -1:
+    cdef int delete(self, vector[code_t]& codes, bint spare_waiting) except -1:
         cdef KeyRows* rows
         cdef code_t code
         _reserve(self.departures, codes.size())
@@ -91,7 +91,7 @@ cdef class Timeline:
             if <size_t>code >= self.by_key.size():
                 continue
             rows = &self.by_key[code]
-            while rows.waiting != NO_SLOT:
+            while rows.waiting != NO_SLOT and not spare_waiting:
                 _reserve(self.retired, 1)
                 _drop_waiting(self, rows.waiting)
             if rows.live != NO_SLOT:
