@@ -1,6 +1,8 @@
 import asyncio
 import functools
 import gc
+import subprocess
+import sys
 import threading
 import time
 import weakref
@@ -9,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
+from tests.failures import interrupt_push, stream
 from thsub_engine import (
     BoundedSum,
     CountWindow,
@@ -65,9 +68,9 @@ def batch(dice, size):
 
 
 @pytest.mark.parametrize("window", [None, CountWindow(10, 3)])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "inline"), [(0, False), (1, False), (2, True)])
 @in_a_loop
-async def test_readers_of_any_speed_end_with_the_answer(window, seed, monkeypatch):
+async def test_readers_of_any_speed_end_with_the_answer(window, seed, inline, monkeypatch):
     monkeypatch.setattr(watch_module, "SPARE_ROWS", 4)
     dice = np.random.default_rng(seed)
 
@@ -82,7 +85,7 @@ async def test_readers_of_any_speed_end_with_the_answer(window, seed, monkeypatc
                 return name, answer
             await asyncio.sleep(pause / 1000)
 
-    async with AsyncEngine(Engine(window, key="id")) as live:
+    async with AsyncEngine(Engine(window, key="id"), inline=inline) as live:
         await live.subscribe_many(QUERIES)
         readers = []
         for step in range(80):
@@ -205,8 +208,81 @@ async def test_mistakes_reach_the_caller():
 
 
 @in_a_loop
-async def test_a_checkpoint_holds_the_calls_made_before_it(tmp_path):
+async def test_an_error_is_reported_if_its_caller_is_cancelled_as_it_arrives():
+    failures = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: failures.append(context["exception"]))
     async with AsyncEngine(Engine()) as live:
+        push = asyncio.create_task(live.push([{"_seq": 0}]))
+        await asyncio.sleep(0)
+        while live._worker.unfinished:
+            await asyncio.sleep(0)
+        push.cancel()
+        await asyncio.wait([push])
+    assert [type(error) for error in (failures if push.cancelled() else [push.exception()])] == [InputError]
+
+
+@in_a_loop
+async def test_inline_calls_stay_on_the_loop_and_let_other_tasks_run():
+    def rows():
+        yield {"x": 1, "thread": threading.get_ident()}
+
+    heard = []
+    async with AsyncEngine(engine_with(TopK(1, max="x")), on_changes=heard.append, inline=True) as live:
+        changes = await live.push(rows())
+        assert (changes[0].added.tolist("thread"), heard) == ([threading.get_ident()], [changes])
+        other = asyncio.create_task(asyncio.sleep(0))
+        for _ in range(100):
+            assert not await live.push_one({"x": 0})
+        assert other.done()
+    with pytest.raises(RuntimeError, match="closed"):
+        await live.push([])
+
+
+@in_a_loop
+async def test_a_watch_does_not_repeat_the_deltas_of_a_push_that_was_cut_short():
+    engine, heard = engine_with(Match()), []
+    interrupt_push(engine, stream(60_000))
+    async with AsyncEngine(engine, on_changes=heard.append) as live:
+        watch = live.watch("q")
+        await live.push([])
+    seqs = [seq async for delta in watch for seq in delta.added.tolist("_seq")]
+    assert seqs == heard[0].table.tolist("_seq") == list(range(engine.stats().pushed))
+
+
+def test_the_thread_ends_with_an_engine_that_is_dropped():
+    async def use():
+        live, before = AsyncEngine(Engine()), set(threading.enumerate())
+        await live.stats()
+        return set(threading.enumerate()) - before
+
+    (thread,) = asyncio.run(use())
+    gc.collect()
+    thread.join(60)
+    assert not thread.is_alive()
+
+
+LEAVE_EARLY = """
+import asyncio, sys, time
+from thsub_engine import Engine
+from thsub_engine.aio import AsyncEngine
+live = AsyncEngine(Engine())
+async def main():
+    calls = live.push(time.sleep(0.2) or {"x": x} for x in [7]), live.save(sys.argv[1])
+    tasks = list(map(asyncio.create_task, calls))
+    await asyncio.sleep(0)
+asyncio.run(main())
+"""
+
+
+def test_calls_that_were_made_run_before_the_program_ends(tmp_path):
+    subprocess.run([sys.executable, "-c", LEAVE_EARLY, tmp_path / "state"], check=True, timeout=60)
+    assert Engine.load(tmp_path / "state").rows().tolist("x") == [7]
+
+
+@pytest.mark.parametrize("inline", [False, True])
+@in_a_loop
+async def test_a_checkpoint_holds_the_calls_made_before_it(tmp_path, inline):
+    async with AsyncEngine(Engine(), inline=inline) as live:
         await asyncio.gather(live.push_one({"x": 1}), live.save(tmp_path / "state", 1), live.push_one({"x": 2}))
     loaded = Engine.load(tmp_path / "state")
     assert (loaded.meta, loaded.rows().tolist("x")) == (1, [1])

@@ -2,9 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from os import PathLike
 from typing import Any, Final, Self, TypeVar
@@ -14,8 +12,10 @@ from thsub_engine import Changes, Delta, Engine, Query, QueryError, Stats, Table
 from thsub_engine._core.errors import brief
 from thsub_engine.aio.ticking import horizon
 from thsub_engine.aio.watch import Backlog, Watch
+from thsub_engine.aio.worker import Worker, heard
 
 LONG_LIST: Final = 5000
+QUIET_CALLS: Final = 32  # made inline, before other tasks get a turn
 
 T = TypeVar("T")
 
@@ -25,13 +25,19 @@ class AsyncEngine:
 
     A call that has been made runs even if its task is then cancelled, and its deltas still reach every `watch` and
     `on_changes`. That is called on the event loop with the `Changes` of each call that has any, the ticker's too.
+
+    With `inline`, calls run on the loop itself, and hold it up while they do. That spares quick calls the hop between
+    threads. `save`, and the calls made while it runs, still go to the thread.
     """
 
-    def __init__(self, engine: Engine, *, on_changes: Callable[[Changes], object] | None = None) -> None:
-        self._engine, self._on_changes = engine, on_changes
-        self._thread = ThreadPoolExecutor(1, "thsub")
+    def __init__(
+        self, engine: Engine, *, on_changes: Callable[[Changes], object] | None = None, inline: bool = False
+    ) -> None:
+        self._engine, self._on_changes, self._inline = engine, on_changes, inline
+        self._worker = Worker()
+        self._quiet_calls = 0
         self._closing: asyncio.Future[None] | None = None
-        self._readers: dict[str, WeakSet[Backlog]] = {}  # only the thread touches it
+        self._readers: dict[str, WeakSet[Backlog]] = {}  # only jobs touch it
 
     @property
     def engine(self) -> Engine:
@@ -47,11 +53,11 @@ class AsyncEngine:
         """Finish the calls already made, end each watch after its last delta, and stop the thread."""
         if self._closing is None:
             self._closing = self._submit(self._end_all)
-            self._thread.shutdown(wait=False)
+            self._worker.stop()
         await asyncio.shield(self._closing)
 
     async def push(self, rows: Any, *, delete: Iterable[Any] | None = None) -> Changes:
-        if type(rows) is list and len(rows) > LONG_LIST:
+        if type(rows) is list and len(rows) > LONG_LIST and not self._inline:
             # Compiled code would read the whole list in one hold of the GIL. Between Python's steps, the loop runs.
             rows = (row for row in rows)
         return await self._change(partial(self._engine.push, rows, delete=delete))
@@ -90,7 +96,7 @@ class AsyncEngine:
 
     async def save(self, path: str | PathLike[str], meta: Any = None) -> None:
         """Checkpoint the state that the calls made so far lead to."""
-        await self._call(partial(self._engine.save, path, meta))
+        await heard(self._submit(partial(self._engine.save, path, meta)))
 
     def watch(self, name: str, *, backlog: int = 64) -> Watch:
         """A query's deltas, for `async for`. The first adds its answer as of this call, unless that is empty.
@@ -99,9 +105,9 @@ class AsyncEngine:
         """
         if not isinstance(backlog, int) or backlog < 1:
             raise QueryError(f"backlog={brief(backlog)}; give a whole number of deltas, 1 or more")
-        news = asyncio.Event()
-        reader = Backlog(backlog, self._engine.key, partial(_on_loop, asyncio.get_running_loop(), news.set))
-        self._submit(partial(self._start, name, reader))
+        news, loop = asyncio.Event(), asyncio.get_running_loop()
+        reader = Backlog(backlog, self._engine.key, partial(self._worker.tell, loop, news.set))
+        self._submit(partial(self._start, name, reader, loop))
         return Watch(reader, news, lambda job: self._closing or self._submit(job))
 
     async def run_ticker(self, every: float = 1.0, *, clock: Callable[[], Any] | None = None) -> None:
@@ -113,38 +119,40 @@ class AsyncEngine:
         if not every > 0:
             raise QueryError(f"every={brief(every)}; give a number of seconds above 0")
         time = horizon(self._engine.window, clock)
-        while not (self._closing or self._is_finished()):
+        while not (self._closing or self._engine.finished):
             await self.advance(time())
             await asyncio.sleep(every)
 
     def _submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
         if self._closing:
             raise RuntimeError("this AsyncEngine is closed; wrap its engine in a new one")
-        return asyncio.wrap_future(self._thread.submit(job))
+        return self._worker.submit(job)
 
-    async def _call(self, job: Callable[[], T]) -> T:
-        outcome = self._submit(job)
-        try:
-            return await asyncio.shield(outcome)
-        except asyncio.CancelledError:
-            outcome.add_done_callback(_report_failure)
-            raise
+    def _call(self, job: Callable[[], T]) -> Awaitable[T]:
+        if self._inline and not (self._worker.unfinished or self._closing):
+            return self._call_inline(job)
+        return heard(self._submit(job))
 
-    async def _change(self, call: Callable[[], Changes]) -> Changes:
-        return await self._call(partial(self._publish, call, asyncio.get_running_loop()))
+    async def _call_inline(self, job: Callable[[], T]) -> T:
+        result = job()
+        self._quiet_calls += 1
+        if self._worker.deliver(asyncio.get_running_loop()) or self._quiet_calls >= QUIET_CALLS:
+            self._quiet_calls = 0
+            await asyncio.sleep(0)
+        return result
 
-    def _is_finished(self) -> bool:
-        return self._engine.finished
+    def _change(self, call: Callable[[], Changes]) -> Awaitable[Changes]:
+        return self._call(partial(self._publish, call, asyncio.get_running_loop()))
 
-    # The rest runs on the engine's thread.
+    # The rest runs in jobs, one at a time.
 
     def _publish(self, call: Callable[[], Changes], loop: asyncio.AbstractEventLoop) -> Changes:
         changes = call()
         if changes and self._on_changes:
-            _on_loop(loop, partial(self._on_changes, changes))
+            self._worker.tell(loop, partial(loop.call_soon, self._on_changes, changes))
         if changes and self._readers:
             self._hand_out(changes)
-        if self._is_finished():
+        if self._engine.finished:
             self._end_all()
         return changes
 
@@ -160,8 +168,10 @@ class AsyncEngine:
             if not self._readers[name]:
                 del self._readers[name]
 
-    def _start(self, name: str, reader: Backlog) -> None:
+    def _start(self, name: str, reader: Backlog, loop: asyncio.AbstractEventLoop) -> None:
         try:
+            # Deltas left by a call that was cut short are in the answer already, so they must go out before it.
+            self._publish(partial(self._engine.subscribe_many, {}), loop)
             answer = self._engine.result(name)
         except Exception as error:
             reader.end(error)
@@ -170,7 +180,7 @@ class AsyncEngine:
             added = answer.select([column for column in answer.columns if column != "_rank"])
             start, end = self._engine.closed_window or (None, None)
             reader.add([Delta(name, start, end, added.take([]), added, self._engine.key)])
-        if self._is_finished():
+        if self._engine.finished:
             reader.end()
         else:
             self._readers.setdefault(name, WeakSet()).add(reader)
@@ -186,14 +196,3 @@ class AsyncEngine:
     def _end_all(self) -> None:
         for name in list(self._readers):
             self._end(name)
-
-
-def _on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
-    with suppress(RuntimeError):  # the loop has closed, and nobody is left to tell
-        loop.call_soon_threadsafe(callback)
-
-
-def _report_failure(outcome: asyncio.Future[Any]) -> None:
-    if not outcome.cancelled() and (error := outcome.exception()):
-        context = {"message": "an engine call failed after its caller was cancelled", "exception": error}
-        outcome.get_loop().call_exception_handler(context)
