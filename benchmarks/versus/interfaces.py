@@ -1,5 +1,7 @@
-"""Each interface beside what users would otherwise write, worst first: python -m benchmarks.versus.interfaces [WORD]"""
+"""Each interface beside what users would otherwise write, worst first: python -m benchmarks.versus.interfaces"""
 
+import argparse
+import os
 import re
 import subprocess
 import sys
@@ -26,19 +28,30 @@ def import_share():
     return ours / numpy
 
 
-def main(word=""):
-    lines = []
-    for name, (make, against, sizes) in WORKLOADS.items():
-        for n in sizes if word in name else ():
-            ours, theirs = make(n)
-            if ours() != theirs():
-                raise SystemExit(f"{name}: the answers differ")
-            lines.append((name, n, against, *best_seconds([ours, theirs])))
+def measure(name, n):
+    make, against, _ = WORKLOADS[name]
+    ours, theirs = make(n)
+    if ours() != theirs():
+        raise SystemExit(f"{name}: the answers differ")
+    return name, n, against, *best_seconds([ours, theirs])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the jobs whose names hold one of these")
+    parser.add_argument("--most-rows", type=int, default=sys.maxsize, metavar="N", help="leave out larger sizes")
+    options = parser.parse_args()
+    names = [name for name in WORKLOADS if any(word.lower() in name.lower() for word in options.words or [""])]
+    if not names:
+        parser.error("the jobs are:\n  " + "\n  ".join(WORKLOADS))
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # new processes load bytecode, as an installed package's do
+    lines = [measure(name, n) for name in names for n in WORKLOADS[name][2] if n <= options.most_rows]
     print("| job | rows | against | engine, ms | times as fast |\n|---|--:|---|--:|--:|")
     for name, n, against, ours, theirs in sorted(lines, key=lambda line: line[4] / line[3]):
-        print(f"| {name} | {n:,} | {against} | {ours * 1e3:.3g} | {theirs / ours:.2f} |")
-    print(f"\nImporting thsub_engine adds {import_share():.2f} of NumPy's import time.")
+        print(f"| {name} | {n:,} | {against} | {float(f'{ours * 1e3:.3g}'):,g} | {theirs / ours:.2f} |")
+    if not options.words:
+        print(f"\nImporting thsub_engine adds {import_share():.2f} of NumPy's import time.")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,45 +1,16 @@
-"""Jobs done through each of the engine's interfaces, and the same jobs as a user would otherwise write them.
-
-Each workload takes a number of rows, and returns two functions that do the job and give the same answer.
-"""
+"""Rows on their way in."""
 
 from collections import deque
 from datetime import datetime, timedelta
 
-import moocore
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-from sortedcontainers import SortedList
 
 from benchmarks.shapes import points
-from thsub_engine import CountWindow, Engine, Match, Range, Skyline, TimeWindow, TopK, evaluate
-
-WORKLOADS = {}  # name -> (function, what it is set against, sizes)
-WEIGHTS = {"price": -1.0, "rating": 40.0}
-
-
-def workload(name, against, *sizes):
-    def register(function):
-        WORKLOADS[name] = function, against, sizes
-        return function
-
-    return register
-
-
-def listings(n, keys=None):
-    rng = np.random.default_rng(7)
-    return {
-        "id": np.array([f"item-{i}" for i in rng.integers(0, keys or 10**9, n)], object),
-        "city": np.array([f"city-{i}" for i in range(50)], object)[rng.integers(0, 50, n)],
-        "price": rng.lognormal(4, 1, n),
-        "rating": rng.random(n) * 5,
-    }
-
-
-def as_dicts(columns):
-    return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
+from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, as_dicts, front, listings, run, workload
+from thsub_engine import CountWindow, Skyline, TimeWindow, TopK
 
 
 def numbered(p):
@@ -49,25 +20,6 @@ def numbered(p):
 def slices(columns, step):
     n = len(next(iter(columns.values())))
     return [{name: column[a : a + step] for name, column in columns.items()} for a in range(0, n, step)]
-
-
-def score(row):
-    return -row["price"] + 40 * row["rating"]
-
-
-def run(queries, batches, window=None, key=None, method="push"):
-    """Push the batches, read every change, and return the engine."""
-    engine = Engine(window, key=key)
-    engine.subscribe_many(queries)
-    push = getattr(engine, method)
-    for batch in batches:
-        if changes := push(batch):
-            changes.table["_op"]
-    return engine
-
-
-def answer(engine, column="_seq"):
-    return sorted(engine.result("q").tolist(column))
 
 
 def _frames(convert):
@@ -88,37 +40,6 @@ for _name, _convert in ("pandas", pd.DataFrame), ("polars", pl.DataFrame), ("Arr
 def dicts(n):
     rows = as_dicts(listings(n))
     return lambda: run({}, [rows]).stats().held, lambda: len(pd.DataFrame(rows))
-
-
-class Leaderboard:
-    """A dict by key and a sorted list. It reports a change by comparing its first ten."""
-
-    def __init__(self):
-        self.held, self.ranked, self.best = {}, SortedList(), []
-
-    def put(self, row):
-        if old := self.held.get(row["id"]):
-            self.ranked.remove(old[0])
-        self.held[row["id"]] = entry = (-score(row), row["id"]), row
-        self.ranked.add(entry[0])
-
-    def drop(self, key):
-        if old := self.held.pop(key, None):
-            self.ranked.remove(old[0])
-
-    def changes(self):
-        before, self.best = self.best, self.ranked[:10]
-        return before != self.best and set(before) ^ set(self.best)
-
-    def take(self, batches):
-        for batch in batches:
-            for row in batch:
-                self.put(row)
-            self.changes()
-        return self
-
-    def ids(self):
-        return sorted(key for _, key in self.best)
 
 
 @workload("push: text keys and payloads", "a dict and a `SortedList`", 1000, 200_000)
@@ -245,10 +166,6 @@ def _best(k):
     return lambda window: np.argpartition(window[:, 0], -min(k, len(window)))[-k:]
 
 
-def _front(window):
-    return np.flatnonzero(moocore.is_nondominated(window, keep_weakly=True))
-
-
 def _sliding(query, select, columns, slides):
     def make(n):
         p, size = points("independent", n, columns, 5), n // 4
@@ -265,60 +182,7 @@ _WIDE = Skyline(min=[f"c{j}" for j in range(32)])
 workload("push: k = 10,000", "`argpartition` of each window", 400_000)(
     _sliding(TopK(10_000, max="c0"), _best(10_000), 1, 100)
 )
-workload("push: a 32-column skyline", "moocore on each window", 8000)(_sliding(_WIDE, _front, 32, 10))
+workload("push: a 32-column skyline", "moocore on each window", 8000)(_sliding(_WIDE, front, 32, 10))
 workload("push: a long stream", "`argpartition` of each window", 10_000_000)(
     _sliding(TopK(10, max="c0"), _best(10), 1, 25)
 )
-
-
-@workload("deltas as dicts", "`DataFrame.to_dict('records')`", 100, 100_000)
-def iterating(n):
-    frame = pd.DataFrame(listings(n))
-    changes = run({}, [frame]).subscribe("q", Match({}))
-    return lambda: sum(len(list(delta.added)) for delta in changes), lambda: len(frame.to_dict("records"))
-
-
-@workload("result as dicts", "copies from a dict and a `SortedList`", 100_000)
-def reading_results(n):
-    rows = as_dicts(listings(n))
-    engine, board = run({"q": TopK(10, WEIGHTS)}, [rows], key="id"), Leaderboard().take([rows])
-
-    def theirs():
-        best = enumerate(board.ranked[:10], 1)
-        return ids_of([{**board.held[key][1], "_score": -cost, "_rank": rank} for rank, (cost, key) in best])
-
-    def ids_of(rows):
-        return [row["id"] for row in rows]
-
-    return lambda: ids_of(engine.result("q")), theirs
-
-
-def _evaluated(query, plainly):
-    def make(n):
-        frame = pd.DataFrame(listings(n))
-        return lambda: np.sort(evaluate(query, frame)["_seq"]).tolist(), lambda: np.sort(plainly(frame).index).tolist()
-
-    return make
-
-
-def _scored(frame):
-    return frame.assign(score=score(frame))
-
-
-for _name, _query, _against, _plainly in [
-    ("top-k", TopK(10, WEIGHTS), "`nlargest`", lambda f: _scored(f).nlargest(10, "score")),
-    (
-        "top-k per city",
-        TopK(3, WEIGHTS, per="city"),
-        "`sort_values` and `groupby`",
-        lambda f: _scored(f).sort_values("score", ascending=False).groupby("city").head(3),
-    ),
-    (
-        "skyline",
-        Skyline(min="price", max="rating"),
-        "moocore",
-        lambda f: f.iloc[_front(f[["price", "rating"]].to_numpy() * [1, -1])],
-    ),
-    ("match", Match({"price": Range(50, 60)}), "`between`", lambda f: f[f["price"].between(50, 60)]),
-]:
-    workload(f"evaluate: {_name} of a frame", _against, 100, 1_000_000)(_evaluated(_query, _plainly))
