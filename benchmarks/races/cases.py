@@ -73,12 +73,12 @@ FAMILIES = {
 }
 
 
-def _with_cases(cases):
+def with_cases(cases):
     return {name: replace(FAMILIES[name], cases=cases[name]) for name in cases}
 
 
 # Other sizes, widths and shapes, held to the same targets.
-FURTHER = _with_cases(
+FURTHER = with_cases(
     {
         "skyline": [
             (r.static_skyline, "skewed", 250, 4),
@@ -136,4 +136,4 @@ def families_on(rows):
         "sliding": [(r.sliding_skyline, data, d, size, slide)],
         "dominating": [(r.static_skyband, data, n, d, 5), (r.static_dominating, data, n, d, 10)],
     }
-    return _with_cases(cases)
+    return with_cases(cases)
