@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 import sys
 from collections import OrderedDict, deque, namedtuple
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, Table, TopK, evaluate
+from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, QueryError, Table, TopK, evaluate
 
 NAMES = ["id", "price", "city", "seen"]
 ROWS = [
@@ -283,3 +284,30 @@ def test_a_zoned_nanosecond_comes_back_as_the_same_key(with_pandas, monkeypatch)
     assert (time.nanosecond, time.utcoffset()) == (1, timedelta(hours=1))
     engine.delete([time])
     assert engine.stats().held == 0
+
+
+def in_two_chunks(columns):
+    table = pa.table(columns)
+    return pa.concat_tables([table[:3001], table[3001:]])
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table, in_two_chunks])
+@pytest.mark.parametrize("distinct", [3, 10**6])
+def test_long_text_columns_with_few_values_or_many(convert, distinct):
+    text = [None if i % 7 == 6 else f"é{i % distinct}" for i in range(6000)] + ["late"]
+    frame = convert({"text": text, "v": np.arange(6001.0)})
+    assert held(frame).tolist("text") == text
+    assert evaluate(TopK(5500, max="v"), frame).tolist("text") == text[:500:-1]
+
+
+def test_common_slips_get_advice():
+    with pytest.raises(QueryError, match="and then the rows"):
+        evaluate(ROWS, TopK(1, min="price"))
+    with pytest.raises(QueryError, match=r"^the query compares .* or a Range"):
+        evaluate(Match({"price": ">100"}), ROWS)
+    with pytest.raises(QueryError, match="min= or max="):
+        TopK(3, "price")
+    with pytest.raises(TypeError, match="for rows, use take"):
+        held(ROWS)[:2]
+    with pytest.raises(TypeError, match="use save"):
+        pickle.dumps(Engine())

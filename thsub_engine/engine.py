@@ -6,7 +6,7 @@ from numbers import Integral
 from os import PathLike
 from threading import Lock
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from thsub_engine import ingest
 from thsub_engine._core import answers
@@ -243,7 +243,11 @@ class Engine:
 
     def __repr__(self) -> str:
         key = f", key={list(self._key)}" if self._key else ""
-        return f"<Engine({self._window!r}{key}) with {len(self._planner.queries):,} queries>"
+        count = len(self._planner.queries)
+        return f"<Engine({self._window!r}{key}) with {count:,} {'query' if count == 1 else 'queries'}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Engine cannot be pickled or copied; use save() and Engine.load()")
 
     def _keys(self, keys: Iterable[Any]) -> list[Any]:
         return ingest.read_keys(keys, self._key, self._key_is_listed)

@@ -3,25 +3,42 @@
 from typing import Any
 
 from thsub_engine import ingest
+from thsub_engine._core.clock import Clock
+from thsub_engine._core.errors import QueryError, brief
 from thsub_engine._core.limits import MAX_ROWS
+from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.store import check_names
 from thsub_engine._core.table import Table
-from thsub_engine.engine import Engine
+from thsub_engine.faults import fault
+from thsub_engine.planner import Planner
 from thsub_engine.queries import BoundedSum, Query
+
+NAME = "query"
 
 
 def evaluate(query: Query, rows: Any) -> Table:
     """A query's answer over these rows, in any form that `Engine.push` takes. `_seq` is the row's position."""
+    if not isinstance(query, Query):
+        raise QueryError(f"{brief(query)} is not a query; give a Skyline, a TopK or another query, and then the rows")
+    if isinstance(query, BoundedSum) and query.weights is not None:
+        raise QueryError("the query weighs keys, so it needs an Engine with key=")
     source = ingest.source_of(rows)
     check_names(source.columns)
-    named = dict.fromkeys((*query.ranked, *query.where, *query.per) if isinstance(query, Query) else ())
-    # Only the columns that decide the answer go through the engine. If one is absent, the error needs them all.
+    named = dict.fromkeys((*query.ranked, *query.where, *query.per))
+    # Only the columns that decide the answer go through the core. If one is absent, the error needs them all.
     deciding = tuple(named) if named and named.keys() <= set(source.columns) else source.columns
-    engine = Engine(max_rows=MAX_ROWS)
-    engine.push(source.select(deciding))
-    engine.subscribe("query", query)
-    answer = engine.result("query")
+    answer = _answer(query, source.select(deciding))
     if isinstance(query, BoundedSum) or (deciding == source.columns and len(answer)):
         return answer
     extra = answer.select([name for name in answer.columns if name not in deciding])
     return source.take(answer["_seq"]).beside(extra)
+
+
+def _answer(query: Query, rows: Table) -> Table:
+    pipeline = Pipeline(Clock(), (), None, MAX_ROWS)
+    pipeline.push(rows.rebased())
+    if problem := fault(None, query, pipeline.store.families, len(rows) > 0):
+        raise QueryError(problem)
+    planner = Planner(pipeline)
+    planner.subscribe({NAME: query}, quietly=not isinstance(query, BoundedSum))  # a sum's value is what it announced
+    return planner.result(NAME)

@@ -13,10 +13,10 @@ from thsub_engine.where import DOMAINS, Range, domain_of, unwrapped
 Families = Mapping[str, int]
 
 
-def fault(name: str, query: Query, families: Families, complete: bool = True) -> str | None:
+def fault(name: str | None, query: Query, families: Families, complete: bool = True) -> str | None:
     """What is wrong with the query, if anything. Unless `complete`, there may be columns that are not listed."""
     problem = next(_problems(query, families, complete), None)
-    return None if problem is None else f"query {brief(name)} {problem}"
+    return problem and f"{'the query' if name is None else f'query {brief(name)}'} {problem}"
 
 
 def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]:
@@ -35,8 +35,9 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
         held = families.get(column, 0)
         if held and not held & (scalars.OTHERS | scalars.UNHASHABLES):
             for domain in _misfits(condition, held):
+                advice = ", or a Range(low, high)" if domain == scalars.TEXTS else ""
                 kinds = f"{DOMAINS[domain]}, but it has held only {_described(held)}"
-                yield f"compares the column {brief(column)} with {kinds}; give the condition values of that kind"
+                yield f"compares the column {brief(column)} with {kinds}; give the condition values of that kind{advice}"
 
 
 def _misfits(condition: object, held: int) -> list[int]:

@@ -12,6 +12,8 @@ from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.extras import require
 from thsub_engine._core.table import Table
 
+FEW_ROWS = 500  # converting this many costs less than a call to a frame library
+
 
 class Frame:
     """A pandas, polars or Arrow table, or whatever else has an Arrow stream."""
@@ -39,6 +41,8 @@ class Frame:
         return Table.from_columns(self.arrays(names or self.columns[:1]), borrow).select(names)
 
     def take(self, positions: NDArray[np.int64]) -> Table:
+        if len(self._native) <= FEW_ROWS:
+            return self.select(self.columns).take(positions)
         return Table.from_columns({name: column_of(_taken(self._native[name], positions)) for name in self.columns})
 
 
@@ -48,9 +52,11 @@ def column_of(native: Any) -> Any:
         return native
     if isinstance(getattr(native, "dtype", None), np.dtype):
         return native.to_numpy()
-    if _is_plain_numbers(native):
-        return native.to_numpy()
     native = _unpacked(native)
+    if nw.dependencies.is_pyarrow_chunked_array(native) and str(native.type) in ("string", "large_string"):
+        return _arrow_text(native)
+    if _is_plain(native):
+        return native.to_numpy()
     series = nw.from_native(native, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return list(native)
@@ -73,8 +79,8 @@ def column_of(native: Any) -> Any:
 
 def _unpacked(native: Any) -> Any:
     """Arrow data, in pandas too, as a chunked array of a type that Arrow's kernels take. Anything else as it is."""
-    if hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):
-        native = require("pyarrow", "arrow").array(native)
+    if getattr(getattr(native, "dtype", None), "storage", None) == "pyarrow":
+        native = getattr(native, "array", native).__arrow_array__()
     if not type(native).__module__.startswith("pyarrow"):
         return native
     arrow = require("pyarrow", "arrow")
@@ -83,6 +89,14 @@ def _unpacked(native: Any) -> Any:
     if plain := {"string_view": "large_string", "binary_view": "large_binary"}.get(str(native.type)):
         native = native.cast(plain)
     return native if hasattr(native, "chunks") else arrow.chunked_array([native])
+
+
+def _arrow_text(native: Any) -> Any:
+    """Where a column has few values, its rows share one Python string for each."""
+    if len(native) > 10 * FEW_ROWS and len(native[: 2 * FEW_ROWS].unique()) < FEW_ROWS:
+        coded = native.dictionary_encode(null_encoding="encode").combine_chunks()
+        return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
+    return native.to_numpy()
 
 
 def _taken(native: Any, positions: NDArray[np.int64]) -> Any:
@@ -96,10 +110,11 @@ def _taken(native: Any, positions: NDArray[np.int64]) -> Any:
     return native.take(positions)
 
 
-def _is_plain_numbers(native: Any) -> bool:
-    """The commonest case, which need not pay for going through narwhals."""
+def _is_plain(native: Any) -> bool:
+    """The commonest cases, which need not pay for going through narwhals."""
     if nw.dependencies.is_polars_series(native):
-        return str(native.dtype) in ("Float64", "Int64") and not native.null_count()
+        kind = str(native.dtype)
+        return kind == "String" or (kind in ("Float64", "Int64") and not native.null_count())
     return (
         nw.dependencies.is_pyarrow_chunked_array(native)
         and str(native.type) in ("double", "int64")

@@ -156,6 +156,8 @@ class TopK(Query):
             weights = dict.fromkeys(smaller, -1.0) | dict.fromkeys(larger, 1.0)
         elif min is not None or max is not None:
             raise QueryError("TopK: give weights, or min= and max=, but not both")
+        elif isinstance(weights, str | list):
+            raise QueryError(f"TopK: weights={brief(weights)}; give a mapping of names to numbers, or use min= or max=")
         nonzero = _checked_weights(weights, "TopK")
         _check_ranked(column_names(list(nonzero), "TopK: weights"), "TopK")
         _set(self, "k", checked_k(k, "TopK"))

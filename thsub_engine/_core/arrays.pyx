@@ -22,6 +22,7 @@ from thsub_engine._core.scalars cimport (
     NONE_TAG,
     OBJECT_TAG,
     REAL,
+    TEXT,
     Reading,
     as_real,
     dtype_of,
@@ -72,6 +73,17 @@ cdef Cells _from_values(values):
     return cells
 
 
+cdef Cells _from_objects(list values):
+    """It may keep the list."""
+    for value in values:
+        if type(value) is not str:
+            return _from_values(values)
+    cdef Cells cells = new_cells()
+    if values:
+        cells.objects, cells.tag, cells.size, cells.families = values, OBJECT_TAG, len(values), 1 << TEXT
+    return cells
+
+
 cdef Cells _from_array(cnp.ndarray array, zone, bint borrow):
     cdef int number = cnp.PyArray_TYPE(array), tag
     if cnp.PyArray_NDIM(array) == 0:
@@ -81,7 +93,7 @@ cdef Cells _from_array(cnp.ndarray array, zone, bint borrow):
     if cnp.PyArray_ISCARRAY_RO(array) and (number == cnp.NPY_FLOAT64 or number == cnp.NPY_INT64):
         return _from_words(array, FLOAT_TAG if number == cnp.NPY_FLOAT64 else INT_TAG, borrow)
     if number == cnp.NPY_OBJECT:
-        return _from_values(array.tolist())
+        return _from_objects(array.tolist())
     native = array.dtype.newbyteorder("=") if array.dtype.byteorder in "<>" else array.dtype
     tag = tag_for(native, zone)
     if tag == OBJECT_TAG or (native == np.uint64 and len(array) and array.max() > INT64_MAX):

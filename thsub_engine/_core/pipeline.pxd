@@ -27,7 +27,7 @@ cdef class Pipeline:
     cdef tuple key                  # column names
     cdef frozenset declared         # or None
     cdef Py_ssize_t max_rows
-    cdef public object review       # called with the columns' families before a push changes them
+    cdef public object review       # if set, called with the columns' families before a push changes them
 
     cdef Output output              # of the step being run
     cdef Outbox outbox              # changes not yet handed to the caller, or None

@@ -11,7 +11,7 @@ from thsub_engine._core.table import Table
 
 @final
 class Pipeline:
-    review: Callable[[Mapping[str, int]], None]
+    review: Callable[[Mapping[str, int]], None] | None
     overdue: Changes | None
     def __init__(self, clock: Clock, key: tuple[str, ...], declared: tuple[str, ...] | None, max_rows: int) -> None: ...
     @property

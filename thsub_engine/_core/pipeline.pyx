@@ -237,7 +237,8 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
         if rehearse:
             return None
         if batch.size and (families is not pipeline.store.families or pipeline.clock.hands.pushed == 0):
-            pipeline.review(families)
+            if pipeline.review is not None:
+                pipeline.review(families)
             pipeline.nothing = None
         if batch.size:
             pipeline.store.adopt(batch, families, pipeline.clock.hands.pushed)
@@ -298,6 +299,9 @@ cdef int _check_keys(ValueColumn column, Table batch) except -1:
 cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssize_t* written) except -1:
     cdef Py_ssize_t start, count, chunk = sized(4096, 3)
     cdef bint windowed = pipeline.clock.measure != NO_WINDOW
+    if batch.size > chunk and not windowed and pipeline.keys is None:  # every row will stay
+        pipeline.store.reserve(batch.size)
+        pipeline.timeline.arrivals.reserve(batch.size)
     pipeline.damaged = True
     if not deleted.empty():
         pipeline.timeline.delete(deleted, False)

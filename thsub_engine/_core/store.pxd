@@ -38,6 +38,7 @@ cdef class Store:
     cdef dict match(self, Table batch, bint lasting)
     cdef int stage(self, Table batch, dict families) except -1
     cdef int adopt(self, Table batch, dict families, int64_t first_seq) except -1
+    cdef int reserve(self, Py_ssize_t count) except -1
     cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1
     cdef int unstage(self, Py_ssize_t committed) except -1
     cdef int recycle(self, vector[slot_t]& slots) except -1

@@ -104,10 +104,13 @@ cdef class Store:
             _follow(self)
         return 0
 
+    cdef int reserve(self, Py_ssize_t count) except -1:
+        """Have this many slots free."""
+        return _grow(self, count - free_count(self)) if free_count(self) < count else 0
+
     cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1:
         """Copy rows of the adopted batch into free slots, which are RETIRED until the timeline takes them."""
-        if free_count(self) < count:
-            _grow(self, count - free_count(self))
+        self.reserve(count)
         _take_free(self, count, slots)
         cdef Piece piece = before(slots.data())
         cdef Py_ssize_t i

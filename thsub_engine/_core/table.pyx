@@ -153,6 +153,8 @@ cdef class Table:
         return self.size
 
     def __getitem__(self, name):
+        if not isinstance(name, str):
+            raise TypeError(f"a table is indexed by a column's name, not {brief(name)}; for rows, use take() or list()")
         return array_of(_column(self, name), self.start, self.start + self.size)
 
     def __iter__(self):
