@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from thsub_engine._core.text_cells import TextCells
-from thsub_engine.cli.reading.columns import COLUMNS, Context
+from thsub_engine.cli.reading.columns import Context
 from thsub_engine.cli.reading.dates import Moment, date_readings
+from thsub_engine.cli.reading.kinds import COLUMNS
 from thsub_engine.cli.reading.numbers import number_readings
 from thsub_engine.cli.reading.settings import Field, Kind, Settings
 
@@ -145,6 +146,9 @@ def test_compiled_numbers_have_the_bits_of_float():
         f"{rng.uniform(-1, 1) * 10 ** rng.randrange(12):.{rng.randrange(1, 18)}{rng.choice('fe')}}"
         for _ in range(20_000)
     ]
+    texts += [repr(rng.lognormvariate(0, 5)) for _ in range(20_000)]
+    texts += [f"{2**52 + step}.{part}" for step in range(4) for part in ("5", "50", "49", "51")]  # around halfway
+    texts += ["0." + "0" * 16, "-0." + "0" * 16 + "1", "9" * 18 + ".", "." + "9" * 18]
     for mark in ".,":
         values, shapes = TextCells(text.replace(".", mark) for text in texts).numbers()
         assert shapes.all()

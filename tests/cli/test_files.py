@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from thsub_engine._core.text_rows import TextRows
-from thsub_engine.cli.reading import stream
+from thsub_engine.cli.reading import parquet, stream
 
 any_pieces = pytest.mark.usefixtures("_any_pieces")
 
@@ -338,6 +338,28 @@ def test_parquet(thsub):
     assert thsub("top 1 FILE --max big", name="rows").refuses("row 1", "too large")
     assert thsub("top 1 FILE --max more", name="rows").refuses("'more'", "struct")
     assert thsub("top 1 FILE --max costs", name="rows").refuses("did you mean 'cost'")
+
+
+@pytest.mark.parametrize("batch_rows", [1, 2, 100])
+def test_parquet_numbers_and_times_with_nulls(thsub, monkeypatch, batch_rows):
+    monkeypatch.setattr(parquet, "BATCH_ROWS", batch_rows)
+    columns = {
+        "id": ["", " a ", "é"],
+        "n": pa.array([3, None, -999], pa.int16()),
+        "x": [None, 0.1, float("inf")],
+        "at": pa.array([None, datetime(9999, 12, 31), datetime(1969, 1, 1, 0, 0, 0, 500)]),
+        "fine": pa.array([1, None, 10**9], pa.timestamp("ns", "UTC")),
+    }
+    pq.write_table(pa.table(columns), "rows")
+    assert [list(row.values())[:-1] for row in thsub("match FILE", name="rows").rows] == [
+        ["", 3, None, None, "1970-01-01T00:00:00.000000001Z"],
+        [" a ", None, 0.1, "9999-12-31T00:00:00", None],
+        ["é", -999, float("inf"), "1969-01-01T00:00:00.000500", "1970-01-01T00:00:01Z"],
+    ]
+    assert thsub("top 3 FILE --min n", name="rows").column("n") == [-999, 3]
+    assert thsub("top 3 FILE --min n --missing=-999", name="rows").column("n") == [3]
+    assert thsub("top 3 FILE --max x --where id=a,é", name="rows").column("_seq") == [2, 1]
+    assert thsub("match FILE --where 'fine>1970-01-01T00:00:00.5Z'", name="rows").column("_seq") == [2]
 
 
 @pytest.mark.parametrize("name", ["rows.parquet", "rows.csv.gz", "rows.csv.xz", "rows.csv.bz2"])

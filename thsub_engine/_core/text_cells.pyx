@@ -8,9 +8,12 @@ import numpy as np
 cimport cython
 from cpython.conversion cimport PyOS_string_to_double
 from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport ldexp
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 from libcpp.string cimport string
 from libcpp.vector cimport vector
+
+from thsub_engine._core.scalars cimport wide
 
 
 cpdef enum Shape:
@@ -25,9 +28,11 @@ cpdef enum Shape:
 
 cdef enum:
     EXACT_DIGITS = 15  # so many fit a double, as does ten to their power, and one division then rounds correctly
+    WIDE_DIGITS = 18  # so many fit 60 bits, as does ten to their power
     LONGEST_NUMBER = 63
 
 cdef double[EXACT_DIGITS + 1] POWERS = [10.0**power for power in range(EXACT_DIGITS + 1)]
+cdef int64_t[WIDE_DIGITS + 1] WHOLE_POWERS = [int("1" + "0" * power) for power in range(WIDE_DIGITS + 1)]
 cdef int[13] DAYS_BEFORE = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365]
 cdef int EARLIEST = 1678, LATEST = 2261  # int64 nanoseconds reach no further
 FIRST_YEAR, LAST_YEAR = EARLIEST, LATEST
@@ -43,6 +48,20 @@ cdef class TextCells:
         for text in texts:
             encoded = str.encode(text, "utf-8", "backslashreplace")
             self.append(<const char*>encoded, <const char*>encoded + len(encoded))
+
+    @staticmethod
+    def cut(const uint8_t[::1] data not None, const int64_t[::1] offsets not None):
+        """The cells between each offset and the next in UTF-8 text."""
+        cdef TextCells cells = TextCells()
+        cdef const char* text = b""
+        cdef Py_ssize_t at
+        if data.shape[0]:
+            text = <const char*>&data[0]
+        for at in range(offsets.shape[0] - 1):
+            if not 0 <= offsets[at] <= offsets[at + 1] <= data.shape[0]:
+                raise ValueError("an offset is out of order, or outside the text")
+            cells.append(text + offsets[at], text + offsets[at + 1])
+        return cells
 
     cdef int append(self, const char* start, const char* stop) except -1:
         while start < stop and is_space(start[0]):
@@ -236,13 +255,26 @@ cdef int read_number(const char* start, const char* stop, double* value) except 
         return shape
     if at != stop or (shape == UNMARKED and whole > EXACT_DIGITS):
         return OTHER
-    if whole + decimals > EXACT_DIGITS:
+    if whole + decimals > WIDE_DIGITS:
         value[0] = read_long_number(start, stop)
+    elif whole + decimals > EXACT_DIGITS:
+        value[0] = -scaled_down(digits, decimals) if negative else scaled_down(digits, decimals)
     else:
         value[0] = (-<double>digits if negative else <double>digits) / POWERS[decimals]
     if may_group and 1 <= whole <= 3 and decimals == 3:
         return POINT_OR_THOUSANDS if shape == POINT else COMMA_OR_THOUSANDS
     return shape
+
+
+cdef inline double scaled_down(uint64_t digits, Py_ssize_t decimals) noexcept:
+    """`digits / 10**decimals`, rounded correctly: the quotient has over 60 bits, and its last stands for any rest."""
+    cdef int shift = 64
+    cdef wide top = <wide>digits << shift, power = WHOLE_POWERS[decimals]
+    while top and top >> 122 == 0:
+        top <<= 4
+        shift += 4
+    cdef wide quotient = top // power
+    return ldexp(<double>(quotient | (quotient * power != top)), -shift)
 
 
 cdef double read_long_number(const char* start, const char* stop) except? -1:
@@ -313,5 +345,5 @@ cdef Shape read_date(const char* at, const char* stop, int month_at, int64_t* va
     if at != stop or minutes < 0 or seconds < 0 or offset < 0 or not 1 <= decimals <= 9:
         return OTHER
     minutes += 1440 * days + (offset if behind else -offset)
-    value[0] = (60 * minutes + seconds) * 1_000_000_000 + <int64_t>fraction * <int64_t>POWERS[9 - decimals]
+    value[0] = (60 * minutes + seconds) * 1_000_000_000 + <int64_t>fraction * WHOLE_POWERS[9 - decimals]
     return shape

@@ -52,7 +52,7 @@ def plan_job(requests: Mapping[str, Request], options: WindowOptions, *, readabl
         if isinstance(query, BoundedSum) and query.weights and len(key) != 1:
             raise UsageError(f"{brief(name)} gives weights to keys; name their one column with --key")
         for column in query.ranked:
-            fields.add(column, Kind.NUMBER)
+            fields.add(column, Kind.NUMBER if isinstance(query, BoundedSum) else Kind.RANKED)
         readable_keys |= isinstance(query, BoundedSum)
     for query in bare.values():
         for column in query.per:
@@ -112,7 +112,8 @@ class _Fields:
         if not column or column != column.strip():
             raise UsageError(f"{brief(column)} cannot be a column's name, which has no spaces at its ends")
         known = self.by_name.setdefault(column, Field(column, column, kind, role))
-        self.by_name[column] = replace(known, role=known.role or role)
+        settles = known.kind is Kind.RANKED and kind in (Kind.NUMBER, Kind.DATE)
+        self.by_name[column] = replace(known, kind=kind if settles else known.kind, role=known.role or role)
 
     def where(self, conditions: Sequence[Condition]) -> dict[str, Any]:
         where: dict[str, Any] = {}
@@ -129,6 +130,8 @@ class _Fields:
     def _field_for(self, column: str, kind: Kind, taken: Mapping[str, Any]) -> str:
         if kind is not Kind.LOOSE_NUMBER:
             self.add(column, kind)
+        elif column in self.by_name:
+            self.add(column, Kind.NUMBER)
         own = self.by_name.get(column)
         if own and own.kind in (Kind.NUMBER, Kind.NUMERIC_TIME) and kind in (Kind.NUMBER, Kind.LOOSE_NUMBER):
             kind = own.kind

@@ -21,7 +21,7 @@ class Results:
 
     def __init__(self, job: Job, chosen: Sequence[str], *, named: bool) -> None:
         self.layout: Layout | None = None
-        self.zoned: dict[str, bool | None] = {}
+        self.zoned: dict[str, bool] = {}
         self._job = job
         self._chosen = chosen
         self._named = named
@@ -71,7 +71,7 @@ class Results:
         rows: Rows = dict.fromkeys(self.layout.names, ()) | self.layout.unpack(lambda name: _cells(table, name))
         for field in self._converted:
             values = _array(table, field.name)
-            is_date = field.kind is Kind.DATE
+            is_date = field.kind is Kind.DATE or field.name in self.zoned
             rows[field.name] = iso_dates(values, bool(self.zoned.get(field.name))) if is_date else plain_numbers(values)
         return self._choose(rows, len(table)) if self._chosen else rows
 

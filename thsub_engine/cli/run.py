@@ -1,7 +1,7 @@
 """One run of a query command: rows in, results out, and the state kept in step with both."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from thsub_engine.cli.pictures import Picture
 from thsub_engine.cli.problems import UsageError, counted
 from thsub_engine.cli.reading.ordering import is_sorted, sorted_batches
 from thsub_engine.cli.reading.reader import Batch, Reader
-from thsub_engine.cli.reading.settings import Settings
+from thsub_engine.cli.reading.settings import Field, Kind, Settings
 from thsub_engine.cli.reading.stream import Stream
 from thsub_engine.cli.results import NO_ROWS, Results
 from thsub_engine.cli.state import State, continued
@@ -46,7 +46,7 @@ class Run:
         self._steps = choose_steps(self._engine, job, None if options.live else emit, saved.get("clock"))
         self._results.zoned = saved.get("zoned", {})
         self._results.layout = self._state.layout if self._state else None
-        fields = [replace(field, zoned=self._results.zoned.get(field.name, field.zoned)) for field in job.fields]
+        fields = [_resumed(field, self._results.zoned) for field in job.fields] if saved else job.fields
         self._reader = Reader(Stream(file, settings.encoding, self._on_idle), fields, settings, self._screen.note)
 
     def go(self) -> int:
@@ -100,7 +100,7 @@ class Run:
         return self._state.unseen(read, self._screen.note) if self._state else read()
 
     def _describe_input(self) -> None:
-        self._results.zoned |= {name: zoned for name, zoned in self._reader.zoned.items() if zoned is not None}
+        self._results.zoned |= self._reader.zoned
         if self._reader.layout and self._reader.layout != self._results.layout:
             self._results.layout = continued(self._results.layout, self._reader.layout)
             next(self._results.changes(NO_ROWS))  # a wrong --columns fails before any row is taken
@@ -192,3 +192,10 @@ class Run:
                 for wanted in (wanted for wanted in query.weights if wanted not in held):
                     return f"{brief(name)} has no value: no row has {brief(wanted)} as its {brief(key)}"
         return None
+
+
+def _resumed(field: Field, zoned: Mapping[str, bool]) -> Field:
+    """A column goes on as the state's rows have it: as numbers, or as dates with or without a zone."""
+    if field.name in zoned:
+        return replace(field, zoned=zoned[field.name])
+    return replace(field, kind=Kind.NUMBER) if field.kind is Kind.RANKED else field

@@ -4,7 +4,6 @@ A file that starts with those same rows goes on after them: it has grown, or the
 input is new.
 """
 
-import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +26,8 @@ class Trail:
     """A count and a digest of rows, whatever batches they came in."""
 
     def __init__(self) -> None:
+        import hashlib  # loads OpenSSL, which a run without a state does not need
+
         self.rows = 0
         self._hash = hashlib.sha256()
 
@@ -59,7 +60,7 @@ class State:
     @property
     def layout(self) -> Layout | None:
         saved = self.saved.get("layout")
-        return Layout(saved["format"], tuple(saved["names"]), saved["separator"]) if saved else None
+        return Layout(**saved) if saved else None
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_save

@@ -1,13 +1,15 @@
 """What every input format yields: the cells of the named columns, and the rest of each row in a form that waits.
 
-Few rows ever reach an answer, so a row travels through the engine whole (a line of CSV, a JSON object) and is taken
+Few rows ever reach an answer, so a row travels through the engine whole (a line of CSV or JSON) and is taken
 apart only when it is written. Its columns' names start with a space, which no name from a user can.
 """
 
 import csv
+import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
@@ -30,6 +32,7 @@ class Layout:
     format: Literal["csv", "json", "parquet"]
     names: tuple[str, ...]
     separator: str = ""
+    in_utc: tuple[str, ...] = ()  # the columns of Parquet whose times have a zone
 
     def __post_init__(self) -> None:
         if reserved := OUTPUT_NAMES.intersection(self.names):
@@ -38,10 +41,11 @@ class Layout:
     def unpack(self, carried: Callable[[str], list[Any]]) -> dict[str, Sequence[Any]]:
         """The input's columns, given a way to the carried ones. A sum's row carries None."""
         if self.format == "parquet":
-            return {name: carried(f" {name}") for name in self.names}
+            return {name: _with_iso_times(carried(f" {name}"), name in self.in_utc) for name in self.names}
         records = carried(RECORD)
         if self.format == "json":
-            return {name: [record and record.get(name) for record in records] for name in self.names}
+            objects = json.loads("[" + ",".join(record or "{}" for record in records) + "]")
+            return {name: [fields.get(name) for fields in objects] for name in self.names}
         rows = split_cells(filter(None, records), self.separator)
         columns: dict[str, Sequence[Any]] = {
             name: list(map(str.strip, cells)) for name, cells in zip(self.names, zip(*rows, strict=True), strict=False)
@@ -57,13 +61,26 @@ class Block:
     """Some rows of an input."""
 
     layout: Layout
-    cells: dict[str, TextCells]
+    cells: Callable[[str], TextCells]  # of a named column
     places: Values  # each row's line, or its number
     carried: Callable[[], dict[str, Values]]  # not needed by a pass that only looks ahead
     unit: str = "line"  # what `places` counts
     faults: list[Fault] = field(default_factory=list)  # rows that are not among these
     typed: frozenset[str] = frozenset()  # columns whose cells the format itself gave as numbers
+    numbers: dict[str, Values] = field(default_factory=dict)  # those of them that float64 holds exactly
     ends_in_total: bool = False  # the last row is labelled as a spreadsheet's total is
+
+
+def exact_numbers(columns: dict[str, Values]) -> dict[str, Values]:
+    """Those float64 columns in which no whole number can have been rounded."""
+    return {name: values for name, values in columns.items() if not (np.abs(values) >= 2**53).any()}
+
+
+def _with_iso_times(values: list[Any], in_utc: bool) -> list[Any]:
+    if not any(isinstance(value, datetime | np.datetime64) for value in values):
+        return values
+    texts = (value.isoformat() if isinstance(value, datetime) else str(value) for value in values)
+    return [None if text in ("None", "NaT") else text + "Z" * in_utc for text in texts]
 
 
 def to_objects(items: Sequence[object]) -> Values:

@@ -53,6 +53,7 @@ class Converted:
 class Column(ABC):
     def __init__(self, field: Field, context: Context) -> None:
         self.field = field
+        self.zoned: bool | None = None  # whether it holds dates with a zone or without, once that is known
         self._context = context
 
     def observe(self, cells: TextCells) -> None:  # noqa: B027
@@ -60,6 +61,10 @@ class Column(ABC):
 
     @abstractmethod
     def convert(self, cells: TextCells, typed: bool) -> Converted: ...
+
+    def adopt(self, numbers: Values) -> Converted | None:
+        """Take a block that its format gave as numbers, unless it has to be read as text."""
+        return None
 
 
 class TextColumn(Column):
@@ -89,11 +94,17 @@ class ParsedColumn(Column):
 
     def convert(self, cells: TextCells, typed: bool) -> Converted:
         values, plain = self._convert_plain(cells, typed)
-        converted = Converted(values, cells.among(self._missing))
+        converted = Converted(values, self.missing_in(cells))
         if len(rest := np.flatnonzero(~(plain | converted.missing))):
             self._convert_rest([cells[at] for at in rest.tolist()], rest, typed, converted)
         converted.values = np.where(converted.missing, self.blank, converted.values)
         return converted
+
+    def missing_in(self, cells: TextCells) -> Values:
+        return cells.among(self._missing)
+
+    def can_read(self, text: str) -> bool:
+        return bool(self._readings(text))
 
     def _convert_rest(self, texts: list[str], positions: Values, typed: bool, converted: Converted) -> None:
         values = dict.fromkeys(texts, self.blank)
@@ -172,6 +183,11 @@ class NumberColumn(ParsedColumn):
         super().__init__(field, context, context.settings.decimal or MARK_NAMES)
         self._currency: str | None = None
 
+    def adopt(self, numbers: Values) -> Converted | None:
+        if self._context.settings.missing or self.field.kind is Kind.NUMERIC_TIME:
+            return None
+        return Converted(numbers, np.isnan(numbers))
+
     def observe(self, cells: TextCells) -> None:
         if len(self.conventions) > 1:
             self._narrow(map(self._readings, self._telling(cells)))
@@ -179,7 +195,7 @@ class NumberColumn(ParsedColumn):
             self._context.marks |= self.conventions
 
     def _telling(self, cells: TextCells) -> Iterable[str]:
-        telling = _any_of(cells.numbers()[1], [Shape.OTHER, Shape.POINT, Shape.COMMA]) & ~cells.among(self._missing)
+        telling = _any_of(cells.numbers()[1], [Shape.OTHER, Shape.POINT, Shape.COMMA]) & ~self.missing_in(cells)
         return (cells[at] for at in np.flatnonzero(telling).tolist())
 
     def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
@@ -238,7 +254,7 @@ class NumberColumn(ParsedColumn):
             (mark,) = self.conventions
             raise CellError(f"does not fit the column's decimal {MARK_NAMES[mark]}; correct it, or set --decimal")
         if date_readings(text):
-            raise CellError("is a date and not a number; only the --time column can be ranked by its dates")
+            raise CellError("is a date, where a number is needed")
         raise CellError(f"is not a number; correct it, or count it as missing with --missing {brief(text)}")
 
 
@@ -340,13 +356,3 @@ class DateColumn(ParsedColumn):
 
 def _any_of(shapes: Values, wanted: list[Shape]) -> Values:
     return np.array([shape in wanted for shape in Shape]).take(shapes)
-
-
-COLUMNS: Final[dict[Kind, Callable[[Field, Context], Column]]] = {
-    Kind.TEXT: TextColumn,
-    Kind.IDENTITY: TextColumn,
-    Kind.NUMBER: NumberColumn,
-    Kind.LOOSE_NUMBER: LooseNumberColumn,
-    Kind.NUMERIC_TIME: NumericTimeColumn,
-    Kind.DATE: DateColumn,
-}

@@ -68,17 +68,15 @@ class _Splitter:
     def take(self, piece: str) -> Block:
         data = self._rest + _utf8(piece)
         rows = TextRows(data, self._separator, self._header, self._width, self._named, self._positions.values())
-        if (
-            len(data) > MAX_LINE and rows.lines
-        ):  # a piece is shorter, so only the row that was left over can be at fault
-            check_length(
-                max(map(len, [*rows.records(), *(record for _, record, _ in rows.odd)]), default=0), self._line
-            )
+        if len(data) > MAX_LINE and rows.lines:
+            # A piece is shorter, so only the row that was left over can be at fault.
+            records = [*rows.records(), *(record for _, record, _ in rows.odd)]
+            check_length(max(map(len, records), default=0), self._line)
         check_length(len(rows.rest), self._line + rows.lines)
         faults = (self._fault(self._line + line, record, stray) for line, record, stray in rows.odd)
         block = Block(
             self._layout,
-            {name: rows.cells[at] for name, at in self._positions.items()},
+            lambda name: rows.cells[self._positions[name]],
             self._line + rows.places(),
             lambda: {RECORD: rows.records()},
             faults=[fault for fault in faults if fault],

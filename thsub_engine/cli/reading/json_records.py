@@ -3,7 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import chain
+from types import NoneType
 from typing import Any, Final
 
 import numpy as np
@@ -12,7 +15,7 @@ from thsub_engine._core.errors import InputError, LimitError, brief
 from thsub_engine._core.limits import MAX_COLUMNS
 from thsub_engine._core.text_cells import TextCells
 from thsub_engine.cli.problems import Fault
-from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, folded, to_objects
+from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, exact_numbers, folded, to_objects
 from thsub_engine.cli.reading.settings import Wanted
 from thsub_engine.cli.reading.stream import MAX_LINE, check_length
 
@@ -43,16 +46,17 @@ class _Scanner:
         self._spellings: dict[str, str] = {}  # every field seen, and what the output calls it
 
     def take(self, piece: str, *, last: bool) -> Block:
-        records, text = self._plain_lines(self._pending + piece)
+        records, texts, text = self._plain_lines(self._pending + piece)
         places, faults = list(range(self._line, self._line + len(records))), []
         self._line += len(records)
         self._count += len(records)
-        for line, value in self._values(text, last):
+        for line, value, source in self._values(text, last):
             for item in self._unwrapped(value):
                 self._count += 1
                 place = self._count if self._numbered else line
                 if type(item) is dict:
                     records.append(item)
+                    texts.append(source if item is value else json.dumps(item))
                     places.append(place)
                 else:
                     reason = f"{brief(item)} is not an object with named fields"
@@ -60,23 +64,27 @@ class _Scanner:
         check_length(len(self._pending), self._line)
         if last and self._in_array:
             faults.append(Fault(self._count + 1, "the array has no closing ]; is the file cut short?", skippable=False))
-        return self._block(self._respelled(records), places, faults)
+        self._respell(records, texts)
+        return self._block(records, texts, places, faults)
 
-    def _plain_lines(self, text: str) -> tuple[list[Record], str]:
-        """The records of all whole lines in one call, if each is just one object, and the text after them."""
+    def _plain_lines(self, text: str) -> tuple[list[Record], list[str], str]:
+        """The records of all whole lines in one call, if each is just one object; those lines; and the text after."""
         *lines, rest = text.split("\n")
         if self._numbered or not self._count or len(text) > MAX_LINE:
-            return [], text
-        if not all(line[:1] == "{" and line[-1] == "}" and not _may_be_deep(line) for line in lines):
-            return [], text
+            return [], [], text
+        if not all(line[:1] == "{" and line[-1] == "}" for line in lines):
+            return [], [], text
+        if text.count("[") + text.count("{") - len(lines) >= MAX_DEPTH and any(map(_may_be_deep, lines)):
+            return [], [], text
         try:
             records = json.loads("[" + ",\n".join(lines) + "]")
         except (ValueError, RecursionError):
-            return [], text
-        return (records, rest) if len(records) == len(lines) and set(map(type, records)) == {dict} else ([], text)
+            return [], [], text
+        is_plain = len(records) == len(lines) and set(map(type, records)) == {dict}
+        return (records, lines, rest) if is_plain else ([], [], text)
 
-    def _values(self, text: str, last: bool) -> Iterator[tuple[int, object]]:
-        """Each whole value, or a fault in its place, with its line. What is left stays pending."""
+    def _values(self, text: str, last: bool) -> Iterator[tuple[int, object, str]]:
+        """Each whole value, or a fault in its place, with its line and its text. What is left stays pending."""
         at = counted = 0
         while (at := GAP.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             self._line += text.count("\n", counted, at)
@@ -89,7 +97,7 @@ class _Scanner:
             if end is None:
                 break
             check_length(end - at, self._line)
-            yield self._line, value
+            yield self._line, value, text[at:end]
             at = end
         self._line += text.count("\n", counted, at)
         self._pending = text[at:]
@@ -127,8 +135,8 @@ class _Scanner:
         self._numbered = True
         return lists[0]
 
-    def _respelled(self, records: list[Record]) -> list[Record]:
-        """The records with each named field as the query spells it. Exact spellings win, as in a header."""
+    def _respell(self, records: list[Record], texts: list[str]) -> None:
+        """Give each named field the query's spelling. Exact spellings win, as in a header."""
         fields = dict.fromkeys(chain.from_iterable(records))
         if len(fields.keys() | self._spellings) > MAX_COLUMNS:
             raise LimitError(f"the records have more than {MAX_COLUMNS} different fields, the limit")
@@ -138,24 +146,30 @@ class _Scanner:
                 spelling = name if name in self._wanted else by_fold.get(folded(name), name)
                 clash = spelling != name and any(name in record and spelling in record for record in records)
                 self._spellings[name] = name if clash else spelling
-        if all(self._spellings[name] == name for name in fields):
-            return records
-        respelled = [{self._spellings[name]: value for name, value in record.items()} for record in records]
-        for before, after in zip(records, respelled, strict=True):
-            if len(after) < len(before):
-                raise InputError(f"two of the fields {brief(list(before))} differ only in letter case; rename one")
-        return respelled
+        changed = {name for name in fields if self._spellings[name] != name}
+        for at, record in enumerate(records) if changed else ():
+            if not changed.isdisjoint(record):
+                records[at] = {self._spellings[name]: value for name, value in record.items()}
+                texts[at] = json.dumps(records[at])
+                if len(records[at]) < len(record):
+                    raise InputError(f"two of the fields {brief(list(record))} differ only in letter case; rename one")
 
-    def _block(self, records: list[Record], places: list[int], faults: list[Fault]) -> Block:
+    def _block(self, records: list[Record], texts: list[str], places: list[int], faults: list[Fault]) -> Block:
         columns = {name: [record.get(name) for record in records] for name in self._converted}
+        types = {name: set(map(type, values)) for name, values in columns.items()}
+        numbers = {}
+        for name in (name for name in columns if types[name] <= {int, float, NoneType}):
+            with suppress(OverflowError):
+                numbers[name] = np.array(columns[name], np.float64)
         return Block(
             Layout("json", tuple(dict.fromkeys(self._spellings.values()))),
-            {name: TextCells([_cell(value) for value in values]) for name, values in columns.items()},
+            cache(lambda name: TextCells(columns[name] if types[name] == {str} else map(_cell, columns[name]))),
             np.array(places, dtype=np.int64),
-            lambda: {RECORD: to_objects(records)},
+            lambda: {RECORD: to_objects(texts)},
             unit="record" if self._numbered else "line",
             faults=faults,
-            typed=frozenset(name for name, values in columns.items() if str not in map(type, values)),
+            typed=frozenset(name for name in columns if str not in types[name]),
+            numbers=exact_numbers(numbers),
         )
 
 

@@ -12,7 +12,8 @@ from thsub_engine._core.errors import InputError, brief, nearest
 from thsub_engine._core.text_cells import TextCells
 from thsub_engine.cli.problems import Fault, counted
 from thsub_engine.cli.reading.blocks import Block, Layout, Values
-from thsub_engine.cli.reading.columns import COLUMNS, AmbiguousCellError, Column, Context, Converted, DateColumn
+from thsub_engine.cli.reading.columns import AmbiguousCellError, Column, Context, Converted
+from thsub_engine.cli.reading.kinds import COLUMNS
 from thsub_engine.cli.reading.settings import Field, Kind, Settings, Wanted
 from thsub_engine.cli.reading.source import read_blocks
 from thsub_engine.cli.reading.stream import Stream
@@ -56,9 +57,9 @@ class Reader:
         self._first_skipped = ""
 
     @property
-    def zoned(self) -> dict[str, bool | None]:
-        """For each date field, whether its cells have time zones."""
-        return {column.field.name: column.zoned for column in self._columns if isinstance(column, DateColumn)}
+    def zoned(self) -> dict[str, bool]:
+        """For each field that has shown dates, whether they have time zones."""
+        return {column.field.name: column.zoned for column in self._columns if column.zoned is not None}
 
     def again(self) -> "Reader":
         """A new pass over a file."""
@@ -116,28 +117,29 @@ class Reader:
     def _look_ahead(self, column: str) -> Iterator[TextCells]:
         if self.stream.is_file:
             blocks = read_blocks(self.stream, Wanted(self._wanted, column), self._settings, self._note)
-            yield from (block.cells[column] for block in blocks)
+            yield from (block.cells(column) for block in blocks)
 
     def _convert(self, block: Block, columns: list[Column]) -> tuple[Batch, list[Fault]]:
         done = self.stream.done
         for column in columns:
             if column.field.column not in block.typed:
-                column.observe(block.cells[column.field.column])
+                column.observe(block.cells(column.field.column))
         values, faults = {}, list(block.faults)
         for column in columns:
             field = column.field
-            converted = column.convert(block.cells[field.column], field.column in block.typed)
+            converted = column.adopt(block.numbers[field.column]) if field.column in block.numbers else None
+            converted = converted or column.convert(block.cells(field.column), field.column in block.typed)
             values[field.name] = converted.values
             faults += self._faults(block, field, converted)
             if field.name == field.column and field.kind.is_converted and not field.role:
                 self._missing[field.name] += int(converted.missing.sum())
-            if field.kind is Kind.NUMBER:
+            if field.kind in (Kind.NUMBER, Kind.RANKED) and converted.values.dtype == float:
                 faults += self._total(block, field, converted.values)
         return Batch(values, block.places, done), sorted(faults, key=lambda fault: fault.place)
 
     def _faults(self, block: Block, field: Field, converted: Converted) -> Iterator[Fault]:
         for at, error in converted.errors.items():
-            cell = brief(block.cells[field.column][at])
+            cell = brief(block.cells(field.column)[at])
             reason = f"{cell} in column {brief(field.column)} {error}"
             yield Fault(int(block.places[at]), reason, skippable=not isinstance(error, AmbiguousCellError))
         if field.role and converted.missing.any():

@@ -18,6 +18,7 @@ class Kind(Enum):
     TEXT = auto()
     IDENTITY = auto()  # text that only tells rows apart, so any stand-in will do
     NUMBER = auto()
+    RANKED = auto()  # numbers or dates, whichever the cells are
     LOOSE_NUMBER = auto()  # only tested for equality, so a cell that is no number is merely unequal
     NUMERIC_TIME = auto()  # whole numbers stay exact
     DATE = auto()
