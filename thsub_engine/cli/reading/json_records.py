@@ -155,7 +155,7 @@ class _Scanner:
                     raise InputError(f"two of the fields {brief(list(record))} differ only in letter case; rename one")
 
     def _block(self, records: list[Record], texts: list[str], places: list[int], faults: list[Fault]) -> Block:
-        columns = {name: [record.get(name) for record in records] for name in self._converted}
+        columns: dict[str, list[Any]] = {name: [record.get(name) for record in records] for name in self._converted}
         types = {name: set(map(type, values)) for name, values in columns.items()}
         numbers = {}
         for name in (name for name in columns if types[name] <= {int, float, NoneType}):
