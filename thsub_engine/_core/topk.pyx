@@ -4,15 +4,15 @@ A group is a *handful* while it has few rows and few queries, and a *board* othe
 """
 
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 from libcpp.pair cimport pair
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Conditions
 from thsub_engine._core.operators cimport Inputs, Operator
-from thsub_engine._core.ranking.board cimport Board, check_board, free_board, seat_queries, step_board, unseat_query
-from thsub_engine._core.ranking.buffer cimport list_published
+from thsub_engine._core.ranking.board cimport Board, Desk
+from thsub_engine._core.ranking.buffer cimport Buffer, write_ranks
 from thsub_engine._core.ranking.handful cimport HANDFUL, answer_handful, step_handful
 from thsub_engine._core.ranking.roster cimport (
     Query,
@@ -25,6 +25,7 @@ from thsub_engine._core.ranking.roster cimport (
 )
 from thsub_engine._core.ranking.row_index cimport add_rows, list_rows
 from thsub_engine._core.ranking.row_tree cimport slot_of, ticket_t
+from thsub_engine._core.ranking.settling cimport check_board, free_board, seat_queries, step_board, unseat_query
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Codes, Output, RowFacts, Step, query_t, slot_t
 
@@ -38,6 +39,7 @@ cdef class TopKOperator(Operator):
     """`twins[j]` is the position among the ranked columns of the j-th bounded column, or -1."""
 
     cdef Roster roster
+    cdef Desk desk
     cdef vector[Group] states                   # by group
     cdef unordered_map[query_t, seat_t] seats
     cdef list conditions                        # by seat; owns the queries' clauses
@@ -48,6 +50,7 @@ cdef class TopKOperator(Operator):
     def __init__(self, Inputs inputs not None, list twins not None):
         super().__init__(inputs)
         self.conditions = []
+        self.desk.roster = &self.roster
         self.roster.facts = inputs.facts
         self.roster.axes.assign(inputs.ranked.begin(), inputs.ranked.end())
         self.roster.ranked = inputs.ranked.size()
@@ -74,6 +77,8 @@ cdef class TopKOperator(Operator):
         if len(weights) != self.roster.ranked or <size_t>entry.clause_count < self.roster.range_axes.size():
             raise ValueError("a query needs a weight for each ranked column and a range for each bounded one")
         self._enrol(&entry, weights, conditions)
+        if k > self.roster.greatest.k:
+            self.roster.greatest = entry
         try:
             self._seat_everywhere()
         except MemoryError:
@@ -144,8 +149,10 @@ cdef class TopKOperator(Operator):
     cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
         cdef Group* state = &self.states[group]
         cdef seat_t seat = self.seats.at(query)
+        cdef Buffer* buffer
         if state.board != NULL:
-            return list_published(&state.board.buffers[seat], query, out.added)
+            buffer = &state.board.buffers[seat]
+            return write_ranks(buffer, 0, buffer.published, query, out.added)
         refresh(&self.roster)
         return answer_handful(state.handful, &self.roster, seat, out)
 
@@ -178,9 +185,9 @@ cdef class TopKOperator(Operator):
         self.half_done = True
         for group in range(self.states.size() if self.boards else 0):
             if self.states[group].board != NULL:
-                seat_queries(self.states[group].board, &self.roster)
+                seat_queries(self.states[group].board, &self.desk)
         if self.idle != NULL:
-            seat_queries(self.idle, &self.roster)
+            seat_queries(self.idle, &self.desk)
         self.half_done = False
         return 0
 
@@ -204,8 +211,8 @@ cdef class TopKOperator(Operator):
         if state.board == NULL:
             if self._is_handful(state.handful.size() + step.arrived - step.departed):
                 return step_handful(state.handful, &self.roster, step, out)
-            self._make_board(state)
-        step_board(state.board, &self.roster, step, out)
+            self._make_board(state, step.now)
+        step_board(state.board, &self.desk, step, out)
         if state.board.rows.count < HANDFUL:
             self._reduce(state)
         return 0
@@ -213,18 +220,20 @@ cdef class TopKOperator(Operator):
     cdef inline bint _is_handful(self, Py_ssize_t rows) noexcept nogil:
         return rows <= sized(HANDFUL, 3) and <Py_ssize_t>self.roster.queries.size() <= sized(32, 4)
 
-    cdef int _make_board(self, Group* state) except -1 nogil:
+    cdef int _make_board(self, Group* state, int64_t now) except -1 nogil:
         if self.idle != NULL and state.handful.empty():
             state.board = self.idle
             self.idle = NULL
         else:
             state.board = new Board()
+            state.board.dated = self.facts.windowed and not self.facts.keyed
+        state.board.now = now
         self.boards += 1
         if not state.handful.empty():
             add_rows(&state.board.rows, state.handful.data(), state.handful.size())
             state.handful.clear()
             state.handful.shrink_to_fit()
-        return seat_queries(state.board, &self.roster)
+        return seat_queries(state.board, &self.desk)
 
     cdef int _reduce(self, Group* state) except -1 nogil:
         """Take the board from a group that no longer needs one."""

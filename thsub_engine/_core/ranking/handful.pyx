@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libcpp.algorithm cimport find
 from libcpp.vector cimport vector
 
-from thsub_engine._core.ranking.buffer cimport Entry, count_ahead
+from thsub_engine._core.ranking.entries cimport Entry, count_ahead
 from thsub_engine._core.ranking.roster cimport Query, Roster, accepts, score_rows, seat_t, weights_of
 from thsub_engine._core.vocabulary cimport Change, Output, Step, slot_t
 
@@ -70,7 +70,7 @@ cdef inline int _rank(
         elif skipped != NULL:
             skipped.push_back(slots[i])
     for i in range(size):
-        ranking.entries[_position(scores, taken, size, i, roster.facts.place)] = Entry(scores[i], taken[i], False)
+        ranking.entries[_position(scores, taken, size, i, roster.facts.place)] = Entry(scores[i], taken[i], 0)
     ranking.size = size
     return 0
 
@@ -94,10 +94,8 @@ cdef inline Py_ssize_t _count_in_answer(
 ) noexcept nogil:
     """How many of `some` are among the best k of both rankings."""
     cdef Py_ssize_t i
-    cdef Entry entry
     for i in range(some.size):
-        entry = some.entries[i]
-        if i + count_ahead(others.entries, others.size, entry.score, entry.slot, roster.facts.place) >= k:
+        if i + count_ahead(others.entries, others.size, &some.entries[i], roster.facts.place) >= k:
             return i
     return some.size
 

@@ -1,4 +1,4 @@
-// What Cython cannot spell: alignment, a vector type, and a prefetch.
+// What Cython cannot spell: alignment, and sixteen numbers held in vector registers.
 #pragma once
 #include <cstdint>
 #include <cstring>
@@ -6,48 +6,94 @@
 #include <arm_neon.h>
 #endif
 
+namespace thsub {
+
 // One cache line.
-struct alignas(64) float_line_t {
+struct alignas(64) Line {
     float lanes[16];
 };
 
-// GCC drops a call to a function that only prefetches, unless it has the empty asm.
-static inline void prefetch_line(const void* address) {
-    __builtin_prefetch(address);
-    __asm__ volatile("");
+typedef float Floats __attribute__((vector_size(16)));
+typedef uint32_t Words __attribute__((vector_size(16)));
+
+struct Sums {
+    Floats a, b, c, d;
+};
+
+struct Marks {
+    Words a, b, c, d;
+};
+
+// How many Sums the registers hold beside the numbers that feed them.
+#ifdef __aarch64__
+constexpr int TOGETHER = 4;
+#else
+constexpr int TOGETHER = 2;
+#endif
+
+static inline Floats floats_at(const float* four) {
+    Floats floats;
+    std::memcpy(&floats, four, sizeof floats);
+    return floats;
 }
 
-typedef float float_quad_t __attribute__((vector_size(16)));
-typedef int32_t int_quad_t __attribute__((vector_size(16)));
-
-static inline float_quad_t quad_at(const float* four) {
-    float_quad_t quad;
-    std::memcpy(&quad, four, sizeof quad);
-    return quad;
+static inline Sums sums_at(const float* lanes) {
+    return {floats_at(lanes), floats_at(lanes + 4), floats_at(lanes + 8), floats_at(lanes + 12)};
 }
+
+static inline Sums plus(Sums sums, float term) { return {sums.a + term, sums.b + term, sums.c + term, sums.d + term}; }
 
 // Fused on some machines, so it may serve a test with a margin, and never a score.
-static inline float_quad_t add_product(float_quad_t total, float_quad_t quad, float factor) {
+static inline Floats add_product(Floats total, Floats floats, float factor) {
 #ifdef __aarch64__
-    return vfmaq_n_f32(total, quad, factor);
+    return vfmaq_n_f32(total, floats, factor);
 #else
-    return total + quad * factor;
+    return total + floats * factor;
 #endif
 }
 
-// Bit i is set if the i-th of the sixteen floats is at least `floor`.
-static inline uint32_t quads_at_least(float_quad_t a, float_quad_t b, float_quad_t c, float_quad_t d, float floor) {
-    const int_quad_t bit = {1, 2, 4, 8};
-    int_quad_t bits = ((a >= floor) & bit) | ((b >= floor) & bit << 4);
-    bits |= ((c >= floor) & bit << 8) | ((d >= floor) & bit << 12);
-    bits |= int_quad_t{bits[2], bits[3], bits[0], bits[1]};
+static inline Sums add_products(Sums total, Sums lanes, float factor) {
+    return {add_product(total.a, lanes.a, factor), add_product(total.b, lanes.b, factor),
+            add_product(total.c, lanes.c, factor), add_product(total.d, lanes.d, factor)};
+}
+
+// Bit i is set if lane i is, which must be all ones or all zeros.
+template <class Flags> static inline uint32_t lane_bits(Flags a, Flags b, Flags c, Flags d) {
+    const Flags bit = {1, 2, 4, 8};
+    Flags bits = (a & bit) | (b & bit << 4) | (c & bit << 8) | (d & bit << 12);
+    bits |= Flags{bits[2], bits[3], bits[0], bits[1]};
     return bits[0] | bits[1];
 }
 
-// Sets `bits` in each of the four marks whose float is at least `floor`.
-static inline void mark_at_least(uint32_t* marks, float_quad_t quad, float floor, uint32_t bits) {
-    int_quad_t four;
-    std::memcpy(&four, marks, sizeof four);
-    four |= (quad >= floor) & static_cast<int32_t>(bits);
-    std::memcpy(marks, &four, sizeof four);
+static inline uint32_t lanes_at_least(Sums sums, float floor) {
+    return lane_bits(sums.a >= floor, sums.b >= floor, sums.c >= floor, sums.d >= floor);
+}
+
+static inline Words shift_in_sign(Words marks, Floats floats) {
+#ifdef __aarch64__
+    return vsriq_n_u32((Words)floats, marks, 1);
+#else
+    return marks >> 1 | ((Words)floats & 0x80000000);
+#endif
+}
+
+// Each lane's sign becomes its highest bit, and the other bits move down.
+static inline Marks shift_in_signs(Marks marks, Sums sums) {
+    return {shift_in_sign(marks.a, sums.a), shift_in_sign(marks.b, sums.b), shift_in_sign(marks.c, sums.c),
+            shift_in_sign(marks.d, sums.d)};
+}
+
+static inline Marks no_marks() { return {Words{}, Words{}, Words{}, Words{}}; }
+
+// Writes the complement of each lane, shifted down and masked. Bit i of the result is set if lane i is then not 0.
+static inline uint32_t store_unmarked(uint32_t* lanes, Marks marks, int shift, uint32_t mask) {
+    const Words a = ~marks.a >> shift & mask, b = ~marks.b >> shift & mask;
+    const Words c = ~marks.c >> shift & mask, d = ~marks.d >> shift & mask;
+    std::memcpy(lanes, &a, sizeof a);
+    std::memcpy(lanes + 4, &b, sizeof b);
+    std::memcpy(lanes + 8, &c, sizeof c);
+    std::memcpy(lanes + 12, &d, sizeof d);
+    return lane_bits(a != 0, b != 0, c != 0, d != 0);
+}
+
 }

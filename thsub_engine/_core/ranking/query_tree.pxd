@@ -1,22 +1,18 @@
 from libc.stdint cimport int32_t, uint64_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.ranking.lanes cimport LANES, Line
 from thsub_engine._core.ranking.roster cimport seat_t
 
 cdef enum:
-    LANES = 16
     NO_BRANCH = -1
-
-
-cdef extern from "ranking/machine.h":
-    ctypedef struct Line "float_line_t":
-        float lanes[LANES]
 
 
 cdef struct Branch:
     int32_t count           # lanes in use, from the first
     bint is_leaf
     int32_t home            # the lane that stands for this branch, as branch * LANES + lane; NO_BRANCH for the root
+    int32_t rest            # how many more batches pass it untested
     int32_t links[LANES]    # a seat in a leaf, otherwise a branch
     uint64_t masks[LANES]
 

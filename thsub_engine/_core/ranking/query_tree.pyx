@@ -11,6 +11,7 @@ from libcpp.algorithm cimport fill_n, min_element, nth_element, sort
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
+from thsub_engine._core.ranking.lanes cimport LANES
 from thsub_engine._core.ranking.roster cimport seat_t
 from thsub_engine._core.tuning cimport sized
 

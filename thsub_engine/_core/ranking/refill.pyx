@@ -1,17 +1,20 @@
-"""Finds the best rows that a buffer lacks, by a best-first search of the row index.
+"""Finds the best rows that short buffers lack: by a best-first search for each, or by screening every row for all.
 
 A box's bound is the score of its best corner, summed in the same order as a row's. Rounding never reverses an order, so
-no row in the box scores higher, to the last bit, and ties can be pruned by place.
+no row in the box scores higher, to the last bit, and ties can be pruned by place. With many columns boxes prune little,
+and one pass over the rows is then cheaper for queries that run short together, as they do under a trend.
 """
 
-from libc.math cimport INFINITY
-from libc.stdint cimport int64_t
+from libc.math cimport INFINITY, ldexp
+from libc.stdint cimport int32_t, int64_t
 from libcpp.algorithm cimport pop_heap, push_heap
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause
-from thsub_engine._core.ranking.buffer cimport Buffer, insert, remove_bar, trim
+from thsub_engine._core.ranking.batch cimport BATCH, Batch, Pair, add_stretch, screen_batch
+from thsub_engine._core.ranking.board cimport Board, Desk, inbox_of, offer, spare_rows
+from thsub_engine._core.ranking.buffer cimport Buffer, remove_bar
 from thsub_engine._core.ranking.roster cimport (
     STRETCH,
     Query,
@@ -20,14 +23,16 @@ from thsub_engine._core.ranking.roster cimport (
     Tour,
     accepts,
     advance,
+    is_plain,
     outranks,
     row_outranks,
+    score_of,
     score_rows,
     seat_t,
     tour_of,
     weights_of,
 )
-from thsub_engine._core.ranking.row_index cimport RowIndex, prepare_search, queued
+from thsub_engine._core.ranking.row_index cimport RowIndex, prepare_search, queued, sweep_queue
 from thsub_engine._core.ranking.row_tree cimport (
     USED,
     Extent,
@@ -39,38 +44,190 @@ from thsub_engine._core.ranking.row_tree cimport (
     tickets_of,
     tighten,
 )
+from thsub_engine._core.ranking.screen cimport Screen, move_bar, narrow
+from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
     MAX_RANKED = 64  # limits.MAX_RANKED_COLUMNS
-    OVERFILL = 4     # a trim reads a place from the store, so it waits for this many rows
+
+# Work is counted in rows that a search scores.
+cdef enum:
+    NODE_WORK = 4
+    QUERIES_A_ROW = 24  # a pass screens a row for so many queries with that work
+    TRIAL_WORK = 1000   # for each row: what passes may cost before the tree has another chance
 
 # A node yet to search, as (bound, (-first place, address)): the greatest is the most promising.
 ctypedef pair[double, pair[int64_t, size_t]] Lead
 
 
 cdef struct Search:
+    Desk* desk
     const Roster* roster
+    seat_t seat
     const Query* query
     const double* weights
-    Buffer* buffer
-    Py_ssize_t size
+    const Buffer* buffer
     Rank old_bar                # rows that outrank it are in the buffer already
+    Py_ssize_t work
     double limits[MAX_RANKED]   # by ranked axis: the best value that the query's range allows
 
 
-cdef int refill(Buffer* buffer, Py_ssize_t size, RowIndex* rows, const Roster* roster, seat_t seat) except -1 nogil:
-    """Lower the bar until the buffer has `size` rows, or all that the query accepts."""
-    cdef Search search
-    search.roster, search.weights = roster, weights_of(roster, seat)
-    search.query = &roster.queries[seat]
-    search.buffer, search.size, search.old_bar = buffer, size, buffer.bar
+cdef struct Stretch:
+    ticket_t* tickets
+    Py_ssize_t count
+
+
+cdef cppclass Pass:
+    Desk* desk
+    Screen screen               # of the short buffers' queries
+    vector[Rank] old_bars
+    Batch batch
+
+
+cdef int refill(Desk* desk) except -1 nogil:
+    """Lower the bars of `short_seats`, and give each an inbox, in order, with the rows that this lets in."""
+    cdef seat_t seat
+    if _pass_is_cheaper(desk):
+        return _pass_over_rows(desk)
+    for seat in desk.short_seats:
+        _search(desk, seat)
+    return 0
+
+
+cdef inline int _lower_bar(Desk* desk, seat_t seat, Py_ssize_t spares) except -1 nogil:
+    cdef Buffer* buffer = &desk.board.buffers[seat]
+    cdef const Query* query = &desk.roster.queries[seat]
+    inbox_of(desk, seat).room = query.k + spares * spare_rows(desk.board, query) - buffer.size
     remove_bar(buffer)
-    prepare_search(rows, roster)
+    return 0
+
+
+cdef inline int _offer_if_wanted(Desk* desk, seat_t seat, Rank old_bar, double score, ticket_t* ticket) except -1 nogil:
+    cdef slot_t slot = slot_of(ticket[0])
+    if (
+        row_outranks(desk.roster, score, slot, desk.board.buffers[seat].bar)
+        and not row_outranks(desk.roster, score, slot, old_bar)
+        and accepts(&desk.roster.queries[seat], slot)
+    ):
+        ticket[0] |= USED
+        offer(desk, seat, slot, score)
+    return 0
+
+
+# One pass for all
+
+cdef bint _pass_is_cheaper(Desk* desk) noexcept nogil:
+    cdef Board* board = desk.board
+    cdef Py_ssize_t queries = desk.short_seats.size()
+    if board.screen == NULL or not is_plain(desk.roster) or queries < 2:
+        return False
+    if board.search_work == 0:  # in even data, a search reads a leaf or so for each corner of a box
+        board.search_work = min(ldexp(sized(32, 4), desk.roster.ranked), <double>board.rows.count)
+    cdef double passes = 1 + <double>queries / QUERIES_A_ROW
+    if passes * board.rows.count >= queries * board.search_work:
+        return False
+    board.search_work /= 1 + passes / TRIAL_WORK
+    return True
+
+
+cdef int _pass_over_rows(Desk* desk) except -1 nogil:
+    cdef Pass* state = new Pass()
+    try:
+        state.desk = desk
+        _run_pass(state)
+    finally:
+        del state
+    return 0
+
+
+cdef int _run_pass(Pass* state) except -1 nogil:
+    """Batches start small, since at first every row passes."""
+    cdef Desk* desk = state.desk
+    cdef vector[Stretch] stretches
+    cdef seat_t seat
+    cdef Py_ssize_t wanted = 1
+    for seat in desk.short_seats:
+        state.old_bars.push_back(desk.board.buffers[seat].bar)
+        _lower_bar(desk, seat, 2)
+    narrow(&state.screen, desk.board.screen, desk.roster, desk.short_seats)
+    _list_stretches(&desk.board.rows, desk.roster, stretches)
+    cdef Tour tour = tour_of(stretches.size() * STRETCH)
+    cdef bint more = advance(&tour)
+    while more:
+        state.batch.count = 0
+        while more and state.batch.count < wanted:
+            add_stretch(&state.batch, stretches[tour.start // STRETCH].tickets, stretches[tour.start // STRETCH].count)
+            more = advance(&tour)
+        screen_batch(&state.screen, desk.roster, &state.batch, desk.factors, _take_pairs, state)
+        _update_bars(state)
+        wanted = min(wanted + STRETCH, BATCH - STRETCH + 1)
+    return 0
+
+
+cdef int _list_stretches(RowIndex* rows, const Roster* roster, vector[Stretch]& stretches) except -1 nogil:
+    sweep_queue(rows)
     if rows.tree.root != NULL:
+        _cut_leaves(rows.tree.root, roster, stretches)
+    return _cut(rows.queue.data() + rows.head, queued(rows), stretches)
+
+
+cdef int _cut_leaves(const Node* node, const Roster* roster, vector[Stretch]& stretches) except -1 nogil:
+    if is_leaf(node):
+        return _cut(tickets_of(node, roster), node.count, stretches)
+    _cut_leaves(node.children[0], roster, stretches)
+    return _cut_leaves(node.children[1], roster, stretches)
+
+
+cdef int _cut(ticket_t* tickets, Py_ssize_t count, vector[Stretch]& stretches) except -1 nogil:
+    while count > 0:
+        stretches.push_back(Stretch(tickets, min(count, <Py_ssize_t>STRETCH)))
+        tickets += STRETCH
+        count -= STRETCH
+    return 0
+
+
+cdef int _take_pairs(void* context, const Pair* pairs, Py_ssize_t count) except -1 nogil:
+    cdef Pass* state = <Pass*>context
+    cdef const Roster* roster = state.desk.roster
+    cdef Py_ssize_t i
+    cdef seat_t seat
+    cdef double score
+    for i in range(count):
+        seat = state.desk.short_seats[pairs[i].point]
+        score = score_of(roster, weights_of(roster, seat), state.batch.slots[pairs[i].row])
+        _offer_if_wanted(state.desk, seat, state.old_bars[pairs[i].point], score, state.batch.tickets[pairs[i].row])
+    return 0
+
+
+cdef int _update_bars(Pass* state) except -1 nogil:
+    cdef Desk* desk = state.desk
+    cdef const Buffer* buffer
+    cdef seat_t seat
+    for seat in desk.raised:
+        buffer = &desk.board.buffers[seat]
+        inbox_of(desk, seat).raised = False
+        move_bar(&state.screen, desk.roster, <int32_t>(buffer.inbox - 1), seat, buffer.bar.score)
+    desk.raised.clear()
+    return 0
+
+
+# A search for one
+
+cdef int _search(Desk* desk, seat_t seat) except -1 nogil:
+    cdef Board* board = desk.board
+    cdef Search search
+    search.desk, search.roster, search.seat, search.work = desk, desk.roster, seat, 0
+    search.query = &desk.roster.queries[seat]
+    search.weights = weights_of(desk.roster, seat)
+    search.buffer, search.old_bar = &board.buffers[seat], board.buffers[seat].bar
+    _lower_bar(desk, seat, 1)
+    prepare_search(&board.rows, desk.roster)
+    if board.rows.tree.root != NULL:
         _set_limits(&search)
-        _search_tree(&search, rows.tree.root)
-    return _scan(&search, rows.queue.data() + rows.head, queued(rows))
+        _search_tree(&search, board.rows.tree.root)
+        board.search_work += (search.work - board.search_work) / 16
+    return _scan(&search, board.rows.queue.data() + board.rows.head, queued(&board.rows))
 
 
 cdef void _set_limits(Search* search) noexcept nogil:
@@ -98,7 +255,9 @@ cdef int _search_tree(Search* search, Node* root) except -1 nogil:
             if node.loose:
                 tighten(node, search.roster)
             _scan(search, tickets_of(node, search.roster), node.count)
+            search.work += node.count
         else:
+            search.work += 2 * NODE_WORK
             _consider(search, node.children[0], leads)
             _consider(search, node.children[1], leads)
     return 0
@@ -145,31 +304,17 @@ cdef int _scan(Search* search, ticket_t* tickets, Py_ssize_t count) except -1 no
 
 
 cdef inline int _scan_stretch(Search* search, ticket_t* tickets, Py_ssize_t count) except -1 nogil:
-    cdef const Roster* roster = search.roster
-    cdef Buffer* buffer = search.buffer
     cdef slot_t slots[STRETCH]
     cdef double scores[STRETCH]
     cdef int hopeful[STRETCH]
-    cdef Py_ssize_t i, n, hopes = 0
+    cdef double bar = search.buffer.bar.score, old_bar = search.old_bar.score
+    cdef Py_ssize_t i, hopes = 0
     for i in range(count):
         slots[i] = slot_of(tickets[i])
-    score_rows(roster, search.weights, slots, count, scores)
+    score_rows(search.roster, search.weights, slots, count, scores)
     for i in range(count):
         hopeful[hopes] = i
-        hopes += (scores[i] >= buffer.bar.score) & (scores[i] <= search.old_bar.score)
-    for n in range(hopes):
-        i = hopeful[n]
-        if _is_wanted(search, scores[i], slots[i]):
-            tickets[i] |= USED
-            insert(buffer, scores[i], slots[i], roster.facts.place)
-            if buffer.size > search.size + OVERFILL:
-                trim(buffer, search.size, roster.facts.place, search.query.id, NULL)
-    return trim(buffer, search.size, roster.facts.place, search.query.id, NULL)
-
-
-cdef inline bint _is_wanted(const Search* search, double score, slot_t slot) noexcept nogil:
-    return (
-        row_outranks(search.roster, score, slot, search.buffer.bar)
-        and not row_outranks(search.roster, score, slot, search.old_bar)
-        and accepts(search.query, slot)
-    )
+        hopes += (scores[i] >= bar) & (scores[i] <= old_bar)
+    for i in range(hopes):
+        _offer_if_wanted(search.desk, search.seat, search.old_bar, scores[hopeful[i]], tickets + hopeful[i])
+    return 0

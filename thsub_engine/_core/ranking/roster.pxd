@@ -1,6 +1,6 @@
 # What all groups of one top-k operator share: its columns, its queries, and the one way to score a row.
 
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int32_t, int64_t, uint64_t
 from libc.string cimport memset
 from libcpp.vector cimport vector
 
@@ -41,6 +41,7 @@ cdef cppclass Roster:
     vector[int32_t] range_axes      # the axis that each query's first clauses test
     vector[SetColumn] set_columns   # the columns that `sifting_clause` gives for some query
     vector[Query] queries           # by seat
+    Query greatest                  # of those that it has had, the one with the greatest k
     vector[Sieve] sieves            # by seat
     vector[double] weights          # by seat, then by ranked axis
     vector[const double*] values    # by axis; see `refresh`
@@ -68,16 +69,27 @@ cdef inline double score_of(const Roster* roster, const double* weights, slot_t 
 cdef inline void score_rows(
     const Roster* roster, const double* weights, const slot_t* slots, Py_ssize_t count, double* scores
 ) noexcept nogil:
-    """`score_of` for many rows. With no jump between them, their cache misses overlap."""
-    cdef Py_ssize_t i, axis
+    """`score_of` for many rows, four at a time, so that their sums and cache misses overlap."""
+    cdef Py_ssize_t i, axis, done = 0
     cdef const double* values
-    cdef double weight
-    for i in range(count):
-        scores[i] = 0.0
-    for axis in range(roster.ranked):
-        values, weight = roster.values[axis], weights[axis]
-        for i in range(count):
-            scores[i] += weight * values[slots[i]]
+    cdef double sums[4]
+    while done + 4 <= count:
+        for i in range(4):
+            sums[i] = 0.0
+        for axis in range(roster.ranked):
+            values = roster.values[axis]
+            for i in range(4):
+                sums[i] += weights[axis] * values[slots[done + i]]
+        for i in range(4):
+            scores[done + i] = sums[i]
+        done += 4
+    for i in range(done, count):
+        scores[i] = score_of(roster, weights, slots[i])
+
+
+cdef inline bint is_plain(const Roster* roster) noexcept nogil:
+    """Whether no query has a range, or a set of wanted values."""
+    return roster.range_axes.empty() and roster.set_columns.empty()
 
 
 cdef inline bint accepts(const Query* query, slot_t slot) noexcept nogil:
@@ -126,6 +138,17 @@ cdef inline bint passes(const Sieve* sieve, slot_t slot) noexcept nogil:
 
 cdef inline uint64_t code_bit(const Codes* column, code_t code) noexcept nogil:
     return <uint64_t>1 << ((<size_t>column // sizeof(Codes) + code) % 64)
+
+
+cdef inline uint64_t row_bits(const Roster* roster, slot_t slot) noexcept nogil:
+    """The `code_bit` of each of the row's values that a set tests; all bits if none does."""
+    cdef uint64_t bits = 0
+    cdef const Codes* column
+    cdef size_t i
+    for i in range(roster.set_columns.size()):
+        column = roster.set_columns[i].codes
+        bits |= code_bit(column, column.codes[slot])
+    return bits if bits else UINT64_MAX
 
 
 # A position in a query's order of rows.

@@ -17,7 +17,10 @@ cdef cppclass RowIndex:
 
 
 cdef int make_room(RowIndex* rows, Py_ssize_t count) except -1 nogil
-cdef int remove_elsewhere(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil
+cdef int remove_each(
+    RowIndex* rows, const Roster* roster, const slot_t* slots, Py_ssize_t count, vector[slot_t]& used
+) except -1 nogil
+cdef int sweep_queue(RowIndex* rows) except -1 nogil
 cdef int prepare_search(RowIndex* rows, const Roster* roster) except -1 nogil
 cdef int list_rows(RowIndex* rows, const Roster* roster, vector[ticket_t]& tickets) except -1 nogil
 cdef int sample_rows(RowIndex* rows, const Roster* roster, Py_ssize_t count, vector[slot_t]& slots) except -1 nogil
@@ -32,11 +35,13 @@ cdef inline ticket_t* add_rows(RowIndex* rows, const slot_t* slots, Py_ssize_t c
     cdef Py_ssize_t i
     if rows.queue.size() + count > rows.queue.capacity():
         make_room(rows, count)
+    rows.queue.insert(rows.queue.end(), <const ticket_t*>slots, <const ticket_t*>slots + count)
+    cdef ticket_t* tickets = rows.queue.data() + rows.queue.size() - count
     for i in range(count):
-        rows.queue.push_back(ticket_of(slots[i]))
+        tickets[i] = ticket_of(slots[i])
     rows.count += count
     rows.arrivals += count
-    return rows.queue.data() + rows.queue.size() - count
+    return tickets
 
 
 cdef inline int release_memory(RowIndex* rows) except -1 nogil:
@@ -44,10 +49,31 @@ cdef inline int release_memory(RowIndex* rows) except -1 nogil:
     return make_room(rows, 0) if <Py_ssize_t>rows.queue.capacity() > 4 * queued(rows) + 256 else 0
 
 
-cdef inline int remove_row(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil:
-    """Returns whether some buffer may hold the row."""
-    rows.count -= 1
-    if queued(rows) and slot_of(rows.queue[rows.head]) == slot and rows.gone.empty():
-        rows.head += 1
-        return rows.queue[rows.head - 1] & USED
-    return remove_elsewhere(rows, roster, slot)
+cdef inline int remove_rows(
+    RowIndex* rows, const Roster* roster, const slot_t* slots, Py_ssize_t count, vector[slot_t]& used
+) except -1 nogil:
+    """Also lists those that some buffer may hold. Rows mostly leave from the head of the queue, in order."""
+    cdef const ticket_t* tickets = rows.queue.data() + rows.head
+    cdef ticket_t differences = 0
+    cdef Py_ssize_t i
+    used.clear()
+    if count > queued(rows) or not rows.gone.empty():
+        return remove_each(rows, roster, slots, count, used)
+    for i in range(count):
+        differences |= tickets[i] ^ ticket_of(slots[i])
+    if differences > USED:
+        return remove_each(rows, roster, slots, count, used)
+    rows.head += count
+    rows.count -= count
+    return list_used(tickets, count, used) if differences else 0
+
+
+cdef inline int list_used(const ticket_t* tickets, Py_ssize_t count, vector[slot_t]& used) except -1 nogil:
+    cdef Py_ssize_t i, listed = 0
+    used.resize(count)
+    cdef slot_t* slots = used.data()
+    for i in range(count):
+        slots[listed] = slot_of(tickets[i])
+        listed += tickets[i] & USED
+    used.resize(listed)
+    return 0

@@ -19,8 +19,23 @@ cdef enum:
     SLACK = 4       # the queue grows, and is swept, by one part in this many
 
 
-cdef int remove_elsewhere(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil:
-    """`remove_row` for a row that is not at the head of the queue."""
+cdef int remove_each(
+    RowIndex* rows, const Roster* roster, const slot_t* slots, Py_ssize_t count, vector[slot_t]& used
+) except -1 nogil:
+    """`remove_rows` for rows that may be anywhere."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        if _remove(rows, roster, slots[i]):
+            used.push_back(slots[i])
+    return 0
+
+
+cdef inline int _remove(RowIndex* rows, const Roster* roster, slot_t slot) except -1 nogil:
+    """Returns whether some buffer may hold the row."""
+    rows.count -= 1
+    if queued(rows) and slot_of(rows.queue[rows.head]) == slot and rows.gone.empty():
+        rows.head += 1
+        return rows.queue[rows.head - 1] & USED
     cdef int used = NOT_FOUND if rows.tree.root == NULL else uproot(&rows.tree, roster, slot)
     if used == NOT_FOUND and rows.gone.empty():
         used = _remove_near_head(rows, slot)
@@ -28,13 +43,13 @@ cdef int remove_elsewhere(RowIndex* rows, const Roster* roster, slot_t slot) exc
         return used
     rows.gone.push_back(slot)
     if SLACK * <Py_ssize_t>rows.gone.size() > queued(rows):
-        _sweep(rows)
+        sweep_queue(rows)
     return USED
 
 
 cdef int prepare_search(RowIndex* rows, const Roster* roster) except -1 nogil:
     """Leave only held rows in the queue, and none if scanning them has become dearer than the tree."""
-    _sweep(rows)
+    sweep_queue(rows)
     rows.searches = rows.searches * rows.count / (rows.count + rows.arrivals + 1) + 1
     rows.arrivals = 0
     rows.scanned += queued(rows)
@@ -48,7 +63,7 @@ cdef int prepare_search(RowIndex* rows, const Roster* roster) except -1 nogil:
 
 
 cdef int list_rows(RowIndex* rows, const Roster* roster, vector[ticket_t]& tickets) except -1 nogil:
-    _sweep(rows)
+    sweep_queue(rows)
     tickets.assign(rows.queue.begin() + rows.head, rows.queue.end())
     return 0 if rows.tree.root == NULL else gather(rows.tree.root, roster, tickets)
 
@@ -93,7 +108,7 @@ cdef inline int _remove_near_head(RowIndex* rows, slot_t slot) noexcept nogil:
     return NOT_FOUND
 
 
-cdef int _sweep(RowIndex* rows) except -1 nogil:
+cdef int sweep_queue(RowIndex* rows) except -1 nogil:
     """Drop the tickets of `gone`. A slot that was used again has several, of which the earliest are the dead ones."""
     if rows.gone.empty():
         return 0

@@ -14,63 +14,28 @@ Frames and grouping decide only the speed. They are fitted again once the tests 
 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdint cimport UINT64_MAX, int32_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
 from libcpp.algorithm cimport reverse, sort
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause
-from thsub_engine._core.ranking.buffer cimport Buffer
-from thsub_engine._core.ranking.query_tree cimport (
-    LANES,
-    Branch,
-    add_point,
-    build_tree,
-    lanes_of,
-    remove_point,
-    set_feature,
-)
-from thsub_engine._core.ranking.roster cimport Roster, code_bit, seat_t, sifting_clause, weights_of
+from thsub_engine._core.instructions cimport trailing_zeros
+from thsub_engine._core.ranking.buffer cimport Buffer, entry_at
+from thsub_engine._core.ranking.lanes cimport LANES, Sums, add_products, lanes_at_least, sums_at
+from thsub_engine._core.ranking.losers cimport follows_loser
+from thsub_engine._core.ranking.query_tree cimport Branch, add_point, build_tree, lanes_of, remove_point, set_feature
+from thsub_engine._core.ranking.roster cimport Roster, code_bit, row_bits, seat_t, sifting_clause, weights_of
 from thsub_engine._core.ranking.row_index cimport RowIndex, sample_rows
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.vocabulary cimport Codes, slot_t
-
-
-cdef extern from "ranking/machine.h" nogil:
-    cdef cppclass quad_t "float_quad_t":
-        pass
-    quad_t quad_at(const float* four)
-    quad_t add_product(quad_t total, quad_t quad, float factor)
-    uint32_t quads_at_least(quad_t a, quad_t b, quad_t c, quad_t d, float floor)
-    int lowest_bit "__builtin_ctz"(uint32_t bits)
-    void mark_at_least(uint32_t* marks, quad_t quad, float floor, uint32_t bits)
+from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
     SAMPLE = 64     # rows or queries that a frame is fitted to
-    LOSER_BITS = 5
+
+cdef double TAME = 1e50                 # the limit on origins, zooms, weights and their inverses
+cdef double DOUBLE_SLACK = 2.0 ** -44   # over twice the error of a float64 sum of 64 products
 
 
-# A number for each lane of a branch, to be kept in registers.
-cdef struct Sums:
-    quad_t a
-    quad_t b
-    quad_t c
-    quad_t d
-
-
-cdef struct Batch:
-    Py_ssize_t ranked
-    Py_ssize_t found
-    float floors[BATCH]
-
-
-cdef double TAME = 1e50             # the limit on origins, zooms, weights and their inverses
-cdef double TAME_REACH = 1e30       # the limit on a row's distance from the origin
-cdef double DOUBLE_SLACK = 2.0 ** -44  # over twice the error of a float64 sum of 64 products
-cdef double FLOAT_SLACK = 2.0 ** -22   # for each float32 operation
-cdef double UNDERFLOW_SLACK = 1e-30
-
-
-cdef int fit(Screen* screen, const Roster* roster, const Buffer* buffers, RowIndex* rows) except -1 nogil:
+cdef int fit(Screen* screen, const Roster* roster, Buffer* buffers, RowIndex* rows) except -1 nogil:
     """Fit the frames to the rows and queries, and group the queries anew. O(q log q)."""
     cdef Py_ssize_t width = 2 * (roster.ranked + roster.range_axes.size()) + 1
     cdef seat_t seat, count = roster.queries.size()
@@ -87,7 +52,8 @@ cdef int fit(Screen* screen, const Roster* roster, const Buffer* buffers, RowInd
     _size_scratch(screen)
     screen.patience = min(max(2 * screen.patience, _least_patience()), sized(512, 16))
     screen.work = screen.edits = 0
-    screen.era += 1
+    screen.losers.table.clear()
+    screen.losers.era += 1
     return 0
 
 
@@ -105,17 +71,29 @@ cdef void remove_query(Screen* screen, seat_t seat) noexcept nogil:
     _note_edit(screen)
 
 
-cdef void move_bar(Screen* screen, const Roster* roster, seat_t seat, double bar, bint fell) noexcept nogil:
-    cdef const double* weights = weights_of(roster, seat)
-    set_feature(&screen.tree, seat, 2 * roster.ranked, _lead(screen, roster, weights, bar))
-    screen.era += fell
+cdef int narrow(Screen* part, const Screen* whole, const Roster* roster, vector[seat_t]& seats) except -1 nogil:
+    """Make a new screen fit to test batches against these queries, with no bars. Its points are positions in `seats`."""
+    cdef vector[float] points
+    cdef vector[uint64_t] masks
+    cdef size_t i
+    part.frames.insert(part.frames.end(), whole.frames.begin(), whole.frames.end())
+    part.tree.width = whole.tree.width
+    points.resize(seats.size() * part.tree.width)
+    masks.resize(seats.size())
+    for i in range(seats.size()):
+        _describe(part, roster, seats[i], -INFINITY, &points[i * part.tree.width])
+    return build_tree(&part.tree, points.data(), masks.data(), seats.size())
+
+
+cdef void move_bar(Screen* screen, const Roster* roster, int32_t point, seat_t seat, double bar) noexcept nogil:
+    set_feature(&screen.tree, point, 2 * roster.ranked, _lead(screen, roster, weights_of(roster, seat), bar))
 
 
 cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) noexcept nogil:
     """Put at the start of `screen.found` every query that the row enters or scores NaN in, and count them."""
-    cdef uint64_t bits = _row_bits(roster, slot)
-    if not screen.losers.empty() and _follows_loser(screen, roster, slot, bits):
+    if follows_loser(&screen.losers, roster, slot):
         return 0
+    cdef uint64_t bits = row_bits(roster, slot)
     cdef float floor = _set_terms(screen, roster, slot)
     cdef const Passed* passed = screen.passed.data()
     cdef Py_ssize_t i, passing, count = 1
@@ -138,67 +116,6 @@ cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) 
     return count
 
 
-cdef Py_ssize_t find_for_batch(Screen* screen, const Roster* roster, const slot_t* slots, int count) except -1 nogil:
-    """`find_queries` for up to BATCH rows, heedless of ranges and sets. It also fills `screen.found_rows`."""
-    cdef Batch batch
-    cdef uint32_t rows = 0
-    cdef int row
-    batch.ranked, batch.found = roster.ranked, 0
-    screen.factors.resize(BATCH * 3 * roster.ranked)
-    screen.found_rows.resize(screen.found.size())
-    for row in range(count):
-        if screen.losers.empty() or not _follows_loser(screen, roster, slots[row], _row_bits(roster, slots[row])):
-            batch.floors[row] = _set_terms(screen, roster, slots[row])
-            _spread_terms(screen.terms.data(), roster.ranked, &screen.factors[row * 3 * roster.ranked])
-            rows |= <uint32_t>1 << row
-    _descend(screen, &batch, screen.tree.root, rows)
-    screen.work += batch.found
-    return batch.found
-
-
-cdef int note_loser(Screen* screen, const Roster* roster, slot_t slot) except -1 nogil:
-    """Remember a row that cleared the bar of none of the queries found for it.
-
-    Rows that tie with many bars pass the test, and lose only on place. Their later equals then need no test.
-    """
-    cdef size_t axis, cell = _loser_cell(roster, slot), axes = roster.values.size()
-    screen.loser_values.resize(axes << LOSER_BITS)
-    screen.losers.resize(1 << LOSER_BITS)
-    screen.losers[cell] = Loser(_row_bits(roster, slot), roster.facts.place[slot], screen.era)
-    for axis in range(axes):
-        screen.loser_values[cell * axes + axis] = roster.values[axis][slot]
-    return 0
-
-
-cdef inline size_t _loser_cell(const Roster* roster, slot_t slot) noexcept nogil:
-    cdef uint64_t bits = 0, mixed = 0
-    cdef size_t axis
-    for axis in range(roster.values.size()):
-        memcpy(&bits, &roster.values[axis][slot], sizeof(bits))
-        mixed = (mixed ^ bits ^ (bits >> 32)) * 0x9E3779B97F4A7C15ULL
-    return mixed >> (64 - LOSER_BITS)
-
-
-cdef inline bint _follows_loser(const Screen* screen, const Roster* roster, slot_t slot, uint64_t bits) noexcept nogil:
-    cdef size_t axis, cell = _loser_cell(roster, slot), axes = roster.values.size()
-    if screen.losers[cell].era != screen.era or screen.losers[cell].bits != bits:
-        return False
-    for axis in range(axes):
-        if screen.loser_values[cell * axes + axis] != roster.values[axis][slot]:
-            return False
-    return roster.facts.place[slot] >= screen.losers[cell].place
-
-
-cdef inline uint64_t _row_bits(const Roster* roster, slot_t slot) noexcept nogil:
-    cdef uint64_t bits = 0
-    cdef const Codes* column
-    cdef size_t i
-    for i in range(roster.set_columns.size()):
-        column = roster.set_columns[i].codes
-        bits |= code_bit(column, column.codes[slot])
-    return bits if bits else UINT64_MAX
-
-
 cdef uint64_t _mask(const Roster* roster, seat_t seat) noexcept nogil:
     cdef const Clause* clause = sifting_clause(&roster.queries[seat])
     cdef uint64_t mask = 0
@@ -210,25 +127,21 @@ cdef uint64_t _mask(const Roster* roster, seat_t seat) noexcept nogil:
     return mask
 
 
-cdef inline double _framed(const Frame* frame, double value) noexcept nogil:
-    return (value - frame.origin) * frame.zoom
-
-
 cdef inline float _set_terms(Screen* screen, const Roster* roster, slot_t slot) noexcept nogil:
     """Returns the least `u . y + lead` that passes, which is -inf if the row is not tame."""
     cdef Term* terms = screen.terms.data()
     cdef Py_ssize_t axis, i, ranked = roster.ranked
     cdef double y, reach = 0
     for axis in range(ranked):
-        y = _framed(&screen.frames[axis], roster.values[axis][slot])
+        y = framed(&screen.frames[axis], roster.values[axis][slot])
         terms[axis] = Term((2 * axis + (y < 0)) * LANES, <float>fabs(y))
         reach += fabs(y)
     for i in range(<Py_ssize_t>roster.range_axes.size()):
-        y = _framed(&screen.frames[ranked + i], roster.values[roster.range_axes[i]][slot])
+        y = framed(&screen.frames[ranked + i], roster.values[roster.range_axes[i]][slot])
         terms[ranked + 2 * i] = Term((2 * (ranked + i) + 1) * LANES, <float>y)
         terms[ranked + 2 * i + 1] = Term((2 * (ranked + i) + 2) * LANES, <float>-y)
-    if reach < TAME_REACH:
-        return <float>-((ranked + 4) * FLOAT_SLACK * reach + UNDERFLOW_SLACK)
+    if is_tame(<float>reach):
+        return -margin_of(<float>reach, ranked)
     for axis in range(ranked):
         terms[axis].value = 0
     return -INFINITY
@@ -262,16 +175,14 @@ cdef inline uint32_t _passing_lanes(
 ) noexcept nogil:
     """Lanes that are not in use fail: their sum is NaN, or -inf against a finite floor."""
     cdef const Term* term = &screen.terms[0]
-    cdef Sums feature, sums = _sums_at(features + 2 * roster.ranked * LANES)
+    cdef Sums sums = sums_at(features + 2 * roster.ranked * LANES)
     cdef Py_ssize_t _
     for _ in range(roster.ranked):
-        feature = _sums_at(features + term.offset)
-        _add_products(&sums, &feature, term.value)
+        sums = add_products(sums, sums_at(features + term.offset), term.value)
         term += 1
-    cdef uint32_t passing = quads_at_least(sums.a, sums.b, sums.c, sums.d, floor)
+    cdef uint32_t passing = lanes_at_least(sums, floor)
     for _ in range(2 * <Py_ssize_t>roster.range_axes.size()):
-        feature = _sums_at(features + term.offset)
-        passing &= quads_at_least(feature.a, feature.b, feature.c, feature.d, term.value)
+        passing &= lanes_at_least(sums_at(features + term.offset), term.value)
         term += 1
     return passing
 
@@ -280,90 +191,11 @@ cdef inline Py_ssize_t _follow(const Branch* branch, uint32_t lanes, uint64_t bi
     cdef Py_ssize_t count = 0
     cdef int lane
     while lanes:
-        lane = lowest_bit(lanes)
+        lane = trailing_zeros(lanes)
         lanes &= lanes - 1
         links[count] = branch.links[lane]
         count += bits == UINT64_MAX or (branch.masks[lane] & bits) != 0
     return count
-
-
-cdef inline void _spread_terms(const Term* terms, Py_ssize_t ranked, float* factors) noexcept nogil:
-    """Rows tested together must read the same features, so each gets a zero for those that it has no use for."""
-    cdef float* parts = factors + ranked
-    cdef Py_ssize_t axis, feature
-    for axis in range(ranked):
-        feature = <size_t>terms[axis].offset // LANES
-        parts[feature], parts[feature ^ 1] = terms[axis].value, 0
-        factors[axis] = terms[axis].value * (1 - 2 * (feature & 1))
-
-
-cdef void _descend(Screen* screen, Batch* batch, int32_t number, uint32_t rows) noexcept nogil:
-    cdef const Branch* branch = &screen.tree.branches[number]
-    cdef uint32_t marks[LANES]
-    cdef Py_ssize_t lane, found = batch.found
-    cdef uint32_t anywhere = 0
-    memset(marks, 0, sizeof(marks))
-    while rows:
-        rows = _test_four_rows(screen, batch, lanes_of(&screen.tree, number, 0), branch.is_leaf, rows, marks)
-    for lane in range(LANES):
-        anywhere |= marks[lane]
-    if not anywhere:
-        return
-    if branch.is_leaf:
-        for lane in range(branch.count):
-            screen.found[found], screen.found_rows[found] = branch.links[lane], marks[lane]
-            found += marks[lane] != 0
-        batch.found = found
-        return
-    for lane in range(branch.count):
-        if marks[lane]:
-            _descend(screen, batch, branch.links[lane], marks[lane])
-
-
-cdef inline uint32_t _test_four_rows(
-    Screen* screen, const Batch* batch, const float* features, bint is_leaf, uint32_t rows, uint32_t* marks
-) noexcept nogil:
-    """Mark each lane with those of the first four rows that pass it, and return the other rows.
-
-    A feature is loaded once for all four, and their sums do not wait for each other. The last row may repeat.
-    """
-    cdef Py_ssize_t i, ranked = batch.ranked, stride = 2 * LANES if is_leaf else LANES
-    cdef const float* factors = screen.factors.data() + (0 if is_leaf else ranked)
-    cdef int four[4]
-    cdef Sums sums[4]
-    cdef Sums lanes = _sums_at(features + 2 * ranked * LANES)
-    cdef Py_ssize_t term
-    cdef uint32_t last = <uint32_t>1 << highest_bit(rows)
-    for i in range(4):
-        four[i] = lowest_bit(rows | last)
-        rows &= rows - 1
-        sums[i] = lanes
-    for term in range(ranked if is_leaf else 2 * ranked):
-        lanes = _sums_at(features + term * stride)
-        for i in range(4):
-            _add_products(&sums[i], &lanes, factors[four[i] * 3 * ranked + term])
-    for i in range(4):
-        _mark(marks, &sums[i], batch.floors[four[i]], <uint32_t>1 << four[i])
-    screen.work += 2  # about the cost of two tests of one row
-    return rows
-
-
-cdef inline Sums _sums_at(const float* lanes) noexcept nogil:
-    return Sums(quad_at(lanes), quad_at(lanes + 4), quad_at(lanes + 8), quad_at(lanes + 12))
-
-
-cdef inline void _add_products(Sums* sums, const Sums* lanes, float factor) noexcept nogil:
-    sums.a = add_product(sums.a, lanes.a, factor)
-    sums.b = add_product(sums.b, lanes.b, factor)
-    sums.c = add_product(sums.c, lanes.c, factor)
-    sums.d = add_product(sums.d, lanes.d, factor)
-
-
-cdef inline void _mark(uint32_t* marks, const Sums* sums, float floor, uint32_t bit) noexcept nogil:
-    mark_at_least(marks, sums.a, floor, bit)
-    mark_at_least(marks + 4, sums.b, floor, bit)
-    mark_at_least(marks + 8, sums.c, floor, bit)
-    mark_at_least(marks + 12, sums.d, floor, bit)
 
 
 cdef void _describe(const Screen* screen, const Roster* roster, seat_t seat, double bar, float* point) noexcept nogil:
@@ -376,8 +208,8 @@ cdef void _describe(const Screen* screen, const Roster* roster, seat_t seat, dou
         point[2 * axis + 1] = -point[2 * axis]
     point[2 * ranked] = _lead(screen, roster, weights, bar)
     for i in range(<Py_ssize_t>roster.range_axes.size()):
-        point[2 * (ranked + i) + 1] = _framed(&screen.frames[ranked + i], clauses[i].high)
-        point[2 * (ranked + i) + 2] = -_framed(&screen.frames[ranked + i], clauses[i].low)
+        point[2 * (ranked + i) + 1] = framed(&screen.frames[ranked + i], clauses[i].high)
+        point[2 * (ranked + i) + 2] = -framed(&screen.frames[ranked + i], clauses[i].low)
 
 
 cdef inline double _length(const Screen* screen, const Roster* roster, const double* weights) noexcept nogil:
@@ -392,19 +224,19 @@ cdef inline double _length(const Screen* screen, const Roster* roster, const dou
 
 
 cdef float _lead(const Screen* screen, const Roster* roster, const double* weights, double bar) noexcept nogil:
-    """By how much a row at the origin clears the bar, rounded well up."""
+    """By how much a row at the origin clears the bar, rounded well up. Never -inf, to which no margin could be added."""
     cdef double part, lead = -bar, size = fabs(bar), length = _length(screen, roster, weights)
     cdef Py_ssize_t axis
     if length == 0:
         return INFINITY
     if not isfinite(bar):
-        return -bar
+        return max(-bar, -2 * tame_reach())
     for axis in range(roster.ranked):
         part = weights[axis] * screen.frames[axis].origin
         lead += part
         size += fabs(part)
-    lead = max((lead + size * DOUBLE_SLACK) / length, -2 * TAME_REACH)
-    return lead + fabs(lead) * (roster.ranked + 4) * FLOAT_SLACK
+    lead = max((lead + size * DOUBLE_SLACK) / length, -2 * tame_reach())
+    return lead + margin_of(<float>fabs(lead), roster.ranked)
 
 
 cdef inline Py_ssize_t _least_patience() noexcept nogil:
@@ -412,7 +244,7 @@ cdef inline Py_ssize_t _least_patience() noexcept nogil:
 
 
 cdef inline void _note_edit(Screen* screen) noexcept nogil:
-    screen.era += 1
+    screen.losers.era += 1
     screen.edits += 1
     if 2 * screen.edits > <Py_ssize_t>screen.tree.homes.size():
         screen.patience = _least_patience()
@@ -426,7 +258,7 @@ cdef int _size_scratch(Screen* screen) except -1 nogil:
     return 0
 
 
-cdef int _fit_frames(Screen* screen, const Roster* roster, const Buffer* buffers, RowIndex* rows) except -1 nogil:
+cdef int _fit_frames(Screen* screen, const Roster* roster, Buffer* buffers, RowIndex* rows) except -1 nogil:
     cdef vector[slot_t] ordinary, winners
     cdef vector[seat_t] seats
     cdef Py_ssize_t i, count = roster.queries.size()
@@ -436,7 +268,7 @@ cdef int _fit_frames(Screen* screen, const Roster* roster, const Buffer* buffers
         seat = i * count // min(count, <Py_ssize_t>SAMPLE)
         seats.push_back(seat)
         if buffers[seat].size:
-            winners.push_back(buffers[seat].runs[0].entries[buffers[seat].runs[0].entries.size() // 2].slot)
+            winners.push_back(entry_at(&buffers[seat], buffers[seat].size // 2).slot)
     screen.frames.clear()
     for i in range(roster.ranked):
         # A box of directions errs in proportion to a row's distance from the origin: centre on rows that matter.

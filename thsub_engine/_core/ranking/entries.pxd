@@ -1,0 +1,93 @@
+# Rows with their scores, and their order: best first, and by place in a tie.
+
+from libc.stdint cimport int64_t, uint32_t
+
+from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.vocabulary cimport slot_t
+
+
+cdef struct Entry:
+    double score
+    slot_t slot
+    uint32_t stamp  # the low half of the row's expiry, on a board that is dated
+
+
+cdef inline bint is_ahead(const Entry* entry, const Entry* other, const int64_t* places) noexcept nogil:
+    if entry.score == other.score:
+        return places[entry.slot] < places[other.slot]
+    return entry.score > other.score
+
+
+cdef inline Py_ssize_t count_ahead(
+    const Entry* entries, Py_ssize_t count, const Entry* row, const int64_t* places
+) noexcept nogil:
+    """How many of the sorted entries outrank the row."""
+    cdef Py_ssize_t higher = count_higher(entries, count, row.score)
+    if higher == count or entries[higher].score != row.score or entries[higher].slot == row.slot:
+        return higher
+    return higher + bisect(entries + higher, count - higher, row, places)
+
+
+cdef inline Py_ssize_t count_higher(const Entry* entries, Py_ssize_t count, double score) noexcept nogil:
+    """An eight-way search. Its probes do not wait for each other, as a bisection's do."""
+    cdef Py_ssize_t i, stride, passed, higher = 0, left = count
+    while left > 0:
+        stride = left // 8 + 1
+        passed = 0
+        for i in range(1, 8):
+            passed += (i * stride <= left) & (entries[higher + min(i * stride, left) - 1].score > score)
+        higher += passed * stride
+        left = min(left - passed * stride, stride - 1)
+    return higher
+
+
+cdef inline Py_ssize_t bisect(
+    const Entry* entries, Py_ssize_t count, const Entry* row, const int64_t* places
+) noexcept nogil:
+    cdef const Entry* first = entries
+    cdef Py_ssize_t half
+    while count > 1:
+        half = count >> 1
+        first += half * is_ahead(&first[half - 1], row, places)
+        count -= half
+    return first - entries + is_ahead(first, row, places)
+
+
+cdef inline void replace_worst(Entry* heap, Py_ssize_t count, Entry entry, const int64_t* places) noexcept nogil:
+    """A heap has its worst entry first."""
+    sift(heap, count, 0, entry, places)
+
+
+cdef inline void sift(Entry* heap, Py_ssize_t count, Py_ssize_t at, Entry entry, const int64_t* places) noexcept nogil:
+    cdef Py_ssize_t child = 2 * at + 1
+    while child < count:
+        child += is_ahead(&heap[child], &heap[min(child + 1, count - 1)], places)
+        if is_ahead(&heap[child], &entry, places):
+            break
+        heap[at] = heap[child]
+        at, child = child, 2 * child + 1
+    heap[at] = entry
+
+
+cdef inline void make_heap(Entry* entries, Py_ssize_t count, const int64_t* places) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(count // 2 - 1, -1, -1):
+        sift(entries, count, at, entries[at], places)
+
+
+cdef inline void sort_entries(Entry* entries, Py_ssize_t count, const int64_t* places) noexcept nogil:
+    cdef Py_ssize_t i, at
+    cdef Entry entry
+    if count > 2 and count > sized(24, 3):
+        make_heap(entries, count, places)
+        for i in range(count - 1, 0, -1):
+            entry = entries[i]
+            entries[i] = entries[0]
+            replace_worst(entries, i, entry, places)
+        return
+    for i in range(1, count):
+        entry, at = entries[i], i
+        while at and is_ahead(&entry, &entries[at - 1], places):
+            entries[at] = entries[at - 1]
+            at -= 1
+        entries[at] = entry
