@@ -1,5 +1,5 @@
 """An index of intervals that stands alone, on the structure that serves `where=`."""
 
-from thsub_engine._core.interval_index import IntervalIndex
+from thsub_engine._core.stabbing.interval_index import IntervalIndex
 
 __all__ = ["IntervalIndex"]

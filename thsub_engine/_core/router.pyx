@@ -11,9 +11,9 @@ from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause, Conditions, satisfies_all
-from thsub_engine._core.hashed_lists cimport HashedLists, stab_many
 from thsub_engine._core.operators cimport Operator
 from thsub_engine._core.scratch cimport empty
+from thsub_engine._core.stabbing.hashed_lists cimport HashedLists, stab_many
 from thsub_engine._core.threads cimport run_parallel, thread_count
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Change, Output, Step, query_t, slot_t

@@ -9,8 +9,8 @@ from libcpp.pair cimport pair
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
-from thsub_engine._core.cells cimport prefetch
 from thsub_engine._core.exact_sum cimport ExactSum, add_term, reset, settle
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.operators cimport Operator
 from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Output, Step, code_t, query_t
 

@@ -13,7 +13,15 @@ from thsub_engine._core.conditions cimport Conditions
 from thsub_engine._core.operators cimport Inputs, Operator
 from thsub_engine._core.ranking.board cimport Board, Desk
 from thsub_engine._core.ranking.buffer cimport Buffer, write_ranks
-from thsub_engine._core.ranking.handful cimport HANDFUL, answer_handful, step_handful
+from thsub_engine._core.ranking.handful cimport (
+    HANDFUL,
+    Handful,
+    add_slot,
+    answer_handful,
+    check_handful,
+    list_slots,
+    step_handful,
+)
 from thsub_engine._core.ranking.roster cimport (
     Query,
     Roster,
@@ -26,13 +34,14 @@ from thsub_engine._core.ranking.roster cimport (
 from thsub_engine._core.ranking.row_index cimport add_rows, list_rows
 from thsub_engine._core.ranking.row_tree cimport slot_of, ticket_t
 from thsub_engine._core.ranking.settling cimport check_board, free_board, seat_queries, step_board, unseat_query
+from thsub_engine._core.scratch cimport release
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Codes, Output, RowFacts, Step, query_t, slot_t
 
 
 cdef cppclass Group:
     Board* board
-    vector[slot_t] handful  # its rows, if it has no board
+    Handful handful  # its rows, if it has no board
 
 
 cdef class TopKOperator(Operator):
@@ -103,6 +112,7 @@ cdef class TopKOperator(Operator):
         self.conditions[seat] = self.conditions[last]
         for axis in range(ranked):
             self.roster.weights[seat * ranked + axis] = self.roster.weights[last * ranked + axis]
+        self.roster.reseatings += seat == 0
         self._forget(query, last)
 
     def check(self):
@@ -113,11 +123,12 @@ cdef class TopKOperator(Operator):
         assert self.seats.size() == self.roster.queries.size() == <size_t>len(self.conditions), "a seat is lost"
         for group in range(self.tallies.size()):
             state = &self.states[group]
-            held = <Py_ssize_t>state.handful.size() if state.board == NULL else state.board.rows.count
+            held = <Py_ssize_t>state.handful.rows.size() if state.board == NULL else state.board.rows.count
             assert held <= self.tallies[group].rows, "a group holds a departed row"
             assert held == self.tallies[group].rows or self._may_lack_range_values(), "a group has lost a row"
             if state.board != NULL:
                 check_board(state.board, &self.roster)
+            check_handful(&state.handful, &self.roster)
         if self.idle != NULL:
             check_board(self.idle, &self.roster)
 
@@ -128,7 +139,7 @@ cdef class TopKOperator(Operator):
 
     cdef void close_group(self, int32_t group) noexcept nogil:
         self._drop_board(&self.states[group])
-        self.states[group].handful.clear()
+        self.states[group].handful.rows.clear()
 
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
         refresh(&self.roster)
@@ -154,7 +165,7 @@ cdef class TopKOperator(Operator):
             buffer = &state.board.buffers[seat]
             return write_ranks(buffer, 0, buffer.published, query, out.added)
         refresh(&self.roster)
-        return answer_handful(state.handful, &self.roster, seat, out)
+        return answer_handful(&state.handful, &self.roster, seat, out)
 
     cdef int _enrol(self, const Query* query, list weights, Conditions conditions) except -1:
         cdef seat_t seat = self.roster.queries.size()
@@ -209,8 +220,8 @@ cdef class TopKOperator(Operator):
 
     cdef inline int _step(self, Group* state, const Step* step, Output* out) except -1 nogil:
         if state.board == NULL:
-            if self._is_handful(state.handful.size() + step.arrived - step.departed):
-                return step_handful(state.handful, &self.roster, step, out)
+            if self._is_handful(state.handful.rows.size() + step.arrived - step.departed):
+                return step_handful(&state.handful, &self.roster, step, out)
             self._make_board(state, step.now)
         step_board(state.board, &self.desk, step, out)
         if state.board.rows.count < HANDFUL:
@@ -218,10 +229,13 @@ cdef class TopKOperator(Operator):
         return 0
 
     cdef inline bint _is_handful(self, Py_ssize_t rows) noexcept nogil:
-        return rows <= sized(HANDFUL, 3) and <Py_ssize_t>self.roster.queries.size() <= sized(32, 4)
+        cdef Py_ssize_t queries = self.roster.queries.size()
+        return rows <= sized(HANDFUL if queries == 1 else HANDFUL // 2, 3) and queries <= sized(32, 4)
 
     cdef int _make_board(self, Group* state, int64_t now) except -1 nogil:
-        if self.idle != NULL and state.handful.empty():
+        cdef slot_t slots[HANDFUL]
+        cdef Py_ssize_t count = list_slots(&state.handful, slots)
+        if self.idle != NULL and count == 0:
             state.board = self.idle
             self.idle = NULL
         else:
@@ -229,10 +243,9 @@ cdef class TopKOperator(Operator):
             state.board.dated = self.facts.windowed and not self.facts.keyed
         state.board.now = now
         self.boards += 1
-        if not state.handful.empty():
-            add_rows(&state.board.rows, state.handful.data(), state.handful.size())
-            state.handful.clear()
-            state.handful.shrink_to_fit()
+        if count:
+            add_rows(&state.board.rows, slots, count)
+        release(state.handful.rows)
         return seat_queries(state.board, &self.desk)
 
     cdef int _reduce(self, Group* state) except -1 nogil:
@@ -242,7 +255,7 @@ cdef class TopKOperator(Operator):
         if self._is_handful(2 * state.board.rows.count):
             list_rows(&state.board.rows, &self.roster, tickets)
             for ticket in tickets:
-                state.handful.push_back(slot_of(ticket))
+                add_slot(&state.handful, &self.roster, slot_of(ticket))
             self._drop_board(state)
         elif state.board.rows.count == 0 and self.idle == NULL:
             self.idle = state.board

@@ -1,14 +1,11 @@
 from libc.stdint cimport int32_t
-from libcpp.vector cimport vector
 
+from thsub_engine._core.ranking.factors cimport BATCH, Factors
 from thsub_engine._core.ranking.roster cimport Roster
 from thsub_engine._core.ranking.row_tree cimport slot_of, ticket_t
 from thsub_engine._core.ranking.screen cimport Screen
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
-
-cdef enum:
-    BATCH = 256
 
 
 cdef struct Batch:
@@ -23,11 +20,11 @@ cdef struct Pair:
     int32_t row
 
 
-# It may raise bars.
+# It may raise bars. Returns how many of the pairs were under theirs.
 ctypedef int (*take_t)(void* context, const Pair* pairs, Py_ssize_t count) except -1 nogil
 
 cdef Py_ssize_t screen_batch(
-    Screen* screen, const Roster* roster, const Batch* batch, vector[float]& factors, take_t take, void* context
+    Screen* screen, const Roster* roster, const Batch* batch, Factors* factors, take_t take, void* context
 ) except -1 nogil
 
 

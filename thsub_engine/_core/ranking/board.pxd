@@ -12,6 +12,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.buffer cimport Buffer, Departures
 from thsub_engine._core.ranking.entries cimport Entry, is_ahead, make_heap, replace_worst
+from thsub_engine._core.ranking.factors cimport Factors
 from thsub_engine._core.ranking.roster cimport Query, Rank, Roster, seat_t
 from thsub_engine._core.ranking.row_index cimport RowIndex
 from thsub_engine._core.ranking.screen cimport Screen
@@ -54,7 +55,7 @@ cdef cppclass Desk:
     vector[uint8_t] marks       # the rest is scratch
     vector[slot_t] used
     vector[seat_t] seats
-    vector[float] factors
+    Factors factors
 
 
 cdef enum:

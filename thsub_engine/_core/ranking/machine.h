@@ -4,6 +4,11 @@
 #include <cstring>
 #ifdef __aarch64__
 #include <arm_neon.h>
+#ifndef __ARM_FEATURE_DOTPROD
+#include <sys/auxv.h>
+#endif
+#elif defined(__SSE2__)
+#include <emmintrin.h>
 #endif
 
 namespace thsub {
@@ -20,25 +25,64 @@ struct Sums {
     Floats a, b, c, d;
 };
 
-struct Marks {
+struct Wholes {
     Words a, b, c, d;
 };
 
-// How many Sums the registers hold beside the numbers that feed them.
+// TOGETHER is how many Sums the registers hold, beside the numbers that feed them. A word holds PACKED integers, of
+// sizes up to PEAK, and add_dot adds to each lane the dot product of two such words, if has_dots().
 #ifdef __aarch64__
-constexpr int TOGETHER = 4;
+constexpr int TOGETHER = 4, PACKED = 4, PEAK = 127;
+
+#ifdef __ARM_FEATURE_DOTPROD
+static inline bool has_dots() { return true; }
+
+static inline Words add_dot(Words total, Words lanes, const uint32_t* word) {
+    return (Words)vdotq_s32((int32x4_t)total, (int8x16_t)lanes, (int8x16_t)vld1q_dup_u32(word));
+}
 #else
-constexpr int TOGETHER = 2;
+static inline bool has_dots() { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+
+static inline Words add_dot(Words total, Words lanes, const uint32_t* word) {
+    float bits;  // so that it is loaded straight into a vector register
+    std::memcpy(&bits, word, sizeof bits);
+    __asm__(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(total) : "w"(lanes), "w"(bits));
+    return total;
+}
+#endif
+#else
+constexpr int TOGETHER = 2, PACKED = 2, PEAK = 2047;
+
+#ifdef __SSE2__
+static inline bool has_dots() { return true; }
+
+static inline Words add_dot(Words total, Words lanes, const uint32_t* word) {
+    return total + (Words)_mm_madd_epi16((__m128i)lanes, _mm_set1_epi32(*word));
+}
+#else
+static inline bool has_dots() { return false; }
+
+static inline Words add_dot(Words, Words, const uint32_t*) { __builtin_trap(); }
+#endif
 #endif
 
-static inline Floats floats_at(const float* four) {
-    Floats floats;
-    std::memcpy(&floats, four, sizeof floats);
-    return floats;
+template <class Four> static inline Four four_at(const void* address) {
+    Four four;
+    std::memcpy(&four, address, sizeof four);
+    return four;
 }
 
 static inline Sums sums_at(const float* lanes) {
-    return {floats_at(lanes), floats_at(lanes + 4), floats_at(lanes + 8), floats_at(lanes + 12)};
+    return {four_at<Floats>(lanes), four_at<Floats>(lanes + 4), four_at<Floats>(lanes + 8), four_at<Floats>(lanes + 12)};
+}
+
+static inline Wholes wholes_at(const uint32_t* lanes) {
+    return {four_at<Words>(lanes), four_at<Words>(lanes + 4), four_at<Words>(lanes + 8), four_at<Words>(lanes + 12)};
+}
+
+static inline Wholes add_dots(Wholes total, Wholes lanes, const uint32_t* word) {
+    return {add_dot(total.a, lanes.a, word), add_dot(total.b, lanes.b, word), add_dot(total.c, lanes.c, word),
+            add_dot(total.d, lanes.d, word)};
 }
 
 static inline Sums plus(Sums sums, float term) { return {sums.a + term, sums.b + term, sums.c + term, sums.d + term}; }
@@ -69,24 +113,24 @@ static inline uint32_t lanes_at_least(Sums sums, float floor) {
     return lane_bits(sums.a >= floor, sums.b >= floor, sums.c >= floor, sums.d >= floor);
 }
 
-static inline Words shift_in_sign(Words marks, Floats floats) {
+static inline Words shift_in_sign(Words marks, Words bits) {
 #ifdef __aarch64__
-    return vsriq_n_u32((Words)floats, marks, 1);
+    return vsriq_n_u32(bits, marks, 1);
 #else
-    return marks >> 1 | ((Words)floats & 0x80000000);
+    return marks >> 1 | (bits & 0x80000000);
 #endif
 }
 
 // Each lane's sign becomes its highest bit, and the other bits move down.
-static inline Marks shift_in_signs(Marks marks, Sums sums) {
-    return {shift_in_sign(marks.a, sums.a), shift_in_sign(marks.b, sums.b), shift_in_sign(marks.c, sums.c),
-            shift_in_sign(marks.d, sums.d)};
+template <class Sixteen> static inline Wholes shift_in_signs(Wholes marks, Sixteen sums) {
+    return {shift_in_sign(marks.a, (Words)sums.a), shift_in_sign(marks.b, (Words)sums.b),
+            shift_in_sign(marks.c, (Words)sums.c), shift_in_sign(marks.d, (Words)sums.d)};
 }
 
-static inline Marks no_marks() { return {Words{}, Words{}, Words{}, Words{}}; }
+static inline Wholes no_marks() { return {Words{}, Words{}, Words{}, Words{}}; }
 
 // Writes the complement of each lane, shifted down and masked. Bit i of the result is set if lane i is then not 0.
-static inline uint32_t store_unmarked(uint32_t* lanes, Marks marks, int shift, uint32_t mask) {
+static inline uint32_t store_unmarked(uint32_t* lanes, Wholes marks, int shift, uint32_t mask) {
     const Words a = ~marks.a >> shift & mask, b = ~marks.b >> shift & mask;
     const Words c = ~marks.c >> shift & mask, d = ~marks.d >> shift & mask;
     std::memcpy(lanes, &a, sizeof a);

@@ -12,10 +12,12 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause
-from thsub_engine._core.ranking.batch cimport BATCH, Batch, Pair, add_stretch, screen_batch
+from thsub_engine._core.ranking.batch cimport Batch, Pair, add_stretch, screen_batch
 from thsub_engine._core.ranking.board cimport Board, Desk, inbox_of, offer, spare_rows
 from thsub_engine._core.ranking.buffer cimport Buffer, remove_bar
+from thsub_engine._core.ranking.factors cimport BATCH
 from thsub_engine._core.ranking.roster cimport (
+    MAX_RANKED,
     STRETCH,
     Query,
     Rank,
@@ -32,7 +34,7 @@ from thsub_engine._core.ranking.roster cimport (
     tour_of,
     weights_of,
 )
-from thsub_engine._core.ranking.row_index cimport RowIndex, prepare_search, queued, sweep_queue
+from thsub_engine._core.ranking.row_index cimport RowIndex, note_scans, prepare_search, queued, scans_often, sweep_queue
 from thsub_engine._core.ranking.row_tree cimport (
     USED,
     Extent,
@@ -47,9 +49,6 @@ from thsub_engine._core.ranking.row_tree cimport (
 from thsub_engine._core.ranking.screen cimport Screen, move_bar, narrow
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
-
-cdef enum:
-    MAX_RANKED = 64  # limits.MAX_RANKED_COLUMNS
 
 # Work is counted in rows that a search scores.
 cdef enum:
@@ -124,10 +123,13 @@ cdef bint _pass_is_cheaper(Desk* desk) noexcept nogil:
         return False
     if board.search_work == 0:  # in even data, a search reads a leaf or so for each corner of a box
         board.search_work = min(ldexp(sized(32, 4), desk.roster.ranked), <double>board.rows.count)
-    cdef double passes = 1 + <double>queries / QUERIES_A_ROW
-    if passes * board.rows.count >= queries * board.search_work:
+    cdef double scans = 1.5 + <double>queries / QUERIES_A_ROW, search = board.search_work
+    if not scans_often(&board.rows):
+        search = max(search, <double>queued(&board.rows))
+    if scans * board.rows.count >= queries * search:
         return False
-    board.search_work /= 1 + passes / TRIAL_WORK
+    board.search_work /= 1 + scans / TRIAL_WORK
+    note_scans(&board.rows, scans)
     return True
 
 
@@ -159,7 +161,7 @@ cdef int _run_pass(Pass* state) except -1 nogil:
         while more and state.batch.count < wanted:
             add_stretch(&state.batch, stretches[tour.start // STRETCH].tickets, stretches[tour.start // STRETCH].count)
             more = advance(&tour)
-        screen_batch(&state.screen, desk.roster, &state.batch, desk.factors, _take_pairs, state)
+        screen_batch(&state.screen, desk.roster, &state.batch, &desk.factors, _take_pairs, state)
         _update_bars(state)
         wanted = min(wanted + STRETCH, BATCH - STRETCH + 1)
     return 0

@@ -20,6 +20,7 @@ cdef struct Query:
 
 
 cdef enum:
+    MAX_RANKED = 64  # limits.MAX_RANKED_COLUMNS
     SIEVE_WORDS = 8
 
 
@@ -42,6 +43,7 @@ cdef cppclass Roster:
     vector[SetColumn] set_columns   # the columns that `sifting_clause` gives for some query
     vector[Query] queries           # by seat
     Query greatest                  # of those that it has had, the one with the greatest k
+    int32_t reseatings              # changes whenever another query takes the first seat
     vector[Sieve] sieves            # by seat
     vector[double] weights          # by seat, then by ranked axis
     vector[const double*] values    # by axis; see `refresh`

@@ -2,6 +2,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.roster cimport Roster
 from thsub_engine._core.ranking.row_tree cimport USED, RowTree, slot_of, ticket_of, ticket_t
+from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
 
 
@@ -11,8 +12,8 @@ cdef cppclass RowIndex:
     Py_ssize_t count        # rows held
     vector[slot_t] gone     # rows that have departed, but whose tickets are still in the queue
     RowTree tree
-    float searches          # about how many there were while the rows now held arrived
-    Py_ssize_t arrivals     # since the last search
+    float scans             # about how many refills there were while the rows now held arrived
+    Py_ssize_t arrivals     # since the last of those
     Py_ssize_t scanned      # tickets that searches have read from the queue since it was last emptied
 
 
@@ -28,6 +29,16 @@ cdef int sample_rows(RowIndex* rows, const Roster* roster, Py_ssize_t count, vec
 
 cdef inline Py_ssize_t queued(const RowIndex* rows) noexcept nogil:
     return rows.queue.size() - rows.head
+
+
+cdef inline void note_scans(RowIndex* rows, float scans) noexcept nogil:
+    rows.scans = rows.scans * rows.count / (rows.count + rows.arrivals + 1) + scans
+    rows.arrivals = 0
+
+
+cdef inline bint scans_often(const RowIndex* rows) noexcept nogil:
+    """Whether they cost more than it would to keep the rows in the tree."""
+    return rows.scans > sized(48, 2)
 
 
 cdef inline ticket_t* add_rows(RowIndex* rows, const slot_t* slots, Py_ssize_t count) except NULL nogil:

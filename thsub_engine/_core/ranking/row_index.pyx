@@ -50,10 +50,9 @@ cdef inline int _remove(RowIndex* rows, const Roster* roster, slot_t slot) excep
 cdef int prepare_search(RowIndex* rows, const Roster* roster) except -1 nogil:
     """Leave only held rows in the queue, and none if scanning them has become dearer than the tree."""
     sweep_queue(rows)
-    rows.searches = rows.searches * rows.count / (rows.count + rows.arrivals + 1) + 1
-    rows.arrivals = 0
+    note_scans(rows, 1)
     rows.scanned += queued(rows)
-    cdef bint often = rows.searches > sized(8, 2) and rows.scanned > 3 * queued(rows)
+    cdef bint often = scans_often(rows) and rows.scanned > 3 * queued(rows)
     if often and queued(rows) > sized(32, 0) and rows.count > sized(256, 4):
         plant(&rows.tree, roster, rows.queue.data() + rows.head, queued(rows))
         rows.queue.clear()

@@ -32,6 +32,7 @@ cdef cppclass Screen:
     Py_ssize_t work             # branches and queries tested since the frames were fitted
     Py_ssize_t patience         # how much of that, for each query, calls for a new fit
     Py_ssize_t edits            # queries added and removed since then
+    Py_ssize_t fine_batches     # how many more are not to be tested coarsely
     Losers losers
     bint backwards              # leaves are read to and fro, so that those read last are still in the cache
     vector[Term] terms          # the rest is scratch, for one row

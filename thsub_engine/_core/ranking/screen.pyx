@@ -72,12 +72,12 @@ cdef void remove_query(Screen* screen, seat_t seat) noexcept nogil:
 
 
 cdef int narrow(Screen* part, const Screen* whole, const Roster* roster, vector[seat_t]& seats) except -1 nogil:
-    """Make a new screen fit to test batches against these queries, with no bars. Its points are positions in `seats`."""
+    """Ready a new screen to test batches for these queries, with no bars. Its points are positions in `seats`."""
     cdef vector[float] points
     cdef vector[uint64_t] masks
     cdef size_t i
     part.frames.insert(part.frames.end(), whole.frames.begin(), whole.frames.end())
-    part.tree.width = whole.tree.width
+    part.tree.width, part.fine_batches = whole.tree.width, whole.fine_batches
     points.resize(seats.size() * part.tree.width)
     masks.resize(seats.size())
     for i in range(seats.size()):

@@ -8,10 +8,11 @@ from libc.stdint cimport int32_t
 from libcpp.algorithm cimport max_element, min_element
 
 from thsub_engine._core.instructions cimport prefetch
-from thsub_engine._core.ranking.batch cimport BATCH, Batch, Pair, add_stretch, full_batch, screen_batch
+from thsub_engine._core.ranking.batch cimport Batch, Pair, add_stretch, full_batch, screen_batch
 from thsub_engine._core.ranking.board cimport Board, Desk, inbox_of, offer, spare_rows
 from thsub_engine._core.ranking.buffer cimport Departures, erase, prefetch_entries
 from thsub_engine._core.ranking.entries cimport Entry
+from thsub_engine._core.ranking.factors cimport BATCH
 from thsub_engine._core.ranking.losers cimport note_loser
 from thsub_engine._core.ranking.roster cimport (
     STRETCH,
@@ -61,7 +62,7 @@ cdef int tell_departures(Desk* desk, const slot_t* slots, Py_ssize_t count) exce
     remove_rows(&board.rows, desk.roster, slots, count, desk.used)
     if desk.used.empty():
         return 0
-    if board.dated and _dates_suit(desk):
+    if board.dated and _dates_suit(desk, count):
         desk.sweeps, desk.departures = True, Departures(board.now, NULL, 0, 0)
     elif _suits_batch(desk, desk.used.size()):
         _tell_many_departures(desk)
@@ -92,11 +93,13 @@ cdef inline bint _suits_batch(const Desk* desk, Py_ssize_t rows) noexcept nogil:
     return desk.board.screen != NULL and is_plain(desk.roster) and rows >= sized(8, 2)
 
 
-cdef inline bint _dates_suit(const Desk* desk) noexcept nogil:
+cdef inline bint _dates_suit(const Desk* desk, Py_ssize_t departed) noexcept nogil:
     """Sweeping by date reads every buffer's date, and every entry of those that are due."""
     cdef const Board* board = desk.board
     cdef Py_ssize_t deepest = min(desk.roster.greatest.k + spare_rows(board, &desk.roster.greatest), board.rows.count)
-    return max(deepest, <Py_ssize_t>board.buffers.size()) <= sized(ROW_COST, 8) * <Py_ssize_t>desk.used.size()
+    cdef Py_ssize_t budget = sized(ROW_COST, 8) * desk.used.size()
+    cdef bint many_are_due = sized(ROW_COST // 2, 1) * deepest * departed >= board.rows.count
+    return deepest <= budget and (many_are_due or <Py_ssize_t>board.buffers.size() <= budget)
 
 
 cdef int _tell_many_departures(Desk* desk) except -1 nogil:
@@ -182,7 +185,7 @@ cdef Py_ssize_t _tell_batch(Telling* telling) except -1 nogil:
     cdef Py_ssize_t row, passed
     for row in range(telling.batch.count):
         telling.outcomes[row], telling.tries[row] = OUTRANKED, 0
-    passed = screen_batch(screen, desk.roster, &telling.batch, desk.factors, _tell_pairs, telling)
+    passed = screen_batch(screen, desk.roster, &telling.batch, &desk.factors, _tell_pairs, telling)
     for row in range(telling.batch.count - 1 if passed else -1, -1, -1):
         if telling.arrives:
             telling.batch.tickets[row][0] |= telling.outcomes[row] & TAKEN
@@ -195,15 +198,18 @@ cdef int _tell_pairs(void* context, const Pair* pairs, Py_ssize_t count) except 
     cdef Telling* telling = <Telling*>context
     cdef Desk* desk = telling.desk
     cdef Py_ssize_t i, row
+    cdef int outcome, vain = 0
     for i in range(count):
         if i + AHEAD < count:
             _look_ahead(desk, pairs[i + AHEAD].point)
         if not telling.arrives and i + AHEAD // 2 < count:
             prefetch_entries(&desk.board.buffers[pairs[i + AHEAD // 2].point])
         row = pairs[i].row
-        telling.outcomes[row] |= _tell(desk, pairs[i].point, telling.batch.slots[row], telling.arrives)
+        outcome = _tell(desk, pairs[i].point, telling.batch.slots[row], telling.arrives)
+        telling.outcomes[row] |= outcome
         telling.tries[row] += 1
-    return 0
+        vain += outcome == OUTRANKED
+    return vain
 
 
 cdef inline int _tell_few_queries(

@@ -19,7 +19,8 @@ from libc.stdint cimport int32_t, uint32_t
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
-from thsub_engine._core.cells cimport (
+from thsub_engine._core.instructions cimport leading_zeros, prefetch, trailing_zeros
+from thsub_engine._core.stabbing.cells cimport (
     MAX_BOUNDARY,
     MAX_INTERVALS,
     Interval,
@@ -31,10 +32,7 @@ from thsub_engine._core.cells cimport (
     edge_over,
     fit_cells,
     key_of,
-    leading_zeros,
     ordinal_t,
-    prefetch,
-    trailing_zeros,
 )
 from thsub_engine._core.tuning cimport sized
 
@@ -257,7 +255,7 @@ cdef inline int _lists_of(const Tier* tier, const Interval* interval, int32_t* l
         lists[count] = ~end
         count += 1
     while cell < end:
-        level = min(trailing_zeros(cell | (1 << 30)), 31 - leading_zeros(end - cell))
+        level = min(trailing_zeros(cell | (1 << 30)), 63 - leading_zeros(end - cell))
         lists[count] = edge_over(cell, level)
         count += 1
         cell += 1 << level
@@ -439,7 +437,7 @@ cdef int _fill(Tier* tier, const Interval* intervals, vector[int32_t]& members) 
     tier.boundaries.resize(cells)
     for name in range(cells):
         tier.boundaries[name].reserve(sizes[cells + ~name] * 3 // 2)
-    tier.edges.resize(<size_t>4 << (31 - leading_zeros(cells)))
+    tier.edges.resize(<size_t>4 << (63 - leading_zeros(cells)))
     for name in range(2 * cells):
         tier.edges[name].reserve(sizes[cells + name] * 3 // 2)
     for handle in members:

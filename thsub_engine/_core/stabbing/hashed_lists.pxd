@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.cells cimport Interval, Tier
+from thsub_engine._core.stabbing.cells cimport Interval, Tier
 
 
 # Closed intervals, each with a tag. Any call may refit the cells, `stab` too, so calls must not overlap.

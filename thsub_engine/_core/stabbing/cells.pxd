@@ -2,13 +2,6 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void*)
-    int trailing_zeros "__builtin_ctzll"(uint64_t)
-    int leading_zeros "__builtin_clz"(uint32_t)
-
-
 # A float64's bits, rearranged so that keys compare as their values do.
 ctypedef uint64_t ordinal_t
 

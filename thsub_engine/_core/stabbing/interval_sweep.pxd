@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.cells cimport Tier
+from thsub_engine._core.stabbing.cells cimport Tier
 
 
 # A cell's part of `Sweep.ids`: the intervals on the edges over it, then those of its boundary list.

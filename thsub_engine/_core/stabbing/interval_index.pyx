@@ -10,14 +10,14 @@ from libc.stdint cimport int32_t, int64_t
 from libcpp.algorithm cimport lower_bound
 from libcpp.vector cimport vector
 
-from thsub_engine._core.hashed_lists cimport HashedLists, check_room, insert_many, stab_many
-from thsub_engine._core.interval_sweep cimport Sweep
+from thsub_engine._core.stabbing.hashed_lists cimport HashedLists, check_room, insert_many, stab_many
+from thsub_engine._core.stabbing.interval_sweep cimport Sweep
 from thsub_engine._core.tuning cimport sized
 
 import numpy as np
 
 from thsub_engine._core.errors import InputError, brief
-from thsub_engine._core.interval_input import as_bounds, as_ids, as_numbers
+from thsub_engine._core.stabbing.interval_input import as_bounds, as_ids, as_numbers
 
 cnp.import_array()
 

@@ -1,0 +1,1 @@
+"""Finding the intervals that hold a value: Hashed Multiple Lists, and the public index over them."""
