@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.pareto.sorting cimport Sorted
 from thsub_engine._core.store cimport Store
 from thsub_engine._core.vocabulary cimport Codes, Output, query_t, slot_t
 
@@ -17,13 +18,6 @@ cdef struct Section:
     int64_t step
     int64_t pushed  # rows pushed when it closed
     Py_ssize_t stop
-
-
-cdef struct Sortable:
-    int32_t group
-    slot_t slot
-    double score
-    int64_t tie
 
 
 @cython.final
@@ -45,7 +39,7 @@ cdef class ChangeLog:
     # Scratch for sorting.
     cdef vector[Line] spare_lines
     cdef vector[uint32_t] counts
-    cdef vector[Sortable] sortables
+    cdef Sorted order
     cdef vector[int32_t] group_numbers  # by code; all 0 between uses
 
     cdef int arrange(self, Output* out, vector[Line]& lines) except -1 nogil

@@ -6,17 +6,20 @@ The order depends only on the rows, never on slots, codes or threads, so chunkin
 cimport cython
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint32_t
-from libcpp cimport bool as cpp_bool
-from libcpp.algorithm cimport copy_n, sort
+from libcpp.algorithm cimport copy_n
 from libcpp.vector cimport vector
 
 from thsub_engine._core.derived cimport CodeColumn
-from thsub_engine._core.scratch cimport empty
+from thsub_engine._core.instructions cimport bit_length
+from thsub_engine._core.pareto.sorting cimport key_of, row_at, sort_by_keys
+from thsub_engine._core.scratch cimport empty, reset
 from thsub_engine._core.store cimport Store
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Codes, Output, code_t, query_t
 
-cdef size_t KEPT_SCRATCH = 1 << 18
+cdef enum:
+    KEPT_SCRATCH = 1 << 18
+    BLOCK = 256
 
 
 @cython.final
@@ -113,9 +116,9 @@ cdef class ChangeLog:
     cdef void clear(self) noexcept nogil:
         empty(self.lines, KEPT_SCRATCH)
         empty(self.sections, KEPT_SCRATCH)
-        if self.spare_lines.size() + self.sortables.size() > KEPT_SCRATCH:
+        if self.spare_lines.size() > KEPT_SCRATCH:
             empty(self.spare_lines, 0)
-            empty(self.sortables, 0)
+            reset(self.order)
         self.has_sums = False
 
 
@@ -183,22 +186,13 @@ cdef int _sort_by_key(ChangeLog log, Line* lines, size_t count) except -1 nogil:
     return 0
 
 
-cdef inline int _bit_length(size_t value) noexcept nogil:
-    cdef int bits = 0
-    while value >> bits:
-        bits += 1
-    return bits
-
-
 cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
-    cdef int bits = _bit_length(2 * log.queries.size() - 1), widest = min(_bit_length(count) + 1, 16)
+    cdef int bits = bit_length(2 * log.queries.size() - 1), widest = min(bit_length(count) + 1, 16)
     cdef int passes = (bits + widest - 1) // widest, width = (bits + passes - 1) // passes, turn, shift
     cdef uint32_t mask = (1 << width) - 1, size
     cdef size_t i
-    if log.spare_lines.size() < count:
-        log.spare_lines.resize(count)
     cdef Line* source = lines
-    cdef Line* target = log.spare_lines.data()
+    cdef Line* target = _spare_lines(log, count)
     cdef uint32_t* counts
     for turn in range(passes):
         shift = turn * width
@@ -218,76 +212,130 @@ cdef int _radix_sort(ChangeLog log, Line* lines, size_t count) except -1 nogil:
     return 0
 
 
+cdef inline Line* _spare_lines(ChangeLog log, size_t count) except NULL nogil:
+    if log.spare_lines.size() <= count:
+        log.spare_lines.resize(count + 1)
+    return log.spare_lines.data()
+
+
 cdef int _sort_runs(ChangeLog log, Line* lines, size_t count) except -1 nogil:
     """Order each run of lines with one key. Most are in order already, and are passed over without a branch."""
-    cdef const int64_t* seqs = log.store.seqs.data()
-    cdef size_t i = 1, start
-    cdef const Line* earlier
-    cdef const Line* later
-    cdef const Codes* grouping = NULL
-    cdef bint follows
-    while i < count:
-        earlier, later = &lines[i - 1], &lines[i]
-        if later.score == later.score:
-            follows = earlier.score > later.score
-        else:
-            follows = seqs[max(earlier.slot, 0)] < seqs[later.slot]
-        if log.grouped:
-            grouping = log.groupings[log.queries[later.key >> 1]]
-        i += 1
-        if (earlier.key != later.key) | (follows & (grouping == NULL)):
-            continue
-        start = i - 2
-        while start and lines[start - 1].key == later.key:
-            start -= 1
-        while i < count and lines[i].key == later.key:
-            i += 1
-        _sort_run(log, lines + start, i - start, grouping)
+    cdef size_t followers[BLOCK]  # lines with the key of the one before
+    cdef size_t i, listed, stop, start = 1, settled = 0
+    while start < count:
+        listed, stop = 0, min(start + BLOCK, count)
+        for i in range(start, stop):
+            followers[listed] = i
+            listed += lines[i - 1].key == lines[i].key
+        for i in range(listed):
+            if followers[i] >= settled and not _surely_follows(log, lines + followers[i]):
+                settled = _sort_run_around(log, lines, count, followers[i])
+        start = max(stop, settled)
     return 0
 
 
-cdef inline cpp_bool _before(const Sortable& one, const Sortable& other) noexcept nogil:
-    if one.group != other.group:
-        return one.group < other.group
-    if one.score != other.score:
-        return one.score > other.score
-    return one.tie < other.tie
+cdef inline bint _surely_follows(ChangeLog log, const Line* line) noexcept nogil:
+    cdef const Line* earlier = line - 1
+    if log.grouped and log.groupings[log.queries[line.key >> 1]] != NULL:
+        return False
+    if line.score == line.score:
+        return earlier.score > line.score
+    return log.store.seqs[earlier.slot] < log.store.seqs[line.slot]
 
 
-cdef int _sort_run(ChangeLog log, Line* lines, size_t count, const Codes* grouping) except -1 nogil:
-    cdef bint scored = lines[0].score == lines[0].score
-    cdef const int64_t* ties = log.store.facts.place if scored else log.store.seqs.data()
-    cdef size_t i
-    log.sortables.resize(count)
-    cdef Sortable* items = log.sortables.data()
-    for i in range(count):
-        items[i] = Sortable(0, lines[i].slot, lines[i].score if scored else 0.0, ties[lines[i].slot])
-    sort(items, items + count, _before)
-    if grouping != NULL and _number_groups(log, items, count, grouping.codes) < <Py_ssize_t>count:
-        sort(items, items + count, _before)
-    for i in range(count):
-        lines[i].slot = items[i].slot
-        if scored:
-            lines[i].score = items[i].score
+cdef Py_ssize_t _sort_run_around(ChangeLog log, Line* lines, size_t count, size_t at) except -1 nogil:
+    """Returns where the run stops."""
+    cdef const Codes* grouping = log.groupings[log.queries[lines[at].key >> 1]]
+    cdef size_t start = at, stop = at
+    while start and lines[start - 1].key == lines[at].key:
+        start -= 1
+    while stop < count and lines[stop].key == lines[at].key:
+        stop += 1
+    if lines[at].score == lines[at].score:
+        _sort_by_rank(log, lines + start, stop - start)
+    else:
+        _sort_by_number(log, lines + start, stop - start, log.store.seqs.data())
+    if grouping != NULL:
+        _gather_groups(log, lines + start, stop - start, grouping.codes)
+    return stop
+
+
+cdef inline bint _is_short(size_t count) noexcept nogil:
+    return count <= <size_t>sized(48, 3)
+
+
+cdef int _sort_by_rank(ChangeLog log, Line* lines, size_t count) except -1 nogil:
+    cdef size_t i, at, start = 0
+    cdef Line line
+    if _is_short(count):
+        for i in range(1, count):
+            line, at = lines[i], i
+            while at and lines[at - 1].score < line.score:
+                lines[at] = lines[at - 1]
+                at -= 1
+            lines[at] = line
+    else:
+        log.order.keys.resize(count)
+        for i in range(count):
+            log.order.keys[i] = ~key_of(lines[i].score)
+        _apply_keys(log, lines, count)
+    for i in range(1, count + 1):
+        if i == count or lines[i].score != lines[start].score:
+            if i - start > 1:
+                _sort_by_number(log, lines + start, i - start, log.store.facts.place)
+            start = i
     return 0
 
 
-cdef Py_ssize_t _number_groups(ChangeLog log, Sortable* items, size_t count, const code_t* codes) except -1 nogil:
-    """Groups go in the order of their first rows. Returns how many there are."""
+cdef int _sort_by_number(ChangeLog log, Line* lines, size_t count, const int64_t* numbers) except -1 nogil:
+    """`numbers` is by slot, and none is negative."""
     cdef size_t i
+    log.order.keys.resize(count)
+    for i in range(count):
+        log.order.keys[i] = numbers[lines[i].slot]
+    return _apply_keys(log, lines, count)
+
+
+cdef int _apply_keys(ChangeLog log, Line* lines, size_t count) except -1 nogil:
+    cdef Line* spare = _spare_lines(log, count)
+    cdef size_t i
+    if count < <size_t>sized(1 << 16, 100):
+        sort_by_keys(&log.order)
+    else:
+        with nogil:  # it may start threads
+            sort_by_keys(&log.order)
+    copy_n(lines, count, spare)
+    for i in range(count):
+        lines[i] = spare[row_at(&log.order, i)]
+    return 0
+
+
+cdef int _gather_groups(ChangeLog log, Line* lines, size_t count, const code_t* codes) except -1 nogil:
+    """A counting sort. Groups go in the order of their first rows."""
+    cdef Line* spare = _spare_lines(log, count)
+    cdef uint32_t key = lines[0].key
     cdef code_t greatest = 0
-    cdef int32_t groups = 0
-    cdef int32_t* number
+    cdef size_t i
     for i in range(count):
-        greatest = max(greatest, codes[items[i].slot])
+        spare[i] = Line(codes[lines[i].slot], lines[i].slot, lines[i].score)
+        greatest = max(greatest, <code_t>spare[i].key)
     if log.group_numbers.size() <= <size_t>greatest:
         log.group_numbers.resize(greatest + 1)
+    log.counts.clear()
+    log.counts.resize(count + 1)
+    cdef int32_t* numbers = log.group_numbers.data()
+    cdef uint32_t* counts = log.counts.data()
+    cdef int32_t number, groups = 0
     for i in range(count):
-        number = &log.group_numbers[codes[items[i].slot]]
-        if number[0] == 0:
-            groups += 1
-            number[0] = groups
-        items[i].group = number[0]
+        number = numbers[spare[i].key]
+        groups += number == 0
+        number = numbers[spare[i].key] = number if number else groups
+        counts[number] += 1
+    _turn_into_starts(log.counts)
     for i in range(count):
-        log.group_numbers[codes[items[i].slot]] = 0
-    return groups
+        number = numbers[spare[i].key]
+        lines[counts[number]] = Line(key, spare[i].slot, spare[i].score)
+        counts[number] += 1
+    for i in range(count):
+        numbers[spare[i].key] = 0
+    return 0

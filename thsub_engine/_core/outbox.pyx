@@ -1,10 +1,11 @@
 """One call's changes, with their rows copied out of the store, so that the slots can be used again."""
 
 cimport cython
-from cpython.list cimport PyList_New, PyList_SET_ITEM
-from cpython.ref cimport Py_INCREF
+from cpython.list cimport PyList_New
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport NAN
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libcpp.algorithm cimport fill_n
 from libcpp.vector cimport vector
 
@@ -17,7 +18,13 @@ from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 
 cdef extern from "Python.h":
+    ctypedef struct PyVarObject:
+        pass
     void PyObject_GC_UnTrack(void* container)
+    void Py_SET_SIZE(PyVarObject* items, Py_ssize_t size)
+
+cdef enum:
+    MOST_SHARED = 1 << 16  # cells of a constant column
 
 
 @cython.final
@@ -157,14 +164,15 @@ cdef Py_ssize_t _copy_lines(Outbox outbox, ChangeLog log, Py_ssize_t count) exce
 cdef int _move_sums(Outbox outbox, dict cells) except -1:
     """In the one table, a sum's value goes under `value`, and it has no score."""
     cdef Py_ssize_t i
+    if outbox.sums == outbox.size:
+        cells["_seq"] = _constant_column(INT_TAG, -1, outbox.size)
+        cells["_score"], cells["value"] = _constant_column(FLOAT_TAG, as_word(NAN), outbox.size), outbox.scores
+        return 0
     cdef Cells scores = word_cells(FLOAT_TAG, outbox.size), values = new_cells()
     cdef const int64_t* seqs = (<Cells>cells["_seq"]).words
     cdef vector[slot_t] every
     fill_n(scores.words, outbox.size, as_word(NAN))
     cells["_score"] = scores
-    if outbox.sums == outbox.size:
-        cells["value"] = outbox.scores
-        return 0
     if "value" in cells:
         every.resize(outbox.size)
         for i in range(outbox.size):
@@ -180,19 +188,50 @@ cdef int _move_sums(Outbox outbox, dict cells) except -1:
     return 0
 
 
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class NameLoan:
+    """A list of names that borrows its references from the log's, which is only ever appended to.
+
+    Counting a reference would miss the cache once for each line, and again when the table is freed.
+    """
+
+    cdef list names, column
+
+    def __dealloc__(self):
+        if self.column is not None:
+            Py_SET_SIZE(<PyVarObject*>self.column, 0)
+
+
 cdef Cells _query_column(Outbox outbox):
     cdef Cells cells = new_cells()
-    cdef list names = outbox.names
+    cdef NameLoan loan = NameLoan.__new__(NameLoan)
     cdef const uint32_t* keys = outbox.keys.data()
     cdef Py_ssize_t i
-    cdef list column = PyList_New(outbox.size)
+    loan.names, loan.column = outbox.names, PyList_New(outbox.size)
+    PyObject_GC_UnTrack(<void*>loan.column)  # the collector must not count these references
+    cdef PyObject** names = PySequence_Fast_ITEMS(loan.names) if outbox.size else NULL
+    cdef PyObject** column = PySequence_Fast_ITEMS(loan.column)
     for i in range(outbox.size):
-        name = names[keys[i] >> 1]
-        Py_INCREF(name)
-        PyList_SET_ITEM(column, i, name)
-    PyObject_GC_UnTrack(<void*>column)  # text makes no cycle, so the collector need not walk it
-    cells.objects = column
-    cells.tag, cells.size = OBJECT_TAG, outbox.size
+        column[i] = names[keys[i] >> 1]
+    cells.objects, cells.lender, cells.tag, cells.size = loan.column, loan, OBJECT_TAG, outbox.size
+    return cells
+
+
+cdef dict shared_constants = {}
+
+
+cdef Cells _constant_column(uint8_t tag, int64_t word, Py_ssize_t size):
+    """Tables never change, so all but the longest share their words."""
+    cdef Cells cells, shared = shared_constants.get((tag, word))
+    if shared is None or shared.size < size:
+        shared = word_cells(tag, size if size > MOST_SHARED else min(2 * size, <Py_ssize_t>MOST_SHARED))
+        fill_n(shared.words, shared.size, word)
+        if size <= MOST_SHARED:
+            shared_constants[tag, word] = shared
+    cells = new_cells()
+    cells.words, cells.lender, cells.tag, cells.size = shared.words, shared, tag, size
     return cells
 
 

@@ -12,6 +12,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause, Conditions, satisfies_all
 from thsub_engine._core.operators cimport Operator
+from thsub_engine._core.runs cimport all_equal
 from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.stabbing.hashed_lists cimport HashedLists, stab_many
 from thsub_engine._core.threads cimport run_parallel, thread_count
@@ -221,12 +222,10 @@ cdef int _look_up_step(Router router, const Step* step, Output* matches) except 
 
 
 cdef int _remember(Router router, const Step* step, vector[Change]& matches, size_t first) except -1 nogil:
-    cdef const int64_t* expiries = router.facts.expiry
-    cdef int64_t expiry = expiries[step.arrivals[0]], differences = 0
-    cdef Py_ssize_t i
-    for i in range(step.arrived):
-        differences |= expiries[step.arrivals[i]] ^ expiry
-    if differences or router.remembered.size() + router.receipts.size() + matches.size() - first > MOST_REMEMBERED:
+    cdef int64_t expiry = router.facts.expiry[step.arrivals[0]]
+    if not (step.one_expiry or all_equal(router.facts.expiry, step.arrivals, step.arrived)):
+        return 0
+    if router.remembered.size() + router.receipts.size() + matches.size() - first > MOST_REMEMBERED:
         return 0
     router.remembered.insert(router.remembered.end(), matches.begin() + first, matches.end())
     router.receipts.push_back(Receipt(expiry, step.arrived, matches.size() - first))

@@ -16,9 +16,10 @@ from thsub_engine._core.ranking.buffer cimport Buffer, write_ranks
 from thsub_engine._core.ranking.handful cimport (
     HANDFUL,
     Handful,
-    add_slot,
     answer_handful,
     check_handful,
+    empty_handful,
+    fill_handful,
     list_slots,
     step_handful,
 )
@@ -34,7 +35,6 @@ from thsub_engine._core.ranking.roster cimport (
 from thsub_engine._core.ranking.row_index cimport add_rows, list_rows
 from thsub_engine._core.ranking.row_tree cimport slot_of, ticket_t
 from thsub_engine._core.ranking.settling cimport check_board, free_board, seat_queries, step_board, unseat_query
-from thsub_engine._core.scratch cimport release
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Codes, Output, RowFacts, Step, query_t, slot_t
 
@@ -123,7 +123,7 @@ cdef class TopKOperator(Operator):
         assert self.seats.size() == self.roster.queries.size() == <size_t>len(self.conditions), "a seat is lost"
         for group in range(self.tallies.size()):
             state = &self.states[group]
-            held = <Py_ssize_t>state.handful.rows.size() if state.board == NULL else state.board.rows.count
+            held = state.handful.size if state.board == NULL else state.board.rows.count
             assert held <= self.tallies[group].rows, "a group holds a departed row"
             assert held == self.tallies[group].rows or self._may_lack_range_values(), "a group has lost a row"
             if state.board != NULL:
@@ -139,7 +139,7 @@ cdef class TopKOperator(Operator):
 
     cdef void close_group(self, int32_t group) noexcept nogil:
         self._drop_board(&self.states[group])
-        self.states[group].handful.rows.clear()
+        empty_handful(&self.states[group].handful)
 
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
         refresh(&self.roster)
@@ -220,7 +220,7 @@ cdef class TopKOperator(Operator):
 
     cdef inline int _step(self, Group* state, const Step* step, Output* out) except -1 nogil:
         if state.board == NULL:
-            if self._is_handful(state.handful.rows.size() + step.arrived - step.departed):
+            if self._is_handful(state.handful.size + step.arrived - step.departed):
                 return step_handful(&state.handful, &self.roster, step, out)
             self._make_board(state, step.now)
         step_board(state.board, &self.desk, step, out)
@@ -245,17 +245,19 @@ cdef class TopKOperator(Operator):
         self.boards += 1
         if count:
             add_rows(&state.board.rows, slots, count)
-        release(state.handful.rows)
+        empty_handful(&state.handful)
         return seat_queries(state.board, &self.desk)
 
     cdef int _reduce(self, Group* state) except -1 nogil:
         """Take the board from a group that no longer needs one."""
         cdef vector[ticket_t] tickets
-        cdef ticket_t ticket
+        cdef slot_t slots[HANDFUL]
+        cdef size_t i
         if self._is_handful(2 * state.board.rows.count):
             list_rows(&state.board.rows, &self.roster, tickets)
-            for ticket in tickets:
-                add_slot(&state.handful, &self.roster, slot_of(ticket))
+            for i in range(tickets.size()):
+                slots[i] = slot_of(tickets[i])
+            fill_handful(&state.handful, &self.roster, slots, tickets.size())
             self._drop_board(state)
         elif state.board.rows.count == 0 and self.idle == NULL:
             self.idle = state.board

@@ -60,7 +60,6 @@ cdef struct Descent:
     Py_ssize_t vain
     Py_ssize_t paired
     Pair pairs[PAIRS + BATCH * LANES]
-    CoarseLanes coarse
 
 
 # For each lane, a bit for each row that passed it.
@@ -84,7 +83,7 @@ cdef Py_ssize_t screen_batch(
     set_rows(factors, screen.frames.data(), roster, batch.slots, batch.count)
     cdef bint coarse = HAS_DOTS and factors.zoom and roster.ranked >= sized(5, 1) and not screen.fine_batches
     descent.screen, descent.factors, descent.take, descent.context = screen, factors, take, context
-    descent.coarse_rows = sized(24, 3) if coarse else BATCH + 1
+    descent.coarse_rows = sized(8, 3) if coarse else BATCH + 1
     descent.saved = descent.handed = descent.vain = descent.paired = 0
     _descend(&descent, screen.tree.root, rows, count)
     _hand_over(&descent)
@@ -163,13 +162,14 @@ cdef inline int _test_rows(
     cdef uint32_t anywhere = 0, in_use = (1U << descent.screen.tree.branches[number].count) - 1
     cdef Py_ssize_t word, size, idle
     cdef Wholes failed
+    cdef CoarseLanes lanes
     if coarse:
-        coarsen_lanes(descent.factors, features, is_leaf, &descent.coarse)
+        coarsen_lanes(descent.factors, descent.screen, number, &lanes)
         descent.saved += count
     for word in range((count + WORD - 1) // WORD):
         size = min(count - word * WORD, <Py_ssize_t>WORD)
         if coarse:
-            failed = _test_coarsely(descent.factors, terms, &descent.coarse, rows + word * WORD, size)
+            failed = _test_coarsely(descent.factors, terms, &lanes, rows + word * WORD, size)
         else:
             failed = _test_finely(descent.factors, terms, features, is_leaf, rows + word * WORD, size)
         idle = (WORD - size) // TOGETHER * TOGETHER
@@ -214,9 +214,9 @@ cdef inline Wholes _test_coarsely(
     while done < count:
         values = terms.coarse.data()
         for i in range(TOGETHER):
-            sums[i] = wholes_at(features.leads)
+            sums[i] = features.leads
         for word in range(words_of(terms)):
-            lanes = wholes_at(features.words[word])
+            lanes = wholes_at(features.words + word * LANES)
             for i in range(TOGETHER):
                 sums[i] = add_dots(sums[i], lanes, values + rows[done + i])
             values += factors.rows

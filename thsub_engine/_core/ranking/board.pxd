@@ -10,6 +10,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.instructions cimport bit_length
 from thsub_engine._core.ranking.buffer cimport Buffer, Departures
 from thsub_engine._core.ranking.entries cimport Entry, is_ahead, make_heap, replace_worst
 from thsub_engine._core.ranking.factors cimport Factors
@@ -64,7 +65,8 @@ cdef enum:
 
 cdef inline Py_ssize_t spare_rows(const Board* board, const Query* query) noexcept nogil:
     """A few queries can afford spare rows in proportion to the group, which makes refills rare in any stream."""
-    return query.spare + (board.rows.count >> 9 if board.screen == NULL and query.spare > 1 else 0)
+    cdef Py_ssize_t share = board.rows.count >> (9 + bit_length(board.buffers.size() >> 2))
+    return query.spare + (share if query.spare > 1 else 0)
 
 
 cdef inline Inbox* inbox_of(Desk* desk, seat_t seat) except NULL nogil:

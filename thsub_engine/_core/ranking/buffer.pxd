@@ -46,7 +46,7 @@ cdef inline Py_ssize_t count_runs(const Buffer* buffer) noexcept nogil:
 
 cdef inline void prefetch_entries(Buffer* buffer) noexcept nogil:
     cdef Py_ssize_t line
-    for line in range(min(<Py_ssize_t>buffer.only_run.size() // 4 + 1, 16)):
+    for line in range(min(<Py_ssize_t>buffer.only_run.size() // 4 + 1, 64)):
         prefetch(<const char*>buffer.only_run.data() + 64 * line)
 
 

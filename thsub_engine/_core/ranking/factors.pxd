@@ -1,9 +1,9 @@
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.ranking.lanes cimport LANES, PACKED
-from thsub_engine._core.ranking.roster cimport MAX_RANKED, Roster
-from thsub_engine._core.ranking.screen cimport Frame
+from thsub_engine._core.ranking.lanes cimport PACKED, Wholes
+from thsub_engine._core.ranking.roster cimport Roster
+from thsub_engine._core.ranking.screen cimport Frame, Screen
 from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
@@ -28,15 +28,15 @@ cdef cppclass Factors:
 
 # A branch's features, to go with coarse terms.
 cdef struct CoarseLanes:
-    uint32_t leads[LANES]
-    uint32_t words[MAX_RANKED][LANES]
+    Wholes leads
+    const uint32_t* words   # by word, and then by lane
 
 
 cdef int set_rows(
     Factors* factors, const Frame* frames, const Roster* roster, const slot_t* slots, Py_ssize_t count
 ) except -1 nogil
 cdef const Terms* terms_for(Factors* factors, bint is_leaf, bint coarse) except NULL nogil
-cdef void coarsen_lanes(const Factors* factors, const float* features, bint is_leaf, CoarseLanes* lanes) noexcept nogil
+cdef int coarsen_lanes(const Factors* factors, Screen* screen, int32_t branch, CoarseLanes* lanes) except -1 nogil
 
 
 cdef inline Py_ssize_t words_of(const Terms* terms) noexcept nogil:

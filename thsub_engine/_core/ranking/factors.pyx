@@ -8,13 +8,16 @@ from libc.math cimport INFINITY, fabsf
 from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memcpy
 
-from thsub_engine._core.ranking.lanes cimport LANES, PACKED, PEAK
-from thsub_engine._core.ranking.roster cimport STRETCH, Roster
-from thsub_engine._core.ranking.screen cimport Frame, framed, is_tame, margin_of
+from thsub_engine._core.ranking.lanes cimport LANES, PACKED, PEAK, Sums, add_products, plus, sums_at, times, wholes_within
+from thsub_engine._core.ranking.query_tree cimport lanes_of
+from thsub_engine._core.ranking.roster cimport STRETCH, Roster, is_run
+from thsub_engine._core.ranking.screen cimport Frame, Screen, framed, is_tame, margin_of
 from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
     SURE = 1 << 29  # more than any product of coarse vectors
+
+cdef float HALF = 0.51  # and room for the roundings of float32
 
 
 cdef int set_rows(
@@ -43,27 +46,45 @@ cdef const Terms* terms_for(Factors* factors, bint is_leaf, bint coarse) except 
     return terms
 
 
-cdef void coarsen_lanes(const Factors* factors, const float* features, bint is_leaf, CoarseLanes* lanes) noexcept nogil:
-    """Each lane is stretched until its largest feature is PEAK."""
+cdef int coarsen_lanes(const Factors* factors, Screen* screen, int32_t branch, CoarseLanes* lanes) except -1 nogil:
+    """The screen keeps a line of gains, one of margins, and the words. Leads move with the bars, and are not kept."""
+    cdef bint is_leaf = screen.tree.branches[branch].is_leaf
     cdef const Terms* terms = &factors.for_leaves if is_leaf else &factors.for_branches
-    cdef Py_ssize_t term, lane, stride = 2 * LANES if is_leaf else LANES
-    cdef const float* leads = features + 2 * factors.for_leaves.count * LANES
+    cdef Py_ssize_t lines = 2 + words_of(terms)
+    if screen.coarse_ends.empty():
+        screen.coarse.clear()
+        screen.coarse_ends.resize(screen.tree.branches.size())
+    if screen.coarse_ends[branch] == 0:
+        screen.coarse.resize(screen.coarse.size() + lines)
+        screen.coarse_ends[branch] = screen.coarse.size()
+        _coarsen_features(screen, branch, terms.count, screen.coarse[screen.coarse.size() - lines].lanes)
+    cdef const float* kept = screen.coarse[screen.coarse_ends[branch] - lines].lanes
+    cdef Sums leads = times(sums_at(lanes_of(&screen.tree, branch, 2 * factors.for_leaves.count)), sums_at(kept))
+    cdef Sums margins = plus(sums_at(kept + LANES), HALF * factors.zoom * factors.reach)
+    lanes.leads = wholes_within(add_products(margins, leads, factors.zoom), SURE)
+    lanes.words = <const uint32_t*>(kept + 2 * LANES)
+    return 0
+
+
+cdef void _coarsen_features(Screen* screen, int32_t branch, Py_ssize_t terms, float* kept) noexcept nogil:
+    """Each lane is stretched by a gain, until its largest feature is PEAK."""
+    cdef Py_ssize_t term, lane, count = screen.tree.branches[branch].count
+    cdef Py_ssize_t step = 2 if screen.tree.branches[branch].is_leaf else 1
+    cdef uint32_t words[LANES]
     cdef float sizes[LANES]
-    cdef float gains[LANES]
     cdef float totals[LANES]
-    cdef float lead, slack = factors.zoom * factors.reach + terms.count + 4
     for lane in range(LANES):
-        sizes[lane], totals[lane] = <float>1e-3, 0
-    for term in range(terms.count):
-        _note_sizes(features + term * stride, LANES, sizes, totals)
-    for lane in range(LANES):
-        gains[lane] = PEAK / sizes[lane]
-        lead = gains[lane] * (leads[lane] * factors.zoom) + <float>0.51 * (gains[lane] * totals[lane] + slack)
-        lanes.leads[lane] = <int32_t>_within(lead, SURE)
-    for term in range(terms.count):
-        for lane in range(LANES):
-            sizes[lane] = _within(features[term * stride + lane] * gains[lane], PEAK)
-        _pack(sizes, LANES, 1, term, lanes.words[term // PACKED])
+        sizes[lane], totals[lane], words[lane] = <float>1e-3, 0, 0
+    for term in range(terms):
+        _note_sizes(lanes_of(&screen.tree, branch, term * step), count, sizes, totals)
+    for lane in range(count):
+        kept[lane] = PEAK / sizes[lane]
+        kept[LANES + lane] = HALF * (kept[lane] * totals[lane] + terms + 4)
+    for term in range(terms):
+        for lane in range(count):
+            sizes[lane] = lanes_of(&screen.tree, branch, term * step)[lane] * kept[lane]
+        _pack(sizes, count, 1, term, words)
+        memcpy(kept + (2 + term // PACKED) * LANES, words, sizeof(words))
 
 
 cdef inline void _frame_stretch(
@@ -73,9 +94,7 @@ cdef inline void _frame_stretch(
     cdef const double* column
     cdef float* values
     cdef Frame frame
-    cdef slot_t gaps = 0
-    for row in range(count):
-        gaps |= (slots[row] - <slot_t>row) ^ slots[0]
+    cdef bint gaps = not is_run(slots, count)
     for axis in range(roster.ranked):
         frame, column = frames[axis], roster.values[axis]
         values = factors.for_leaves.fine.data() + axis * factors.rows + start
@@ -115,9 +134,11 @@ cdef void _measure(Factors* factors) noexcept nogil:
 
 cdef inline void _note_sizes(const float* values, Py_ssize_t count, float* greatest, float* totals) noexcept nogil:
     cdef Py_ssize_t i
+    cdef float size
     for i in range(count):
-        greatest[i] = max(greatest[i], fabsf(values[i]))
-        totals[i] += fabsf(values[i])
+        size = fabsf(values[i])
+        greatest[i] = size if size > greatest[i] else greatest[i]
+        totals[i] += size
 
 
 cdef inline float _greatest(const float* sizes, Py_ssize_t count) noexcept nogil:
@@ -130,12 +151,6 @@ cdef inline float _greatest(const float* sizes, Py_ssize_t count) noexcept nogil
         greatest = max(greatest, bits)
     memcpy(&size, &greatest, sizeof(size))
     return size
-
-
-cdef inline float _within(float value, float limit) noexcept nogil:
-    """NaN, from a lane that is not in use, becomes a number too."""
-    value = value if value > -limit else -limit
-    return value if value < limit else limit
 
 
 cdef int _split_signs(Factors* factors) except -1 nogil:

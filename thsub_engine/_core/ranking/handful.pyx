@@ -2,6 +2,7 @@
 
 from libc.math cimport NAN
 from libc.stdint cimport int64_t
+from libcpp.algorithm cimport copy_n
 from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.entries cimport Entry, is_ahead
@@ -21,13 +22,11 @@ cdef int step_handful(Handful* handful, const Roster* roster, const Step* step, 
     cdef Py_ssize_t i
     cdef seat_t seat
     if handful.reseatings != roster.reseatings:
-        _rank(&stay, roster, 0, slots, list_slots(handful, slots), NULL)
-        handful.rows.assign(&stay.entries[0], &stay.entries[0] + stay.total)
-        handful.reseatings = roster.reseatings
-    _divide(handful.rows, step, &stay, &go)
+        fill_handful(handful, roster, slots, list_slots(handful, slots))
+    _divide(handful, step, &stay, &go)
     _rank(&come, roster, 0, step.arrivals, step.arrived, &out.skipped)
     _write_changes(&stay, &come, &go, roster, 0, out)
-    _join(&stay, &come, roster.facts.place, handful.rows)
+    _join(&stay, &come, roster.facts.place, _resize(handful, stay.total + come.total))
     for i in range(stay.total if roster.queries.size() > 1 else 0):
         slots[i] = stay.entries[i].slot
     for seat in range(1, <seat_t>roster.queries.size()):
@@ -35,30 +34,52 @@ cdef int step_handful(Handful* handful, const Roster* roster, const Step* step, 
     return 0
 
 
-cdef int answer_handful(const Handful* handful, const Roster* roster, seat_t seat, Output* out) except -1 nogil:
+cdef int answer_handful(Handful* handful, const Roster* roster, seat_t seat, Output* out) except -1 nogil:
     cdef const Query* query = &roster.queries[seat]
     cdef slot_t slots[HANDFUL]
     cdef Ranking ranking
-    _rank(&ranking, roster, seat, slots, list_slots(handful, slots), NULL)
+    if seat == 0 and handful.reseatings == roster.reseatings:
+        copy_n(rows_of(handful), handful.size, &ranking.entries[0])
+        _set_total(&ranking, handful.size)
+    else:
+        _rank(&ranking, roster, seat, slots, list_slots(handful, slots), NULL)
     return _write(out.added, query, &ranking, 0, min(ranking.size, <Py_ssize_t>query.k))
 
 
-cdef int check_handful(const Handful* handful, const Roster* roster) except -1:
+cdef int fill_handful(Handful* handful, const Roster* roster, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    cdef Ranking ranking
+    _rank(&ranking, roster, 0, slots, count, NULL)
+    copy_n(&ranking.entries[0], count, _resize(handful, count))
+    handful.reseatings = roster.reseatings
+    return 0
+
+
+cdef int check_handful(Handful* handful, const Roster* roster) except -1:
     cdef slot_t slots[HANDFUL]
     cdef Ranking fresh
     cdef Py_ssize_t i
     if handful.reseatings == roster.reseatings:
         _rank(&fresh, roster, 0, slots, list_slots(handful, slots), NULL)
         for i in range(fresh.total):
-            assert repr(handful.rows[i].score) == repr(fresh.entries[i].score), "a handful has a stale score"
-            assert i >= fresh.size or handful.rows[i].slot == fresh.entries[i].slot, "a handful is out of order"
+            assert repr(rows_of(handful)[i].score) == repr(fresh.entries[i].score), "a handful has a stale score"
+            assert i >= fresh.size or rows_of(handful)[i].slot == fresh.entries[i].slot, "a handful is out of order"
     return 0
 
 
-cdef inline void _divide(const vector[Entry]& rows, const Step* step, Ranking* stay, Ranking* go) noexcept nogil:
+cdef inline Entry* _resize(Handful* handful, Py_ssize_t size) except NULL nogil:
+    """The caller must write every row."""
+    if size > max(<Py_ssize_t>handful.spilled.size(), <Py_ssize_t>INLINE):
+        handful.spilled.clear()
+        handful.spilled.resize(min(size + size // 4 + 2, <Py_ssize_t>HANDFUL))
+    handful.size = size
+    return rows_of(handful)
+
+
+cdef inline void _divide(Handful* handful, const Step* step, Ranking* stay, Ranking* go) noexcept nogil:
     cdef Py_ssize_t i, j, staying = 0, going = 0
+    cdef const Entry* rows = rows_of(handful)
     cdef bint goes
-    for i in range(<Py_ssize_t>rows.size()):
+    for i in range(handful.size):
         goes = False
         for j in range(step.departed):
             goes |= step.departures[j] == rows[i].slot
@@ -76,23 +97,24 @@ cdef inline void _set_total(Ranking* ranking, Py_ssize_t total) noexcept nogil:
     ranking.size = total
 
 
-cdef inline int _join(
-    const Ranking* stay, const Ranking* come, const int64_t* places, vector[Entry]& rows
-) except -1 nogil:
-    cdef Py_ssize_t i, at, total = stay.total + come.total, taken = 0
-    if <Py_ssize_t>rows.capacity() < total:
-        rows.reserve(total + total // 2)
-    rows.resize(total)
-    cdef Entry* entries = rows.data()
-    for i in range(come.total):
-        at = stay.size if i >= come.size else _count_ahead(stay, &come.entries[i], places)
-        while taken < at:
-            entries[taken + i] = stay.entries[taken]
-            taken += 1
-        entries[taken + i] = come.entries[i]
-    for i in range(taken, stay.total):
-        entries[i + come.total] = stay.entries[i]
-    return 0
+cdef inline void _join(const Ranking* stay, const Ranking* come, const int64_t* places, Entry* rows) noexcept nogil:
+    """Each row's position is counted, which needs no jump that depends on a score."""
+    cdef Py_ssize_t ahead[HANDFUL]
+    cdef Py_ssize_t i, j, at
+    cdef bint stays_ahead
+    for j in range(come.total):
+        ahead[j] = 0 if j < come.size else stay.size
+    for i in range(stay.size):
+        at = i
+        for j in range(come.size):
+            stays_ahead = is_ahead(&stay.entries[i], &come.entries[j], places)
+            ahead[j] += stays_ahead
+            at += 1 - stays_ahead
+        rows[at] = stay.entries[i]
+    for j in range(come.total):
+        rows[ahead[j] + j] = come.entries[j]
+    for i in range(stay.size, stay.total):
+        rows[i + come.total] = stay.entries[i]
 
 
 cdef int _step_afresh(
@@ -157,13 +179,6 @@ cdef inline Py_ssize_t _position(
     if level > 1:
         for i in range(count):
             ahead += (scores[i] == scores[row]) & (places[slots[i]] < places[slots[row]])
-    return ahead
-
-
-cdef inline Py_ssize_t _count_ahead(const Ranking* ranking, const Entry* row, const int64_t* places) noexcept nogil:
-    cdef Py_ssize_t i, ahead = 0
-    for i in range(ranking.size):
-        ahead += is_ahead(&ranking.entries[i], row, places)
     return ahead
 
 

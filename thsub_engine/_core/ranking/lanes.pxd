@@ -1,9 +1,10 @@
 # machine.h, as Cython sees it.
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int32_t, uint32_t
 
 cdef enum:
-    LANES = 16
+    LANES = 16      # numbers in Sums or Wholes
+    ABREAST = 8     # in Doubles
 
 
 cdef extern from "ranking/machine.h" namespace "thsub" nogil:
@@ -21,12 +22,23 @@ cdef extern from "ranking/machine.h" namespace "thsub" nogil:
     cdef cppclass Wholes:
         pass
 
+    cdef cppclass Doubles:
+        pass
+
+    Doubles zero_doubles()
+    Doubles doubles_at(const double* eight)
+    Doubles doubles_of(const double* column, const int32_t* slots)
+    Doubles add_weighted(Doubles total, Doubles values, double weight)
+    void store_doubles(double* eight, Doubles doubles)
+
     Sums sums_at(const float* lanes)
     Sums plus(Sums sums, float term)
+    Sums times(Sums one, Sums other)
     Sums add_products(Sums total, Sums lanes, float factor)
     uint32_t lanes_at_least(Sums sums, float floor)
     bint has_dots()
     Wholes wholes_at(const uint32_t* lanes)
+    Wholes wholes_within(Sums sums, float limit)
     Wholes add_dots(Wholes total, Wholes lanes, const uint32_t* word)
     Wholes no_marks()
     Wholes shift_in_signs(Wholes marks, Wholes sums)

@@ -1,4 +1,4 @@
-// What Cython cannot spell: alignment, and sixteen numbers held in vector registers.
+// What Cython cannot spell: alignment, and cache lines of numbers held in vector registers.
 #pragma once
 #include <cstdint>
 #include <cstring>
@@ -66,18 +66,48 @@ static inline Words add_dot(Words, Words, const uint32_t*) { __builtin_trap(); }
 #endif
 #endif
 
-template <class Four> static inline Four four_at(const void* address) {
-    Four four;
-    std::memcpy(&four, address, sizeof four);
-    return four;
+template <class Vector> static inline Vector vector_at(const void* address) {
+    Vector numbers;
+    std::memcpy(&numbers, address, sizeof numbers);
+    return numbers;
 }
 
-static inline Sums sums_at(const float* lanes) {
-    return {four_at<Floats>(lanes), four_at<Floats>(lanes + 4), four_at<Floats>(lanes + 8), four_at<Floats>(lanes + 12)};
+typedef double Pair __attribute__((vector_size(16)));
+
+struct Doubles {
+    Pair a, b, c, d;
+};
+
+static inline Doubles zero_doubles() { return {Pair{}, Pair{}, Pair{}, Pair{}}; }
+
+static inline Doubles doubles_at(const double* at) {
+    return {vector_at<Pair>(at), vector_at<Pair>(at + 2), vector_at<Pair>(at + 4), vector_at<Pair>(at + 6)};
 }
 
-static inline Wholes wholes_at(const uint32_t* lanes) {
-    return {four_at<Words>(lanes), four_at<Words>(lanes + 4), four_at<Words>(lanes + 8), four_at<Words>(lanes + 12)};
+static inline Doubles doubles_of(const double* column, const int32_t* at) {
+    return {Pair{column[at[0]], column[at[1]]}, Pair{column[at[2]], column[at[3]]}, Pair{column[at[4]], column[at[5]]},
+            Pair{column[at[6]], column[at[7]]}};
+}
+
+// Never fused, so it keeps a score's bits.
+static inline Doubles add_weighted(Doubles total, Doubles values, double weight) {
+    return {total.a + weight * values.a, total.b + weight * values.b, total.c + weight * values.c,
+            total.d + weight * values.d};
+}
+
+static inline void store_doubles(double* at, Doubles doubles) {
+    std::memcpy(at, &doubles.a, sizeof(Pair));
+    std::memcpy(at + 2, &doubles.b, sizeof(Pair));
+    std::memcpy(at + 4, &doubles.c, sizeof(Pair));
+    std::memcpy(at + 6, &doubles.d, sizeof(Pair));
+}
+
+static inline Sums sums_at(const float* at) {
+    return {vector_at<Floats>(at), vector_at<Floats>(at + 4), vector_at<Floats>(at + 8), vector_at<Floats>(at + 12)};
+}
+
+static inline Wholes wholes_at(const uint32_t* at) {
+    return {vector_at<Words>(at), vector_at<Words>(at + 4), vector_at<Words>(at + 8), vector_at<Words>(at + 12)};
 }
 
 static inline Wholes add_dots(Wholes total, Wholes lanes, const uint32_t* word) {
@@ -86,6 +116,22 @@ static inline Wholes add_dots(Wholes total, Wholes lanes, const uint32_t* word) 
 }
 
 static inline Sums plus(Sums sums, float term) { return {sums.a + term, sums.b + term, sums.c + term, sums.d + term}; }
+
+static inline Sums times(Sums one, Sums other) {
+    return {one.a * other.a, one.b * other.b, one.c * other.c, one.d * other.d};
+}
+
+static inline Words whole_within(Floats floats, float limit) {
+    typedef int32_t Signed __attribute__((vector_size(16)));
+    floats = floats > -limit ? floats : Floats{} - limit;
+    return (Words)__builtin_convertvector(floats < limit ? floats : Floats{} + limit, Signed);
+}
+
+// Rounds towards zero, to integers no further from it than `limit`.
+static inline Wholes wholes_within(Sums sums, float limit) {
+    return {whole_within(sums.a, limit), whole_within(sums.b, limit), whole_within(sums.c, limit),
+            whole_within(sums.d, limit)};
+}
 
 // Fused on some machines, so it may serve a test with a margin, and never a score.
 static inline Floats add_product(Floats total, Floats floats, float factor) {

@@ -12,10 +12,9 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause
-from thsub_engine._core.ranking.batch cimport Batch, Pair, add_stretch, screen_batch
+from thsub_engine._core.ranking.batch cimport Batch, Pair, add_stretch, full_batch, screen_batch
 from thsub_engine._core.ranking.board cimport Board, Desk, inbox_of, offer, spare_rows
 from thsub_engine._core.ranking.buffer cimport Buffer, remove_bar
-from thsub_engine._core.ranking.factors cimport BATCH
 from thsub_engine._core.ranking.roster cimport (
     MAX_RANKED,
     STRETCH,
@@ -144,26 +143,30 @@ cdef int _pass_over_rows(Desk* desk) except -1 nogil:
 
 
 cdef int _run_pass(Pass* state) except -1 nogil:
-    """Batches start small, since at first every row passes."""
+    """Buffers run short together when the best rows are the oldest, so those go first, and set high bars."""
     cdef Desk* desk = state.desk
     cdef vector[Stretch] stretches
     cdef seat_t seat
-    cdef Py_ssize_t wanted = 1
     for seat in desk.short_seats:
         state.old_bars.push_back(desk.board.buffers[seat].bar)
         _lower_bar(desk, seat, 2)
     narrow(&state.screen, desk.board.screen, desk.roster, desk.short_seats)
     _list_stretches(&desk.board.rows, desk.roster, stretches)
-    cdef Tour tour = tour_of(stretches.size() * STRETCH)
+    cdef Py_ssize_t oldest = stretches.size() // 8
+    _screen_stretches(state, stretches.data(), oldest)
+    return _screen_stretches(state, stretches.data() + oldest, stretches.size() - oldest)
+
+
+cdef int _screen_stretches(Pass* state, const Stretch* stretches, Py_ssize_t count) except -1 nogil:
+    cdef Tour tour = tour_of(count, 1)
     cdef bint more = advance(&tour)
     while more:
         state.batch.count = 0
-        while more and state.batch.count < wanted:
-            add_stretch(&state.batch, stretches[tour.start // STRETCH].tickets, stretches[tour.start // STRETCH].count)
+        while more and state.batch.count + stretches[tour.start].count <= full_batch():
+            add_stretch(&state.batch, stretches[tour.start].tickets, stretches[tour.start].count)
             more = advance(&tour)
-        screen_batch(&state.screen, desk.roster, &state.batch, &desk.factors, _take_pairs, state)
+        screen_batch(&state.screen, state.desk.roster, &state.batch, &state.desk.factors, _take_pairs, state)
         _update_bars(state)
-        wanted = min(wanted + STRETCH, BATCH - STRETCH + 1)
     return 0
 
 
@@ -183,9 +186,9 @@ cdef int _cut_leaves(const Node* node, const Roster* roster, vector[Stretch]& st
 
 cdef int _cut(ticket_t* tickets, Py_ssize_t count, vector[Stretch]& stretches) except -1 nogil:
     while count > 0:
-        stretches.push_back(Stretch(tickets, min(count, <Py_ssize_t>STRETCH)))
-        tickets += STRETCH
-        count -= STRETCH
+        stretches.push_back(Stretch(tickets, min(count, full_batch())))
+        tickets += full_batch()
+        count -= full_batch()
     return 0
 
 
@@ -299,7 +302,7 @@ cdef inline double _bound(const Search* search, const Extent* box) noexcept nogi
 
 
 cdef int _scan(Search* search, ticket_t* tickets, Py_ssize_t count) except -1 nogil:
-    cdef Tour tour = tour_of(count)
+    cdef Tour tour = tour_of(count, STRETCH)
     while advance(&tour):
         _scan_stretch(search, tickets + tour.start, tour.stop - tour.start)
     return 0

@@ -5,6 +5,15 @@ from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Clause, satisfies_all
+from thsub_engine._core.ranking.lanes cimport (
+    ABREAST,
+    Doubles,
+    add_weighted,
+    doubles_at,
+    doubles_of,
+    store_doubles,
+    zero_doubles,
+)
 from thsub_engine._core.vocabulary cimport Codes, Numbers, RowFacts, code_t, query_t, slot_t
 
 # A query's number within its operator. Seats have no gaps: the last query takes the seat of one that leaves.
@@ -71,22 +80,36 @@ cdef inline double score_of(const Roster* roster, const double* weights, slot_t 
 cdef inline void score_rows(
     const Roster* roster, const double* weights, const slot_t* slots, Py_ssize_t count, double* scores
 ) noexcept nogil:
-    """`score_of` for many rows, four at a time, so that their sums and cache misses overlap."""
-    cdef Py_ssize_t i, axis, done = 0
-    cdef const double* values
-    cdef double sums[4]
-    while done + 4 <= count:
-        for i in range(4):
-            sums[i] = 0.0
-        for axis in range(roster.ranked):
-            values = roster.values[axis]
-            for i in range(4):
-                sums[i] += weights[axis] * values[slots[done + i]]
-        for i in range(4):
-            scores[done + i] = sums[i]
-        done += 4
-    for i in range(done, count):
-        scores[i] = score_of(roster, weights, slots[i])
+    """`score_of` for many rows, several at a time, so that their sums and cache misses overlap."""
+    cdef Py_ssize_t done = 0
+    cdef bint consecutive = count >= ABREAST and is_run(slots, count)
+    while consecutive and done + ABREAST <= count:
+        score_abreast(roster, weights, slots + done, True, scores + done)
+        done += ABREAST
+    while done + ABREAST <= count:
+        score_abreast(roster, weights, slots + done, False, scores + done)
+        done += ABREAST
+    while done < count:
+        scores[done] = score_of(roster, weights, slots[done])
+        done += 1
+
+
+cdef inline void score_abreast(
+    const Roster* roster, const double* weights, const slot_t* slots, bint consecutive, double* scores
+) noexcept nogil:
+    cdef Py_ssize_t axis
+    cdef Doubles values, sums = zero_doubles()
+    for axis in range(roster.ranked):
+        values = doubles_at(roster.values[axis] + slots[0]) if consecutive else doubles_of(roster.values[axis], slots)
+        sums = add_weighted(sums, values, weights[axis])
+    store_doubles(scores, sums)
+
+
+cdef inline bint is_run(const slot_t* slots, Py_ssize_t count) noexcept nogil:
+    cdef slot_t i, stray = 0
+    for i in range(count):
+        stray |= (slots[i] - i) ^ slots[0]
+    return stray == 0
 
 
 cdef inline bint is_plain(const Roster* roster) noexcept nogil:
@@ -174,6 +197,7 @@ cdef struct Tour:
     Py_ssize_t start    # the current stretch
     Py_ssize_t stop
     Py_ssize_t length
+    Py_ssize_t stretch
     Py_ssize_t turn
     Py_ssize_t turns    # a power of two, so that any odd stride visits every stretch
 
@@ -182,18 +206,18 @@ cdef enum:
     STRETCH = 64
 
 
-cdef inline Tour tour_of(Py_ssize_t length) noexcept nogil:
+cdef inline Tour tour_of(Py_ssize_t length, Py_ssize_t stretch) noexcept nogil:
     cdef Py_ssize_t turns = 1
-    while turns * STRETCH < length:
+    while turns * stretch < length:
         turns *= 2
-    return Tour(0, 0, length, 0, turns)
+    return Tour(0, 0, length, stretch, 0, turns)
 
 
 cdef inline bint advance(Tour* tour) noexcept nogil:
     cdef Py_ssize_t stride = (tour.turns * 633 >> 10) | 1  # near the golden section
     while tour.turn < tour.turns:
-        tour.stop = tour.length - (tour.turn * stride & (tour.turns - 1)) * STRETCH
-        tour.start = max(tour.stop - STRETCH, 0)
+        tour.stop = tour.length - (tour.turn * stride & (tour.turns - 1)) * tour.stretch
+        tour.start = max(tour.stop - tour.stretch, 0)
         tour.turn += 1
         if tour.stop > 0:
             return True

@@ -2,11 +2,16 @@ from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.buffer cimport Buffer
+from thsub_engine._core.ranking.lanes cimport Line
 from thsub_engine._core.ranking.losers cimport Losers
 from thsub_engine._core.ranking.query_tree cimport QueryTree
 from thsub_engine._core.ranking.roster cimport Roster, seat_t
 from thsub_engine._core.ranking.row_index cimport RowIndex
+from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
+
+cdef enum:
+    SAMPLE = 64  # rows or queries that a frame is fitted to
 
 
 # Takes a column's values to numbers near zero, in the same order: (value - origin) * zoom.
@@ -33,6 +38,8 @@ cdef cppclass Screen:
     Py_ssize_t patience         # how much of that, for each query, calls for a new fit
     Py_ssize_t edits            # queries added and removed since then
     Py_ssize_t fine_batches     # how many more are not to be tested coarsely
+    vector[Line] coarse         # the features of some branches, as factors.pyx writes them
+    vector[int32_t] coarse_ends  # by branch: where those end, or 0; emptied by any change of queries
     Losers losers
     bint backwards              # leaves are read to and fro, so that those read last are still in the cache
     vector[Term] terms          # the rest is scratch, for one row
@@ -68,4 +75,4 @@ cdef inline float margin_of(float size, Py_ssize_t ranked) noexcept nogil:
 
 
 cdef inline bint needs_fit(const Screen* screen) noexcept nogil:
-    return screen.work > screen.patience * <Py_ssize_t>screen.tree.homes.size()
+    return screen.work > screen.patience * (<Py_ssize_t>screen.tree.homes.size() + sized(SAMPLE, 0))

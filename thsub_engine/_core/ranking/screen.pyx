@@ -28,9 +28,6 @@ from thsub_engine._core.ranking.row_index cimport RowIndex, sample_rows
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
 
-cdef enum:
-    SAMPLE = 64     # rows or queries that a frame is fitted to
-
 cdef double TAME = 1e50                 # the limit on origins, zooms, weights and their inverses
 cdef double DOUBLE_SLACK = 2.0 ** -44   # over twice the error of a float64 sum of 64 products
 
@@ -53,7 +50,7 @@ cdef int fit(Screen* screen, const Roster* roster, Buffer* buffers, RowIndex* ro
     screen.patience = min(max(2 * screen.patience, _least_patience()), sized(512, 16))
     screen.work = screen.edits = 0
     screen.losers.table.clear()
-    screen.losers.era += 1
+    screen.coarse_ends.clear()
     return 0
 
 
@@ -245,6 +242,7 @@ cdef inline Py_ssize_t _least_patience() noexcept nogil:
 
 cdef inline void _note_edit(Screen* screen) noexcept nogil:
     screen.losers.era += 1
+    screen.coarse_ends.clear()
     screen.edits += 1
     if 2 * screen.edits > <Py_ssize_t>screen.tree.homes.size():
         screen.patience = _least_patience()

@@ -43,8 +43,9 @@ cdef enum:
 
 # What a row is to a query, as bits.
 cdef enum:
-    OUTRANKED = 0
+    OUTSCORED = 0
     REFUSED = 2     # by a condition, or for a NaN score
+    TIED = 4        # and behind in place
     TAKEN = USED
 
 
@@ -53,7 +54,6 @@ cdef struct Telling:
     bint arrives
     Batch batch
     int32_t outcomes[BATCH]
-    int32_t tries[BATCH]
 
 
 cdef int tell_departures(Desk* desk, const slot_t* slots, Py_ssize_t count) except -1 nogil:
@@ -74,7 +74,7 @@ cdef int tell_departures(Desk* desk, const slot_t* slots, Py_ssize_t count) exce
 
 cdef int tell_arrivals(Desk* desk, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     cdef ticket_t* tickets = add_rows(&desk.board.rows, slots, count)
-    cdef Tour tour = tour_of(count)
+    cdef Tour tour = tour_of(count, STRETCH)
     cdef Py_ssize_t i
     if _suits_batch(desk, count):
         return _tell_many_arrivals(desk, tickets, count)
@@ -149,7 +149,7 @@ cdef int _mark_departures(Desk* desk, slot_t low, size_t span) except -1 nogil:
 
 cdef int _tell_many_arrivals(Desk* desk, ticket_t* tickets, Py_ssize_t count) except -1 nogil:
     """Batches stay small while many rows pass, so that the screen keeps up with the bars."""
-    cdef Tour tour = tour_of(count)
+    cdef Tour tour = tour_of(count, STRETCH)
     cdef Py_ssize_t passed, wanted = 1
     cdef bint crowded
     cdef Telling telling
@@ -184,12 +184,12 @@ cdef Py_ssize_t _tell_batch(Telling* telling) except -1 nogil:
     cdef Screen* screen = desk.board.screen
     cdef Py_ssize_t row, passed
     for row in range(telling.batch.count):
-        telling.outcomes[row], telling.tries[row] = OUTRANKED, 0
+        telling.outcomes[row] = OUTSCORED
     passed = screen_batch(screen, desk.roster, &telling.batch, &desk.factors, _tell_pairs, telling)
     for row in range(telling.batch.count - 1 if passed else -1, -1, -1):
         if telling.arrives:
             telling.batch.tickets[row][0] |= telling.outcomes[row] & TAKEN
-        if (telling.tries[row] > 2) & (telling.outcomes[row] == OUTRANKED):
+        if telling.outcomes[row] == TIED:
             note_loser(&screen.losers, desk.roster, telling.batch.slots[row])
     return passed
 
@@ -207,8 +207,7 @@ cdef int _tell_pairs(void* context, const Pair* pairs, Py_ssize_t count) except 
         row = pairs[i].row
         outcome = _tell(desk, pairs[i].point, telling.batch.slots[row], telling.arrives)
         telling.outcomes[row] |= outcome
-        telling.tries[row] += 1
-        vain += outcome == OUTRANKED
+        vain += outcome == OUTSCORED
     return vain
 
 
@@ -231,7 +230,7 @@ cdef inline int _tell_few_queries(
 cdef inline int _tell_queries(Desk* desk, slot_t slot, bint arrives) except -1 nogil:
     cdef Screen* screen = desk.board.screen
     cdef Py_ssize_t i, count
-    cdef int outcome = OUTRANKED
+    cdef int outcome = OUTSCORED
     if screen == NULL:
         for i in range(<Py_ssize_t>desk.board.buffers.size()):
             outcome |= _tell(desk, i, slot, arrives)
@@ -246,7 +245,7 @@ cdef inline int _tell_queries(Desk* desk, slot_t slot, bint arrives) except -1 n
             prefetch_entries(&desk.board.buffers[seats[i + AHEAD // 2]])
         if i >= 0:
             outcome |= _tell(desk, seats[i], slot, arrives)
-    if count == found > 2 and outcome == OUTRANKED:
+    if count == found > 2 and outcome == TIED:
         note_loser(&screen.losers, desk.roster, slot)
     return outcome
 
@@ -280,7 +279,7 @@ cdef inline int _judge(Desk* desk, seat_t seat, slot_t slot, double score, bint 
         offer(desk, seat, slot, score)
         return TAKEN
     if score == score:
-        return OUTRANKED
+        return TIED if score == desk.board.buffers[seat].bar.score else OUTSCORED
     if arrives and accepts(&desk.roster.queries[seat], slot):
         desk.out.skipped.push_back(slot)
     return REFUSED
