@@ -158,7 +158,7 @@ def test_fuzzed_query_files_are_planned_or_refused():
     [
         ("skyline FILE", "--min"),
         ("skyline FILE --min a --max a", "'a'"),
-        ("top 0 FILE --max a", "k"),
+        ("top 0 FILE --max a", "k=0"),
         ("top 1 FILE --max a --weights b=1", "--weights"),
         ("top 1 FILE --max a --size 1h", "--time"),
         ("top 1 FILE --max a --time b", "--size"),
@@ -249,6 +249,7 @@ def test_jsonl_is_strict_and_loses_nothing(thsub, hostile):
 def test_the_table(thsub):
     out = thsub("top 2 - --weights n=0.1 --format table --columns N,city", "city,n,x\n東京,3,\nOslo,120,\n").out
     assert out == "#  score    N  city\n1     12  120  Oslo\n2    0.3    3  東京\n"
+    assert thsub("sum - --of n --format table", "n\n1234567890123.25\n1\n").out.split() == ["value", "1234567890124.25"]
     assert thsub("top 2 - --max n --columns cty", "city,n\na,1\n").refuses("did you mean 'city'")
 
 

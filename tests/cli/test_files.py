@@ -296,6 +296,13 @@ def test_wrong_json(thsub, data, words):
     assert thsub("top 1 FILE --max n", data, "rows.json").refuses(*words)
 
 
+def test_a_record_over_two_lines_is_not_hidden_by_a_line_with_two(thsub, monkeypatch):
+    first = '{"n": 0}' + " " * 60 + "\n"
+    monkeypatch.setattr(stream, "PIECE_BYTES", len(first))
+    lines = '{"n": 1},{"n": 2}\n{"n": 3, "m": [{}\n{}]}\n'
+    assert thsub("top 1 FILE --max n", first + lines, "rows.jsonl").refuses("line 3", "JSON")
+
+
 def test_json_values_come_back_as_they_were(thsub):
     record = {"n": 1.234, "big": 2**70, "tags": ["a", {"b": None}], "ok": True, "half": "\ud800"}
     (row,) = thsub("top 1 FILE --max n --where ok=true --decimal comma", json.dumps(record), "rows.json").rows

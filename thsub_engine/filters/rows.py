@@ -46,7 +46,7 @@ class Rows:
                 raise InputError(f"the rows already have a column {brief(name)}; rename that filter query", column=name)
 
     def with_columns(self, verdicts: dict[str, NDArray[np.bool_]]) -> Table:
-        return Table.from_parts(self.count, self._table.parts() | ingest.read(verdicts).parts())
+        return self._table.beside(ingest.read(verdicts)) if verdicts else self._table
 
     def _column(self, name: str) -> list[Any]:
         """With None for every missing value. A row may lack a field, but a table that lacks a column is a mistake."""

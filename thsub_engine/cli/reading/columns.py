@@ -331,7 +331,7 @@ class DateColumn(ParsedColumn):
         if reading.zoned != self.zoned:
             others = "the times that it is compared with"
             has, have = ("has a", "have none") if reading.zoned else ("has no", "have one")
-            raise CellError(f"{has} time zone, and {others} {have}; give all of them a zone (such as Z), or none")
+            raise CellError(f"{has} time zone, and {others} {have}; give all a zone, as in 2026-03-14T00:00Z, or none")
         return reading.nanoseconds
 
     def _array(self, values: list[Any]) -> Values:

@@ -76,12 +76,13 @@ class _Scanner:
             return [], [], text
         if text.count("[") + text.count("{") - len(lines) >= MAX_DEPTH and any(map(_may_be_deep, lines)):
             return [], [], text
+        fence = id(self)  # stands between the lines, to show that no record spans two and no line holds two
         try:
-            records = json.loads("[" + ",\n".join(lines) + "]")
+            values = json.loads("[" + f",{fence},\n".join(lines) + "]")
         except (ValueError, RecursionError):
             return [], [], text
-        is_plain = len(records) == len(lines) and set(map(type, records)) == {dict}
-        return (records, lines, rest) if is_plain else ([], [], text)
+        is_plain = len(values) == 2 * len(lines) - 1 and values[1::2].count(fence) == len(lines) - 1
+        return (values[::2], lines, rest) if is_plain else ([], [], text)
 
     def _values(self, text: str, last: bool) -> Iterator[tuple[int, object, str]]:
         """Each whole value, or a fault in its place, with its line and its text. What is left stays pending."""

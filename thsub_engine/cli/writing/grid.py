@@ -60,8 +60,10 @@ class Grid:
 
 
 def _cell(value: object) -> str:
-    # Twelve digits hide the last bits of a sum, as in 0.1 + 0.2.
-    return for_terminal(as_text(float(f"{value:.12g}")).removesuffix(".0") if type(value) is float else as_text(value))
+    if type(value) is not float:
+        return for_terminal(as_text(value))
+    # Twelve digits hide the last bits of a sum, as in 0.1 + 0.2. Six decimals stay, however large it is.
+    return as_text(float(f"{value:.12g}") if abs(value) < 1e6 else round(value, 6)).removesuffix(".0")
 
 
 def _width(text: str) -> int:
