@@ -1,7 +1,7 @@
 """Chen and Wang's sweeps of FDTop-k: python -m benchmarks.papers.fdtopk [--chart FILE.png]
 
-For each k and each number of partitions: the rows that survive pruning in their partition, the candidates that
-survive the merge, and the time of the whole query on local[2].
+For each k and each number of partitions: the rows that survive pruning in their partition, those that survive the
+shared filter, the candidates that survive the merge, and the time of the whole query on local[2].
 """
 
 import argparse
@@ -21,6 +21,7 @@ class Run(NamedTuple):
     k: int
     partitions: int
     pruned: int
+    filtered: int
     merged: int
     seconds: float
 
@@ -36,10 +37,12 @@ def measure(session, points, k, partitions):
     from thsub_engine.distributed.spark_frames import Rows
 
     frame = cached_frame(session, points, partitions)
-    pruned = Rows.checked(Skyband(k, min=["x", "y", "z"]), frame, None).pruned().frame.count()
+    pruned = Rows.checked(Skyband(k, min=["x", "y", "z"]), frame, None).pruned()
+    sharing = pruned.task.for_filter()
+    counts = pruned.frame.count(), (pruned.filtered(sharing) if sharing else pruned.frame).count()
     seconds, _ = timed(fdtopk, frame, k)
     frame.unpersist()
-    return Run(k, partitions, pruned, int(skyband(points, k).sum()), seconds)
+    return Run(k, partitions, *counts, int(skyband(points, k).sum()), seconds)
 
 
 def draw(results, rows, path, with_times):
@@ -51,6 +54,7 @@ def draw(results, rows, path, with_times):
         for colour, (name, runs) in enumerate(by_data.items()):
             x, style = [getattr(run, swept) for run in runs], {"color": f"C{colour}", "marker": "o"}
             counts.loglog(x, [run.pruned for run in runs], "--", label=f"{name}, after pruning", **style)
+            counts.loglog(x, [run.filtered for run in runs], ":", label=f"{name}, after the filter", **style)
             counts.loglog(x, [run.merged for run in runs], label=f"{name}, after merging", **style)
             for panel in times:
                 panel.plot(x, [run.seconds for run in runs], **style)
@@ -79,16 +83,14 @@ def main():
         path, *columns = arguments.data
         data[Path(path).stem] = pd.read_parquet(path)[columns].to_numpy(float)[: arguments.rows]
     results = {swept: {name: [] for name in data} for swept in SWEEPS}
-    print("| data | k | partitions | after pruning | after merging | seconds |\n|---|--:|--:|--:|--:|--:|")
+    print("| data | k | partitions | after pruning | after the filter | after merging | seconds |\n|---|" + "--:|" * 6)
     with local_spark() as session:
         measure(session, data["uniform"], 10, 2)  # a warm-up
         for swept, settings in SWEEPS.items():
             for name, points in data.items():
                 for setting in settings:
                     results[swept][name].append(run := measure(session, points, *setting))
-                    print(
-                        f"| {name} | {run.k} | {run.partitions} | {run.pruned:,} | {run.merged:,} | {run.seconds:.2f} |"
-                    )
+                    print(f"| {name} | {' | '.join(f'{count:,}' for count in run[:-1])} | {run.seconds:.2f} |")
     if arguments.chart:
         draw(results, arguments.rows, arguments.chart, arguments.chart_times)
 

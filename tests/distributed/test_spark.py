@@ -1,10 +1,12 @@
 import math
 import os
+import re
 import shutil
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from operator import itemgetter
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -254,3 +256,23 @@ def test_the_wrong_kind_of_frame_is_refused(session, frame, flights):
         spark.evaluate_windows(Skyline(min="value"), marked, TimeWindow("timestamp", "1h", "1h", on_late="admit"))
     with pytest.raises(QueryError, match="needs a streaming frame"):
         spark.for_each_window(query, frame, HOURLY, print)
+
+
+def test_the_manual_page_runs(session, flights, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "spark.md").read_text()
+    blocks = re.findall(r"^```python spark\n(.*?)^```", page, re.M | re.S)
+    assert len(blocks) == page.count("```python")
+    times = flights["departure"].to_numpy()
+    sample = flights.take(times.argsort()[:600])
+    pq.write_table(sample, tmp_path / "flights.parquet")
+    write_files(tmp_path / "arriving", [sample])
+    names = {"session": session, "folder": tmp_path}
+    try:
+        exec("\n".join(blocks), names)
+        for stream in session.streams.active:
+            stream.processAllAvailable()
+    finally:
+        for stream in session.streams.active:
+            stream.stop()
+    assert names["best"].count() == 10
+    assert session.read.parquet(str(tmp_path / "fronts")).count() > 0

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import model
-from thsub_engine import Match, Range, Skyband, TopK, TopKDominating
+from thsub_engine import Match, Range, Skyband, TopK, TopKDominating, skyband
 from thsub_engine.distributed import spark_tasks
 from thsub_engine.distributed.spark_tasks import Task, is_scored
 
@@ -34,9 +34,18 @@ queries = st.one_of(
 )
 
 
+def filtered_band(task, partitions):
+    pruned = [list(task.prune(partition)) for partition in partitions]
+    if sharing := task.for_filter():
+        shared = [strong for own in pruned for strong in sharing.prune(batch.select(sharing.names) for batch in own)]
+        strong = task.filter_of(pa.Table.from_batches(shared, SCHEMA.empty_table().select(sharing.names).schema))
+        pruned = [task.sift(strong, own) for own in pruned]
+    return list(task.finish(batch for own in pruned for batch in own))
+
+
 def run(task, partitions):
     if isinstance(task.query, TopKDominating):
-        if not (band := run(task.for_candidates(), partitions)):
+        if not (band := filtered_band(task.for_candidates(), partitions)):
             return []
         candidates, counts = pa.Table.from_batches(band), np.zeros(sum(map(len, band)), np.int64)
         for partition in partitions:
@@ -61,3 +70,13 @@ def test_any_partitioning_gives_the_models_answer(query, table, random, parts, c
         for batches in routes:
             found = [(row["id"], row.get("_score")) for batch in batches for row in batch.to_pylist()]
             assert in_order(found) == in_order(expected)
+
+
+def test_the_filter_leaves_little_more_than_the_skyband():
+    points = np.random.default_rng(0).random((16, 2, 2000))
+    task = Task(Skyband(10, min=["x", "y"]), ("x", "y"))
+    pruned = [batch for x, y in points for batch in task.prune([pa.record_batch({"x": x, "y": y})])]
+    shared = [strong for batch in pruned for strong in task.for_filter().prune([batch])]
+    survivors = list(task.sift(task.filter_of(pa.Table.from_batches(shared)), pruned))
+    before, after, band = (sum(map(len, rows)) for rows in (pruned, survivors, task.finish(survivors)))
+    assert band == skyband(np.hstack(points).T, 10).sum() <= after < 1.2 * band < before / 5

@@ -94,14 +94,31 @@ class Rows:
 
     def _fdtopk(self) -> DataFrame:
         """Prune to the candidates, merge them, and count in every partition the rows that each dominates."""
-        band = replace(self, task=self.task.for_candidates()).answer()
-        candidates = (band.limit(MOST_CANDIDATES + 1) if self.task.query.per else band).toArrow()
+        candidates = replace(self, task=self.task.for_candidates())._collected_band()
         if self.task.query.per and len(candidates) > MOST_CANDIDATES:
             return self.merged()
         session = self.frame.sparkSession
         if not len(candidates):
             return session.createDataFrame([], self._answer_schema())
         return session.createDataFrame(self.task.rank(candidates, self._counts(candidates)), self._answer_schema())
+
+    def filtered(self, sharing: Task) -> DataFrame:
+        """Of pruned rows, those that survive the tau-skybands of all the partitions. It reads them at once."""
+        ranked = self.frame.select(*map(self.alias_of, sharing.names))
+        strong = self.task.filter_of(ranked.mapInArrow(sharing.prune, ranked.schema).toArrow())
+        return self.frame.mapInArrow(partial(self.task.sift, strong), self.frame.schema)
+
+    def _collected_band(self) -> pa.Table:
+        """A skyband's answer. With groups, it stops just past `MOST_CANDIDATES`."""
+        if (sharing := self.task.for_filter()) is None:
+            return (self.answer().limit(MOST_CANDIDATES + 1) if self.task.query.per else self.answer()).toArrow()
+        pruned = self.pruned()
+        pruned.frame.persist()
+        try:
+            survivors = pruned.filtered(sharing).toArrow()
+        finally:
+            pruned.frame.unpersist()
+        return pa.Table.from_batches(list(self.task.finish(survivors.to_batches())), survivors.schema)
 
     def _counts(self, candidates: pa.Table) -> Ints:
         """Spark broadcasts a large closure by itself."""

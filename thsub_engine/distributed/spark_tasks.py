@@ -6,6 +6,7 @@ batches themselves, so every other value passes through untouched.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thsub_engine._core.errors import InputError, brief
-from thsub_engine._core.pareto.arrays import count_dominated
+from thsub_engine._core.pareto.arrays import count_dominated, count_dominators
 from thsub_engine._core.table import Table
 from thsub_engine.distributed.columns import Floats, Group, Ints, oriented_points, positions_by_group
 from thsub_engine.evaluation import evaluate
+from thsub_engine.oneshot import skyband
 from thsub_engine.queries import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
 
 Batches = Iterable[pa.RecordBatch]
 
 # Spark's batches are gathered up to this size, so a task's memory does not grow with its partition.
 CHUNK_BYTES = 32 << 20
+# FDTop-k's alpha. A deeper filter costs much more to share, and drops few more rows.
+FILTER_DEPTH = 0.1
 
 
 def altered(query: Query, **arguments: Any) -> Query:
@@ -64,6 +68,30 @@ class Task:
         """Only the k-skyband can win a top-k dominating query."""
         return replace(self, query=altered(self.query, type=Skyband.type_name))
 
+    def for_filter(self) -> "Task | None":
+        """For a skyband: the tau-skyband that each partition shares, over the ranked columns alone, if that can pay.
+
+        Groups need no filter, since they are merged by many tasks.
+        """
+        assert isinstance(self.query, Skyband)
+        tau = ceil(FILTER_DEPTH * self.query.k)
+        if self.query.per or tau == self.query.k:
+            return None
+        return Task(Skyband(tau, min=self.query.min, max=self.query.max), self.query.ranked)
+
+    def filter_of(self, shared: pa.Table) -> Floats:
+        """Whatever k of the shared points dominate, k of their own k-skyband do."""
+        assert isinstance(self.query, Skyband)
+        points = self._oriented(shared.rename_columns(self.query.ranked))
+        return points[skyband(points, self.query.k)]
+
+    def sift(self, strong: Floats, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """Of rows that `prune` has kept, those that fewer than k points of a filter dominate."""
+        assert isinstance(self.query, Skyband)
+        for chunk in _chunks(batches):
+            points = self._oriented(chunk.rename_columns(self.names))
+            yield from chunk.filter(count_dominators(points, strong, self.query.k) < self.query.k).to_batches()
+
     def rank(self, candidates: pa.Table, scores: Ints) -> pa.Table:
         """The top-k dominating answer, given the candidates, in the order of ties, and how many rows each dominates."""
         assert isinstance(self.query, TopKDominating)
@@ -91,6 +119,10 @@ class Task:
                     counts[positions] += count_dominated(probes, points)
         found = np.flatnonzero(counts)
         yield pa.record_batch({"candidate": found, "dominated": counts[found]})
+
+    def _oriented(self, named: pa.Table) -> Floats:
+        assert isinstance(self.query, Skyband)
+        return oriented_points(evaluate(Match(), named.select(self.query.ranked)), self.query)
 
     def _evaluate(self, query: Query, rows: pa.Table) -> Table:
         """Without a named column, one of nulls gives the number of rows."""
