@@ -1,5 +1,6 @@
 """The brute-force model as a cluster must match it, and a driver that misbehaves."""
 
+import os
 import random
 from contextlib import ExitStack, contextmanager
 from itertools import zip_longest
@@ -14,6 +15,7 @@ from thsub_engine.distributed.protocols.base import Protocol
 from thsub_engine.distributed.protocols.cuts import Cuts
 
 EVERY_PROTOCOL = list(PROTOCOLS)
+EXAMPLES = int(os.environ.get("CLUSTER_EXAMPLES", "20"))
 
 
 class ClusterModel(Model):

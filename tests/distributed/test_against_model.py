@@ -1,7 +1,6 @@
 """Hypothesis drives each protocol beside the brute-force model. Every delta and every answer must agree."""
 
 import copy
-import os
 import random
 from contextlib import ExitStack
 from math import inf, nan
@@ -20,6 +19,7 @@ from hypothesis.stateful import (
 
 from tests.distributed.harness import (
     EVERY_PROTOCOL,
+    EXAMPLES,
     ClusterModel,
     assert_same,
     assert_same_answers,
@@ -30,7 +30,6 @@ from tests.model import Late
 from thsub_engine import LateRowError, Match, QueryError, Range, Skyband, Skyline, TimeWindow, TopK, TopKDominating
 from thsub_engine.distributed import Cluster
 
-EXAMPLES = int(os.environ.get("CLUSTER_EXAMPLES", "20"))
 PHASES = [Phase.generate]  # rows come from a seed, so shrinking takes minutes and gains little
 COLUMNS = ("a", "b", "c")
 ODD = (None, nan, inf, -inf, 1e300, -1e300, 1e18, 5e-324, 0.0)

@@ -174,7 +174,7 @@ def test_case_12_expired_rows_are_freed_everywhere(protocol):
         cluster.push({"id": ids, "t": [tick] * 200, "few": ids % 20 == 0, "payload": payloads})
     gc.collect()
     assert len(alive) <= 4 * 200
-    assert len(cluster._dispatcher._directory._homes) < 3000
+    assert len(cluster._dispatcher._directory) < 3000
     assert keys(cluster) == [58 * 200]
 
 
@@ -250,7 +250,7 @@ def test_a_node_that_cannot_take_a_query_stops_it_everywhere(query):
     cluster.push([{"id": 0, "v": 1}], node=0)
     cluster.push([{"id": 1, "v": 2}, {"id": 2, "v": "dear"}], node=1)
     cluster.subscribe("q", Match())
-    with pytest.raises(InputError, match=r"^query 'q': a row at node 1, column 'v': 'dear'"):
+    with pytest.raises(InputError, match=r"^query 'q': at node 1, the held row with _seq 2, column 'v': 'dear'"):
         cluster.subscribe_many({"other": Match(), "q": query})
     assert dict(cluster.queries) == {"q": Match()}
     cluster.delete([2])

@@ -4,14 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.optimize import linprog
 
 from benchmarks.papers.subscription_workload import Setting, run
 from thsub_engine import Match, Skyline, TopK, TopKDominating
-from thsub_engine._core.halfspaces import beyond, outside, scores
 from thsub_engine.distributed import Cluster
-from thsub_engine.distributed.protocols.bindings import Bindings
-from thsub_engine.distributed.protocols.region import Region
 
 
 def rows(points, first=0):
@@ -156,30 +152,3 @@ def test_merged_queries_send_a_shared_row_once_and_only_new_candidates():
     assert sent_by(cluster, lambda: cluster.push(rows([[9], [1]]), node=0))["object"] == 1
     assert sent_by(cluster, lambda: cluster.push(rows([[2], [3]], 2), node=0)) == {"count": 1}
     assert cluster.result("c").tolist("_score") == [3]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_a_ceiling_is_the_linear_programs_optimum_and_never_under_it(seed):
-    rng = np.random.default_rng(seed)
-    width, scale = 2 + seed % 4, 10.0 ** rng.integers(-6, 7)
-    bindings = Bindings(0, width, {}, lambda weights, level: [])
-    for id, normal in enumerate(rng.normal(size=(8, width))):
-        bindings.set(id, normal, scale * rng.uniform(0.2, 1))
-    _, normals, levels = bindings.arrays()
-    region = Region(bindings, np.full(width, -scale), np.full(width, scale))
-    weights = rng.normal(size=(4, width))
-    optima = np.array([-linprog(-row, normals, levels / scale, bounds=(-1, 1)).fun for row in weights])
-    ceilings = region.ceilings(weights, region.corner(weights[0])) / scale
-    assert ceilings[0] == pytest.approx(optima[0])
-    assert (ceilings > optima).all()
-
-
-def test_the_kernels_agree_with_numpy():
-    points, weights, levels = uniform(200, 3), uniform(4, 3, seed=1), np.array([1.2, 1.0, 0.9, 1.4])
-    sums = np.array([sum(points[:, j] * row[j] for j in range(3)) for row in weights])
-    assert scores(points, weights[0]).tolist() == sums[0].tolist()
-    assert beyond(points, weights, levels).tolist() == (levels <= sums.T).any(axis=1).tolist()
-    assert outside(np.array([[0.0], [1.0], [2.0], [np.nan]]), np.zeros(1), np.ones(1)) == [2, 3]
-    for call in lambda: scores(points, levels), lambda: beyond(points, weights, levels[:2]):
-        with pytest.raises(ValueError, match="each"):
-            call()

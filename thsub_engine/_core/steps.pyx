@@ -6,6 +6,7 @@ the user gave it, or None. It fixes whether times have zones, so nothing here ha
 
 cimport cython
 from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
 
 from thsub_engine._core.clock cimport ADMIT, Clock, Hands, Pane, locate, time_of
 from thsub_engine._core.column cimport value_at
@@ -15,6 +16,13 @@ from thsub_engine._core.table cimport Table
 import numpy as np
 
 cdef object FOREVER = 2**120  # ticks: longer than any two times are apart
+
+
+cdef struct Run:
+    int64_t first
+    int64_t enters
+    int64_t leaves
+    int64_t lets_close
 
 
 def hold_back(Clock clock not None):
@@ -35,28 +43,35 @@ cdef class Steps:
         self.clock, self.start = clock, clock.hands
 
     def of_rows(self, Table rows not None, latest):
-        """For each row, the first step that covers it, the first that no longer does, and the last that it lets close.
+        """For each run of rows that are alike in these: its first row, the first step that covers it, the first that
+        no longer does, and the last that it lets close.
 
         Then the new `latest`. The times are checked as by `push`, except for lateness.
         """
         cdef Clock clock = self.clock
         cdef Hands hands = self._hands(latest)
-        cdef wide greatest = hands.horizon
+        cdef wide time, greatest = hands.horizon, low = 0, high = 0
         cdef Pane pane = Pane(0, 0, 0, False)
         cdef Py_ssize_t i, setter = -1
+        cdef vector[Run] runs
         rows = rows.rebased()
         clock.plan(rows, &hands)
-        result = np.empty((3, rows.size), np.int64)
-        cdef int64_t[:, ::1] steps = result
         for i in range(rows.size):
-            locate(clock, time_of(clock, i), &pane)
-            steps[0, i], steps[1, i] = pane.step, pane.step + clock.lifetime + pane.lingers
-            steps[2, i] = pane.step - 1
-            if clock.lateness:
-                steps[2, i] = floor_divide(time_of(clock, i) - clock.lateness - clock.offset, clock.slide)
-            if time_of(clock, i) > greatest:
-                greatest, setter = time_of(clock, i), i
-        return *result, latest if setter < 0 else value_at(rows.cells[clock.column], setter)
+            time = time_of(clock, i)
+            if not low <= time < high:
+                locate(clock, time, &pane)
+                runs.push_back(Run(i, pane.step, pane.step + clock.lifetime + pane.lingers, pane.step - 1))
+                low, high = pane.low, pane.high
+                if clock.lateness:
+                    runs.back().lets_close = floor_divide(time - clock.lateness - clock.offset, clock.slide)
+                    low = max(low, clock.end_of(runs.back().lets_close, 0) + clock.lateness)
+                    high = min(high, clock.end_of(runs.back().lets_close + 1, 0) + clock.lateness)
+            if time > greatest:
+                greatest, setter = time, i
+        clock.forget_times()
+        packed = (<char*>runs.data())[:runs.size() * sizeof(Run)]
+        firsts, enters, leaves, lets_close = np.frombuffer(packed, np.int64).reshape(-1, 4).T
+        return firsts, enters, leaves, lets_close, latest if setter < 0 else value_at(rows.cells[clock.column], setter)
 
     def of_time(self, time, latest):
         """The last step whose window ends at or before `time`, and the new `latest`."""

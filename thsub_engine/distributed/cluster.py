@@ -12,13 +12,13 @@ from thsub_engine._core.changes import Changes
 from thsub_engine._core.errors import InputError, LimitError, QueryError, ThsubError, UnknownQueryError, brief, nearest
 from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
+from thsub_engine.distributed.bare_engine import Settings
 from thsub_engine.distributed.coordinator import PROTOCOLS, Coordinator, Subscription
 from thsub_engine.distributed.dispatch import Dispatcher
 from thsub_engine.distributed.drivers import Driver, LocalDriver
-from thsub_engine.distributed.feeding import Feed
-from thsub_engine.distributed.holdings import Settings
 from thsub_engine.distributed.ray_driver import RayDriver
 from thsub_engine.distributed.session import Session
+from thsub_engine.distributed.shared_keys import Sharing
 from thsub_engine.distributed.sources import Source
 from thsub_engine.distributed.timekeeper import Timekeeper
 from thsub_engine.distributed.traffic import Meter, Traffic
@@ -27,6 +27,7 @@ from thsub_engine.queries import Names, Query
 from thsub_engine.windows import TimeWindow
 
 MAX_NODES = 10_000
+SHARING = {False: Sharing.NEVER, None: Sharing.PERHAPS, True: Sharing.CERTAIN}
 
 
 class Cluster:
@@ -134,17 +135,23 @@ class Cluster:
             self._dispatcher.push(Table(), self._keys(keys), self._known(node))
             return self._session.changes()
 
-    def feed(self, source: Source, *, last: bool = False) -> Iterator[Changes]:
+    def feed(self, source: Source, *, last: bool = False, shared_keys: bool | None = None) -> Iterator[Changes]:
         """Have each node read its own rows, and yield the changes after each round of batches.
 
         `source(node, start)` runs at the node, and returns its batches, less the first `start`. If a node dies, a new
-        one replays the source. No key may come from two nodes' sources. With `last`, no rows will follow this feed,
-        so a node whose source has ended no longer holds back the windows.
+        one replays the source. With `last`, no rows will follow this feed, so a node whose source has ended no longer
+        holds back the windows.
+
+        If two nodes get the same key, its latest row counts. Only the keys in answers are compared, which is enough
+        for all but the scores of a `TopKDominating` query. For those, every key is compared once two nodes have been
+        seen to share one, or from the start with `shared_keys=True`. False is a promise, which spares the comparing.
         """
         if not callable(source):
             raise InputError(f"feed takes a function source(node, start) that returns batches, not {brief(source)}")
         self._session.driver.check(source)
-        return self._feed(source, last)
+        if not isinstance(shared_keys, bool | None):
+            raise InputError(f"shared_keys={brief(shared_keys)}; give True, False or None")
+        return self._feed(source, last, SHARING[shared_keys] if self._settings.key else Sharing.NEVER)
 
     def advance(self, time: Any) -> Changes:
         """Say that no node will have a row before `time`: close each window that ends at or before it."""
@@ -214,14 +221,14 @@ class Cluster:
         self._session.publish()
         return self._session.changes()
 
-    def _feed(self, source: Source, last: bool) -> Iterator[Changes]:
+    def _feed(self, source: Source, last: bool, sharing: Sharing) -> Iterator[Changes]:
         session = self._session
         with self._call():
             self._check_open_to_rows()
             if session.feed:
                 raise InputError("another feed is under way; read it to its end, or close() it")
-            feed = session.feed = Feed(source, self._dispatcher.begin_feed(), self._coordinator.nodes, session.time)
-            feed.number_from(session.next_id)
+            self._coordinator.referee.suspect(sharing)
+            feed = session.begin_feed(source, self._dispatcher.begin_feed())
         try:
             while not feed.is_done():
                 with self._call():

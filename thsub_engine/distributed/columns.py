@@ -17,12 +17,26 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Group: TypeAlias = tuple[Hashable, ...]
 
-LARGEST = 1e100  # thresholds speak only for rows whose values are no larger, so that no sum overflows
-
 
 def whole_rows(rows: Table) -> list[Row]:
     """The rows as they were pushed."""
     return list(rows.select([column for column in rows.columns if column not in ("_seq", "_score", "_rank")]))
+
+
+def keys_of(rows: Table, key: tuple[str, ...]) -> list[Hashable]:
+    """Each row's key: one value, a tuple of several, or () in a cluster without a key."""
+    if len(key) == 1:
+        return rows.tolist(key[0])
+    return list(zip(*map(rows.tolist, key), strict=True)) if key else [()] * len(rows)
+
+
+def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
+    return row[key[0]] if len(key) == 1 else tuple(row[column] for column in key)
+
+
+def unpacked(values: bytes | bytearray, width: int) -> Floats:
+    """The points of a message."""
+    return np.frombuffer(values).reshape(-1, width)
 
 
 def oriented_points(rows: Table, query: Dominance) -> Floats:

@@ -8,7 +8,7 @@ The rules:
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -18,11 +18,13 @@ from thsub_engine._core.errors import QueryError, brief
 from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.answers import Answer, Entry, Parts
+from thsub_engine.distributed.columns import key_of
 from thsub_engine.distributed.merging import DominatingMerge, Merge, Shelf, merge_for
 from thsub_engine.distributed.protocols.base import Protocol, Rounds
 from thsub_engine.distributed.protocols.baselines import Central, LocalSkybands, PointFilter
 from thsub_engine.distributed.protocols.cuts import Cuts
 from thsub_engine.distributed.protocols.thsub import Thsub
+from thsub_engine.distributed.shared_keys import Referee
 from thsub_engine.faults import Auditor, fault
 from thsub_engine.queries import Match, Query, Skyband, Skyline, TopK, TopKDominating
 
@@ -55,6 +57,7 @@ class Coordinator:
         self.subscriptions: dict[str, Subscription] = {}
         self.refusals: dict[int, Exception] = {}
         self.deltas: list[Delta] = []  # published, and not yet handed to the user
+        self.referee = Referee(self.mail, self.nodes)
         self._auditor = Auditor(self.queries)
         self._columns_changed = False
         self._protocol = protocol
@@ -73,6 +76,8 @@ class Coordinator:
         self._shelf = Shelf(self._key)
         self._touched_spaces: set[int] = set()
         self._touched_merges: set[int] = set()
+        self._updates: dict[int, Parts] = {}  # to the merged queries' answers
+        self.referee.forget()
 
     def take_mail(self) -> m.Mail:
         mail = dict(self.mail)
@@ -85,6 +90,11 @@ class Coordinator:
 
     def receive(self, node: int, reply: m.Reply) -> None:
         match reply:
+            case _ if isinstance(reply, m.SpaceReply):
+                self._spaces[reply.space].receive(node, reply)
+                self._touched_spaces.add(reply.space)
+            case m.Held() | m.Sighted():
+                self.referee.receive(node, reply)
             case m.Refused():
                 self.refusals.setdefault(node, reply.error)
             case m.Columns():
@@ -97,10 +107,6 @@ class Coordinator:
             case m.Counts():
                 self._counted[reply.query].count(node, reply)
                 self._touched_merges.add(reply.query)
-            case _:
-                assert isinstance(reply, m.SpaceReply)
-                self._spaces[reply.space].receive(node, reply)
-                self._touched_spaces.add(reply.space)
 
     def subscribe(self, queries: Mapping[str, Query]) -> None:
         """Register queries that have passed `check`. Their answers come with the next `settle` and `publish`."""
@@ -132,6 +138,7 @@ class Coordinator:
 
     def join(self, node: int) -> None:
         self.nodes.add(node)
+        self.referee.forget()
         for space in self._spaces.values():
             space.join(node)
         for query in self._merges:
@@ -160,18 +167,22 @@ class Coordinator:
     def settle(self) -> Rounds:
         """Get all that is needed for every answer to be exact."""
         self._narrow_spaces()
-        yield from self._deliver()
-        for query in self._touched_merges & self._counted.keys():
-            if candidates := self._counted[query].nominate(query):
-                self.broadcast(candidates)
-        yield from self._deliver()
-        for space in sorted(self._touched_spaces):
-            yield from self._spaces[space].settle()
+        while True:
+            yield from self._deliver()
+            yield from self._settle_merges()
+            for space in sorted(self._touched_spaces):
+                yield from self._spaces[space].settle()
+            for space in self._touched_spaces:
+                self._spaces[space].fetch()
+            if self.referee.is_needed():
+                self.referee.claim(self._entering_keys(), self._published_keys, bool(self._counted))
+            yield from self._deliver()
+            if not self.referee.judge():
+                return
 
     def publish(self, start: Any, end: Any) -> None:
         """After `settle`: add to `deltas` the changes since the answers were last published."""
-        updates: dict[int, Parts] = {query: {} for query in self._replaced}
-        updates.update((query, self._merges[query].updates()) for query in self._touched_merges)
+        updates: dict[int, Parts] = {query: {} for query in self._replaced} | self._updates
         for space in self._touched_spaces:
             updates.update(self._spaces[space].updates())
         for subscription in sorted(map(self._by_query.__getitem__, updates), key=lambda held: held.place):
@@ -181,7 +192,7 @@ class Coordinator:
             if removed or added:
                 tables = self._table(removed, subscription.spec), self._table(added, subscription.spec)
                 self.deltas.append(Delta(subscription.name, start, end, *tables, self._key))
-        for done in self._replaced, self._touched_merges, self._touched_spaces:
+        for done in self._replaced, self._updates, self._touched_spaces:
             done.clear()
         self._shelf.sweep()
 
@@ -203,6 +214,28 @@ class Coordinator:
     def _deliver(self) -> Rounds:
         while self.mail:
             yield
+
+    def _settle_merges(self) -> Rounds:
+        for query in self._touched_merges & self._counted.keys():
+            if candidates := self._counted[query].nominate(query):
+                self.broadcast(candidates)
+        yield from self._deliver()
+        for query in self._touched_merges:
+            self._updates.setdefault(query, {}).update(self._merges[query].updates())
+        self._touched_merges.clear()
+
+    def _entering_keys(self) -> Iterator[Hashable]:
+        """Those of the rows that are about to be published. Candidates' too, which show sharing sooner."""
+        for space in self._touched_spaces:
+            yield from self._spaces[space].entering_keys()
+        for query, parts in self._updates.items():
+            yield from (key_of(entry.row, self._key) for part in parts.values() for entry in part)
+            if query in self._counted:
+                yield from map(self._shelf.key, self._counted[query].candidates())
+
+    def _published_keys(self) -> Iterator[Hashable]:
+        for subscription in self.subscriptions.values():
+            yield from (key_of(entry.row, self._key) for entry, _ in subscription.answer.ranked())
 
     def _note_columns(self, families: Mapping[str, int]) -> None:
         for column, mask in families.items():

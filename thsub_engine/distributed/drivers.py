@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from thsub_engine.distributed.holdings import Settings
+from thsub_engine.distributed.bare_engine import Settings
 from thsub_engine.distributed.messages import Mail, Reply
 from thsub_engine.distributed.node import Node
 

@@ -36,8 +36,12 @@ class Lane:
 
 
 class Feed:
-    def __init__(self, source: Source, empty_nodes: set[int], nodes: set[int], time: Timekeeper | None) -> None:
+    def __init__(
+        self, source: Source, empty_nodes: set[int], nodes: set[int], time: Timekeeper | None, moment: int
+    ) -> None:
+        """The sources' first batches come at `moment`."""
         self.source = source
+        self._moment = moment
         self.lanes = {node: Lane(node in empty_nodes) for node in sorted(nodes)}
         self._time = time
         self._stride = len(nodes)
@@ -47,6 +51,10 @@ class Feed:
         """Deal the ids from `next_id` up to the nodes in turn, so that none need ask for them."""
         for turn, lane in enumerate(self.lanes.values()):
             lane.first_id = next_id + turn - self._stride * lane.position.rows
+
+    def next_moment(self) -> int:
+        """One that comes after every batch so far."""
+        return self._moment + 1 + max((lane.position.batches for lane in self.lanes.values()), default=0)
 
     def is_done(self) -> bool:
         return all(lane.exhausted for lane in self.lanes.values())
@@ -62,7 +70,7 @@ class Feed:
             if node in self._unread:
                 self._unread.remove(node)
                 mail[node].append(m.Attach(self.source, lane.position))
-            lane.letter = [m.Read(lane.first_id, self._stride, time.latest if time else None)]
+            lane.letter = [m.Read(lane.first_id, self._stride, time.latest if time else None, self._moment)]
             if time:
                 lane.earlier_clock = time.clocks[node]
                 mail[node] += time.catch_up(node)

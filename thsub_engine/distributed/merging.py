@@ -13,8 +13,8 @@ import numpy as np
 
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.answers import Entry, Parts, scored
-from thsub_engine.distributed.columns import Group, group_of
-from thsub_engine.distributed.standings import Standings, key_of, sortable
+from thsub_engine.distributed.columns import Group, group_of, key_of
+from thsub_engine.distributed.standings import Standings, sortable
 from thsub_engine.oneshot import skyband
 from thsub_engine.queries import Match, Query, Skyband, Skyline, TopK, TopKDominating
 
@@ -178,8 +178,11 @@ class DominatingMerge(BandMerge):
         self._counts.update((id, Counter()) for id in added)
         return self._order(query, dropped, added) if dropped or added else None
 
+    def candidates(self) -> list[int]:
+        return list(self._counts)
+
     def all_candidates(self, query: int) -> m.Candidates:
-        return self._order(query, [], list(self._counts))
+        return self._order(query, [], self.candidates())
 
     def count(self, node: int, counts: m.Counts) -> None:
         for id, change in zip(counts.ids, counts.changes, strict=True):

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 Row: TypeAlias = dict[str, Any]
 Point: TypeAlias = list[float]
+Recency: TypeAlias = tuple[int, int]  # a row's time and id; without a window, its moment and 0
 
+ID_SIZE = 8  # bytes, when packed
 NO_STEP = -(2**63)  # before every window; a step is a window's number
 
 
@@ -53,12 +55,14 @@ class Attach(NamedTuple):
 class Read(NamedTuple):
     """Push the source's next batch, giving the source's row i the id `first + i * stride`.
 
-    `latest` is the greatest time in the cluster, which `max_jump` counts from.
+    `latest` is the greatest time in the cluster, which `max_jump` counts from. The source's batch j comes at
+    `moment + j`, which is how the rows of different nodes are ordered when there is no window.
     """
 
     first: int
     stride: int
     latest: Any
+    moment: int
 
 
 class Close(NamedTuple):
@@ -78,16 +82,38 @@ class Reset(NamedTuple):
     """Keep the rows, and forget every query and all that was sent."""
 
 
+# Orders about keys that two nodes may hold.
+
+
+class Guard(NamedTuple):
+    """Forget the claims so far. With `every_key`, report the key of each row that is in the window or enters it."""
+
+    every_key: bool
+
+
+class Claim(NamedTuple):
+    """Say which of these keys are in the window, and report the others when they enter it."""
+
+    keys: list[Hashable]
+
+
+class Evict(NamedTuple):
+    """Another node has more recent rows of these claimed keys. Drop those in the window, but not those that wait."""
+
+    keys: list[Hashable]
+
+
 # Orders about plain top-k queries.
 
 
 class Open(NamedTuple):
-    """Begin a space. One row in `sample` is sent unasked (none if 0), whole or as a tuple of its ranked values."""
+    """Begin a space."""
 
     space: int
     columns: tuple[str, ...]
-    whole: bool = True
-    sample: int = 0
+    whole: bool = True  # send rows whole, and not just as tuples of their ranked values
+    everything: bool = False  # send every row
+    sample: int = 0  # report the values of one row in so many
     skyline: bool = False  # report the local skyline, and values under 0
     box: bool = False  # report a box around the rows
 
@@ -220,6 +246,19 @@ class Late(NamedTuple):
     rows: list[Row]
 
 
+# Replies about keys that two nodes may hold.
+
+
+class Held(NamedTuple):
+    """The rows of claimed keys, each by its key's position in the claim."""
+
+    rows: list[tuple[int, Recency]]
+
+
+class Sighted(NamedTuple):
+    keys: list[Hashable]
+
+
 # Replies about plain top-k queries.
 
 
@@ -229,9 +268,17 @@ class Tuples(NamedTuple):
     space: int
     ids: list[int]
     keys: list[Hashable]
-    points: list[Point]
-    sampled: list[int]
+    values: bytes  # float64, row by row
     rows: list[Row]
+
+
+class Sampled(NamedTuple):
+    """A change to the sample, which is no part of the pool. The ids are packed as int64."""
+
+    space: int
+    gone: bytes
+    ids: bytes
+    values: bytes
 
 
 class Gone(NamedTuple):
@@ -248,12 +295,12 @@ class Fetched(NamedTuple):
 
 
 class Frontier(NamedTuple):
-    """A change to the local skyline. Its ids are the node's own."""
+    """A change to the local skyline."""
 
     space: int
     removed: list[int]
     ids: list[int]
-    points: list[Point]
+    values: bytes
 
 
 class Box(NamedTuple):
@@ -303,10 +350,11 @@ class Counts(NamedTuple):
 
 
 SpaceOrder: TypeAlias = Bind | Relevel | Unbind | Survey | Band | Filter | Fetch
-SpaceReply: TypeAlias = Tuples | Gone | Fetched | Frontier | Box | Histogram | Flooded
+SpaceReply: TypeAlias = Tuples | Sampled | Gone | Fetched | Frontier | Box | Histogram | Flooded
 RowOrder: TypeAlias = Check | Take | Attach | Read | Close | Verify | Reset
-Order: TypeAlias = RowOrder | Open | Drop | Watch | Forget | Candidates | SpaceOrder
-Reply: TypeAlias = Refused | Columns | Clock | Numbered | Progress | Late | Shelved | Partial | Counts | SpaceReply
+Order: TypeAlias = RowOrder | Guard | Claim | Evict | Open | Drop | Watch | Forget | Candidates | SpaceOrder
+RowReply: TypeAlias = Refused | Columns | Clock | Numbered | Progress | Late
+Reply: TypeAlias = RowReply | Held | Sighted | Shelved | Partial | Counts | SpaceReply
 Message: TypeAlias = Order | Reply
 Mail: TypeAlias = dict[int, list[Order]]  # a letter for each of some nodes
 

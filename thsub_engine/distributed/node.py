@@ -5,61 +5,75 @@ from collections import Counter
 import numpy as np
 
 from thsub_engine import ingest
-from thsub_engine._core.delta import Delta
 from thsub_engine._core.errors import ThsubError
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.holdings import Holdings, Settings
+from thsub_engine.distributed.bare_engine import Settings
+from thsub_engine.distributed.holdings import Holdings
 from thsub_engine.distributed.partials import OwnAnswer, OwnCounts, own_answer
 from thsub_engine.distributed.reporters import Reporter
+from thsub_engine.distributed.shared_keys import Witness
 from thsub_engine.distributed.sources import Reader
-from thsub_engine.queries import Match
 
-FLOW = "every row"  # the query whose deltas are the window's arrivals and departures
+THRESHOLD_ORDERS = (m.Bind, m.Relevel, m.Unbind)
 
 
 class Node:
     def __init__(self, number: int, settings: Settings) -> None:
         self._number = number
         self._settings = settings
-        self._holdings = Holdings(number, settings)
+        self._holdings = Holdings(settings)
         self._reporters: dict[int, Reporter] = {}
         self._answers: dict[int, OwnAnswer] = {}
+        self._witness = Witness(self._holdings)
         self._shelved: Counter[int] = Counter()
         self._reader: Reader | None = None
         self._next_id = 0
 
     def handle(self, letter: list[m.Order]) -> list[m.Reply]:
-        for order in letter:
-            if not isinstance(order, m.Bind | m.Relevel | m.Unbind):
-                self._flush()
+        for position, order in enumerate(letter, 1):
             try:
                 self._obey(order)
             except ThsubError as error:
                 self._holdings.reply(m.Refused(error))
-        self._flush()
+            if position == len(letter) or type(letter[position]) not in THRESHOLD_ORDERS:
+                for reporter in self._reporters.values():
+                    reporter.flush()
         replies, self._holdings.outbox = self._holdings.outbox, []
         return replies
 
     def _obey(self, order: m.Order) -> None:
         match order:
             case m.Take():
-                self._holdings.take(order.rows, order.ids, order.delete, order.latest, own=False)
-            case m.Check():
-                self._holdings.engine.rehearse(order.rows, order.delete)
+                self._holdings.take(order.rows, order.ids, order.delete, order.latest)
+                self._report()
+            case _ if isinstance(order, m.SpaceOrder):
+                self._reporters[order.space].obey(order)
             case m.Close():
                 self._holdings.close(order)
-            case m.Attach():
-                self._reader = order.source and Reader(order.source, self._number, order.start, self._settings.key)
+                self._report()
             case m.Read():
                 self._read(order)
+                self._report()
+            case m.Evict():
+                self._witness.evict(order.keys)
+                self._report()
+            case m.Claim():
+                self._witness.claim(order.keys)
+            case m.Guard():
+                self._witness.guard(order.every_key)
+            case m.Check():
+                self._holdings.engine.rehearse(order.rows, order.delete)
+            case m.Attach():
+                self._reader = order.source and Reader(order.source, self._number, order.start, self._settings.key)
             case m.Verify():
-                self._holdings.engine.verify(order.columns)
+                self._holdings.verify(order.columns)
             case m.Reset():
                 self._reset()
             case m.Open():
-                self._open(order)
+                self._reporters[order.space] = Reporter(order, self._holdings)
+                self._reporters[order.space].open()
             case m.Drop():
-                self._drop(order.space)
+                self._reporters.pop(order.space).close()
             case m.Watch():
                 self._answers[order.query] = own_answer(order, self._holdings, self._shelved)
                 self._answers[order.query].open()
@@ -69,34 +83,21 @@ class Node:
                 counts = self._answers[order.query]
                 assert isinstance(counts, OwnCounts)
                 counts.nominate(order)
-            case _:
-                self._reporters[order.space].obey(order)
 
-    def _flush(self) -> None:
+    def _report(self) -> None:
+        """After rows have entered or left the window."""
         for reporter in self._reporters.values():
-            reporter.flush()
-
-    def _open(self, order: m.Open) -> None:
-        if not self._reporters:
-            self._holdings.watch(FLOW, Match(), self._step)
-        self._reporters[order.space] = Reporter(order, self._holdings)
-        self._reporters[order.space].open()
-
-    def _drop(self, space: int) -> None:
-        self._reporters.pop(space).close()
-        if not self._reporters:
-            self._holdings.unwatch(FLOW)
-
-    def _step(self, delta: Delta) -> None:
-        for reporter in self._reporters.values():
-            reporter.step(delta)
+            reporter.report()
+        self._witness.report()
 
     def _reset(self) -> None:
         self._holdings.outbox.clear()
-        self._reporters.clear()
+        self._holdings.reset()
+        while self._reporters:
+            self._reporters.popitem()[1].close()
+        self._witness.close()
         self._answers.clear()
         self._shelved.clear()
-        self._holdings.reset()
         self._holdings.reply(m.Numbered(self._next_id))
 
     def _read(self, order: m.Read) -> None:
@@ -110,9 +111,10 @@ class Node:
             return
         expiry = m.NO_STEP
         if rows is not None:
-            ids = order.first + order.stride * np.arange(reader.position.rows, reader.position.rows + len(rows))
+            first = order.first + order.stride * reader.position.rows
+            ids = np.arange(first, first + order.stride * len(rows), order.stride)
             self._next_id = max(self._next_id, int(ids[-1]) + 1 if len(ids) else 0)
-            expiry = self._holdings.take(rows, ids, [], order.latest, own=True)
+            expiry = self._holdings.take(rows, ids, [], order.latest, order.moment + reader.position.batches)
             reader.accept(rows)
         self._holdings.reply(m.Numbered(self._next_id))
         self._holdings.reply(m.Progress(reader.position, expiry, rows is None))

@@ -9,9 +9,17 @@ from thsub_engine._core.delta import Delta
 from thsub_engine._core.pareto.arrays import count_dominated
 from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.columns import Floats, Group, group_of, oriented_points, positions_by_group, whole_rows
+from thsub_engine.distributed.columns import (
+    Floats,
+    Group,
+    group_of,
+    key_of,
+    oriented_points,
+    positions_by_group,
+    whole_rows,
+)
 from thsub_engine.distributed.holdings import Holdings
-from thsub_engine.distributed.standings import Leaders, key_of
+from thsub_engine.distributed.standings import Leaders
 from thsub_engine.queries import Dominance, Match, Query, Skyband, TopK, TopKDominating
 
 
@@ -24,7 +32,7 @@ class OwnAnswer:
         self.holdings = holdings
         self._spec = spec
         self._shelved = shelved
-        self._members: dict[int, int] = {}  # the id of each, by the node's own `_seq`
+        self._members: set[int] = set()
 
     def open(self) -> None:
         self.holdings.watch(self.name, self._spec, self.follow)
@@ -39,20 +47,19 @@ class OwnAnswer:
         self.report(delta.removed.tolist("_seq"), added.tolist("_seq"), whole_rows(added), points)
 
     def report(self, removed: list[int], added: list[int], rows: list[m.Row], points: list[m.Point]) -> None:
-        ids = self.holdings.ids(np.array(added, np.int64))
-        if unsent := {id: row for id, row in zip(ids, rows, strict=True) if id not in self._shelved}:
+        if unsent := {id: row for id, row in zip(added, rows, strict=True) if id not in self._shelved}:
             self.holdings.reply(m.Shelved(list(unsent), list(unsent.values())))
-        self._shelved.update(ids)
-        self._members.update(zip(added, ids, strict=True))
-        self.holdings.reply(m.Partial(self.query, self._release(removed), ids, points))
+        self._shelved.update(added)
+        self._members.update(added)
+        self._release(removed)
+        self.holdings.reply(m.Partial(self.query, removed, added, points))
 
-    def _release(self, seqs: list[int]) -> list[int]:
-        ids = [self._members.pop(seq) for seq in seqs]
+    def _release(self, ids: list[int]) -> None:
+        self._members.difference_update(ids)
         for id in ids:
             self._shelved[id] -= 1
             if not self._shelved[id]:
                 del self._shelved[id]
-        return ids
 
 
 class OwnTop(OwnAnswer):

@@ -1,6 +1,5 @@
 """Joins a coordinator to a driver: it carries the mail, closes windows, and deals with nodes that die."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -11,6 +10,7 @@ from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.coordinator import Coordinator
 from thsub_engine.distributed.drivers import Driver
 from thsub_engine.distributed.feeding import Feed
+from thsub_engine.distributed.sources import Source
 from thsub_engine.distributed.timekeeper import Timekeeper
 from thsub_engine.distributed.traffic import Meter
 from thsub_engine.queries import Query
@@ -36,6 +36,7 @@ class Session:
         self.meter = meter
         self.feed: Feed | None = None
         self.next_id = 0
+        self._next_moment = 1
         self.lost: dict[int, str] = {}  # each with why it has not been rebuilt
         self._stale = False  # some work was cut short, so the coordinator and the nodes may disagree
         self._late: list[m.Row] = []
@@ -73,9 +74,8 @@ class Session:
             if refusal := self.coordinator.take_refusal():
                 node, error = refusal
                 assert isinstance(error, InputError)
-                # The node knows the row by a number of its own.
-                problem = re.sub(r"^the held row with _seq \d+", f"a row at node {node}", str(error))
-                raise InputError(f"query {brief(rankers[str(error.column)])}: {problem}", None, error.column)
+                problem = f"query {brief(rankers[str(error.column)])}: at node {node}, {error}"
+                raise InputError(problem, error.row, error.column)
         with self._guarded():
             self.coordinator.subscribe(queries)
 
@@ -100,8 +100,15 @@ class Session:
             for node in self.feed.lanes.keys() & nodes:
                 self.feed.lanes[node].replayable = False
 
+    def begin_feed(self, source: Source, empty_nodes: set[int]) -> Feed:
+        self.feed = Feed(source, empty_nodes, self.coordinator.nodes, self.time, self._next_moment)
+        self.feed.number_from(self.next_id)
+        return self.feed
+
     def read(self, feed: Feed, last: bool) -> None:
         """One round of a feed. If a source fails, the other nodes' changes are kept for the next call."""
+        if self.time:  # of a key's rows with one time, the greatest id is the latest
+            feed.number_from(self.next_id)
         feed.post_reads(self.coordinator.mail)
         self.deliver()
         if self.time and last:
@@ -114,6 +121,8 @@ class Session:
 
     def end_feed(self, detach: bool) -> None:
         feed, self.feed = self.feed, None
+        if feed:
+            self._next_moment = feed.next_moment()
         if self.time:
             self.time.released = set()
         if feed and detach and not self._stale:

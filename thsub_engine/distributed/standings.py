@@ -11,9 +11,8 @@ from sortedcontainers import SortedList
 from thsub_engine._core.delta import Delta
 from thsub_engine._core.limits import MAX_K
 from thsub_engine._core.table import Table
+from thsub_engine.distributed.bare_engine import BareEngine
 from thsub_engine.distributed.columns import Group
-from thsub_engine.distributed.messages import Row
-from thsub_engine.engine import Engine
 from thsub_engine.queries import TopK
 
 Standing: TypeAlias = tuple[float, Any, int]  # minus the score, the key's `sortable` form, the id: best first
@@ -30,11 +29,6 @@ def sortable(value: Any) -> tuple[Any, ...]:
     if isinstance(value, bytes | date | time | timedelta):
         return 3, type(value).__name__, getattr(value, "tzinfo", None) is None, value
     return 4, repr(value)
-
-
-def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
-    """A row's key: one value, a tuple of several, or () in a cluster without a key."""
-    return row[key[0]] if len(key) == 1 else tuple(row[column] for column in key)
 
 
 class Standings:
@@ -87,18 +81,18 @@ class Leaders:
     def engine_query(self) -> TopK:
         return TopK(self._depth, self._query.weights, where=self._query.where, per=self._query.per)
 
-    def follow(self, engine: Engine, delta: Delta) -> set[Group]:
+    def follow(self, engine: BareEngine, delta: Delta) -> set[Group]:
         """Take a delta of the engine's query, and return the groups that it touched."""
         touched = self._apply(delta)
         while any(self._hides_ties(group) for group in touched):
             self._depth = min(2 * self._depth, MAX_K)
-            for deeper in engine.subscribe(self._name, self.engine_query()):
+            for deeper in engine.subscribe({self._name: self.engine_query()}):
                 self._apply(deeper)
         return touched
 
     def _apply(self, delta: Delta) -> set[Group]:
         touched = {self.standings.remove(id) for id, _, _ in self._identify(delta.removed)}
-        for (id, group, key), score in zip(self._identify(delta.added), delta.added["_score"].tolist(), strict=True):
+        for (id, group, key), score in zip(self._identify(delta.added), delta.added.tolist("_score"), strict=True):
             self.standings.add(id, group, score, key)
             touched.add(group)
         return touched

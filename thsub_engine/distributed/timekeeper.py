@@ -1,6 +1,7 @@
 """When a cluster's windows close: on the slowest node's clock. Windows are counted in steps; see `_core/steps.pyx`."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,9 @@ from thsub_engine.windows import TimeWindow
 class Plan(NamedTuple):
     """What a batch will do to the clocks."""
 
-    pieces: list[tuple[int, int]]  # to be pushed one after another, with windows closing in between
-    lets_close: Ints  # as far as each row
-    leaves: Ints
+    # The start and stop of each piece, and the last step that it lets close. Windows close between the pieces.
+    pieces: list[tuple[int, int, int]]
+    leaves: Ints  # the step in which each row does
     latest: Any
 
 
@@ -95,7 +96,8 @@ class Timekeeper:
 
     def plan(self, rows: Table, node: int | None) -> Plan:
         """Judge the rows one by one, as an engine would. Rows for no one node move every node's clock."""
-        enters, leaves, lets_close, latest = self._steps.of_rows(rows, self.latest)
+        firsts, enters, leaves, lets_close, latest = self._steps.of_rows(rows, self.latest)
+        edges = np.append(firsts, len(rows))
         reached = np.maximum.accumulate(lets_close)
         closed = np.concatenate([[m.NO_STEP], reached[:-1]])
         if node is not None and (others := [step for other, step in self.clocks.items() if other != node]):
@@ -103,10 +105,12 @@ class Timekeeper:
         closed = np.maximum(closed, self.due())
         late = np.flatnonzero(enters <= closed)
         if len(late) and self._window.on_late == "raise":
-            raise self._late_error(rows, int(late[0]), int(closed[late[0]]), latest)
+            raise self._late_error(rows, int(firsts[late[0]]), int(closed[late[0]]), latest)
         # A node judges by the windows closed so far, so a late row must wait for those that close before it.
-        starts = [0, *late[np.diff(closed[late], prepend=self.due()) != 0].tolist()]
-        return Plan(list(zip(starts, [*starts[1:], len(rows)], strict=True)), reached, leaves, latest)
+        breaks = late[np.diff(closed[late], prepend=self.due()) != 0].tolist() if len(late) else []
+        runs = pairwise([0, *breaks, len(firsts)])
+        pieces = [(int(edges[start]), int(edges[stop]), int(reached[stop - 1])) for start, stop in runs]
+        return Plan(pieces, np.repeat(leaves, edges[1:] - firsts), latest)
 
     def _late_error(self, rows: Table, row: int, closed: int, latest: Any) -> LateRowError:
         column, end = self._window.on, self._steps.bounds(closed, latest)[1]

@@ -49,21 +49,36 @@ def _text_bytes(names: Iterable[str]) -> int:
     return sum(map(len, names))
 
 
+def _value_bytes(value: object) -> int:
+    if isinstance(value, tuple):
+        return sum(map(_value_bytes, value))
+    return len(value) if isinstance(value, str | bytes) else FLOAT
+
+
 def _row_bytes(row: m.Row) -> int:
-    return INT + sum(len(value) if isinstance(value, str | bytes) else FLOAT for value in row.values())
+    return INT + sum(map(_value_bytes, row.values()))
+
+
+def _keyed(message: Any) -> tuple[int, int]:
+    return len(message.keys), sum(map(_value_bytes, message.keys))
 
 
 def _listed(message: Any) -> tuple[int, int]:
     return len(message.ids), INT * len(message.ids)
 
 
-def _changed(removed: list[int], ids: list[int], points: list[m.Point]) -> tuple[int, int]:
-    return len(ids), INT * (len(removed) + len(ids)) + _points_bytes(points)
+def _sampled(change: m.Sampled) -> tuple[int, int]:
+    return len(change.ids) // m.ID_SIZE, INT * len(change.ids + change.gone) // m.ID_SIZE + len(change.values)
+
+
+def _changed(removed: list[int], ids: list[int], payload: int = 0) -> tuple[int, int]:
+    return len(ids), INT * (len(removed) + len(ids)) + payload
 
 
 # For each message: its kind, and its numbers of items and of bytes.
 _PRICES: dict[type, tuple[str, Callable[[Any], tuple[int, int]]]] = {
-    m.Tuples: ("tuple", lambda sent: _changed([], sent.ids, sent.points)),
+    m.Tuples: ("tuple", lambda sent: (len(sent.ids), INT * len(sent.ids) + len(sent.values))),
+    m.Sampled: ("sample", _sampled),
     m.Gone: ("delete", _listed),
     m.Fetch: ("fetch", _listed),
     m.Unbind: ("unsubscription", _listed),
@@ -71,12 +86,16 @@ _PRICES: dict[type, tuple[str, Callable[[Any], tuple[int, int]]]] = {
     m.Relevel: ("level", lambda _: (1, LEVEL_BYTES)),
     m.Survey: ("histogram", lambda survey: (1, FLOAT * (len(survey.weights) + 2) + INT)),
     m.Histogram: ("histogram", lambda histogram: (0, INT * len(histogram.counts))),
-    m.Frontier: ("skyline", lambda change: _changed(change.removed, change.ids, change.points)),
+    m.Frontier: ("skyline", lambda change: _changed(change.removed, change.ids, len(change.values))),
     m.Box: ("box", lambda box: (1, 2 * FLOAT * len(box.low))),
     m.Filter: ("filter", lambda order: (len(order.points), _points_bytes(order.points))),
-    m.Partial: ("answer", lambda change: _changed(change.removed, change.ids, [])),
-    m.Candidates: ("candidate", lambda order: _changed(order.dropped, order.ids, order.points)),
+    m.Partial: ("answer", lambda change: _changed(change.removed, change.ids)),
+    m.Candidates: ("candidate", lambda order: _changed(order.dropped, order.ids, _points_bytes(order.points))),
     m.Counts: ("count", lambda counts: (len(counts.ids), 2 * INT * len(counts.ids))),
+    m.Claim: ("key", _keyed),
+    m.Sighted: ("key", _keyed),
+    m.Evict: ("eviction", _keyed),
+    m.Held: ("key", lambda held: (0, (2 * INT + FLOAT) * len(held.rows))),
     m.Watch: ("query", lambda watch: (1, INT + len(repr(watch.spec)))),
     m.Close: ("clock", lambda _: (1, FLOAT)),
     m.Clock: ("clock", lambda _: (1, 4 * FLOAT)),
@@ -85,7 +104,9 @@ _PRICES: dict[type, tuple[str, Callable[[Any], tuple[int, int]]]] = {
     m.Progress: ("control", lambda _: (1, 3 * INT + FLOAT)),
 }
 _CONTROL = ("control", lambda _: (1, INT))
-_FREE = (m.Check, m.Take, m.Attach, m.Refused)
+_WITH_ROWS = (m.Tuples, m.Fetched, m.Shelved, m.Late)
+_FREE = {m.Check, m.Take, m.Attach, m.Refused}
+_UNLESS_UNPICKLABLE = suppress(pickle.PicklingError, TypeError, AttributeError)
 
 
 class Meter:
@@ -99,7 +120,7 @@ class Meter:
         self._serialised = 0
 
     def record(self, letter: Sequence[m.Message]) -> None:
-        counted = [message for message in letter if not isinstance(message, _FREE)]
+        counted = [message for message in letter if type(message) not in _FREE]
         if not counted:
             return
         self._letters += 1
@@ -108,7 +129,7 @@ class Meter:
             self._items[kind] += items
             self._bytes[kind] += size
         # In one process a row may hold what cannot be pickled, and measuring must not lose it.
-        with suppress(pickle.PicklingError, TypeError, AttributeError):
+        with _UNLESS_UNPICKLABLE:
             self._serialised += len(pickle.dumps(m.pack(counted), pickle.HIGHEST_PROTOCOL))
 
     def read(self, subscribed_nodes: int) -> Traffic:
@@ -117,7 +138,7 @@ class Meter:
         return Traffic(self._bytes.total(), self._letters, by_kind, items, self._serialised, subscribed_nodes)
 
     def _price(self, message: m.Message) -> tuple[str, int, int]:
-        if rows := getattr(message, "rows", None):
+        if isinstance(message, _WITH_ROWS) and (rows := message.rows):
             fixed = self._object_bytes
             return "object", len(rows), sum(map(_row_bytes, rows)) if fixed is None else fixed * len(rows)
         kind, price = _PRICES.get(type(message), _CONTROL)

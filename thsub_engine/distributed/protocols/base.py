@@ -1,6 +1,6 @@
 """What the five protocols have in common: a pool, thresholds, and the rule that only a certain answer is published."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -100,7 +100,7 @@ class Protocol:
                 self._flooded = True
 
     def settle(self) -> Rounds:
-        """Make every answer certain, and fetch its rows."""
+        """Make every answer certain."""
         if self._flooded:
             self._flooded = False
             self.restart()
@@ -111,8 +111,6 @@ class Protocol:
             yield from self.exchange()
             yield from self.repair()
             self._next_review = self.pool.received + max(len(self.pool), self.review_after)
-        self._fetch()
-        yield from self.exchange()
 
     def exchange(self) -> Rounds:
         """Deliver the mail, and whatever the replies call for, and bring the pool up to date."""
@@ -132,9 +130,17 @@ class Protocol:
         for query in changed:
             yield query, {(): scored(self.pool.rows, self.pool.best(query))}
 
-    def _fetch(self) -> None:
+    def fetch(self) -> None:
+        """Ask for the rows that are about to enter answers."""
         wanted: dict[int, list[int]] = {}
-        for id in {id for query in self._changed for _, _, id in self.pool.best(query) if id not in self.pool.rows}:
+        for id in self._leaders().difference(self.pool.rows):
             wanted.setdefault(self.pool.owners[id], []).append(id)
         for node, ids in wanted.items():
             self.mail[node].append(m.Fetch(self.space, ids))
+
+    def entering_keys(self) -> Iterable[Hashable]:
+        return map(self.pool.keys.__getitem__, self._leaders())
+
+    def _leaders(self) -> set[int]:
+        """The rows of the answers that may have changed."""
+        return {id for query in self._changed for _, _, id in self.pool.best(query)}

@@ -15,7 +15,7 @@ class Central(Protocol):
     """Nodes send every row."""
 
     def opening(self) -> m.Open:
-        return m.Open(self.space, self.columns, sample=1)
+        return m.Open(self.space, self.columns, everything=True)
 
 
 class LocalSkybands(Protocol):

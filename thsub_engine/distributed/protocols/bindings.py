@@ -6,8 +6,10 @@ from math import inf
 
 import numpy as np
 
+from thsub_engine._core.remote.region import Region
 from thsub_engine.distributed.columns import Floats
 from thsub_engine.distributed.messages import Bind, Mail, Relevel, Unbind
+from thsub_engine.distributed.protocols.rack import Rack
 
 
 @dataclass
@@ -25,21 +27,17 @@ class Bindings:
 
     def __init__(self, space: int, width: int, mail: Mail, crossing: Callable[[Floats, float], Iterable[int]]) -> None:
         self.held: dict[int, Binding] = {}
+        self.rack = Rack(width)  # the weights, with the levels as their marks
         self._space = space
-        self._width = width
         self._mail = mail
         self._crossing = crossing
-        self._arrays: tuple[list[int], Floats, Floats] | None = None
-
-    def arrays(self) -> tuple[list[int], Floats, Floats]:
-        """The ids, weights and levels."""
-        if self._arrays is None:
-            weights = np.array([binding.weights for binding in self.held.values()]).reshape(-1, self._width)
-            self._arrays = list(self.held), weights, np.array([binding.level for binding in self.held.values()])
-        return self._arrays
 
     def admit_all(self) -> bool:
-        return bool(self.arrays()[2].min(initial=inf) == -inf)
+        return bool(self.rack.marks.min(initial=inf) == -inf)
+
+    def region(self, low: Floats, high: Floats) -> Region:
+        """Where in a box an unsent row may be, until a threshold changes. No level may be -inf."""
+        return Region(self.rack.points, self.rack.marks, low, high)
 
     def set(self, id: int, weights: Floats, level: float) -> None:
         """Add a threshold, or move its level."""
@@ -48,7 +46,9 @@ class Bindings:
             binding.level = level
             for node in binding.nodes:
                 self._mail[node].append(Relevel(self._space, id, level))
-        self._arrays = None
+            self.rack.remove([id])
+        if id not in self.rack:
+            self.rack.add([id], weights, level)
         self._bind(id, self._crossing(weights, level), stale=False)
 
     def drop(self, ids: Iterable[int]) -> None:
@@ -56,15 +56,14 @@ class Bindings:
         for id in list(ids):
             for node in self.held.pop(id).nodes:
                 dropped.setdefault(node, []).append(id)
-            self._arrays = None
+            self.rack.remove([id])
         for node, theirs in dropped.items():
             self._mail[node].append(Unbind(self._space, theirs))
 
     def offer(self, node: int, reach: Floats) -> None:
         """Bind to a node the thresholds that it has come to cross. `reach` is its best score under each."""
-        ids, _, levels = self.arrays()
-        for position in np.flatnonzero(reach >= levels).tolist():
-            self._bind(ids[position], [node], stale=True)
+        for position in np.flatnonzero(reach >= self.rack.marks).tolist():
+            self._bind(self.rack.ids[position], [node], stale=True)
 
     def leave(self, node: int) -> None:
         for binding in self.held.values():

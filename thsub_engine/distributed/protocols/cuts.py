@@ -5,40 +5,21 @@ in the pool. Each cut is placed, with the help of the sample, so that about r ro
 """
 
 from collections.abc import Iterable
+from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
 from typing import ClassVar
 
 import numpy as np
 
-from thsub_engine._core.halfspaces import beyond, scores
+from thsub_engine._core.remote.halfspaces import scores
+from thsub_engine._core.remote.region import Region
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import Floats
 from thsub_engine.distributed.protocols.base import Protocol, Rounds
-from thsub_engine.distributed.protocols.region import Corner, Region
+from thsub_engine.distributed.protocols.census import Census, Sample
 from thsub_engine.distributed.traffic import LEVEL_BYTES, subscription_bytes, tuple_bytes
 from thsub_engine.queries import TopK
-
-
-class Census:
-    """Estimates of ranks among all the cluster's rows, from the pool as it is now."""
-
-    def __init__(self, cuts: "Cuts") -> None:
-        ids, self._points = cuts.pool.ordinary()
-        _, weights, levels = cuts.bindings.arrays()
-        sampled = np.isin(ids, np.fromiter(cuts.pool.sampled, np.int64))
-        self._stands_for = np.where(beyond(self._points, weights, levels), 1, sampled * cuts.sample)
-
-    def count(self, weights: Floats, level: float) -> int:
-        return int((scores(self._points, weights) >= level).sum())
-
-    def level(self, weights: Floats, rank: int) -> float:
-        """The score at about this rank, or -inf if there seem to be fewer rows."""
-        sums = scores(self._points, weights)
-        order = np.argsort(-sums)
-        # The pool's rows are real, so the score sought is no lower than theirs at that rank.
-        position = min(int(np.searchsorted(np.cumsum(self._stands_for[order]), rank)), rank - 1)
-        return float(sums[order[position]]) if position < len(order) else -inf
 
 
 class Cuts(Protocol):
@@ -52,19 +33,17 @@ class Cuts(Protocol):
     def __init__(self, space: int, columns: tuple[str, ...], mail: m.Mail) -> None:
         super().__init__(space, columns, mail)
         self.depth = self.depths[min(len(columns), len(self.depths)) - 1]
-        self.sample = max(self.depth // 2, 1)
+        self._sample = Sample(len(columns), max(self.depth // 2, 1))
         self._boxes: dict[int, tuple[m.Point, m.Point]] = {}
         self._low = np.full(len(columns), inf)  # of a box around all the nodes' boxes
         self._high = -self._low
         self._ceilings: dict[int, float] = {}  # by query: a score that every unsent row is under
-        self._corners: dict[tuple[int, ...], Corner] = {}
         self._cut_of: dict[bytes, int] = {}  # by direction
         self._ids = count()
         self._spent = 0  # bytes of cuts and levels
-        self._seen = 0  # an estimate of the rows that the nodes have had
 
     def opening(self) -> m.Open:
-        return m.Open(self.space, self.columns, whole=False, sample=self.sample, box=True)
+        return m.Open(self.space, self.columns, whole=False, sample=self._sample.stride, box=True)
 
     def crossing(self, weights: Floats, level: float) -> Iterable[int]:
         boxes = np.array(list(self._boxes.values())).reshape(-1, 2, len(weights))
@@ -82,24 +61,33 @@ class Cuts(Protocol):
     def leave(self, node: int) -> None:
         super().leave(node)
         self._boxes.pop(node, None)
+        self._sample.leave(node)
 
     def receive(self, node: int, reply: m.SpaceReply) -> None:
         super().receive(node, reply)
-        if isinstance(reply, m.Tuples):
-            self._seen += self.sample * len(reply.sampled)
+        if isinstance(reply, m.Sampled):
+            self._sample.apply(node, reply)
         elif isinstance(reply, m.Box):
             self._grow(node, reply)
 
     def restart(self) -> None:
         super().restart()
         self._ceilings.clear()
-        self._corners.clear()
         self._cut_of.clear()
 
     def repair(self) -> Rounds:
-        while (doubt := self._first_uncertified()) is not None:
-            self._mend(*doubt)
-            yield from self.exchange()
+        """Mend for the query that is furthest from certain, until none is left. A mend only ever helps the others."""
+        while doubts := self._doubts():
+            region = self.bindings.region(self._low, self._high)
+            while doubts and not self.bindings.admit_all():
+                _, query = heappop(doubts)
+                if (doubt := self._doubt(query, region)) is None:
+                    continue
+                heappush(doubts, doubt)
+                if doubts[0] is doubt:
+                    self._mend(query, region)
+                    yield from self.exchange()
+                    region = self.bindings.region(self._low, self._high)
 
     def review(self) -> None:
         width = len(self.columns)
@@ -117,58 +105,42 @@ class Cuts(Protocol):
         if (low < self._low).any() or (high > self._high).any():
             self._low, self._high = np.minimum(low, self._low), np.maximum(high, self._high)
             self._doubt_all()
-        directions = self.bindings.arrays()[1]
+        directions = self.bindings.rack.points
         self.bindings.offer(node, scores(np.maximum(directions * low, directions * high), np.ones(len(low))))
 
     def _doubt_all(self) -> None:
         self._ceilings.clear()
         self.unsure.update(self.weights)
 
-    def _first_uncertified(self) -> tuple[int, Corner] | None:
-        """Certify all that can be. If a query cannot, return it, with the vertex that stands in its way."""
-        if not self._boxes or self.bindings.admit_all():
-            self.unsure.clear()
-        self.unsure = {query for query in self.unsure if self._ceiling(query) > self.pool.kth(query)}
-        if not self.unsure:
+    def _doubts(self) -> list[tuple[float, int]]:
+        """Empty `unsure` into a heap of the queries that cannot be certified."""
+        unsure, self.unsure = self.unsure, set()
+        suspects = [query for query in unsure if self._ceiling(query) > self.pool.kth(query)]
+        if not suspects or not self._boxes or self.bindings.admit_all():
+            return []
+        region = self.bindings.region(self._low, self._high)
+        doubts = [doubt for query in suspects if (doubt := self._doubt(query, region))]
+        heapify(doubts)
+        return doubts
+
+    def _doubt(self, query: int, region: Region) -> tuple[float, int] | None:
+        """None if the query is certified. Otherwise the least of these goes with the greatest shortfall."""
+        weights = self.weights[query]
+        self._ceilings[query] = region.ceiling(weights)
+        ceiling, kth = self._ceiling(query), self.pool.kth(query)
+        if ceiling <= kth:
             return None
-        queries = sorted(self.unsure)
-        weights = np.array([self.weights[query] for query in queries])
-        kths = np.array([self.pool.kth(query) for query in queries])
-        region = Region(self.bindings, self._low, self._high)
-        ceilings = np.full(len(queries), inf)
-        for corner in self._corners.values():
-            ceilings = np.minimum(ceilings, region.ceilings(weights, corner))
-        doubt = None
-        while doubt is None and (failing := ceilings > kths).any():
-            worst = int(np.argmax(np.where(failing, self._shortfalls(weights, ceilings, kths), -inf)))
-            corner = region.corner(weights[worst])
-            self._remember(corner)
-            ceilings = np.minimum(ceilings, region.ceilings(weights, corner))
-            if ceilings[worst] > kths[worst]:
-                doubt = queries[worst], corner
-        self._ceilings.update(zip(queries, ceilings.tolist(), strict=True))
-        return doubt
-
-    def _shortfalls(self, weights: Floats, ceilings: Floats, kths: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            shares: Floats = (ceilings - kths) / (np.abs(weights) @ (self._high - self._low))
-        return np.nan_to_num(shares)
-
-    def _remember(self, corner: Corner) -> None:
-        self._corners.pop(corner.ids, None)
-        self._corners[corner.ids] = corner
-        if len(self._corners) > self.most_cuts // 4:
-            del self._corners[next(iter(self._corners))]
+        return (kth - ceiling) / (float(np.abs(weights) @ (self._high - self._low)) or 1.0), query
 
     def _ceiling(self, query: int) -> float:
         own = self._cut_of.get(self.weights[query].tobytes())
         return min(self._ceilings.get(query, inf), inf if own is None else self.bindings.held[own].level)
 
-    def _mend(self, query: int, corner: Corner) -> None:
+    def _mend(self, query: int, region: Region) -> None:
         """Make the first repair that fits. Repairing one query at a time certifies many others for nothing."""
-        census = Census(self)
+        census = self._census()
         weights = self.weights[query]
-        directions = self._missing_axes(weights) or self._thin_cuts(corner, census) or [weights]
+        directions = self._missing_axes(weights) or self._thin_cuts(region.tight(weights), census) or [weights]
         levels = [census.level(direction, self.depth) for direction in directions]
         cost = sum(map(self._price, directions, levels))
         if -inf in levels or not self._affordable(self._spent + cost) or len(self._cut_of) >= self.most_cuts:
@@ -177,18 +149,21 @@ class Cuts(Protocol):
         for direction, level in zip(directions, levels, strict=True):
             self._cut(direction, level)
 
+    def _census(self) -> Census:
+        return Census(self.pool.ordinary()[1], self._sample, self.bindings)
+
     def _missing_axes(self, weights: Floats) -> list[Floats]:
         if len(self.weights) <= 2 * len(weights):
             return []  # so few queries are better served by a cut each
         axes = [axis + 0.0 for axis in np.diag(np.sign(weights)) if axis.any()]
         return [axis for axis in axes if axis.tobytes() not in self._cut_of]
 
-    def _thin_cuts(self, corner: Corner, census: Census) -> list[Floats]:
-        cuts = [self.bindings.held[id] for id in corner.ids]
+    def _thin_cuts(self, positions: list[int], census: Census) -> list[Floats]:
+        cuts = [self.bindings.held[self.bindings.rack.ids[position]] for position in positions]
         return [cut.weights for cut in cuts if 2 * census.count(cut.weights, cut.level) < self.depth]
 
     def _raise_crowded_cuts(self) -> None:
-        census = Census(self)
+        census = self._census()
         for cut in list(self.bindings.held.values()):
             if census.count(cut.weights, cut.level) > 3 * self.depth:
                 level = census.level(cut.weights, self.depth)
@@ -208,4 +183,4 @@ class Cuts(Protocol):
         return len(self.nodes) * subscription_bytes(len(self.columns))
 
     def _affordable(self, cost: int) -> bool:
-        return cost <= self.allowance * max(self._seen, len(self.pool)) * tuple_bytes(len(self.columns))
+        return cost <= self.allowance * max(self._sample.seen, len(self.pool)) * tuple_bytes(len(self.columns))

@@ -6,13 +6,15 @@ from math import inf
 import numpy as np
 
 from thsub_engine._core.changes import Changes
-from thsub_engine._core.halfspaces import outside
+from thsub_engine._core.limits import MAX_ROWS
 from thsub_engine._core.rank_values import points_of
+from thsub_engine._core.remote.halfspaces import outside
+from thsub_engine._core.remote.sifter import LARGEST
 from thsub_engine._core.table import Table
-from thsub_engine.distributed.columns import LARGEST, Floats, Group, Ints
-from thsub_engine.distributed.messages import Point, Row, Tuples
+from thsub_engine.distributed.bare_engine import BareEngine, Settings
+from thsub_engine.distributed.columns import Floats, Group, Ints, unpacked
+from thsub_engine.distributed.messages import Row, Tuples
 from thsub_engine.distributed.standings import Leaders, Standing
-from thsub_engine.engine import Engine
 from thsub_engine.queries import TopK
 
 
@@ -21,16 +23,16 @@ class Pool:
 
     def __init__(self, width: int) -> None:
         self.owners: dict[int, int] = {}  # the node of each row
+        self.keys: dict[int, Hashable] = {}
         self.rows: dict[int, Row] = {}  # those that have come whole
-        self.sampled: set[int] = set()
         self.received = 0
         # The names sort in the order of the columns, so scores are summed as the user's would be.
         self._columns = [f"x{j:02}" for j in range(width)]
-        self._engine = Engine(key="id", columns=["id", *self._columns], max_rows=2**31 - 2**28)
-        self._keys: dict[int, Hashable] = {}
+        self._engine = BareEngine(Settings(None, ("id",), ("id", *self._columns), MAX_ROWS))
         self._leaders: dict[int, Leaders] = {}
         self._new_queries: set[int] = set()
-        self._arrivals: dict[int, Point] = {}
+        self._arrivals: list[int] = []
+        self._values = bytearray()  # of the arrivals
         self._departures: list[int] = []
 
     def __len__(self) -> int:
@@ -38,19 +40,19 @@ class Pool:
 
     def add(self, node: int, sent: Tuples) -> None:
         self.owners.update(dict.fromkeys(sent.ids, node))
+        self.keys.update(zip(sent.ids, sent.keys, strict=True))
         self.rows.update(zip(sent.ids, sent.rows, strict=False))
-        self.sampled.update(sent.sampled)
         self.received += len(sent.ids)
-        self._keys.update(zip(sent.ids, sent.keys, strict=True))
-        self._arrivals.update(zip(sent.ids, sent.points, strict=True))
+        self._arrivals += sent.ids
+        self._values += sent.values
 
     def remove(self, ids: list[int]) -> None:
+        owners, keys = self.owners, self.keys
         for id in ids:
-            del self.owners[id], self._keys[id]
-            self.rows.pop(id, None)
-            if self._arrivals.pop(id, None) is None:
-                self._departures.append(id)
-        self.sampled.difference_update(ids)
+            del owners[id], keys[id]
+        for id in self.rows.keys() & ids:
+            del self.rows[id]
+        self._departures += ids
 
     def watch(self, query: int, k: int, weights: Floats) -> None:
         named = dict(zip(self._columns, weights.tolist(), strict=True))
@@ -66,15 +68,14 @@ class Pool:
 
     def flush(self) -> set[int]:
         """Bring the answers up to date, and return the queries that are new or whose leading rows changed."""
-        touched, self._new_queries = self._new_queries, set()
-        fresh = {str(query): self._leaders[query].engine_query() for query in touched}
+        touched: set[int] = set()
         if self._arrivals or self._departures:
-            points = np.array(list(self._arrivals.values())).reshape(-1, len(self._columns))
-            batch = {"id": np.fromiter(self._arrivals, np.int64), **dict(zip(self._columns, points.T, strict=True))}
-            touched.update(self._follow(self._engine.push(batch, delete=self._departures)))
-            self._arrivals, self._departures = {}, []
-        if fresh:
-            touched.update(self._follow(self._engine.subscribe_many(fresh)))
+            touched.update(self._follow(self._engine.pipeline.push(self._batch(), self._departures)))
+            self._arrivals, self._values, self._departures = [], bytearray(), []
+        if self._new_queries:
+            fresh, self._new_queries = self._new_queries, set()
+            queries = {str(query): self._leaders[query].engine_query() for query in fresh}
+            touched.update(fresh, self._follow(self._engine.subscribe(queries)))
         return touched
 
     def best(self, query: int) -> list[Standing]:
@@ -94,10 +95,20 @@ class Pool:
     def ordinary(self) -> tuple[Ints, Floats]:
         """The ids and points of the rows that thresholds apply to."""
         rows = self._engine.rows()
-        points = points_of(rows, self._columns)
+        ids, points = rows["id"], points_of(rows, self._columns)
         limit = np.full(len(self._columns), LARGEST)
         odd = outside(points, -limit, limit)
-        return np.delete(rows["id"], odd), np.delete(points, odd, axis=0)
+        return (np.delete(ids, odd), np.delete(points, odd, axis=0)) if odd else (ids, points)
+
+    def _batch(self) -> Table:
+        """The arrivals that have not left again."""
+        if not self._arrivals:
+            return Table()
+        values = unpacked(self._values, len(self._columns)).T
+        batch = Table.from_columns({"id": self._arrivals, **dict(zip(self._columns, values, strict=True))})
+        if self._departures and not all(staying := list(map(self.owners.__contains__, self._arrivals))):
+            return batch.take(staying)
+        return batch
 
     def _follow(self, changes: Changes) -> Iterator[int]:
         for delta in changes:
@@ -105,4 +116,4 @@ class Pool:
             yield int(delta.query)
 
     def _identify(self, rows: Table) -> Iterable[tuple[int, Group, Hashable]]:
-        return [(id, (), self._keys.get(id)) for id in rows["id"].tolist()]
+        return [(id, (), self.keys.get(id)) for id in rows.tolist("id")]

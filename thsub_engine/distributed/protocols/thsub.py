@@ -10,48 +10,63 @@ from math import inf, isqrt
 
 import numpy as np
 
-from thsub_engine._core.halfspaces import scores
 from thsub_engine._core.intercepts import DominatingQueries
+from thsub_engine._core.remote.halfspaces import best_scores, scores
+from thsub_engine._core.remote.region import ABSOLUTE_MARGIN, RELATIVE_MARGIN
+from thsub_engine._core.remote.sifter import LARGEST
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.columns import LARGEST, Floats, Ints, bin_edges
+from thsub_engine.distributed.columns import Floats, bin_edges, unpacked
 from thsub_engine.distributed.protocols.base import Protocol, Rounds
-from thsub_engine.distributed.protocols.region import ABSOLUTE_MARGIN, RELATIVE_MARGIN, Corner, Region
+from thsub_engine.distributed.protocols.rack import Rack
 
 SURPLUS = 0.5  # the paper's gamma: estimation stops once no more than 1.5 k rows reach the threshold
 MOST_ROUNDS = 5
-CORNERS_KEPT, CORNERS_TRIED = 128, 4
 
 
 class SkylineIndex:
     """The nodes' skylines. A node's best score under weights >= 0 is the score of one of its points."""
 
     def __init__(self, width: int) -> None:
-        self._width = width
-        self._skylines: dict[int, dict[int, m.Point]] = {}
-        self._blocks: dict[int, Floats] = {}
-        self._joined: tuple[Ints, Floats] | None = None
+        self._rack = Rack(width)  # with their nodes as marks
+        self._odd: set[int] = set()  # the points that stand for rows with huge values
+        self._top: Floats | None = None
+        self._scored: tuple[Floats, Floats] | None = None  # a query asks several times for the same scores
 
-    def apply(self, node: int, change: m.Frontier) -> None:
-        skyline = self._skylines.setdefault(node, {})
-        for id in change.removed:
-            del skyline[id]
-        skyline.update(zip(change.ids, change.points, strict=True))
-        self._blocks.pop(node, None)
-        self._joined = None
+    def __len__(self) -> int:
+        return len(self._rack.ids)
+
+    def apply(self, node: int, removed: list[int], ids: list[int], points: Floats) -> None:
+        self._rack.remove(removed)
+        self._odd.difference_update(removed)
+        if ids:
+            self._rack.add(ids, points, node)
+            if np.abs(points).max() >= LARGEST:
+                self._odd.update(np.compress((np.abs(points) >= LARGEST).any(axis=1), ids).tolist())
+        self._top = self._scored = None
 
     def leave(self, node: int) -> None:
-        self._skylines.pop(node, None)
-        self._blocks.pop(node, None)
-        self._joined = None
+        self.apply(node, np.compress(self._rack.marks == node, self._rack.ids).tolist(), [], np.empty(0))
 
-    def points(self) -> tuple[Ints, Floats]:
-        """Each point's node, and the points."""
-        if self._joined is None:
-            for node in self._skylines.keys() - self._blocks.keys():
-                self._blocks[node] = np.array(list(self._skylines[node].values())).reshape(-1, self._width)
-            nodes = np.repeat(np.fromiter(self._blocks, np.int64), [len(block) for block in self._blocks.values()])
-            self._joined = nodes, np.concatenate([np.empty((0, self._width)), *self._blocks.values()])
-        return self._joined
+    def top(self) -> Floats:
+        """The greatest value in each column."""
+        if self._top is None:
+            self._top = best_scores(self._rack.points, np.eye(self._rack.points.shape[1]))
+        return self._top
+
+    def crossing(self, weights: Floats, level: float) -> set[int]:
+        return set(map(int, self._rack.marks[self._scores(weights) >= level].tolist()))
+
+    def best(self, weights: Floats, k: int) -> tuple[float, float]:
+        """The k-th and the best of the ordinary points' scores, or -inf for want of points."""
+        sums = self._scores(weights)
+        if self._odd:
+            sums = sums[~np.isin(self._rack.ids, list(self._odd))]
+        return float(np.partition(sums, -k)[-k]) if len(sums) >= k else -inf, float(sums.max(initial=-inf))
+
+    def _scores(self, weights: Floats) -> Floats:
+        if self._scored is None or self._scored[0] is not weights:
+            self._scored = weights, scores(self._rack.points, weights)
+        return self._scored[1]
 
 
 class Thsub(Protocol):
@@ -65,15 +80,13 @@ class Thsub(Protocol):
         # Intercepts compare areas only among values >= 0, so they are taken from this origin.
         self._floor = np.zeros(len(columns))
         self._floor_fell = False
-        self._corners: list[Corner] = []
         self._histogram = np.zeros(0, np.int64)
 
     def opening(self) -> m.Open:
         return m.Open(self.space, self.columns, skyline=True)
 
     def crossing(self, weights: Floats, level: float) -> Iterable[int]:
-        nodes, points = self._index.points()
-        return set(nodes[scores(points, weights) >= level].tolist())
+        return self._index.crossing(weights, level)
 
     def remove(self, query: int) -> None:
         if self._thresholds.pop(query, None) is not None:
@@ -88,11 +101,10 @@ class Thsub(Protocol):
         super().receive(node, reply)
         match reply:
             case m.Frontier():
-                self._index.apply(node, reply)
-                if reply.points and self.bindings.held:
-                    subscriptions = self.bindings.arrays()[1]
-                    reach = np.max([scores(subscriptions, point) for point in np.array(reply.points)], axis=0)
-                    self.bindings.offer(node, reach)
+                points = unpacked(reply.values, len(self.columns))
+                self._index.apply(node, reply.removed, reply.ids, points)
+                if reply.ids and self.bindings.held:
+                    self.bindings.offer(node, best_scores(points, self.bindings.rack.points))
             case m.Histogram():
                 self._histogram += reply.counts
             case m.Box() if (reply.low < self._floor).any():
@@ -138,31 +150,17 @@ class Thsub(Protocol):
 
     def _answered_by_views(self, weights: Floats, threshold: float) -> bool:
         """Whether the subscriptions together leave no room for an unsent row to reach the threshold."""
-        _, points = self._index.points()
-        if threshold == -inf or not len(points):
-            return not len(points)
-        region = Region(self.bindings, self._floor, np.maximum(points.max(axis=0), self._floor))
-
-        def proves(corner: Corner) -> bool:
-            return bool(region.ceilings(weights[None], corner)[0] <= threshold)
-
-        # A query that the views answer moves no vertex, so one that was found before usually spares a linear program.
-        self._corners = [corner for corner in self._corners if self.bindings.held.keys() >= set(corner.ids)]
-        if self._corners:
-            sums = np.array([corner.vertex for corner in self._corners]) @ weights
-            if any(proves(self._corners[position]) for position in np.argsort(-sums)[:CORNERS_TRIED]):
-                return True
-        self._corners = [region.corner(weights), *self._corners[:CORNERS_KEPT]]
-        return proves(self._corners[0])
+        if threshold == -inf or not self._index:
+            return not self._index
+        region = self.bindings.region(self._floor, np.maximum(self._index.top(), self._floor))
+        return region.ceiling(weights) <= threshold
 
     def _estimate(self, query: int) -> Rounds:
         """Algorithm 2: raise a safe lower bound by histograms, and subscribe to it."""
         weights, k = self.weights[query], self.ks[query]
-        _, points = self._index.points()
-        known = np.sort(scores(points[(np.abs(points) < LARGEST).all(axis=1)], weights))
-        safe = max(self.pool.kth(query), float(known[-k]) if len(known) >= k else -inf)
+        kth, high = self._index.best(weights, k)
+        safe = max(self.pool.kth(query), kth)
         low = max(safe, float(scores(self._floor[None], weights)[0]))
-        high = float(known[-1]) if len(known) else low
         # After a deletion the bound is often so near the old threshold that a histogram costs more than it can save.
         old = self._thresholds.get(query, inf)
         for _ in range(0 if old - safe < SURPLUS * (high - old) else MOST_ROUNDS):

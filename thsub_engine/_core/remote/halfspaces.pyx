@@ -5,6 +5,7 @@ The engine adds its terms to 0.0 in column order. A zero weight adds a zero here
 
 import numpy as np
 
+from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t
 
 
@@ -26,6 +27,22 @@ def scores(const double[:, ::1] points not None, const double[::1] weights not N
     with nogil:
         for i in range(points.shape[0]):
             sums[i] = weigh(&points[i, 0], &weights[0], weights.shape[0])
+    return result
+
+
+def best_scores(const double[:, ::1] points not None, const double[:, ::1] weights not None):
+    """For each row of `weights`, the greatest of the points' sums."""
+    if points.shape[1] != weights.shape[1]:
+        raise ValueError("there must be one weight for each column")
+    result = np.empty(weights.shape[0])
+    cdef double[::1] greatest = result
+    cdef double best
+    cdef Py_ssize_t i, row
+    for row in range(weights.shape[0]):
+        best = -INFINITY
+        for i in range(points.shape[0]):
+            best = max(best, weigh(&points[i, 0], &weights[row, 0], points.shape[1]))
+        greatest[row] = best
     return result
 
 

@@ -1,0 +1,145 @@
+"""Which node holds each pushed key. Keys are a table of one column, and compare as they do in an engine."""
+
+cimport cython
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint64_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.codebook cimport HASHED, UNKNOWN_CODE, Codebook
+from thsub_engine._core.column cimport Cells
+from thsub_engine._core.derived cimport ValueColumn
+from thsub_engine._core.table cimport Table
+from thsub_engine._core.vocabulary cimport code_t
+
+import numpy as np
+
+cdef enum:
+    NOWHERE = -1
+
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
+
+
+cdef struct Listing:
+    int64_t node    # NOWHERE unless the key is listed, and then the directory holds a reference to its code
+    int64_t expiry  # the step by which its rows have left the window
+
+
+@cython.final
+cdef class Directory:
+    """A hash places only new keys, so nodes may join and leave, and rows may be pushed to chosen nodes, in any mix."""
+
+    cdef ValueColumn column
+    cdef Codebook book
+    cdef vector[Listing] listings  # by code
+    cdef int64_t closed
+    cdef Py_ssize_t sweep_at
+
+    def __cinit__(self):
+        self.column = ValueColumn("key")
+        self.book, self.closed, self.sweep_at = self.column.book, INT64_MIN, 1024
+
+    def __len__(self):
+        return len(self.book)
+
+    def home(self, key):
+        """The node of one key, or None."""
+        cdef code_t code = self.column.find(key)
+        return self.listings[code].node if code != UNKNOWN_CODE and self._is_current(code) else None
+
+    def place(self, Table keys not None, const int64_t[::1] nodes not None, bint sticky):
+        """A node for each key, and the positions of the keys that would move. Nothing is changed.
+
+        A key goes to one of `nodes` by its hash, unless it is listed and `sticky`.
+        """
+        cdef Py_ssize_t i
+        cdef code_t code
+        cdef list moving = []
+        result = np.empty(keys.size, np.int64)
+        cdef int64_t[::1] homes = result
+        if not nodes.shape[0]:
+            raise ValueError("keys need a node to go to")
+        try:
+            self._stage(keys)
+            for i in range(keys.size):
+                code = self.column.staged[i]
+                if sticky and self._is_current(code):
+                    homes[i] = self.listings[code].node
+                    continue
+                homes[i] = nodes[self._hash(code) * nodes.shape[0] >> 32] if nodes.shape[0] > 1 else nodes[0]
+                if self._is_current(code) and homes[i] != self.listings[code].node:
+                    moving.append(i)
+        finally:
+            self.column.unstage(0)
+        return result, moving
+
+    def record(self, Table keys not None, const int64_t[::1] homes not None, const int64_t[::1] expiries):
+        """List keys at nodes: for good, if there are no `expiries`."""
+        cdef Py_ssize_t i
+        cdef Listing* listing
+        if homes.shape[0] != keys.size or (expiries is not None and expiries.shape[0] != keys.size):
+            raise ValueError("each key needs a node and an expiry")
+        try:
+            self._stage(keys)
+            for i in range(keys.size):
+                listing = &self.listings[self.column.staged[i]]
+                if listing.node == NOWHERE:
+                    self.book.entries[self.column.staged[i]].references += 1
+                    listing.expiry = INT64_MIN
+                listing.node = homes[i]
+                listing.expiry = INT64_MAX if expiries is None else max(listing.expiry, expiries[i])
+        finally:
+            self.column.unstage(0)
+
+    def forget(self, list keys not None, int64_t node):
+        """Drop those of these keys that are at this node."""
+        cdef code_t code
+        for key in keys:
+            code = self.column.find(key)
+            if code != UNKNOWN_CODE and <size_t>code < self.listings.size() and self.listings[code].node == node:
+                self._drop(code)
+
+    def leave(self, int64_t node):
+        cdef size_t code
+        for code in range(self.listings.size()):
+            if self.listings[code].node == node:
+                self._drop(code)
+
+    def expire(self, int64_t closed):
+        """Say which window has closed. Expired keys are dropped each time that the directory has doubled."""
+        cdef size_t code
+        self.closed = closed
+        if len(self.book) >= self.sweep_at:
+            for code in range(self.listings.size()):
+                if self.listings[code].node != NOWHERE and not self._is_current(code):
+                    self._drop(code)
+            self.sweep_at = max(2 * len(self.book), <Py_ssize_t>self.listings.size() // 2) + 1024
+
+    cdef int _stage(self, Table keys) except -1:
+        keys = keys.rebased()
+        (cells,) = keys.cells.values()
+        self.column.stage(<Cells>cells, keys, None)
+        self.listings.resize(self.book.entries.size(), Listing(NOWHERE, 0))
+        return 0
+
+    cdef inline bint _is_current(self, size_t code) noexcept:
+        cdef bint is_listed = code < self.listings.size() and self.listings[code].node != NOWHERE
+        return is_listed and self.listings[code].expiry > self.closed
+
+    cdef int _drop(self, code_t code) except -1:
+        self.listings[code].node = NOWHERE
+        return self.book.release(code)
+
+    cdef int64_t _hash(self, code_t code) except -1:
+        """32 bits, the same in every process, which Python's own hash of text is not."""
+        cdef uint64_t mixed = self.book.entries[code].word
+        cdef Py_UCS4 character
+        if self.book.entries[code].form == HASHED:
+            key, mixed = self.book.objects[code], 0
+            for character in <str>key if type(key) is str else _spelled(key):
+                mixed = (mixed ^ <uint64_t>character) * GOLDEN
+        mixed *= GOLDEN
+        return (mixed ^ mixed >> 32) * GOLDEN >> 32
+
+
+cdef str _spelled(key):
+    """The codebook stands for a time by a tuple that starts with a bare object, whose address is no part of it."""
+    return repr(key[1:] if type(key) is tuple and key and type(key[0]) is object else key)

@@ -1,0 +1,78 @@
+"""An engine for the cluster's own use, on the same pipeline and planner as `Engine`."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+
+from thsub_engine._core import answers
+from thsub_engine._core.changes import Changes
+from thsub_engine._core.clock import Clock
+from thsub_engine._core.conditions import Conditions
+from thsub_engine._core.operators import Operator
+from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.router import Route
+from thsub_engine._core.steps import hold_back
+from thsub_engine._core.table import Table
+from thsub_engine.planner import Planner
+from thsub_engine.queries import Query
+from thsub_engine.windows import TimeWindow
+
+
+@dataclass(frozen=True)
+class Settings:
+    window: TimeWindow | None
+    key: tuple[str, ...]
+    columns: tuple[str, ...] | None
+    max_rows: int
+
+
+class BareEngine:
+    """It sees only some of a stream, so it judges no query, and closes windows only when it is told to.
+
+    Rows, keys and time go straight to `pipeline`.
+    """
+
+    def __init__(
+        self, settings: Settings, columns_changed: Callable[[Mapping[str, int]], None] = lambda families: None
+    ) -> None:
+        clock = settings.window.clock() if settings.window else Clock()
+        if settings.window:
+            hold_back(clock)
+        self.pipeline = Pipeline(clock, settings.key, settings.columns, settings.max_rows)
+        self.pipeline.review = columns_changed
+        self._planner = Planner(self.pipeline, checks_rows=False)
+        self._routes: dict[Operator, Route] = {}
+
+    def rehearse(self, rows: Table, delete: list[Hashable]) -> None:
+        """Raise what a push would, and change nothing."""
+        self.pipeline.push(rows, delete, True)
+
+    def subscribe(self, queries: Mapping[str, Query]) -> Changes:
+        with self.pipeline:
+            return self._planner.subscribe(queries)
+
+    def unsubscribe(self, name: str) -> None:
+        with self.pipeline:
+            self._planner.unsubscribe(name)
+
+    def result(self, name: str) -> Table:
+        with self.pipeline:
+            return self._planner.result(name)
+
+    def rows(self) -> Table:
+        with self.pipeline:
+            return answers.rows(self.pipeline)
+
+    def attach(self, operator: Operator) -> None:
+        """Show an operator every step from now on."""
+        self._routes[operator] = Route(Conditions(), operator)
+        self.pipeline.router.add(self._routes[operator])
+
+    def detach(self, operator: Operator) -> None:
+        self.pipeline.router.remove(self._routes.pop(operator))
+
+    def clear(self) -> Changes:
+        """Drop every query, and return the changes that a call cut short has left behind."""
+        with self.pipeline:
+            for name in list(self._planner.queries):
+                self._planner.unsubscribe(name)
+            return answers.pending(self.pipeline)

@@ -1,0 +1,69 @@
+"""Estimates of ranks among all the cluster's rows, from the pool and a thin sample of the rest."""
+
+from math import inf
+
+import numpy as np
+
+from thsub_engine._core.remote.halfspaces import beyond, scores
+from thsub_engine.distributed import messages as m
+from thsub_engine.distributed.columns import Floats, unpacked
+from thsub_engine.distributed.protocols.bindings import Bindings
+
+
+class Sample:
+    """One in `stride` of the nodes' rows. They are most of what is sent, so they stay packed as they came."""
+
+    def __init__(self, width: int, stride: int) -> None:
+        self.stride = stride
+        self.seen = 0  # an estimate of the rows that the nodes have had
+        self._width = width
+        self._of_node: dict[int, tuple[bytearray, bytearray, bytearray]] = {}  # ids, values, and the ids gone
+
+    def apply(self, node: int, change: m.Sampled) -> None:
+        if node not in self._of_node:
+            self._of_node[node] = bytearray(), bytearray(), bytearray()
+        ids, values, gone = self._of_node[node]
+        ids += change.ids
+        values += change.values
+        gone += change.gone
+        self.seen += self.stride * len(change.ids) // m.ID_SIZE
+        if 2 * len(gone) > len(ids):
+            self._tidy(node)
+
+    def leave(self, node: int) -> None:
+        self._of_node.pop(node, None)
+
+    def points(self) -> Floats:
+        for node in [node for node, (_, _, gone) in self._of_node.items() if gone]:
+            self._tidy(node)
+        return unpacked(b"".join(values for _, values, _ in self._of_node.values()), self._width)
+
+    def _tidy(self, node: int) -> None:
+        packed, values, gone = self._of_node[node]
+        ids = np.frombuffer(packed, np.int64)
+        staying = np.isin(ids, np.frombuffer(gone, np.int64), invert=True)
+        self._of_node[node] = bytearray(ids[staying]), bytearray(unpacked(values, self._width)[staying]), bytearray()
+
+
+class Census:
+    """A pooled row beyond some cut stands for itself, and a sampled row within them all for the sample's stride."""
+
+    def __init__(self, pooled: Floats, sample: Sample, cuts: Bindings) -> None:
+        sampled = sample.points()
+        within = sampled[~beyond(sampled, cuts.rack.points, cuts.rack.marks)]
+        self._points = np.concatenate([pooled, within])
+        counted = beyond(pooled, cuts.rack.points, cuts.rack.marks)
+        self._stands_for = np.concatenate([counted, np.full(len(within), sample.stride)])
+
+    def count(self, weights: Floats, level: float) -> int:
+        """How many rows are beyond a cut."""
+        return int((scores(self._points, weights) >= level).sum())
+
+    def level(self, weights: Floats, rank: int) -> float:
+        """The score at about this rank, or -inf if there seem to be fewer rows."""
+        sums = scores(self._points, weights)
+        top = np.argpartition(-sums, rank)[:rank] if rank < len(sums) else np.arange(len(sums))
+        order = top[np.argsort(-sums[top])]
+        # These rows are real, so the score sought is no lower than theirs at that rank.
+        position = min(int(np.searchsorted(np.cumsum(self._stands_for[order]), rank)), rank - 1)
+        return float(sums[order[position]]) if position < len(order) else -inf
