@@ -6,7 +6,6 @@ from thsub_engine._core.column cimport Cells
 from thsub_engine._core.vocabulary cimport code_t, slot_t
 
 cdef enum:
-    AHEAD = 6           # how many rows early to ask for memory, so that cache misses overlap
     UNKNOWN_CODE = -2   # what a look-up gives for a value that has no code
 
 

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells, read_cell, tag_at, value_at
-from thsub_engine._core.instructions cimport prefetch
+from thsub_engine._core.instructions cimport AHEAD, prefetch
 from thsub_engine._core.scalars cimport (
     DURATION,
     INSTANT,
@@ -83,7 +83,7 @@ cdef class Codebook:
         for i in range(count):
             if i + 2 * AHEAD < count:
                 prefetch(&self.buckets[_hash(words[i + 2 * AHEAD]) >> self.shift])
-                prefetch(&self.entries[self.buckets[_hash(words[i + AHEAD]) >> self.shift].code])
+                prefetch(&self.entries[_likely_code(self, _hash(words[i + AHEAD]))])
             codes[i] = self.code_of(WHOLE, words[i], None, True)
         return 0
 
@@ -93,23 +93,28 @@ cdef class Codebook:
         cdef code_t likely
         for i in range(count):
             if i + 3 * AHEAD < count:
-                prefetch(_bucket_of_text(self, cells.objects[i + 3 * AHEAD]))
-                likely = _bucket_of_text(self, cells.objects[i + 2 * AHEAD]).code
+                prefetch(&self.buckets[_hash_of_text(cells.objects[i + 3 * AHEAD]) >> self.shift])
+                likely = _likely_code(self, _hash_of_text(cells.objects[i + 2 * AHEAD]))
                 prefetch(&self.entries[likely])
                 if likely < len(self.objects):
                     prefetch(PySequence_Fast_ITEMS(self.objects) + likely)
-                likely = _bucket_of_text(self, cells.objects[i + AHEAD]).code
+                likely = _likely_code(self, _hash_of_text(cells.objects[i + AHEAD]))
                 if likely < len(self.objects):
                     prefetch(PySequence_Fast_ITEMS(self.objects)[likely])
+                    prefetch(<char*>PySequence_Fast_ITEMS(self.objects)[likely] + 56)  # its first characters
             codes[i] = self.code_of_cell(cells, i, True)
         return 0
 
     cdef int release_all(self, const code_t* codes, const slot_t* slots, Py_ssize_t count) except -1:
         cdef Py_ssize_t i
+        cdef Entry* entry
         for i in range(count):
-            if i + 2 * AHEAD < count:
-                prefetch(&codes[slots[i + 2 * AHEAD]])
-                prefetch(&self.entries[codes[slots[i + AHEAD]]])
+            if i + 3 * AHEAD < count:
+                prefetch(&codes[slots[i + 3 * AHEAD]])
+                prefetch(&self.entries[codes[slots[i + 2 * AHEAD]]])
+                entry = &self.entries[codes[slots[i + AHEAD]]]
+                if entry.references == 1:
+                    prefetch(&self.buckets[_hash(entry.word) >> self.shift])
             self.release(codes[slots[i]])
         return 0
 
@@ -130,8 +135,16 @@ cdef inline uint32_t _hash(int64_t word) noexcept:
     return ((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> 32
 
 
-cdef inline Bucket* _bucket_of_text(Codebook book, value) except NULL:
-    return &book.buckets[_hash(hash(value)) >> book.shift if type(value) is str else 0]
+cdef inline uint32_t _hash_of_text(value) except? 0:
+    return _hash(hash(value)) if type(value) is str else 0
+
+
+cdef inline code_t _likely_code(Codebook book, uint32_t mixed) noexcept:
+    """The first with this hash, or MISSING_CODE."""
+    cdef size_t at = mixed >> book.shift
+    while book.buckets[at].hash != mixed and book.buckets[at].code != MISSING_CODE:
+        at = (at + 1) & (book.buckets.size() - 1)
+    return book.buckets[at].code
 
 
 cdef inline void _place(Codebook book, Bucket bucket) noexcept:

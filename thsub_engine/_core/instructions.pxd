@@ -16,5 +16,9 @@ cdef extern from * nogil:
     int leading_zeros "__builtin_clzll"(uint64_t bits)
 
 
+cdef enum:
+    AHEAD = 8  # how many rows early to ask for memory, so that cache misses overlap
+
+
 cdef inline int bit_length(uint64_t bits) noexcept nogil:
     return 64 - leading_zeros(bits) if bits else 0

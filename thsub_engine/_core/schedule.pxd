@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint32_t
 from libcpp.map cimport map
 from libcpp.vector cimport vector
 
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.store cimport Store
 from thsub_engine._core.vocabulary cimport slot_t
 
@@ -25,3 +26,10 @@ cdef class Schedule:
     cdef int take(self, int64_t limit, vector[slot_t]& slots) except -1 nogil
     cdef int peek(self, int64_t limit, vector[slot_t]& slots) except -1 nogil
     cdef void clear(self) noexcept nogil
+
+
+cdef inline void fetch_entry(Schedule schedule, slot_t slot) noexcept nogil:
+    """Ask for the memory that `remove` will need."""
+    cdef uint32_t at = schedule.spots[0][slot] - schedule.dropped
+    if at < schedule.queue.size():
+        prefetch(&schedule.queue[at])

@@ -3,6 +3,8 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.column cimport Cells
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport RowFacts, slot_t
 
@@ -24,6 +26,7 @@ cdef class Store:
     cdef dict columns               # name -> Cells, by slot
     cdef list names, stored         # the same, in order
     cdef vector[PyObject*] sources  # for each of those: its Cells in the batch last matched, or None
+    cdef PyObject* telling          # the Cells that last told two rows apart, or NULL
     cdef Table lined_up             # a lasting batch for which `sources` holds, or None
     cdef readonly dict families     # name -> a mask of the families of the values that it has ever held
     cdef list derived               # each after those that it is made from
@@ -51,3 +54,9 @@ cdef class Store:
 
 cdef inline Py_ssize_t free_count(Store store) noexcept nogil:
     return store.free.size() - store.first_free
+
+
+cdef inline void fetch_telling_cell(Store store, slot_t slot) noexcept nogil:
+    """Ask for the memory that `same_row` will most likely need."""
+    if store.telling != NULL and (<Cells>store.telling).words != NULL:
+        prefetch((<Cells>store.telling).words + slot)

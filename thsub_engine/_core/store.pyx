@@ -149,8 +149,11 @@ cdef class Store:
         return 0
 
     cdef bint same_row(self, slot_t one, slot_t other) except -1:
+        if self.telling != NULL and not same_value(<Cells>self.telling, one, <Cells>self.telling, other):
+            return False
         for stored in self.stored:
             if not same_value(<Cells>stored, one, <Cells>stored, other):
+                self.telling = <PyObject*>stored
                 return False
         return True
 

@@ -1,14 +1,17 @@
 cimport cython
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.clock cimport Clock, Hands, Pane
 from thsub_engine._core.derived cimport CodeColumn
 from thsub_engine._core.scalars cimport wide
 from thsub_engine._core.schedule cimport Schedule
-from thsub_engine._core.store cimport Store
+from thsub_engine._core.store cimport LINGERS, PHASE, WAITING, Store
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport code_t, slot_t
+
+cdef enum:
+    KEPT_SCRATCH = 1 << 15
 
 
 cdef struct KeyRows:
@@ -55,3 +58,10 @@ cdef class Timeline:
     cdef Py_ssize_t held_after(self, Table batch, const Hands* hands, vector[code_t]& deleted) except -1
     cdef int restore(self, slot_t slot, Py_ssize_t row, bint waiting) except -1
     cdef int rebuild(self) except -1
+
+
+cdef inline int64_t expiry_of(Timeline timeline, slot_t slot) noexcept nogil:
+    cdef uint8_t state = timeline.store.states[slot]
+    if state & PHASE != WAITING:
+        return timeline.store.stamps[slot]
+    return timeline.store.stamps[slot] + timeline.clock.lifetime + (state & LINGERS != 0)

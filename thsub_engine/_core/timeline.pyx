@@ -12,9 +12,18 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.clock cimport ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_quiet, accept_time, is_quiet, locate, time_of
-from thsub_engine._core.codebook cimport AHEAD
 from thsub_engine._core.derived cimport CodeColumn
-from thsub_engine._core.instructions cimport prefetch
+from thsub_engine._core.keyed cimport (
+    chain,
+    chain_waiting,
+    depart_early,
+    drop_waiting,
+    look_ahead,
+    rows_of,
+    take_key,
+    turn_over_keys,
+    widen_to_keys,
+)
 from thsub_engine._core.runs cimport Piece, all_equal, before, fill, next_piece
 from thsub_engine._core.scalars cimport wide
 from thsub_engine._core.schedule cimport Schedule
@@ -22,8 +31,6 @@ from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.store cimport ARRIVING, LINGERS, LIVE, PHASE, RETIRED, WAITING, Store, free_count
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport NEVER, NO_SLOT, code_t, slot_t
-
-cdef size_t KEPT_SCRATCH = 1 << 15
 
 
 @cython.final
@@ -71,15 +78,15 @@ cdef class Timeline:
             return 0
         _reserve(self.departures, count)
         for i in range(count):
-            _look_ahead(self, slots, i, count, False)
+            look_ahead(self, slots, i, count, False)
             slot = slots[i]
-            holder = _rows_of(self, slot).live
+            holder = rows_of(self, slot).live
             if holder != NO_SLOT and self.store.same_row(holder, slot):
                 self.retired.push_back(slot)
             else:
                 self.store.stamps[slot] = NEVER
                 self.held += 1
-                _take_key(self, slot, holder)
+                take_key(self, slot, holder)
             self.clock.hands.pushed += 1
         return 0
 
@@ -93,9 +100,9 @@ cdef class Timeline:
             rows = &self.by_key[code]
             while rows.waiting != NO_SLOT and not spare_waiting:
                 _reserve(self.retired, 1)
-                _drop_waiting(self, rows.waiting)
+                drop_waiting(self, rows.waiting)
             if rows.live != NO_SLOT:
-                _depart_early(self, rows.live)
+                depart_early(self, rows.live)
                 rows.live = NO_SLOT
         return 0
 
@@ -120,7 +127,7 @@ cdef class Timeline:
         if self.keys is None:
             _turn_over(self)
         else:
-            _turn_over_keys(self)
+            turn_over_keys(self)
         if self.one_expiry:
             self.live.push_alike(self.arrivals.data(), self.arrivals.size())
         else:
@@ -158,11 +165,11 @@ cdef class Timeline:
         self.waiting.peek(hands.closed, moved)
         self.live.peek(hands.closed, moved)
         if self.keys is not None:
-            _widen_to_keys(self, moved, deleted)
+            widen_to_keys(self, moved, deleted)
         gone = set(deleted)
         for slot in moved:
             owner = slot if self.keys is None else self.keys.codes[slot]
-            if _expiry(self, slot) > hands.closed and owner not in gone:
+            if expiry_of(self, slot) > hands.closed and owner not in gone:
                 pane.step = self.store.stamps[slot] if self.store.states[slot] & PHASE == WAITING else hands.closed
                 kept.push_back(pair[int64_t, int64_t](owner, max(pane.step, hands.closed)))
         cdef Hands moving = self.clock.hands
@@ -190,10 +197,10 @@ cdef class Timeline:
                 self.times[slot] = time
         locate(self.clock, time, &self.pane)
         self.store.stamps[slot], self.store.states[slot] = self.pane.step, WAITING | LINGERS * self.pane.lingers
-        if _expiry(self, slot) <= self.clock.hands.closed + waiting:
+        if expiry_of(self, slot) <= self.clock.hands.closed + waiting:
             raise ValueError("a row has expired")
         if not waiting:
-            self.store.stamps[slot], self.store.states[slot] = _expiry(self, slot), LIVE
+            self.store.stamps[slot], self.store.states[slot] = expiry_of(self, slot), LIVE
         return 0
 
     cdef int rebuild(self) except -1:
@@ -221,11 +228,11 @@ cdef class Timeline:
             self.by_key.clear()
             self.make_room(0)
             for slot in waiting:
-                _chain(self, slot)
+                chain(self, slot)
             for slot in live:
-                if _rows_of(self, slot).live != NO_SLOT:
+                if rows_of(self, slot).live != NO_SLOT:
                     raise ValueError("two rows of one window have the same key")
-                _rows_of(self, slot).live = slot
+                rows_of(self, slot).live = slot
         return 0
 
 
@@ -248,13 +255,6 @@ cdef int _reschedule(Store store, Schedule schedule, vector[slot_t]& slots) exce
     store.sort_by(store.seqs.data(), slots)
     store.sort_by(store.stamps.data(), slots)
     return schedule.push(slots.data(), slots.size())
-
-
-cdef inline int64_t _expiry(Timeline timeline, slot_t slot) noexcept nogil:
-    cdef uint8_t state = timeline.store.states[slot]
-    if state & PHASE != WAITING:
-        return timeline.store.stamps[slot]
-    return timeline.store.stamps[slot] + timeline.clock.lifetime + (state & LINGERS != 0)
 
 
 cdef inline void _stamp(
@@ -351,19 +351,11 @@ cdef inline int _enqueue_pane(Timeline timeline, const slot_t* slots, Py_ssize_t
 
 
 cdef inline int _count_in(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
-    cdef Py_ssize_t i
-    cdef slot_t rival
     timeline.held += count
     if timeline.keys is None:
         return 0
-    # Of a key's rows for one step only the latest is ever seen, so a busy key need not pile up.
     _reserve(timeline.retired, count)
-    for i in range(count):
-        _look_ahead(timeline, slots, i, count, True)
-        rival = _rows_of(timeline, slots[i]).waiting
-        _chain(timeline, slots[i])
-        if rival != NO_SLOT and timeline.store.stamps[rival] == timeline.store.stamps[slots[i]]:
-            _drop_waiting(timeline, rival if _is_later(timeline, slots[i], rival) else slots[i])
+    chain_waiting(timeline, slots, count)
     return 0
 
 
@@ -383,142 +375,8 @@ cdef inline void _turn_over(Timeline timeline) noexcept nogil:
     timeline.held -= timeline.departures.size()
     if timeline.one_expiry:
         slots = timeline.arrivals.data()
-        _stamp(timeline.store, slots, timeline.arrivals.size(), _expiry(timeline, slots[0]), LIVE)
+        _stamp(timeline.store, slots, timeline.arrivals.size(), expiry_of(timeline, slots[0]), LIVE)
         return
     for slot in timeline.arrivals:
-        timeline.store.stamps[slot] = _expiry(timeline, slot)
+        timeline.store.stamps[slot] = expiry_of(timeline, slot)
         timeline.store.states[slot] = LIVE
-
-
-cdef inline KeyRows* _rows_of(Timeline timeline, slot_t slot) noexcept nogil:
-    return &timeline.by_key[timeline.keys.codes[slot]]
-
-
-cdef inline void _look_ahead(
-    Timeline timeline, const slot_t* slots, Py_ssize_t i, Py_ssize_t count, bint at_waiting
-) noexcept nogil:
-    """Ask for what is known of the rows that later ones will meet under their keys."""
-    if i + 3 * AHEAD >= count:
-        return
-    prefetch(&timeline.keys.codes[slots[i + 3 * AHEAD]])
-    prefetch(_rows_of(timeline, slots[i + 2 * AHEAD]))
-    cdef KeyRows* rows = _rows_of(timeline, slots[i + AHEAD])
-    cdef slot_t other = rows.waiting if at_waiting else rows.live
-    if other != NO_SLOT:
-        prefetch(&timeline.store.stamps[other])
-        prefetch(&timeline.store.seqs[other])
-        prefetch(&timeline.store.states[other])
-        prefetch(&timeline.spots[other])
-        prefetch(<void*>&timeline.links[other] if at_waiting else <void*>&timeline.store.places[other])
-        if timeline.clock.measure == BY_TIME:
-            prefetch(&timeline.times[other])
-
-
-cdef inline bint _is_later(Timeline timeline, slot_t slot, slot_t other) noexcept nogil:
-    if timeline.clock.measure == BY_TIME and timeline.times[slot] != timeline.times[other]:
-        return timeline.times[slot] > timeline.times[other]
-    return timeline.store.seqs[slot] > timeline.store.seqs[other]
-
-
-cdef inline void _chain(Timeline timeline, slot_t slot) noexcept nogil:
-    cdef KeyRows* rows = _rows_of(timeline, slot)
-    timeline.links[slot] = Link(rows.waiting, NO_SLOT)
-    if rows.waiting != NO_SLOT:
-        timeline.links[rows.waiting].newer = slot
-    rows.waiting = slot
-
-
-cdef inline void _unchain(Timeline timeline, slot_t slot) noexcept nogil:
-    cdef Link link = timeline.links[slot]
-    if link.older != NO_SLOT:
-        timeline.links[link.older].newer = link.newer
-    if link.newer != NO_SLOT:
-        timeline.links[link.newer].older = link.older
-    else:
-        _rows_of(timeline, slot).waiting = link.older
-
-
-cdef inline void _retire(Timeline timeline, slot_t slot, vector[slot_t]& into) noexcept nogil:
-    """The caller has reserved room."""
-    into.push_back(slot)
-    timeline.store.states[slot] = RETIRED
-    timeline.held -= 1
-
-
-cdef void _drop_waiting(Timeline timeline, slot_t slot) noexcept nogil:
-    timeline.waiting.remove(slot)
-    _unchain(timeline, slot)
-    _retire(timeline, slot, timeline.retired)
-
-
-cdef inline void _depart_early(Timeline timeline, slot_t slot) noexcept nogil:
-    if timeline.clock.measure != NO_WINDOW:
-        timeline.live.remove(slot)
-    _retire(timeline, slot, timeline.departures)
-
-
-cdef inline void _take_key(Timeline timeline, slot_t slot, slot_t holder) noexcept nogil:
-    """The row arrives, in place of its key's live row if there is one."""
-    cdef int64_t* places = timeline.store.places.data()
-    cdef const int64_t* seqs = timeline.store.seqs.data()
-    places[slot] = seqs[slot] if holder == NO_SLOT else places[holder]
-    if holder != NO_SLOT and timeline.store.states[holder] & ARRIVING:
-        if timeline.clock.measure != NO_WINDOW and places[holder] == seqs[holder]:
-            places[slot] = seqs[slot]  # the key was in no earlier window
-        timeline.spots[slot] = timeline.spots[holder]
-        timeline.arrivals[timeline.spots[slot]] = slot
-        _retire(timeline, holder, timeline.retired)
-    else:
-        if holder != NO_SLOT and timeline.store.stamps[holder] > timeline.now:
-            _depart_early(timeline, holder)
-        timeline.spots[slot] = timeline.arrivals.size()
-        timeline.arrivals.push_back(slot)
-    timeline.store.states[slot] = LIVE | ARRIVING
-    _rows_of(timeline, slot).live = slot
-
-
-cdef void _turn_over_keys(Timeline timeline) noexcept nogil:
-    """Arrivals go first, so that a row inherits its place from one that expires in the same step."""
-    cdef size_t i, expired = timeline.departures.size()
-    cdef slot_t slot, holder
-    timeline.due.swap(timeline.arrivals)
-    for i in range(timeline.due.size()):
-        _look_ahead(timeline, timeline.due.data(), i, timeline.due.size(), False)
-        slot = timeline.due[i]
-        _unchain(timeline, slot)
-        holder = _rows_of(timeline, slot).live
-        if holder != NO_SLOT and _is_later(timeline, holder, slot):
-            _retire(timeline, slot, timeline.retired)
-        else:
-            timeline.store.stamps[slot] = _expiry(timeline, slot)
-            _take_key(timeline, slot, holder)
-    for i in range(expired):
-        slot = timeline.departures[i]
-        timeline.store.states[slot] = RETIRED
-        if _rows_of(timeline, slot).live == slot:
-            _rows_of(timeline, slot).live = NO_SLOT
-    timeline.held -= expired
-    empty(timeline.due, KEPT_SCRATCH)
-
-
-cdef int _widen_to_keys(Timeline timeline, vector[slot_t]& slots, vector[code_t]& deleted) except -1:
-    """Replace these rows by all rows of their keys, of the deleted keys and of the staged ones."""
-    cdef vector[code_t] codes
-    cdef slot_t slot
-    cdef code_t code
-    codes.assign(timeline.keys.staged.begin(), timeline.keys.staged.end())
-    codes.insert(codes.end(), deleted.begin(), deleted.end())
-    for slot in slots:
-        codes.push_back(timeline.keys.codes[slot])
-    sort(codes.begin(), codes.end())
-    codes.erase(unique(codes.begin(), codes.end()), codes.end())
-    slots.clear()
-    for code in codes:
-        if <size_t>code < timeline.by_key.size():
-            if timeline.by_key[code].live != NO_SLOT:
-                slots.push_back(timeline.by_key[code].live)
-            slot = timeline.by_key[code].waiting
-            while slot != NO_SLOT:
-                slots.push_back(slot)
-                slot = timeline.links[slot].older
-    return 0

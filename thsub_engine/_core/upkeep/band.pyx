@@ -3,11 +3,12 @@ from libcpp.algorithm cimport reverse, swap
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
-from thsub_engine._core.instructions cimport prefetch
+from thsub_engine._core.instructions cimport AHEAD, prefetch
 from thsub_engine._core.slotmap cimport erase, list_present
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.forest cimport (
-    Node, add_siblings, adopt, cut_out, first_child, hand_over, may_have_twins, node_of, plant, release,
+    Node, add_siblings, adopt, cut_out, fetch_neighbours, first_child, hand_over, may_have_twins, node_of, plant,
+    release,
 )
 from thsub_engine._core.upkeep.pointset cimport (
     NO_POINT, Search, add_point, check_points, is_alive, is_marked, next_above, next_below, pack, remove_point,
@@ -68,7 +69,11 @@ cdef int _take_departures(Band* band, Workspace* space, const slot_t* slots, Py_
     cdef slot_t slot
     space.leaving.clear()
     list_present(&space.forest, slots, count, space.leaving)
-    for slot in space.leaving:
+    for i in range(space.leaving.size()):
+        if i + 2 * AHEAD < space.leaving.size():
+            prefetch(node_of(&space.forest, space.leaving[i + 2 * AHEAD]))
+            fetch_neighbours(&space.forest, space.leaving[i + AHEAD])
+        slot = space.leaving[i]
         if node_of(&space.forest, slot).before < 0:
             space.leaving[of_points] = slot
             of_points += 1

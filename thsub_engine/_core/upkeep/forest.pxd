@@ -5,6 +5,7 @@
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.slotmap cimport SlotMap, entry, insert
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 
@@ -92,6 +93,14 @@ cdef inline int add_siblings(SlotMap* forest, vector[slot_t]& lists) except -1 n
 
 cdef inline Node* next_in_ring(SlotMap* forest, int32_t after) noexcept nogil:
     return node_of(forest, after if after >= 0 else first_child(node_of(forest, ~after)))
+
+
+cdef inline void fetch_neighbours(SlotMap* forest, slot_t slot) noexcept nogil:
+    """Ask for the memory that `cut_out` will need."""
+    cdef Node* node = node_of(forest, slot)
+    if forest.dense and node.before >= 0:
+        prefetch(node_of(forest, node.before))
+        prefetch(node_of(forest, node.after if node.after >= 0 else ~node.after))
 
 
 cdef inline void cut_out(SlotMap* forest, slot_t slot) noexcept nogil:
