@@ -45,6 +45,7 @@ AT_FAULT = [
     (Match({"price": "5"}), "with text"),
     (Match({"price": Range(low=datetime(2026, 1, 1))}), "with date-times"),
     (TopK(1, min="price", per="tags"), "lists"),
+    (Match({"city": b"Oslo"}), "with other objects"),
 ]
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import pickle
 import sys
-from collections import OrderedDict, deque, namedtuple
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -311,3 +311,49 @@ def test_common_slips_get_advice():
         held(ROWS)[:2]
     with pytest.raises(TypeError, match="use save"):
         pickle.dumps(Engine())
+
+
+@pytest.mark.parametrize("batch", [pd.DataFrame([[1, 2]]), {"Price": [1]}, Table.from_rows([{"Price": 1}])])
+def test_a_table_with_none_of_the_declared_columns_is_refused(batch):
+    with pytest.raises(InputError, match="none of the declared columns"):
+        Engine(columns=["id", "price"]).push(batch)
+
+
+def test_a_key_left_in_the_index_is_named():
+    with pytest.raises(InputError, match="reset_index"):
+        Engine(key="id").push(pd.DataFrame(ROWS).set_index("id"))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: deque([inner], 3),
+        lambda inner: OrderedDict({0: inner}),
+        lambda inner: defaultdict(list, {0: inner}),
+        lambda inner: np.fromiter([inner], object),
+    ],
+)
+def test_standard_containers_are_copied_to_any_depth(wrap):
+    outer = wrap(inner := [1])
+    (kept,) = held([{"cell": outer}]).tolist("cell")
+    inner.append(2)
+    assert (type(kept), kept[0]) == (type(outer), [1])
+
+
+@pytest.mark.parametrize("values", [lambda: iter([2, 9]), lambda: map(int, "29"), lambda: pa.array([2, 9])])
+def test_any_iterator_or_array_lists_a_condition(values):
+    assert evaluate(Match({"id": values()}), ROWS).tolist("id") == [2]
+
+
+@pytest.mark.parametrize("values", [range(10**10), range(10**30), itertools.repeat(1)])
+def test_an_endless_condition_is_refused(values):
+    with pytest.raises(LimitError, match="give a Range"):
+        Match({"id": values})
+
+
+def test_a_table_takes_slices_and_single_names():
+    table = held(ROWS)
+    assert table.take(slice(1, None)).select("id") == Table.from_columns({"id": [2]})
+    assert ("id" in table, "other" in table, next(iter(table)) in table) == (True, False, True)
+    with pytest.raises(TypeError, match="whole numbers"):
+        table.take([0.7])

@@ -36,7 +36,7 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
         if held and not held & (scalars.OTHERS | scalars.UNHASHABLES):
             for domain in _misfits(condition, held):
                 advice = ", or a Range(low, high)" if domain == scalars.TEXTS else ""
-                kinds = f"{DOMAINS[domain]}, but it has held only {_described(held)}"
+                kinds = f"{_described(domain)}, but it has held only {_described(held)}"
                 yield f"compares the column {brief(column)} with {kinds}; give the condition values of that kind{advice}"
 
 
@@ -46,7 +46,7 @@ def _misfits(condition: object, held: int) -> list[int]:
         reads_text = test.domain & (scalars.INSTANTS | scalars.ZONED_INSTANTS) and held & scalars.TEXTS
         return [] if held & test.domain or reads_text else [test.domain]
     domains = {domain_of(scalars.measure(value)[0]) for value in test}
-    return [domain for domain in domains if domain in DOMAINS and not held & domain]
+    return [domain for domain in domains if domain and not held & domain]
 
 
 def _described(families: int) -> str:

@@ -1,7 +1,7 @@
 """Every form of input becomes a `Table`, and keys to delete become a list."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from thsub_engine._core import scalars
 from thsub_engine._core.arrays import Typed
-from thsub_engine._core.errors import InputError, brief
+from thsub_engine._core.errors import InputError, brief, nearest
 from thsub_engine._core.limits import MAX_ROWS, too_many_rows
 from thsub_engine._core.table import Table
 
@@ -53,15 +53,14 @@ def _read_any(rows: Any, columns: Columns, borrow: bool, most: int) -> Table:
     if type(rows) is list:
         return _read_rows(rows, columns, most)
     if isinstance(rows, Table):
-        kept = [name for name in rows.columns if columns is None or name in columns]
-        return rows.select(kept).rebased()
+        return rows.select(_declared(rows.columns, columns)).rebased()
     if isinstance(rows, np.ndarray) and (rows.dtype.names or rows.ndim != 1):
         rows = _array_columns(rows, columns)
     elif _is_frame(rows):
         from thsub_engine.frames import Frame
 
         frame = Frame(rows)
-        return frame.select([name for name in frame.columns if columns is None or name in columns], borrow)
+        return frame.select(_declared(frame.columns, columns), borrow)
     if isinstance(rows, Mapping):
         return _read_columns(rows, columns, borrow, most)
     if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
@@ -70,10 +69,18 @@ def _read_any(rows: Any, columns: Columns, borrow: bool, most: int) -> Table:
 
 
 def _read_columns(given: Mapping[str, Any], columns: Columns, borrow: bool, most: int) -> Table:
-    kept = given if columns is None else {name: given[name] for name in columns if name in given}
-    if kept:
-        return Table.from_columns(kept, borrow, _as_column, most)
-    return Table.from_columns(given, borrow, _as_column, most).select([])  # the rows still count
+    kept = given if columns is None else {name: given[name] for name in _declared(given, columns)}
+    return Table.from_columns(kept, borrow, _as_column, most)
+
+
+def _declared(names: Collection[str], columns: Columns) -> list[str]:
+    """Were none of a table's columns declared, all of its data would be dropped."""
+    kept = [name for name in names if columns is None or name in columns]
+    if columns and names and not kept:
+        first = next(iter(names))
+        problem = f"the batch has none of the declared columns; its first is {brief(first)}"
+        raise InputError(f"{problem}{nearest(str(first), columns) or '; rename its columns'}")
+    return kept
 
 
 def _read_rows(rows: Iterable[Any], columns: Columns, most: int) -> Table:

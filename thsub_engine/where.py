@@ -1,13 +1,15 @@
 """The conditions of `where=`: a value, a set of values, a `Range`, or `Not` of one of those."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from thsub_engine._core import scalars
-from thsub_engine._core.errors import QueryError, brief
+from thsub_engine._core.errors import LimitError, QueryError, brief
+from thsub_engine._core.limits import MAX_LISTED_VALUES
 
 Closed: TypeAlias = Literal["both", "left", "right", "neither"]
 
@@ -84,7 +86,15 @@ def checked_condition(condition: object, label: str) -> object:
         return condition
     if isinstance(condition, np.ndarray) and condition.ndim == 0:
         condition = condition[()]
+    if isinstance(condition, Iterator):
+        condition = list(islice(condition, MAX_LISTED_VALUES + 1))
+    elif hasattr(condition, "to_pylist"):  # Arrow
+        condition = condition.to_pylist()
     if isinstance(condition, Collection) and not isinstance(condition, str | bytes | Mapping):
+        if len(condition[: MAX_LISTED_VALUES + 1] if isinstance(condition, range) else condition) > MAX_LISTED_VALUES:
+            raise LimitError(
+                f"{label}: a condition lists at most {MAX_LISTED_VALUES:,} values; give a Range(low, high)"
+            )
         return frozenset(checked_value(value, label) for value in condition)
     return checked_value(condition, label)
 

@@ -2,8 +2,10 @@
 
 cimport cython
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
+from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memset
 from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells, read_cell, tag_at, value_at
@@ -20,7 +22,11 @@ from thsub_engine._core.scalars cimport (
     Reading,
     as_word,
 )
+from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport MISSING_CODE, code_t, slot_t
+
+cdef enum:
+    RECENT = 1024
 
 cdef object A_TIME = object()
 cdef object AN_UNHASHABLE = object()
@@ -80,6 +86,8 @@ cdef class Codebook:
     cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
         """`code_of` for whole numbers, with their cache misses overlapped."""
         cdef Py_ssize_t i
+        if _has_few_values(self, count):
+            return _acquire_few_words(self, words, count, codes)
         for i in range(count):
             if i + 2 * AHEAD < count:
                 prefetch(&self.buckets[_hash(words[i + 2 * AHEAD]) >> self.shift])
@@ -91,6 +99,8 @@ cdef class Codebook:
         """`code_of_cell` for a column that has objects, with the cache misses of text overlapped."""
         cdef Py_ssize_t i
         cdef code_t likely
+        if _has_few_values(self, count):
+            return _acquire_few_objects(self, cells, count, codes)
         for i in range(count):
             if i + 3 * AHEAD < count:
                 prefetch(&self.buckets[_hash_of_text(cells.objects[i + 3 * AHEAD]) >> self.shift])
@@ -108,8 +118,9 @@ cdef class Codebook:
     cdef int release_all(self, const code_t* codes, const slot_t* slots, Py_ssize_t count) except -1:
         cdef Py_ssize_t i
         cdef Entry* entry
+        cdef Py_ssize_t fetched = count if self.entries.size() > RECENT else 0
         for i in range(count):
-            if i + 3 * AHEAD < count:
+            if i + 3 * AHEAD < fetched:
                 prefetch(&codes[slots[i + 3 * AHEAD]])
                 prefetch(&self.entries[codes[slots[i + 2 * AHEAD]]])
                 entry = &self.entries[codes[slots[i + AHEAD]]]
@@ -128,6 +139,43 @@ cdef class Codebook:
             if code < len(self.objects):
                 self.objects[code] = None
         return 0
+
+
+cdef inline bint _has_few_values(Codebook book, Py_ssize_t rows) noexcept:
+    """Then a table of the codes last seen, on the stack, answers for most rows."""
+    return rows >= sized(RECENT // 4, 4) and 1 < book.entries.size() <= <size_t>sized(RECENT // 2, 8)
+
+
+cdef int _acquire_few_words(Codebook book, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
+    cdef code_t recent[RECENT]
+    cdef code_t* guess
+    cdef Py_ssize_t i
+    memset(recent, 0, sizeof(recent))
+    for i in range(count):
+        guess = &recent[words[i] & (RECENT - 1)]
+        if guess[0] != MISSING_CODE and book.entries[guess[0]].word == words[i]:
+            book.entries[guess[0]].references += 1
+        else:
+            guess[0] = book.code_of(WHOLE, words[i], None, True)
+        codes[i] = guess[0]
+    return 0
+
+
+cdef int _acquire_few_objects(Codebook book, Cells cells, Py_ssize_t count, code_t* codes) except -1:
+    """Rows often share one object for each value."""
+    cdef PyObject* seen[RECENT]
+    cdef code_t recent[RECENT]
+    cdef PyObject** objects = PySequence_Fast_ITEMS(cells.objects)
+    cdef Py_ssize_t i, at
+    memset(seen, 0, sizeof(seen))
+    for i in range(count):
+        at = _hash(<size_t>objects[i]) & (RECENT - 1)
+        if seen[at] == objects[i] and objects[i] != <PyObject*>None:
+            book.entries[recent[at]].references += recent[at] != MISSING_CODE
+        else:
+            seen[at], recent[at] = objects[i], book.code_of_cell(cells, i, True)
+        codes[i] = recent[at]
+    return 0
 
 
 cdef inline uint32_t _hash(int64_t word) noexcept:

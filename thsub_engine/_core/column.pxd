@@ -37,7 +37,7 @@ cdef class Cells:
     cdef int resize(self, Py_ssize_t size) except -1
     cdef int reset(self) except -1
     cdef int accept(self, Cells source) except -1
-    cdef int scatter(self, Cells source, Py_ssize_t start, Piece piece) except -1
+    cdef int fill_slots(self, Cells source, Py_ssize_t start, Piece piece) except -1
     cdef int gather(self, Cells source, const slot_t* slots, Py_ssize_t count) except -1
     cdef int put(self, Py_ssize_t at, uint8_t tag, int64_t word) except -1
     cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1

@@ -160,7 +160,7 @@ cdef class Cells:
             self.tags.resize(self.size, self.tag)
         return 0
 
-    cdef int scatter(self, Cells source, Py_ssize_t start, Piece piece) except -1:
+    cdef int fill_slots(self, Cells source, Py_ssize_t start, Piece piece) except -1:
         """Copy cells from `start` on into these slots, after `accept`."""
         cdef Py_ssize_t i
         if not self.tags.empty():

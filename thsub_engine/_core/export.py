@@ -26,9 +26,8 @@ def _typed(table: Table, name: str) -> Typed | None:
     nulls = None if choices is None else choices == types.index(("null", None))
     words = words if nulls is None else np.where(nulls, 0, words)
     if dtype.kind in "Mm":
-        is_coarse = (
-            np.datetime_data(dtype)[0] in ("W", "D", "h", "m") and dtype != "datetime64[D]"
-        )  # for pandas and Arrow
+        # pandas and Arrow have no unit coarser than a second, but for dates.
+        is_coarse = np.datetime_data(dtype)[0] in ("W", "D", "h", "m") and dtype != "datetime64[D]"
         return Typed(words.view(dtype).astype(f"{dtype.kind}8[s]" if is_coarse else dtype), nulls, zone)
     return Typed((words.view(np.float64) if dtype.kind == "f" else words).astype(dtype), nulls)
 

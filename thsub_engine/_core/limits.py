@@ -9,6 +9,7 @@ MAX_COLUMNS: Final = 4096
 MAX_RANKED_COLUMNS: Final = 64
 MAX_K: Final = 1_000_000_000
 MAX_QUERIES: Final = 10_000_000
+MAX_LISTED_VALUES: Final = 10_000_000  # in one condition
 
 
 def too_many_columns(name: object) -> LimitError:

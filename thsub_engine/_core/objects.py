@@ -1,6 +1,7 @@
 """Python objects in cells: copies of those that can change, and times that `datetime` cannot hold."""
 
 import sys
+from collections import Counter, OrderedDict, defaultdict, deque
 from datetime import datetime
 from typing import Any
 
@@ -27,6 +28,8 @@ def with_nanoseconds(moment: datetime, nanosecond: int) -> datetime:
 
 def detached(value: Any) -> Any:
     """A copy of plain containers and arrays, to any depth, so that the caller may go on changing its own."""
+    if type(value) in (list, dict) and ATOMS.issuperset(map(type, value.values() if type(value) is dict else value)):
+        return value.copy()
     try:
         return _copy(value, {})
     except RecursionError:
@@ -37,16 +40,21 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
     kind = type(value)
     if id(value) in copies:
         return copies[id(value)]
-    if kind is list:
-        items: list[Any] = copies.setdefault(id(value), [])
+    if kind in (list, deque):
+        items = copies[id(value)] = value.copy()
+        items.clear()
         items += [item if type(item) in ATOMS else _copy(item, copies) for item in value]
-    elif kind is dict:
-        fields: dict[Any, Any] = copies.setdefault(id(value), {})
-        fields |= {name: item if type(item) in ATOMS else _copy(item, copies) for name, item in value.items()}
+    elif kind in (dict, OrderedDict, defaultdict, Counter):
+        fields = copies[id(value)] = value.copy()
+        for name, item in value.items():
+            fields[name] = item if type(item) in ATOMS else _copy(item, copies)
     elif kind is tuple:
         copies[id(value)] = tuple(_copy(item, copies) for item in value)
     elif kind in (set, bytearray, np.ndarray, np.void):
-        copies[id(value)] = value.copy()
+        own = copies[id(value)] = value.copy()
+        if kind is np.ndarray and value.dtype == object:
+            for position, item in np.ndenumerate(value):
+                own[position] = _copy(item, copies)
     return copies.get(id(value), value)
 
 

@@ -17,10 +17,10 @@ cdef class Inputs:
 
 cdef struct GroupTally:
     code_t code
-    Py_ssize_t rows          # 0 if the group is closed
-    Py_ssize_t arrived       # the next three are scratch for dividing a step
-    Py_ssize_t departed
-    Py_ssize_t cursor
+    int32_t rows             # 0 if the group is closed
+    int32_t arrived          # the next three are scratch for dividing a step
+    int32_t departed
+    int32_t cursor
 
 
 cdef class Operator:
@@ -40,6 +40,8 @@ cdef class Operator:
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil
     cdef void close_group(self, int32_t group) noexcept nogil
     cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil
+    # What it may write.
+    cdef void expect_group(self, int32_t group, int depth) noexcept nogil
 
     # What the pipeline calls.
     cdef int run(self, const Step* step, Output* out) except -1 nogil

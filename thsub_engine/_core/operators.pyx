@@ -14,12 +14,16 @@ group in any state, and with one that is already closed. Two operators may run a
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.instructions cimport AHEAD, prefetch
 from thsub_engine._core.scratch cimport release
-from thsub_engine._core.slotmap cimport adapt, contains, entry, erase, forget_all, insert
+from thsub_engine._core.slotmap cimport adapt, contains, entry, erase, fetch, forget_all, insert
+from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Numbers, Output, Step, code_t, query_t, slot_t
 
 cdef enum:
-    KEPT_SCRATCH = 4096
+    KEPT_SCRATCH = 1 << 15
+    DEPTHS = 3          # of `expect_group`
+    GROUPS_A_DEPTH = 3
 
 
 cdef class Inputs:
@@ -48,6 +52,9 @@ cdef class Operator:
     cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
         """Write the group's current answer to `out.added`."""
         raise NotImplementedError
+
+    cdef void expect_group(self, int32_t group, int depth) noexcept nogil:
+        """Start fetching a group that will soon be stepped: at depth 0 its record, then what that points to."""
 
     cdef int run(self, const Step* step, Output* out) except -1 nogil:
         cdef Step complete = step[0]
@@ -115,11 +122,13 @@ cdef int _keep_complete(
     return 0
 
 
-cdef int32_t _find_group(Operator op, code_t code) except -1 nogil:
+cdef inline int32_t _find_group(Operator op, code_t code) except -1 nogil:
     """The group of this code, opened if need be."""
+    return entry(&op.group_of, code)[0] if contains(&op.group_of, code) else _open_group(op, code)
+
+
+cdef int32_t _open_group(Operator op, code_t code) except -1 nogil:
     cdef int32_t group
-    if contains(&op.group_of, code):
-        return entry(&op.group_of, code)[0]
     op.greatest_code = max(op.greatest_code, code)
     adapt(&op.group_of, op.group_of.count + 1, op.greatest_code + 1)
     if op.closed_groups.empty():
@@ -147,44 +156,76 @@ cdef int _run_group(Operator op, int32_t group, const Step* step, Output* out) e
 
 
 cdef int _run_groups(Operator op, const Step* step, Output* out) except -1 nogil:
-    """A counting sort of the step by group, which keeps the order within each."""
-    cdef const code_t* codes = op.inputs.grouping.codes
-    cdef Py_ssize_t i, start = 0, total = step.arrived + step.departed
+    cdef bint is_crowded = <Py_ssize_t>op.tallies.size() > sized(512, 2)  # so groups are out of the cache
     cdef GroupTally* tally
     cdef Step part = step[0]
-    cdef int32_t group
-    op.row_groups.resize(total)
-    op.divided.resize(total)
-    op.touched_groups.clear()
-    cdef int32_t* groups = op.row_groups.data()
-    cdef slot_t* divided = op.divided.data()
-    for i in range(total):
-        group = groups[i] = _find_group(op, codes[_moved(step, i)])
-        tally = &op.tallies[group]
-        if tally.arrived + tally.departed == 0:
-            op.touched_groups.push_back(group)
-        tally.arrived += i < step.arrived
-        tally.departed += i >= step.arrived
-    for group in op.touched_groups:
-        op.tallies[group].cursor = start
-        start += op.tallies[group].arrived + op.tallies[group].departed
-    for i in range(total):
-        tally = &op.tallies[groups[i]]
-        divided[tally.cursor] = _moved(step, i)
-        tally.cursor += 1
-    for group in op.touched_groups:
-        tally = &op.tallies[group]
+    cdef Py_ssize_t i
+    _divide(op, step, is_crowded)
+    for i in range(<Py_ssize_t>op.touched_groups.size()):
+        if is_crowded:
+            _expect_groups(op, i)
+        tally = &op.tallies[op.touched_groups[i]]
         part.arrived, part.departed = tally.arrived, tally.departed
-        part.departures = divided + tally.cursor - part.departed
+        part.departures = op.divided.data() + tally.cursor - part.departed
         part.arrivals = part.departures - part.arrived
         tally.arrived = tally.departed = 0
-        _run_group(op, group, &part, out)
-    if total > KEPT_SCRATCH:
+        _run_group(op, op.touched_groups[i], &part, out)
+    if step.arrived + step.departed > min(<Py_ssize_t>KEPT_SCRATCH, 4096 + 8 * <Py_ssize_t>op.tallies.size()):
         release(op.row_groups)
         release(op.touched_groups)
         release(op.divided)
     return 0
 
 
-cdef inline slot_t _moved(const Step* step, Py_ssize_t i) noexcept nogil:
-    return step.arrivals[i] if i < step.arrived else step.departures[i - step.arrived]
+cdef inline void _expect_groups(Operator op, size_t current) noexcept nogil:
+    cdef size_t ahead
+    cdef int depth
+    for depth in range(DEPTHS):
+        ahead = current + (DEPTHS - depth) * GROUPS_A_DEPTH
+        if ahead < op.touched_groups.size():
+            prefetch(&op.tallies[op.touched_groups[ahead]])
+            op.expect_group(op.touched_groups[ahead], depth)
+
+
+cdef int _divide(Operator op, const Step* step, bint is_crowded) except -1 nogil:
+    """A counting sort of the step by group, which keeps the order within each, arrivals first."""
+    cdef Py_ssize_t i, start = 0, total = step.arrived + step.departed
+    cdef GroupTally* tally
+    cdef int32_t group
+    op.row_groups.resize(total)
+    op.divided.resize(total)
+    op.touched_groups.clear()
+    cdef int32_t* groups = op.row_groups.data()
+    cdef slot_t* divided = op.divided.data()
+    _find_groups(op, step.arrivals, step.arrived, groups, is_crowded)
+    _find_groups(op, step.departures, step.departed, groups + step.arrived, is_crowded)
+    cdef GroupTally* tallies = op.tallies.data()
+    for i in range(total):
+        if is_crowded and i + 2 * AHEAD < total:
+            prefetch(&tallies[groups[i + 2 * AHEAD]])
+        tally = &tallies[groups[i]]
+        if tally.arrived + tally.departed == 0:
+            op.touched_groups.push_back(groups[i])
+        (&tally.arrived if i < step.arrived else &tally.departed)[0] += 1
+    for group in op.touched_groups:
+        tallies[group].cursor = start
+        start += tallies[group].arrived + tallies[group].departed
+    for i in range(total):
+        tally = &tallies[groups[i]]
+        divided[tally.cursor] = step.arrivals[i] if i < step.arrived else step.departures[i - step.arrived]
+        tally.cursor += 1
+    return 0
+
+
+cdef inline int _find_groups(
+    Operator op, const slot_t* slots, Py_ssize_t count, int32_t* groups, bint is_crowded
+) except -1 nogil:
+    cdef const code_t* codes = op.inputs.grouping.codes
+    cdef Py_ssize_t i
+    for i in range(count):
+        groups[i] = codes[slots[i]]
+    for i in range(count):
+        if is_crowded and i + 2 * AHEAD < count:
+            fetch(&op.group_of, groups[i + 2 * AHEAD])
+        groups[i] = _find_group(op, groups[i])
+    return 0

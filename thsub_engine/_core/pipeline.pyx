@@ -5,7 +5,7 @@ failed allocation can cut a commit short. The next call then finishes the step t
 operators if need be, and hands over all changes that are pending.
 """
 
-from thsub_engine._core.errors import InputError, LimitError
+from thsub_engine._core.errors import InputError, LimitError, nearest
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -285,6 +285,9 @@ cdef int _check_keys(ValueColumn column, Table batch) except -1:
     cdef Cells cells = batch.cells.get(column.name)
     cdef Reading reading
     cdef const code_t* codes = column.staged.data()
+    if cells is None:
+        advice = f" (if it is a data frame's index, call reset_index()){nearest(column.name, batch.cells)}"
+        raise refuse(batch, 0, column.name, f"is missing: the batch lacks the key's column{advice}")
     for i in range(batch.size):
         if codes[i] == MISSING_CODE:
             raise refuse(batch, i, column.name, "is missing, and every row needs its key")

@@ -4,6 +4,7 @@
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:
@@ -53,6 +54,14 @@ cdef inline bint contains(SlotMap* table, slot_t slot) noexcept nogil:
     if table.dense:
         return slot < table.extent and table.cells[<Py_ssize_t>slot * table.words] != ABSENT
     return table.count != 0 and bucket_of(table, slot)[0] == slot
+
+
+cdef inline void fetch(SlotMap* table, slot_t slot) noexcept nogil:
+    """Ask for the memory in which this slot would be."""
+    if table.dense and slot < table.extent:
+        prefetch(entry(table, slot))
+    elif not table.dense and table.count:
+        prefetch(&table.cells[home_bucket(table, slot) * (table.words + 1)])
 
 
 cdef inline int32_t* insert(SlotMap* table, slot_t slot) except NULL nogil:

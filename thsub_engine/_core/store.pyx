@@ -118,7 +118,7 @@ cdef class Store:
             count_up(self.seqs.data(), piece, first_seq)
             fill[uint8_t](self.states.data(), piece, RETIRED)
             for i in range(len(self.stored)):
-                (<Cells>self.stored[i]).scatter(<Cells>self.sources[i], start, piece)
+                (<Cells>self.stored[i]).fill_slots(<Cells>self.sources[i], start, piece)
             for column in self.derived:
                 (<Derived>column).commit(start, piece)
             start, first_seq = start + piece.count, first_seq + piece.count

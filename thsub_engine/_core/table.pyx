@@ -107,8 +107,10 @@ cdef class Table:
         return tuple(self.cells)
 
     def take(self, positions):
-        """The rows at these positions, or where a mask is true."""
-        chosen = np.asarray(positions)
+        """The rows at these positions, in this slice, or where a mask is true."""
+        chosen = np.arange(*positions.indices(self.size)) if isinstance(positions, slice) else np.asarray(positions)
+        if chosen.size and chosen.dtype.kind not in "biu":
+            raise TypeError(f"positions are whole numbers, not {brief(positions)}")
         chosen = np.arange(self.size)[chosen] if chosen.dtype == bool else chosen.astype(np.int64).reshape(-1)
         if len(chosen) and not 0 <= chosen.min() <= chosen.max() < self.size:
             raise IndexError(f"a position is outside this table's {self.size} rows")
@@ -122,6 +124,7 @@ cdef class Table:
 
     def select(self, names):
         """Only these columns, in this order."""
+        names = [names] if isinstance(names, str) else names
         return new_table({name: _column(self, name) for name in names}, self.start, self.size)
 
     def beside(self, Table other not None):
@@ -156,6 +159,10 @@ cdef class Table:
         if not isinstance(name, str):
             raise TypeError(f"a table is indexed by a column's name, not {brief(name)}; for rows, use take() or list()")
         return array_of(_column(self, name), self.start, self.start + self.size)
+
+    def __contains__(self, item):
+        """A column's name, or else a row."""
+        return item in self.cells if isinstance(item, str) else any([row == item for row in self])
 
     def __iter__(self):
         cdef RowIterator rows = RowIterator.__new__(RowIterator)

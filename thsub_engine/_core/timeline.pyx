@@ -11,7 +11,9 @@ from libcpp.algorithm cimport sort, unique
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
-from thsub_engine._core.clock cimport ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_quiet, accept_time, is_quiet, locate, time_of
+from thsub_engine._core.clock cimport (
+    ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_quiet, accept_time, is_quiet, locate, time_of,
+)
 from thsub_engine._core.derived cimport CodeColumn
 from thsub_engine._core.keyed cimport (
     chain,
@@ -277,7 +279,9 @@ cdef Py_ssize_t _admit_counted(Timeline timeline, const slot_t* slots, Py_ssize_
     return count
 
 
-cdef Py_ssize_t _admit_quiet(Timeline timeline, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+cdef Py_ssize_t _admit_quiet(
+    Timeline timeline, const slot_t* slots, Py_ssize_t start, Py_ssize_t count
+) except -1 nogil:
     cdef Hands* hands = &timeline.clock.hands
     cdef Py_ssize_t i
     count = accept_quiet(timeline.clock, hands, start, start + count, timeline.pane.low, timeline.pane.high)
@@ -288,7 +292,9 @@ cdef Py_ssize_t _admit_quiet(Timeline timeline, const slot_t* slots, Py_ssize_t 
     return count
 
 
-cdef Py_ssize_t _admit_timed(Timeline timeline, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+cdef Py_ssize_t _admit_timed(
+    Timeline timeline, const slot_t* slots, Py_ssize_t start, Py_ssize_t count
+) except -1 nogil:
     """Row by row, until a quiet block starts."""
     cdef Hands* hands = &timeline.clock.hands
     cdef Pane* pane = &timeline.pane

@@ -10,6 +10,7 @@ from libcpp.algorithm cimport binary_search, sort
 from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.operators cimport Inputs, Operator
 from thsub_engine._core.scratch cimport empty, reset
 from thsub_engine._core.slotmap cimport adapt, forget_all
@@ -123,6 +124,13 @@ cdef class DominanceOperator(Operator):
                 return _step_listed(self, state.listed, step, out)
             _start_band(self, state, step)
         return self.step_banded(state.band, step, rows, out)
+
+    cdef void expect_group(self, int32_t group, int depth) noexcept nogil:
+        cdef Group* state = &self.states[group]
+        if depth == 0:
+            prefetch(state)
+        elif depth == 1:
+            prefetch(<void*>state.listed.data() if state.band == NO_BAND else <void*>&self.bands[state.band])
 
     cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
         cdef Group* state = &self.states[group]
