@@ -1,7 +1,6 @@
 """`Cluster`: the facade over a coordinator and its nodes."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from numbers import Integral
 from threading import RLock
 from types import MappingProxyType
@@ -103,7 +102,8 @@ class Cluster:
         """`subscribe` for each name and query, all or none."""
         if not isinstance(queries, Mapping):
             raise QueryError(f"{brief(queries)} is not a mapping of names to queries")
-        with self._call():
+        with self._lock:
+            self._prepare()
             for name, query in queries.items():
                 _check_name(name)
                 self._coordinator.check(name, query)
@@ -112,18 +112,21 @@ class Cluster:
             return self._published()
 
     def unsubscribe(self, name: str) -> None:
-        with self._call():
+        with self._lock:
+            self._prepare()
             self._coordinator.unsubscribe(self._subscription(name))
             self._session.publish()
 
     def result(self, name: str) -> Table:
         """A query's current answer."""
-        with self._call():
+        with self._lock:
+            self._prepare()
             return self._coordinator.result(self._subscription(name))
 
     def push(self, rows: Any, *, node: int | None = None, delete: Iterable[Any] | None = None) -> Changes:
         """Give rows to a node, after deleting the keys in `delete`. Without `node` they are spread by key."""
-        with self._call():
+        with self._lock:
+            self._prepare()
             batch = ingest.read(rows, self._settings.columns, borrow=True)
             self._check_open_to_rows()
             self._dispatcher.push(batch, [] if delete is None else self._keys(delete), self._known(node))
@@ -131,7 +134,8 @@ class Cluster:
 
     def delete(self, keys: Iterable[Any], *, node: int | None = None) -> Changes:
         """Remove the rows with these keys, from one node or from wherever they are. Unknown keys are ignored."""
-        with self._call():
+        with self._lock:
+            self._prepare()
             self._dispatcher.push(Table(), self._keys(keys), self._known(node))
             return self._session.changes()
 
@@ -155,7 +159,8 @@ class Cluster:
 
     def advance(self, time: Any) -> Changes:
         """Say that no node will have a row before `time`: close each window that ends at or before it."""
-        with self._call():
+        with self._lock:
+            self._prepare()
             if self._session.time is None:
                 raise InputError("advance() needs a TimeWindow; without one, each call is a step")
             self._session.time.advance(time)
@@ -163,7 +168,8 @@ class Cluster:
 
     def finish(self) -> Changes:
         """End the input: close windows up to the first that covers the last row. Later pushes raise."""
-        with self._call():
+        with self._lock:
+            self._prepare()
             self._finished = True
             if self._session.time:
                 self._session.time.finish()
@@ -171,7 +177,8 @@ class Cluster:
 
     def join(self) -> int:
         """Add an empty node, and return its number. No window closes until it has a clock, or `advance` is called."""
-        with self._call():
+        with self._lock:
+            self._prepare()
             _check_room(len(self._coordinator.nodes) + 1)
             self._nodes_made += 1
             self._session.join(self._nodes_made - 1)
@@ -180,7 +187,8 @@ class Cluster:
 
     def leave(self, node: int) -> Changes:
         """Remove a node, living or dead, and with it its rows."""
-        with self._call(prepare=False):
+        with self._lock:
+            self._check_running()
             if self._known(node) is None:
                 raise InputError("leave takes the number of a node")
             self._session.leave(node)
@@ -208,14 +216,14 @@ class Cluster:
     def __repr__(self) -> str:
         return f"<Cluster of {len(self.nodes):,} nodes with {len(self.queries):,} queries>"
 
-    @contextmanager
-    def _call(self, prepare: bool = True) -> Iterator[None]:
-        with self._lock:
-            if self._closed:
-                raise ThsubError("this cluster has been closed; make a new one")
-            if prepare:
-                self._session.prepare()
-            yield
+    def _prepare(self) -> None:
+        """The start of every call, under the lock."""
+        self._check_running()
+        self._session.prepare()
+
+    def _check_running(self) -> None:
+        if self._closed:
+            raise ThsubError("this cluster has been closed; make a new one")
 
     def _published(self) -> Changes:
         self._session.publish()
@@ -223,7 +231,8 @@ class Cluster:
 
     def _feed(self, source: Source, last: bool, sharing: Sharing) -> Iterator[Changes]:
         session = self._session
-        with self._call():
+        with self._lock:
+            self._prepare()
             self._check_open_to_rows()
             if session.feed:
                 raise InputError("another feed is under way; read it to its end, or close() it")
@@ -231,7 +240,8 @@ class Cluster:
             feed = session.begin_feed(source, self._dispatcher.begin_feed())
         try:
             while not feed.is_done():
-                with self._call():
+                with self._lock:
+                    self._prepare()
                     self._check_open_to_rows()
                     session.read(feed, last)
                     changes = session.changes()

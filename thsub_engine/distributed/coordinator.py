@@ -164,6 +164,10 @@ class Coordinator:
         self._place_all({query: subscription.spec for query, subscription in self._by_query.items()})
         self._replaced.update(self._by_query)
 
+    def is_settled(self) -> bool:
+        """Whether `settle` and `publish` would have nothing to do."""
+        return not (self.mail or self._touched_spaces or self._touched_merges or self._replaced or self.referee.is_due())
+
     def settle(self) -> Rounds:
         """Get all that is needed for every answer to be exact."""
         self._narrow_spaces()

@@ -1,7 +1,7 @@
 """Joins a coordinator to a driver: it carries the mail, closes windows, and deals with nodes that die."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from thsub_engine._core.changes import Changes
 from thsub_engine._core.errors import InputError, ThsubError, brief
@@ -14,6 +14,8 @@ from thsub_engine.distributed.sources import Source
 from thsub_engine.distributed.timekeeper import Timekeeper
 from thsub_engine.distributed.traffic import Meter
 from thsub_engine.queries import Query
+
+NO_CHANGES = Changes()
 
 
 class NodeLostError(ThsubError):
@@ -76,8 +78,7 @@ class Session:
                 assert isinstance(error, InputError)
                 problem = f"query {brief(rankers[str(error.column)])}: at node {node}, {error}"
                 raise InputError(problem, error.row, error.column)
-        with self._guarded():
-            self.coordinator.subscribe(queries)
+        self._guarded(self.coordinator.subscribe, queries)
 
     def ask(self, orders: Mapping[int, m.Order]) -> None:
         """Deliver an order that changes nothing to each of some nodes: again, if one dies and is rebuilt."""
@@ -132,8 +133,7 @@ class Session:
 
     def deliver(self) -> None:
         """Carry the mail once. A node that dies meanwhile is dealt with by the next `publish`."""
-        with self._guarded():
-            self._exchange()
+        self._guarded(self._exchange)
 
     def publish(self) -> None:
         """Settle and publish the answers: now, and then after each window that is due to close."""
@@ -148,14 +148,13 @@ class Session:
         self.coordinator.audit()
         deltas, self.coordinator.deltas = self.coordinator.deltas, []
         if not self._late:
-            return Changes.of(deltas)
+            return Changes.of(deltas) if deltas else NO_CHANGES
         late, self._late = sorted(self._late, key=lambda row: row["_seq"]), []
         return Changes.of(deltas, Table.from_rows(late, [*self.coordinator.families, "_seq"]))
 
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
         try:
-            yield
+            work(*arguments)
         except Interrupted:
             self._stale = True
         except BaseException:
@@ -163,15 +162,11 @@ class Session:
             raise
 
     def _settle(self) -> None:
-        with self._guarded():
-            if not self._stale:
-                self._settle_once()
+        if not self._stale and not self.coordinator.is_settled():
+            self._guarded(self._settle_once)
         while self._stale:
             self._replace_lost_nodes()
-            with self._guarded():
-                self._rebuild()
-                self._settle_once()
-                self._stale = False
+            self._guarded(self._rebuild)
 
     def _settle_once(self) -> None:
         for _ in self.coordinator.settle():
@@ -186,6 +181,8 @@ class Session:
                 letter[1:1] = self.time.catch_up(node)  # after the reset, and before the queries
         if self.feed:
             self.feed.repost_reads(self.coordinator.mail)
+        self._settle_once()
+        self._stale = False
 
     def _exchange(self) -> None:
         mail = self.coordinator.take_mail()

@@ -40,16 +40,21 @@ class Referee:
         """Start again at the next `claim`, as some node knows nothing of those so far."""
         self._guard: m.Guard | None = None
         self._claimed: set[Hashable] = set()
-        self._renew_at = 0
+        self._renew_at = -1  # so many claims
         self._sighted: dict[Hashable, None] = {}
         self._asked: list[Hashable] = []
         self._holders: dict[int, list[tuple[m.Recency, int]]] = {}  # by position in `_asked`
 
     def suspect(self, sharing: Sharing) -> None:
-        self.sharing = max(self.sharing, sharing)
+        if sharing > self.sharing:
+            self.sharing, self._renew_at = sharing, -1
 
     def is_needed(self) -> bool:
         return self.sharing > Sharing.NEVER and (len(self._nodes) > 1 or self._guard is not None)
+
+    def is_due(self) -> bool:
+        """Whether there is something to claim, even if no answer changes."""
+        return self.is_needed() and (bool(self._sighted) or self._renew_at < 0)
 
     def receive(self, node: int, reply: m.Sighted | m.Held) -> None:
         if isinstance(reply, m.Sighted):
@@ -83,7 +88,7 @@ class Referee:
         self._holders.clear()
         for node, keys in outdated.items():
             self._mail[node].append(m.Evict(keys))
-            self.sharing = Sharing.CERTAIN
+            self.suspect(Sharing.CERTAIN)
         return bool(outdated or self._sighted)
 
     def _broadcast(self, order: m.Order) -> None:

@@ -120,9 +120,9 @@ class Meter:
         self._serialised = 0
 
     def record(self, letter: Sequence[m.Message]) -> None:
-        counted = [message for message in letter if type(message) not in _FREE]
-        if not counted:
+        if _FREE.issuperset(map(type, letter)):
             return
+        counted = [message for message in letter if type(message) not in _FREE]
         self._letters += 1
         for message in counted:
             kind, items, size = self._price(message)
