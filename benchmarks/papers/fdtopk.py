@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.papers.journal import Journal
+from benchmarks.papers.subscription_workload import real_points
 from benchmarks.spark_session import local_spark
 from benchmarks.versus.spark import cached_frame, fdtopk, timed
 from thsub_engine import Skyband, skyband
 
+ROWS = 200_000
 SWEEPS = {"k": [(k, 4) for k in (1, 5, 20, 100)], "partitions": [(10, partitions) for partitions in (1, 2, 4, 8, 16)]}
 
 
@@ -30,7 +33,7 @@ def made_points(rows):
     rng = np.random.default_rng(2018)
     uniform = rng.random((rows, 3))
     anti = uniform - uniform.mean(axis=1, keepdims=True) + rng.normal(0.5, 0.04, (rows, 1))
-    return {"uniform": uniform, "anti-correlated": anti}
+    return {"uniform": uniform, "anti-correlated": anti, "flights": real_points()[:rows]}
 
 
 def measure(session, points, k, partitions):
@@ -45,10 +48,10 @@ def measure(session, points, k, partitions):
     return Run(k, partitions, *counts, int(skyband(points, k).sum()), seconds)
 
 
-def draw(results, rows, path, with_times):
+def draw(results, path, with_times):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 4 + 2.5 * with_times), layout="constrained")
+    figure = Figure(figsize=(11, 4.5 + 2.5 * with_times), layout="constrained")
     panels = figure.subplots(1 + with_times, 2, sharex="col", sharey="row", squeeze=False)
     for (counts, *times), (swept, by_data) in zip(panels.T, results.items(), strict=True):
         for colour, (name, runs) in enumerate(by_data.items()):
@@ -65,13 +68,34 @@ def draw(results, rows, path, with_times):
     for panel, label in zip(panels[:, 0], ("candidates", "seconds"), strict=False):
         panel.set_ylabel(label)
     figure.legend(*counts.get_legend_handles_labels(), loc="outside lower center", ncols=len(by_data))
-    figure.suptitle(f"FDTop-k on {rows:,} rows of 3 columns")
+    figure.suptitle("FDTop-k on 3 columns")
     figure.savefig(path, dpi=100)
+
+
+def report(data, journal, chart, with_times=False):
+    """Make the runs that the journal lacks, print them all, and draw them if there is a path for the `chart`."""
+    sets = {f"{name} ({len(points):,})": points for name, points in data.items()}
+    runs = [(name, *setting) for settings in SWEEPS.values() for name in sets for setting in settings]
+    if not all(run in journal for run in runs):
+        with local_spark() as session:
+            measure(session, data["uniform"], 10, 2)  # a warm-up
+            journal.complete(lambda name, *setting: measure(session, sets[name], *setting), runs)
+    print("\n| data (rows) | k | partitions | after pruning | after the filter | after merging | seconds |")
+    print("|---|" + "--:|" * 6)
+    for run in runs:
+        *counts, seconds = journal[run]
+        print(f"| {run[0]} | {' | '.join(f'{count:,}' for count in counts)} | {seconds:.2f} |")
+    if chart:
+        results = {
+            swept: {name: [Run(*journal[name, *setting]) for setting in settings] for name in sets}
+            for swept, settings in SWEEPS.items()
+        }
+        draw(results, chart, with_times)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=200_000)
+    parser.add_argument("--rows", type=int, default=ROWS)
     parser.add_argument("--data", nargs=4, metavar=("PARQUET", "X", "Y", "Z"), help="a file, and columns to minimise")
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--chart-times", action="store_true", help="draw the times as well as the candidates")
@@ -82,17 +106,7 @@ def main():
 
         path, *columns = arguments.data
         data[Path(path).stem] = pd.read_parquet(path)[columns].to_numpy(float)[: arguments.rows]
-    results = {swept: {name: [] for name in data} for swept in SWEEPS}
-    print("| data | k | partitions | after pruning | after the filter | after merging | seconds |\n|---|" + "--:|" * 6)
-    with local_spark() as session:
-        measure(session, data["uniform"], 10, 2)  # a warm-up
-        for swept, settings in SWEEPS.items():
-            for name, points in data.items():
-                for setting in settings:
-                    results[swept][name].append(run := measure(session, points, *setting))
-                    print(f"| {name} | {' | '.join(f'{count:,}' for count in run[:-1])} | {run.seconds:.2f} |")
-    if arguments.chart:
-        draw(results, arguments.rows, arguments.chart, arguments.chart_times)
+    report(data, Journal(), arguments.chart, arguments.chart_times)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The workload of section 5 of the THSUB paper (Udomlamlert, Hara and Nishio), played on a `Cluster`."""
 
-import time
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -138,10 +137,9 @@ class Workload:
 def run(setting, protocol):
     """The traffic of one experiment, as a dict, with that of its initial phase under "initial"."""
     workload = Workload(setting, protocol)
-    started = time.process_time()
     with workload.cluster as cluster:
         workload.load()
         initial = cluster.traffic()
         workload.play()
         workload.verify()
-        return {**asdict(cluster.traffic()), "initial": asdict(initial), "seconds": time.process_time() - started}
+        return {**asdict(cluster.traffic()), "initial": asdict(initial)}

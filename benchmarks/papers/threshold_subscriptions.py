@@ -1,19 +1,20 @@
-"""Reruns the experiments of the THSUB paper for all five protocols, prints their tables and draws their charts.
+"""Reruns the experiments of the THSUB paper for all five protocols, and FDTop-k's on Spark.
 
-    python -m benchmarks.papers.threshold_subscriptions --charts docs/img
+    python -m benchmarks.papers.threshold_subscriptions --results results.jsonl --charts docs/img
 
-The default setting plays the paper's 200,000 events. The sweeps play `--sweep-events` on `--sweep-nodes`.
-Bytes depend only on these and the seed.
+It prints the tables and draws the charts. The default setting plays the paper's 200,000 events, and the sweeps
+`--sweep-events`. Bytes depend only on these and the seed.
 """
 
 import argparse
-import json
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.papers import fdtopk
+from benchmarks.papers.journal import Journal
 from benchmarks.papers.subscription_workload import OBJECT_BYTES, Setting, run
 
+PARTS = ("default", "sweeps", "fdtopk")
 PROTOCOLS = ("central", "filter", "skyband", "thsub", "cuts")
 DISTRIBUTIONS = ("clustered", "uniform", "anti-correlated")
 REAL = Setting("flights", nodes=20, events=5000)
@@ -22,7 +23,7 @@ OBJECT_SIZES = (100, 300, 600, 1000)
 SWEEPS = (
     ("k", "greatest k", (1, 15, 60), DISTRIBUTIONS),
     ("columns", "columns", (2, 3, 5, 8), DISTRIBUTIONS),
-    ("objects", "objects at each node", (150, 500), ("clustered", "anti-correlated")),
+    ("objects", "objects at each node", (100, 150, 500), ("clustered", "anti-correlated")),
     ("queries", "queries", (100, 1000, 10_000), ("clustered",)),
     ("nodes", "nodes", (100, 500, 1000), ("clustered",)),
 )
@@ -30,19 +31,12 @@ COUNTED_SWEEPS = (("k", "greatest k", (1, 15, 60)), ("queries", "queries", (100,
 COLOURS = dict(zip(PROTOCOLS, ("#777777", "#CC79A7", "#E69F00", "#0072B2", "#009E73"), strict=True))
 
 
-def is_run(setting, protocol):
-    """As in the paper, the filter is left out where it has grown to many times the cost of sending everything."""
-    roomy = setting.data == "anti-correlated"
-    return protocol != "filter" or (setting.columns <= 3 and not (roomy and setting.k > 15))
-
-
 class Experiments:
-    def __init__(self, base, swept, saved):
+    def __init__(self, base, swept, journal):
         self.base = base
         self.swept = swept
         self.counted = replace(base, events=min(20_000, base.events), query_events=0)
-        self._saved = saved
-        self._results = json.loads(saved.read_text()) if saved and saved.exists() else {}
+        self._journal = journal
 
     def defaults(self):
         real = replace(REAL, events=min(REAL.events, self.base.events), queries=self.base.queries, seed=self.base.seed)
@@ -57,24 +51,17 @@ class Experiments:
     def jobs(self, parts):
         settings = self.defaults() if "default" in parts else []
         if "sweeps" in parts:
+            settings.append(self.defaults()[-1])
             for field, _, values, distributions in SWEEPS:
                 settings += [setting for data in distributions for setting in self.sweep(field, values, data)]
-        jobs = [(setting, protocol) for setting in settings for protocol in PROTOCOLS if is_run(setting, protocol)]
+        jobs = [(setting, protocol) for setting in settings for protocol in PROTOCOLS]
         if "sweeps" in parts:
             for field, _, values in COUNTED_SWEEPS:
                 jobs += [(setting, protocol) for setting in self.count(field, values) for protocol in PROTOCOLS[-2:]]
-        return list(dict.fromkeys(jobs))
-
-    def run(self, parts, processes):
-        jobs = [job for job in self.jobs(parts) if repr(job) not in self._results]
-        with ProcessPoolExecutor(processes) as pool:
-            for job, future in [(job, pool.submit(run, *job)) for job in jobs]:
-                self._results[repr(job)] = future.result()
-                if self._saved:
-                    self._saved.write_text(json.dumps(self._results))
+        return jobs
 
     def __getitem__(self, job):
-        return self._results[repr(job)]
+        return self._journal[job]
 
 
 def print_table(title, header, rows):
@@ -93,6 +80,12 @@ def print_defaults(experiments):
         kinds = [experiments[setting, protocol]["by_kind"] for setting in settings]
         rows = [[kind, *(sizes.get(kind, 0) / 1e3 for sizes in kinds)] for kind in kinds[0]]
         print_table(f"kB of {protocol}, by kind", ["kind", *header[1:]], rows)
+
+
+def print_targets(experiments):
+    settings = experiments.defaults()
+    shares = [experiments[one, "cuts"]["bytes"] / experiments[one, "thsub"]["bytes"] for one in settings]
+    print_table("Cuts against THSUB", ["", *(one.data for one in settings)], [["bytes", *map("{:.0%}".format, shares)]])
 
 
 def print_counts(experiments):
@@ -120,8 +113,7 @@ def panels(experiments):
         for data in distributions:
             settings = experiments.sweep(field, values, data)
             lines = {
-                name: [(getattr(one, field), experiments[one, name]["bytes"]) for one in settings if is_run(one, name)]
-                for name in PROTOCOLS
+                name: [(getattr(one, field), experiments[one, name]["bytes"]) for one in settings] for name in PROTOCOLS
             }
             yield data, label, lines
     # No protocol's choices depend on the size of an object, so one run gives every size.
@@ -133,7 +125,7 @@ def panels(experiments):
     yield experiments.swept.data, "bytes in an object", lines
 
 
-def draw(experiments, folder):
+def draw(experiments, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9.6, 10), layout="constrained")
@@ -154,32 +146,32 @@ def draw(experiments, folder):
         panel.yaxis.set_major_formatter("{x:g}")
     figure.supylabel(f"MB sent in all, with {experiments.swept.nodes} nodes and {experiments.swept.events:,} events")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
-    folder.mkdir(parents=True, exist_ok=True)
-    figure.savefig(folder / "cluster-traffic.png", dpi=80)
+    figure.savefig(path, dpi=80)
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", choices=("default", "sweeps"), help="run one part, and draw nothing")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="fdtopk needs Java")
     parser.add_argument("--events", type=int, default=Setting.events)
     parser.add_argument("--sweep-events", type=int, default=20_000)
     parser.add_argument("--sweep-nodes", type=int, default=Setting.nodes)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--processes", type=int, help="one for each core, unless given")
-    parser.add_argument("--results", type=Path, help="a JSON file that keeps each finished run, and is resumed from")
-    parser.add_argument("--charts", type=Path, default=Path("."), help="the folder for the image")
+    parser.add_argument("--results", type=Path, help="a file that keeps each finished run, and is resumed from")
+    parser.add_argument("--charts", type=Path, default=Path("."), help="the folder for the images")
     options = parser.parse_args(arguments)
-    parts = [options.only] if options.only else ["default", "sweeps"]
-    base = Setting(events=options.events, seed=options.seed)
-    swept = replace(base, events=options.sweep_events, nodes=options.sweep_nodes)
-    experiments = Experiments(base, swept, options.results)
-    experiments.run(parts, options.processes)
-    if "default" in parts:
+    options.charts.mkdir(parents=True, exist_ok=True)
+    journal, base = Journal(options.results), Setting(events=options.events, seed=options.seed)
+    experiments = Experiments(base, replace(base, events=options.sweep_events, nodes=options.sweep_nodes), journal)
+    journal.complete(run, experiments.jobs(options.parts))
+    if "default" in options.parts:
         print_defaults(experiments)
-    if "sweeps" in parts:
+        print_targets(experiments)
+    if "sweeps" in options.parts:
         print_counts(experiments)
-    if not options.only:
-        draw(experiments, options.charts)
+        draw(experiments, options.charts / "cluster-traffic.png")
+    if "fdtopk" in options.parts:
+        fdtopk.report(fdtopk.made_points(fdtopk.ROWS), journal, options.charts / "fdtopk.png")
+    print(f"\nThe runs took {journal.seconds() / 60:.1f} minutes.")
 
 
 if __name__ == "__main__":

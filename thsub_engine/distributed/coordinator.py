@@ -166,7 +166,9 @@ class Coordinator:
 
     def is_settled(self) -> bool:
         """Whether `settle` and `publish` would have nothing to do."""
-        return not (self.mail or self._touched_spaces or self._touched_merges or self._replaced or self.referee.is_due())
+        return not (
+            self.mail or self._touched_spaces or self._touched_merges or self._replaced or self.referee.is_due()
+        )
 
     def settle(self) -> Rounds:
         """Get all that is needed for every answer to be exact."""

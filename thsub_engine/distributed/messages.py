@@ -169,7 +169,8 @@ class Filter(NamedTuple):
     """Hold back the rows of the local skyband that one of these points dominates."""
 
     space: int
-    points: list[Point]
+    size: int
+    values: bytes
 
 
 class Fetch(NamedTuple):

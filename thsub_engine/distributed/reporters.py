@@ -15,7 +15,7 @@ from thsub_engine._core.rank_values import points_of
 from thsub_engine._core.remote.sifter import LARGEST, Sifter
 from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.columns import bin_edges, keys_of, whole_rows
+from thsub_engine.distributed.columns import bin_edges, keys_of, unpacked, whole_rows
 from thsub_engine.distributed.holdings import Holdings
 from thsub_engine.queries import Skyband, Skyline
 
@@ -90,7 +90,7 @@ class Reporter:
             case m.Band():
                 self._holdings.watch(self._name("band"), Skyband(order.k, max=self._columns), self._follow_band)
             case m.Filter():
-                self._filter = -np.array(order.points).reshape(-1, len(self._columns))
+                self._filter = -unpacked(order.values, len(self._columns))
                 self._offer_band(self._holdings.answer(self._name("band")))
 
     def flush(self) -> None:

@@ -88,7 +88,7 @@ _PRICES: dict[type, tuple[str, Callable[[Any], tuple[int, int]]]] = {
     m.Histogram: ("histogram", lambda histogram: (0, INT * len(histogram.counts))),
     m.Frontier: ("skyline", lambda change: _changed(change.removed, change.ids, len(change.values))),
     m.Box: ("box", lambda box: (1, 2 * FLOAT * len(box.low))),
-    m.Filter: ("filter", lambda order: (len(order.points), _points_bytes(order.points))),
+    m.Filter: ("filter", lambda order: (order.size, len(order.values))),
     m.Partial: ("answer", lambda change: _changed(change.removed, change.ids)),
     m.Candidates: ("candidate", lambda order: _changed(order.dropped, order.ids, _points_bytes(order.points))),
     m.Counts: ("count", lambda counts: (len(counts.ids), 2 * INT * len(counts.ids))),

@@ -7,6 +7,7 @@ import numpy as np
 from thsub_engine._core.limits import MAX_K
 from thsub_engine._core.pareto.arrays import count_dominated, count_dominators
 from thsub_engine.distributed import messages as m
+from thsub_engine.distributed.columns import Floats, Ints
 from thsub_engine.distributed.protocols.base import Protocol, Rounds
 from thsub_engine.oneshot import skyband, skyline
 
@@ -73,40 +74,44 @@ class PointFilter(LocalSkybands):
     def __init__(self, space: int, columns: tuple[str, ...], mail: m.Mail) -> None:
         super().__init__(space, columns, mail)
         self._filter = np.empty((0, len(columns)))
-        self._witnesses: set[int] = set()  # the rows that dominate a point of the filter
-        self._doubted = False
+        self._witnesses: dict[
+            int, Floats
+        ] = {}  # by id: the rows that dominated a point of the filter when last counted
+        self._support = np.empty(0, np.int64)  # how many of those that are left dominate each point
 
     def brief(self, node: int) -> None:
         if len(self._filter):
-            self.mail[node].append(m.Filter(self.space, self._filter.tolist()))
+            self.mail[node].append(m.Filter(self.space, len(self._filter), self._filter.tobytes()))
         super().brief(node)
-
-    def deepen(self, depth: int) -> None:
-        super().deepen(depth)
-        self._doubted = True
 
     def receive(self, node: int, reply: m.SpaceReply) -> None:
         super().receive(node, reply)
-        if isinstance(reply, m.Gone) and not self._witnesses.isdisjoint(reply.ids):
-            self._doubted = True
+        if isinstance(reply, m.Gone) and (gone := self._witnesses.keys() & reply.ids):
+            points = np.array([self._witnesses.pop(id) for id in gone])
+            self._support -= count_dominators(-self._filter, -points, len(points))
 
     def repair(self) -> Rounds:
         yield from super().repair()
-        if self._doubted:
-            self._doubted = False
-            ids, points = self.pool.ordinary()
-            if (count_dominators(-self._filter, -points, self.depth) < self.depth).any():
+        if self._is_short():
+            self._count_support(*self.pool.ordinary())  # rows may have come meanwhile
+            if self._is_short():
                 self.review()
                 yield from self.exchange()
                 yield from super().repair()
-            else:
-                self._witnesses = set(ids[count_dominated(-points, -self._filter) > 0].tolist())
 
     def review(self) -> None:
         ids, points = self.pool.ordinary()
         shut_out = points[~skyband(points, min(2 * self.depth, MAX_K), maximize=True)]
         renewed = np.unique(shut_out[skyline(shut_out, maximize=True)], axis=0)
-        self._witnesses = set(ids[count_dominated(-points, -renewed) > 0].tolist())
         if not np.array_equal(renewed, self._filter):
             self._filter = renewed
-            self.broadcast(m.Filter(self.space, renewed.tolist()))
+            self.broadcast(m.Filter(self.space, len(renewed), renewed.tobytes()))
+        self._count_support(ids, points)
+
+    def _is_short(self) -> bool:
+        return len(self._support) > 0 and int(self._support.min()) < self.depth
+
+    def _count_support(self, ids: Ints, points: Floats) -> None:
+        witnesses = count_dominated(-points, -self._filter) > 0
+        self._witnesses = dict(zip(ids[witnesses].tolist(), points[witnesses], strict=True))
+        self._support = count_dominators(-self._filter, -points[witnesses], MAX_K).astype(np.int64)
