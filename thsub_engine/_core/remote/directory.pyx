@@ -15,7 +15,8 @@ import numpy as np
 cdef enum:
     NOWHERE = -1
 
-cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
+# Not the codebook's multiplier, or each node's keys would crowd into one stretch of its hash table.
+cdef uint64_t MIXER = 0xD6E8FEB86659FD93ULL
 
 
 cdef struct Listing:
@@ -135,9 +136,9 @@ cdef class Directory:
         if self.book.entries[code].form == HASHED:
             key, mixed = self.book.objects[code], 0
             for character in <str>key if type(key) is str else _spelled(key):
-                mixed = (mixed ^ <uint64_t>character) * GOLDEN
-        mixed *= GOLDEN
-        return (mixed ^ mixed >> 32) * GOLDEN >> 32
+                mixed = (mixed ^ <uint64_t>character) * MIXER
+        mixed *= MIXER
+        return (mixed ^ mixed >> 32) * MIXER >> 32
 
 
 cdef str _spelled(key):
