@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from thsub_engine import CountWindow, Match, Not, Range, Skyband, Skyline, TimeWindow, TopK, TopKDominating
+from thsub_engine import BoundedSum, CountWindow, Match, Not, Range, Skyband, Skyline, TimeWindow, TopK, TopKDominating
 
 NUMBERS = [0, 1, 1, 2, 2, 3, 1.0, 2.5, -1, -0.0, 0.1, math.inf, -math.inf]
 VALUES = [*NUMBERS, *NUMBERS, None, None, math.nan, math.nan]
@@ -114,6 +114,10 @@ class Inputs:
 
     def match(self, *_):
         return Match(self.where())
+
+    def bounded_sum(self, keys, within):
+        weights = {key: self.pick(WEIGHTS) for key in keys}
+        return BoundedSum(weights or None, self.pick(self.ranked), within, where=self.scope()["where"])
 
     def k(self):
         return self.pick([1, 1, 2, 3, 5, 40])

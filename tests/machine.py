@@ -156,6 +156,13 @@ class Machine:
         pairs = [self.inputs.identity() for _ in range(count if self.model.key else 0)]
         return pairs if len(self.model.key) > 1 else [pair[0] for pair in pairs]
 
+    def query(self):
+        if self.random.random() < 0.9:
+            return self.inputs.query()
+        # Without a window, when a sum with slack is announced depends on the batches.
+        within = self.random.choice([0, 1, 2.5]) if self.model.window else 0
+        return self.inputs.bounded_sum(self.keys(self.random.randint(0, 3)), within)
+
     def take(self, rows, keys):
         batch = self.random.choice(self.forms)(rows)
         try:
@@ -173,10 +180,9 @@ class Machine:
         self.counts["rows"] += len(rows)
 
     def subscribe(self, count):
-        queries = {f"q{self.random.randrange(self.scale.queries)}": self.inputs.query() for _ in range(count)}
+        queries = {f"q{self.random.randrange(self.scale.queries)}": self.query() for _ in range(count)}
         replaced = queries.keys() & self.model.queries.keys()
-        self.model.queries.update(queries)
-        expected = self.model.subscribe(*next(iter(queries.items())))
+        expected = self.model.subscribe_many(queries)
         for name, query in queries.items():
             self.applied.setdefault(name, set())
             self.single.subscribe(name, query)

@@ -10,9 +10,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from thsub_engine import CountWindow, Match, Not, Range, TopK, TopKDominating
+from thsub_engine import BoundedSum, CountWindow, Match, Not, Range, TopK, TopKDominating
 
 TICKS = 10**6  # in a unit of time
+SUM_ROW = {"_seq": -1}  # a sum's answer is this row, with the value as its score
 
 
 def is_missing(value):
@@ -79,13 +80,29 @@ def group_answer(query, rows):
     return sorted([item for item in scored if not math.isnan(item[1])], key=natural_order)[: query.k]
 
 
-def answer(query, rows):
+def taking_part(query, rows):
     for name in query.ranked:
         rows = [row for row in rows if not is_missing(row.get(name))]
     for name, condition in query.where.items():
         rows = [row for row in rows if meets(row.get(name), condition)]
+    return rows
+
+
+def sum_answer(query, rows, key, last):
+    values = {tuple(row[name] for name in key or ["_seq"]): float(row[query.of]) for row in taking_part(query, rows)}
+    weights = {own if isinstance(own, tuple) else (own,): weight for own, weight in (query.weights or {}).items()}
+    if not weights.keys() <= values.keys():
+        return []
+    terms = [weight * values[own] for own, weight in weights.items()] or values.values()
+    if math.inf in terms and -math.inf in terms:
+        return []
+    total = math.fsum(terms)
+    return last if last and not abs(total - last[0][1]) > query.within else [(SUM_ROW, total)]
+
+
+def answer(query, rows):
     groups = defaultdict(list)
-    for row in rows:
+    for row in taking_part(query, rows):
         groups[query.per and group_of(row, query)].append(row)
     return in_order([item for group in groups.values() for item in group_answer(query, group)], query)
 
@@ -96,7 +113,7 @@ def seqs_and_scores(items):
 
 def listed(table):
     """An engine's table in the form of `seqs_and_scores`."""
-    return [(row["_seq"], row.get("_score")) for row in table]
+    return [(row["_seq"], row.get("_score")) if "_seq" in row else (-1, row["value"]) for row in table]
 
 
 def described(changes):
@@ -154,7 +171,11 @@ class Model:
         return self._close_through(self._end_at(self.greatest) + exact(self.window.slide))
 
     def subscribe(self, name, query):
-        self.queries[name] = query
+        return self.subscribe_many({name: query})
+
+    def subscribe_many(self, queries):
+        self.queries.update(queries)
+        self.grounds = {name: grounds for name, grounds in self.grounds.items() if name not in queries}
         return self._publish()
 
     def unsubscribe(self, name):
@@ -237,8 +258,12 @@ class Model:
         for name, query in self.queries.items():
             if self.grounds.get(name) == (query, rows):
                 continue
+            old = self.answers.get(name, [])
+            if isinstance(query, BoundedSum):  # a new one starts from the true sum
+                new = sum_answer(query, self.current, self.key, name in self.grounds and old)
+            else:
+                new = answer(query, self.current)
             self.grounds[name] = query, rows
-            old, new = self.answers.get(name, []), answer(query, self.current)
             had, has = set(seqs_and_scores(old)), set(seqs_and_scores(new))
             removed = in_order([item for item in old if (item[0]["_seq"], item[1]) not in has], query)
             added = in_order([item for item in new if (item[0]["_seq"], item[1]) not in had], query)
