@@ -37,7 +37,7 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
             for domain in _misfits(condition, held):
                 advice = ", or a Range(low, high)" if domain == scalars.TEXTS else ""
                 kinds = f"{_described(domain)}, but it has held only {_described(held)}"
-                yield f"compares the column {brief(column)} with {kinds}; give the condition values of that kind{advice}"
+                yield f"compares the column {brief(column)} with {kinds}; give values of that kind{advice}"
 
 
 def _misfits(condition: object, held: int) -> list[int]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 FAMILY_NAMES = ["skyline", "sliding", "dominating", "top-k", "match", "one-row"]
-PARTS = [*FAMILY_NAMES, "further", "growth", "threads"]
+PARTS = [*FAMILY_NAMES, "further", "drawn", "growth", "threads"]
 PACKAGES = ["numpy", "numba", "moocore", "paretoset", "faiss-cpu", "ncls", "superintervals"]
 CHART = Path(__file__).parents[2] / "docs/img/races.svg"
 
@@ -22,7 +22,7 @@ def main():
     options = _parse()
     # BLAS and OpenMP read these as they load, so nothing that uses them is imported any sooner.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", THSUB_NUM_THREADS="1")
-    from benchmarks.races import cases, chart, checks
+    from benchmarks.races import cases, chart, checks, drawn
 
     print(platform.machine(), f"Python {platform.python_version()}", *(f"{p} {version(p)}" for p in PACKAGES), sep=", ")
     parts = options.parts or ([] if options.data else PARTS)
@@ -31,6 +31,8 @@ def main():
         chart.draw(results, options.chart)
     if "further" in parts:
         results += _race(cases.FURTHER, options.seed, "further ")
+    if "drawn" in parts:
+        results += _race(drawn.families(options.seed), options.seed, "drawn ")
     if options.data:
         results += _race(cases.families_on(_read(options)), options.seed, f"{options.data.name} ")
     met = [check() for part, check in [("growth", checks.growth), ("threads", checks.two_threads)] if part in parts]
@@ -44,7 +46,7 @@ def _parse():
     parser.add_argument("--min", nargs="+", default=[], metavar="COLUMN", help="of --data; by default all its numbers")
     parser.add_argument("--max", nargs="+", default=[], metavar="COLUMN", help="of --data")
     parser.add_argument("--chart", type=Path, default=CHART, help="an .svg or .png file; by default the README's")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=1, help="of the data, and of which cases are drawn")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is named {unknown.pop()!r}; choose from {', '.join(PARTS)}")

@@ -40,8 +40,8 @@ def _dominating(dice):
     (kind, width), k = dice.shape(), dice.size(2, 50)
     if dice.random() < 0.5:
         race = dice.choice([r.static_skyband, r.static_dominating])
-        return race, kind, dice.size(3000, 1_500_000 // width**2), width, k
-    return dice.choice([r.sliding_skyband, r.sliding_dominating]), kind, width, k, *dice.window(300_000 // width)
+        return race, kind, dice.size(2000, 800_000 // width**2), width, k
+    return dice.choice([r.sliding_skyband, r.sliding_dominating]), kind, width, k, *dice.window(400_000 // width**2)
 
 
 def _top_k(dice):

@@ -30,6 +30,7 @@ cdef cppclass Point:
 cdef cppclass Band:
     PointSet index        # the shields are marked
     vector[Point] points  # by position; a vacant one has no rows
+    int32_t favourite     # a position at which there may be a shield that dominates many rows
     int64_t retests       # beyond those that the rows' moves have paid for
 
 

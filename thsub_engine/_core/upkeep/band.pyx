@@ -15,7 +15,7 @@ from thsub_engine._core.upkeep.pointset cimport (
     set_mark, start_search, values_at,
 )
 from thsub_engine._core.upkeep.thinning cimport nest_orphans, thin_arrivals
-from thsub_engine._core.upkeep.tiles cimport TILE, Tile, load_tile, search_from_tile
+from thsub_engine._core.upkeep.tiles cimport TILE, Tile, load_tile, search_from_tile, take_dominated
 from thsub_engine._core.upkeep.workspace cimport Workspace, read_row
 from thsub_engine._core.vocabulary cimport NEVER, NO_SLOT, Step, slot_t
 
@@ -115,8 +115,10 @@ cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t co
     cdef int64_t expiries[TILE]
     cdef Py_ssize_t i, done = 0
     cdef int32_t found
+    cdef bint is_fickle
     while done < count:
         done += load_tile(&tile, space, &band.index, slots + done, count - done)
+        is_fickle = not _shelter_under_favourite(band, space, &tile, planted)
         for i in range(tile.count):
             expiries[i] = _last_step(space, tile.slots[i])
         for i in range(tile.count):
@@ -124,6 +126,7 @@ cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t co
             found = next_above(&search)
             if found != NO_POINT and not search.equal:
                 _shelter(space, &band.points[found], tile.slots[i], expiries[i], planted)
+                band.favourite = found if is_fickle else band.favourite
                 continue
             if not planted:
                 plant(&space.forest, tile.slots[i])
@@ -131,6 +134,19 @@ cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t co
                 found = _point_for(band, space, search.probe)
             _join_point(band, space, found, tile.slots[i])
     return 0
+
+
+cdef inline bint _shelter_under_favourite(Band* band, Workspace* space, Tile* tile, bint planted) except -1 nogil:
+    """One exact test is cheaper than a search. Returns whether that settled most of the tile."""
+    cdef slot_t taken[TILE]
+    cdef Py_ssize_t i, count
+    if band.favourite >= band.index.extent or not is_marked(&band.index, band.favourite):
+        return False
+    space.tests += tile.count
+    count = take_dominated(tile, values_at(&band.index, band.favourite), space.width, taken)
+    for i in range(count):
+        _shelter(space, &band.points[band.favourite], taken[i], _last_step(space, taken[i]), planted)
+    return count > 2 * tile.count
 
 
 cdef inline int64_t _last_step(const Workspace* space, slot_t slot) noexcept nogil:

@@ -220,21 +220,36 @@ cdef int _take_solution(DominanceOperator op, vector[Scored]& listed, Output* ou
 
 
 cdef int _strike_listed(DominanceOperator op, vector[Scored]& listed, const Step* step, Output* out) except -1 nogil:
-    cdef bint all_go = <size_t>step.departed == listed.size()
     cdef size_t i, kept = 0
+    cdef Py_ssize_t gone = 0
     if step.departed == 0:
         return 0
-    if not all_go:
+    cdef bint in_order = _leave_in_order(listed, step)
+    if not in_order:
         op.slots.assign(step.departures, step.departures + step.departed)
         sort(op.slots.begin(), op.slots.end())
     for i in range(listed.size()):
-        if all_go or binary_search(op.slots.begin(), op.slots.end(), listed[i].slot):
+        if gone < step.departed and (
+            listed[i].slot == step.departures[gone] if in_order
+            else binary_search(op.slots.begin(), op.slots.end(), listed[i].slot)
+        ):
+            gone += 1
             _note_listed(op, out.removed, listed[i])
         else:
             listed[kept] = listed[i]
             kept += 1
     listed.resize(kept)
     return 0
+
+
+cdef inline bint _leave_in_order(vector[Scored]& listed, const Step* step) noexcept nogil:
+    cdef Py_ssize_t gone = 0
+    cdef size_t i
+    for i in range(listed.size()):
+        gone += listed[i].slot == step.departures[gone]
+        if gone == step.departed:
+            return True
+    return False
 
 
 cdef inline int _note_listed(DominanceOperator op, vector[Change]& changes, Scored row) except -1 nogil:

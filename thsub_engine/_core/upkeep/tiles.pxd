@@ -2,8 +2,9 @@
 # buckets overlap.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libcpp.algorithm cimport copy_n
 
-from thsub_engine._core.dominance cimport MAX_WIDTH
+from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
 from thsub_engine._core.pareto.sorting cimport key_of, search_keys
 from thsub_engine._core.upkeep.pointset cimport PointSet, Search, aim_search, find_bucket, fit, line_at
 from thsub_engine._core.upkeep.workspace cimport Workspace, read_rows
@@ -14,9 +15,9 @@ cdef enum:
 
 
 cdef struct Tile:
-    const slot_t* slots
+    slot_t slots[TILE]
     Py_ssize_t count
-    uint32_t fits                      # of the point set, when the buckets were found
+    uint32_t fits                      # of the point set, if the buckets are good for it
     uint8_t buckets[TILE * MAX_WIDTH]  # by row, then column
     double values[TILE * MAX_WIDTH]
 
@@ -27,10 +28,25 @@ cdef inline Py_ssize_t load_tile(
     """Take the first of these rows, and return how many."""
     if points.patience < 0:
         fit(points)
-    tile.slots, tile.count = slots, min(count, <Py_ssize_t>TILE)
+    tile.count, tile.fits = min(count, <Py_ssize_t>TILE), points.fits - 1
+    copy_n(slots, tile.count, &tile.slots[0])
     read_rows(space, slots, tile.count, tile.values)
-    find_buckets(tile, points)
     return tile.count
+
+
+cdef inline Py_ssize_t take_dominated(Tile* tile, const double* point, int width, slot_t* taken) noexcept nogil:
+    """Move out the rows that the point dominates, and return how many. No search may have begun."""
+    cdef Py_ssize_t i, count = tile.count, left = 0
+    cdef bint is_dominated
+    cdef int j
+    for i in range(count):
+        is_dominated = dominates(point, tile.values + i * width, width)
+        taken[i - left] = tile.slots[left] = tile.slots[i]
+        for j in range(width):
+            tile.values[left * width + j] = tile.values[i * width + j]
+        left += not is_dominated
+    tile.count = left
+    return count - left
 
 
 cdef inline void find_buckets(Tile* tile, PointSet* points) noexcept nogil:
