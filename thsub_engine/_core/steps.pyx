@@ -8,7 +8,7 @@ cimport cython
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.clock cimport ADMIT, Clock, Hands, Pane, locate, time_of
+from thsub_engine._core.clock cimport ADMIT, NO_STEP, Clock, Hands, Pane, locate, time_of
 from thsub_engine._core.column cimport value_at
 from thsub_engine._core.scalars cimport floor_divide, wide
 from thsub_engine._core.table cimport Table
@@ -18,10 +18,11 @@ import numpy as np
 cdef object FOREVER = 2**120  # ticks: longer than any two times are apart
 
 
+# Consecutive rows that are alike in their steps.
 cdef struct Run:
-    int64_t first
-    int64_t enters
-    int64_t leaves
+    int64_t first       # row
+    int64_t enters      # the first step that covers them
+    int64_t leaves      # the first that no longer does
     int64_t lets_close
 
 
@@ -42,36 +43,49 @@ cdef class Steps:
         clock.on_late = ADMIT
         self.clock, self.start = clock, clock.hands
 
-    def of_rows(self, Table rows not None, latest):
-        """For each run of rows that are alike in these: its first row, the first step that covers it, the first that
-        no longer does, and the last that it lets close.
+    def of_rows(self, Table rows not None, latest, int64_t closed):
+        """For a node whose windows have closed as far as `closed`: the set of later steps in which these rows move.
 
-        Then the new `latest`. The times are checked as by `push`, except for lateness.
+        Then the greatest steps that a row lets close, enters at and leaves at, and the new `latest`.
         """
-        cdef Clock clock = self.clock
-        cdef Hands hands = self._hands(latest)
-        cdef wide time, greatest = hands.horizon, low = 0, high = 0
-        cdef Pane pane = Pane(0, 0, 0, False)
-        cdef Py_ssize_t i, setter = -1
         cdef vector[Run] runs
-        rows = rows.rebased()
-        clock.plan(rows, &hands)
-        for i in range(rows.size):
-            time = time_of(clock, i)
-            if not low <= time < high:
-                locate(clock, time, &pane)
-                runs.push_back(Run(i, pane.step, pane.step + clock.lifetime + pane.lingers, pane.step - 1))
-                low, high = pane.low, pane.high
-                if clock.lateness:
-                    runs.back().lets_close = floor_divide(time - clock.lateness - clock.offset, clock.slide)
-                    low = max(low, clock.end_of(runs.back().lets_close, 0) + clock.lateness)
-                    high = min(high, clock.end_of(runs.back().lets_close + 1, 0) + clock.lateness)
-            if time > greatest:
-                greatest, setter = time, i
-        clock.forget_times()
-        packed = (<char*>runs.data())[:runs.size() * sizeof(Run)]
-        firsts, enters, leaves, lets_close = np.frombuffer(packed, np.int64).reshape(-1, 4).T
-        return firsts, enters, leaves, lets_close, latest if setter < 0 else value_at(rows.cells[clock.column], setter)
+        cdef Run run, most = Run(0, NO_STEP, NO_STEP, NO_STEP)
+        cdef set moves = set()
+        latest = self._read(rows, latest, runs)
+        for run in runs:
+            moves.add(max(run.enters, closed + 1))  # a late row may join the next window
+            moves.add(max(run.leaves, closed + 1))
+            most.enters, most.leaves = max(most.enters, run.enters), max(most.leaves, run.leaves)
+            most.lets_close = max(most.lets_close, run.lets_close)
+        return moves, most.lets_close, most.enters, most.leaves, latest
+
+    def plan(self, Table rows not None, latest, int64_t closed, int64_t furthest):
+        """Judge rows one by one, as they let windows close from `closed` on, but none past `furthest`.
+
+        Returns pieces of the rows, as their start, their stop and the last step that they let close; the step in which
+        each row leaves; the first late row with the step that had closed by then, or None; and the new `latest`.
+        A node judges by the windows closed so far, so a late row starts a piece if more close before it.
+        """
+        cdef vector[Run] runs
+        cdef int64_t reached = NO_STEP, told = closed
+        cdef Py_ssize_t i, row, start = 0
+        cdef list pieces = []
+        late = None
+        latest = self._read(rows, latest, runs)
+        result = np.empty(rows.size, np.int64)
+        cdef int64_t[::1] leaves = result
+        for i in range(<Py_ssize_t>runs.size()):
+            if runs[i].enters <= closed:
+                late = late or (runs[i].first, closed)
+                if closed > told:
+                    pieces.append((start, runs[i].first, reached))
+                    start, told = runs[i].first, closed
+            reached = max(reached, runs[i].lets_close)
+            closed = max(closed, min(reached, furthest))
+            for row in range(runs[i].first, runs[i + 1].first if <size_t>i + 1 < runs.size() else rows.size):
+                leaves[row] = runs[i].leaves
+        pieces.append((start, rows.size, reached))
+        return pieces, result, late, latest
 
     def of_time(self, time, latest):
         """The last step whose window ends at or before `time`, and the new `latest`."""
@@ -91,6 +105,30 @@ cdef class Steps:
         if isinstance(end, float):
             return self.clock.time_at(self.clock.end_of(step, 0) + floor_divide(self.clock.slide, 2))
         return end
+
+    cdef object _read(self, Table rows, latest, vector[Run]& runs):
+        """Returns the new `latest`. The times are checked as by `push`, except for lateness."""
+        cdef Clock clock = self.clock
+        cdef Hands hands = self._hands(latest)
+        cdef wide time, greatest = hands.horizon, low = 0, high = 0
+        cdef Pane pane = Pane(0, 0, 0, False)
+        cdef Py_ssize_t i, setter = -1
+        rows = rows.rebased()
+        clock.plan(rows, &hands)
+        for i in range(rows.size):
+            time = time_of(clock, i)
+            if not low <= time < high:
+                locate(clock, time, &pane)
+                runs.push_back(Run(i, pane.step, pane.step + clock.lifetime + pane.lingers, pane.step - 1))
+                low, high = pane.low, pane.high
+                if clock.lateness:
+                    runs.back().lets_close = floor_divide(time - clock.lateness - clock.offset, clock.slide)
+                    low = max(low, clock.end_of(runs.back().lets_close, 0) + clock.lateness)
+                    high = min(high, clock.end_of(runs.back().lets_close + 1, 0) + clock.lateness)
+            if time > greatest:
+                greatest, setter = time, i
+        clock.forget_times()
+        return latest if setter < 0 else value_at(rows.cells[clock.column], setter)
 
     cdef Hands _hands(self, latest) except *:
         cdef Hands hands = self.start

@@ -92,7 +92,8 @@ class Coordinator:
         match reply:
             case _ if isinstance(reply, m.SpaceReply):
                 self._spaces[reply.space].receive(node, reply)
-                self._touched_spaces.add(reply.space)
+                if not isinstance(reply, m.Sampled):  # which changes no answer
+                    self._touched_spaces.add(reply.space)
             case m.Held() | m.Sighted():
                 self.referee.receive(node, reply)
             case m.Refused():

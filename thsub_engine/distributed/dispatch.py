@@ -9,7 +9,7 @@ import numpy as np
 from thsub_engine._core.errors import InputError
 from thsub_engine._core.limits import MAX_COLUMNS, MAX_ROWS
 from thsub_engine._core.rank_values import check_ranked
-from thsub_engine._core.remote.directory import Directory
+from thsub_engine._core.remote.directory import Directory, deal
 from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine, Settings
@@ -35,15 +35,6 @@ class Parcel(NamedTuple):
             return self
         positions = np.arange(start, stop)
         return Parcel(self.rows.take(positions), self.keys and self.keys.take(positions), self.homes[start:stop])
-
-    def shares(self, first_id: int) -> dict[int, tuple[Table, Ints]]:
-        """Each node's rows, with their ids."""
-        homes = self.homes
-        if len(homes) == 1 or homes.min() == homes.max():
-            return {int(homes[0]): (self.rows, np.arange(first_id, first_id + len(homes)))}
-        order = np.argsort(homes.astype(np.min_scalar_type(homes.max())), kind="stable")  # a radix sort, if small
-        parts = np.split(order, np.flatnonzero(np.diff(homes[order])) + 1)
-        return {int(homes[positions[0]]): (self.rows.take(positions), positions + first_id) for positions in parts}
 
 
 class Dispatcher:
@@ -87,6 +78,7 @@ class Dispatcher:
             return
         if self._unlisted and self._settings.key:
             self._coordinator.referee.suspect(Sharing.PERHAPS)
+        time.note(plan.latest)
         for start, stop, lets_close in plan.pieces:
             self._send_parcel(
                 parcel.part(start, stop), {} if start else deletions, plan.leaves[start:stop], plan.latest
@@ -131,7 +123,7 @@ class Dispatcher:
         """Only a node knows whether it has room. They are asked first, once the cluster has had so many rows."""
         few_columns = len(self._coordinator.families) + len(parcel.rows.columns) <= MAX_COLUMNS
         if self._session.next_id + len(parcel.rows) > self._settings.max_rows or not few_columns:
-            shares = parcel.shares(0).items()
+            shares = deal(parcel.rows, parcel.homes, 0).items()
             self._session.ask({home: m.Check(rows, deletions.get(home, [])) for home, (rows, _) in shares})
             if refusal := self._coordinator.take_refusal():
                 refusal[1].add_note(f"This is node {refusal[0]}'s share of the rows.")
@@ -140,7 +132,7 @@ class Dispatcher:
     def _send_parcel(
         self, parcel: Parcel, deletions: Deletions, expiries: Ints | None = None, latest: object = None
     ) -> None:
-        shares = parcel.shares(self._session.next_id)
+        shares = deal(parcel.rows, parcel.homes, self._session.next_id)
         self._post(shares, deletions, len(parcel.rows), latest)
         self._used.update(shares)
         if parcel.keys:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import numpy as np
 from sortedcontainers import SortedSet
 
 from thsub_engine._core.changes import Changes
@@ -75,15 +74,19 @@ class Holdings:
             return m.NO_STEP
         if self._clock.latest is not None:
             _, latest = self._steps.of_time(self._clock.latest, latest)
-        _, enters, leaves, lets_close, latest = self._steps.of_rows(rows, latest)
+        moves, lets_close, enters, leaves, latest = self._steps.of_rows(rows, latest, self._closed)
         changes = self.pipeline.push(rows, delete)
-        moves = np.concatenate([np.maximum(enters, self._closed + 1), leaves])  # a late row may join the next window
-        self._changes_at.update(np.unique(moves[moves > self._closed]).tolist())
-        reached = max(self._clock.lets_close, int(lets_close.max()) if moment else m.NO_STEP)
-        self._clock = m.Clock(reached, max(self._clock.last, int(enters.max())), latest)
-        self._report_clock()
+        before = self._clock
+        self._clock = m.Clock(
+            max(before.lets_close, lets_close if moment else m.NO_STEP), max(before.last, enters), latest
+        )
+        new_moves = [step for step in moves if step not in self._changes_at]
+        if new_moves:
+            self._changes_at.update(new_moves)
+        if moment or new_moves or enters > before.last:  # the coordinator knows the times of the rows that it sends
+            self._report_clock()
         self._follow(changes)
-        return int(leaves.max())
+        return leaves
 
     def evict(self, keys: list[Hashable]) -> None:
         self._follow(self.pipeline.evict(keys))

@@ -1,10 +1,7 @@
 """When a cluster's windows close: on the slowest node's clock. Windows are counted in steps; see `_core/steps.pyx`."""
 
 from collections.abc import Iterable
-from itertools import pairwise
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from thsub_engine._core.errors import LateRowError, brief
 from thsub_engine._core.steps import Steps
@@ -12,6 +9,8 @@ from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import Ints
 from thsub_engine.windows import TimeWindow
+
+LAST_STEP = 2**63 - 1
 
 
 class Plan(NamedTuple):
@@ -96,21 +95,11 @@ class Timekeeper:
 
     def plan(self, rows: Table, node: int | None) -> Plan:
         """Judge the rows one by one, as an engine would. Rows for no one node move every node's clock."""
-        firsts, enters, leaves, lets_close, latest = self._steps.of_rows(rows, self.latest)
-        edges = np.append(firsts, len(rows))
-        reached = np.maximum.accumulate(lets_close)
-        closed = np.concatenate([[m.NO_STEP], reached[:-1]])
-        if node is not None and (others := [step for other, step in self.clocks.items() if other != node]):
-            closed = np.minimum(closed, min(others))
-        closed = np.maximum(closed, self.due())
-        late = np.flatnonzero(enters <= closed)
-        if len(late) and self._window.on_late == "raise":
-            raise self._late_error(rows, int(firsts[late[0]]), int(closed[late[0]]), latest)
-        # A node judges by the windows closed so far, so a late row must wait for those that close before it.
-        breaks = late[np.diff(closed[late], prepend=self.due()) != 0].tolist() if len(late) else []
-        runs = pairwise([0, *breaks, len(firsts)])
-        pieces = [(int(edges[start]), int(edges[stop]), int(reached[stop - 1])) for start, stop in runs]
-        return Plan(pieces, np.repeat(leaves, edges[1:] - firsts), latest)
+        others = () if node is None else (step for other, step in self.clocks.items() if other != node)
+        pieces, leaves, late, latest = self._steps.plan(rows, self.latest, self.due(), min(others, default=LAST_STEP))
+        if late and self._window.on_late == "raise":
+            raise self._late_error(rows, *late, latest)
+        return Plan(pieces, leaves, latest)
 
     def _late_error(self, rows: Table, row: int, closed: int, latest: Any) -> LateRowError:
         column, end = self._window.on, self._steps.bounds(closed, latest)[1]

@@ -1,13 +1,15 @@
-"""Which node holds each pushed key. Keys are a table of one column, and compare as they do in an engine."""
+"""Which node each pushed row goes to. Keys are a table of one column, and compare as they do in an engine."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint64_t
+from libcpp.unordered_map cimport unordered_map
+from libcpp.utility cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.codebook cimport HASHED, UNKNOWN_CODE, Codebook
-from thsub_engine._core.column cimport Cells
+from thsub_engine._core.column cimport Cells, new_cells
 from thsub_engine._core.derived cimport ValueColumn
-from thsub_engine._core.table cimport Table
+from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.vocabulary cimport code_t
 
 import numpy as np
@@ -139,6 +141,43 @@ cdef class Directory:
                 mixed = (mixed ^ <uint64_t>character) * MIXER
         mixed *= MIXER
         return (mixed ^ mixed >> 32) * MIXER >> 32
+
+
+def deal(Table rows not None, const int64_t[::1] homes not None, int64_t first_id):
+    """For each node, its rows, and their ids as counted from `first_id`."""
+    cdef unordered_map[int64_t, vector[int32_t]] positions
+    cdef vector[int32_t]* theirs = NULL
+    cdef Py_ssize_t i
+    cdef dict shares = {}
+    if homes.shape[0] != rows.size:
+        raise ValueError("each row needs a node")
+    rows = rows.rebased()
+    for i in range(rows.size):
+        if i == 0 or homes[i] != homes[i - 1]:
+            if not positions.count(homes[i]):
+                positions.insert(pair[int64_t, vector[int32_t]](homes[i], vector[int32_t]()))
+                shares[homes[i]] = None
+            theirs = &positions.at(homes[i])
+        theirs.push_back(i)
+    for node in shares:
+        shares[node] = _share(rows, positions.at(node), first_id)
+    return shares
+
+
+cdef tuple _share(Table rows, vector[int32_t]& positions, int64_t first_id):
+    cdef Py_ssize_t i, count = positions.size()
+    cdef dict cells = {}
+    cdef Cells column
+    result = np.empty(count, np.int64)
+    cdef int64_t[::1] ids = result
+    for i in range(count):
+        ids[i] = first_id + positions[i]
+    if count == rows.size:
+        return rows, result
+    for name, source in rows.cells.items():
+        cells[name] = column = new_cells()
+        column.gather(source, positions.data(), count)
+    return new_table(cells, 0, count), result
 
 
 cdef str _spelled(key):
