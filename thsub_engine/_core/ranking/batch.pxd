@@ -10,6 +10,7 @@ from thsub_engine._core.vocabulary cimport slot_t
 
 cdef struct Batch:
     Py_ssize_t count
+    bint newest_first   # arrivals that pass in numbers are on a rising trend, where the last are the best
     slot_t slots[BATCH]
     ticket_t* tickets[BATCH]
 

@@ -76,8 +76,8 @@ cdef Py_ssize_t screen_batch(
     cdef Py_ssize_t row, count = 0
     cdef Descent descent
     for row in range(batch.count):
-        rows[count] = row
-        count += not follows_loser(&screen.losers, roster, batch.slots[row])
+        rows[count] = batch.count - 1 - row if batch.newest_first else row
+        count += not follows_loser(&screen.losers, roster, batch.slots[rows[count]])
     if count == 0:
         return 0
     set_rows(factors, screen.frames.data(), roster, batch.slots, batch.count)
@@ -143,11 +143,12 @@ cdef inline int _test_leaf(Descent* descent, int32_t number, const uint8_t* rows
         lanes = marks.lanes[word]
         while lanes:
             lane = trailing_zeros(lanes)
+            lanes &= lanes - 1
             bits = marks.bits[word][lane]
-            descent.pairs[paired] = Pair(points[lane], rows[word * WORD + trailing_zeros(bits)])
-            paired += 1
-            marks.bits[word][lane] = bits = bits & (bits - 1)
-            lanes ^= <uint32_t>(bits == 0) << lane  # one loop for lanes and rows: one unforeseen jump
+            while bits:
+                descent.pairs[paired] = Pair(points[lane], rows[word * WORD + trailing_zeros(bits)])
+                paired += 1
+                bits &= bits - 1
     descent.paired = paired
     return _hand_over(descent) if paired >= PAIRS else 0
 

@@ -12,7 +12,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.instructions cimport bit_length
 from thsub_engine._core.ranking.buffer cimport Buffer, Departures
-from thsub_engine._core.ranking.entries cimport Entry, is_ahead, make_heap, replace_worst
+from thsub_engine._core.ranking.entries cimport Entry, are_few, insert_sorted, is_ahead, make_heap, sift, sort_entries
 from thsub_engine._core.ranking.factors cimport Factors
 from thsub_engine._core.ranking.roster cimport Query, Rank, Roster, seat_t
 from thsub_engine._core.ranking.row_index cimport RowIndex
@@ -27,16 +27,18 @@ cdef cppclass Board:
     int64_t now                 # its last step
     bint dated                  # rows depart only as they expire, and soon enough for a stamp to say when
     float departure_work        # the screen's work for each marked row that departed, when last measured
-    float search_work           # about how many rows a refill reads in the tree of rows; 0 if never measured
+    float search_work           # what refilling one buffer from the tree of rows has cost; 0 if never measured
+    float pass_work             # what one buffer has added to a pass over the rows, by the rows that it was offered
 
 
-# The best rows that have been offered to one buffer in this step. Once full, it is a heap.
+# The best rows that have been offered to one buffer in this step. Once it overflows, it is sorted or a heap.
 cdef struct Inbox:
     size_t start            # in `Desk.pool`
     Py_ssize_t size
     Py_ssize_t capacity
     Py_ssize_t room         # the most that it keeps
     seat_t seat
+    bint is_sorted
     bint overflowed         # so the bar has risen, perhaps over entries of the buffer
     bint raised             # it is listed in `Desk.raised`
 
@@ -73,8 +75,10 @@ cdef inline Inbox* inbox_of(Desk* desk, seat_t seat) except NULL nogil:
     """Opens it if need be. A buffer that has one will be settled."""
     cdef Buffer* buffer = &desk.board.buffers[seat]
     cdef const Query* query = &desk.roster.queries[seat]
+    cdef Py_ssize_t room
     if not buffer.inbox:
-        desk.inboxes.push_back(Inbox(0, 0, 0, query.k + spare_rows(desk.board, query), seat, False, False))
+        room = query.k + spare_rows(desk.board, query)
+        desk.inboxes.push_back(Inbox(0, 0, 0, room, seat, False, False, False))
         buffer.inbox = <int32_t>desk.inboxes.size()
     return &desk.inboxes[buffer.inbox - 1]
 
@@ -104,13 +108,20 @@ cdef inline int enlarge(Desk* desk, Inbox* inbox) except -1 nogil:
 
 cdef inline int displace(Desk* desk, Inbox* inbox, Entry entry) except -1 nogil:
     cdef const int64_t* places = desk.roster.facts.place
-    cdef Entry* heap = &desk.pool[inbox.start]
-    cdef Entry loser = entry
+    cdef Entry* entries = &desk.pool[inbox.start]
     if not inbox.overflowed:
-        make_heap(heap, inbox.size, places)
-    if is_ahead(&entry, heap, places):
-        loser = heap[0]
-        replace_worst(heap, inbox.size, entry, places)
+        inbox.is_sorted = are_few(inbox.size)
+        if inbox.is_sorted:
+            sort_entries(entries, inbox.size, places)
+        else:
+            make_heap(entries, inbox.size, places)
+    cdef Entry loser = entries[inbox.size - 1 if inbox.is_sorted else 0]
+    if is_ahead(&loser, &entry, places):
+        loser = entry
+    elif inbox.is_sorted:
+        insert_sorted(entries, inbox.size - 1, entry, places)
+    else:
+        sift(entries, inbox.size, 0, entry, places)
     desk.board.buffers[inbox.seat].bar = Rank(loser.score, places[loser.slot])
     if not inbox.raised:
         desk.raised.push_back(inbox.seat)

@@ -209,7 +209,8 @@ cdef inline int _merge_run(Run* run, const Entry* newcomers, Py_ssize_t count, c
     cdef Entry entry
     if run.capacity() < <size_t>(at + count):
         run.reserve(at + count + at // 2 + 2)
-    run.insert(run.end(), newcomers, newcomers + count)
+    for ahead in range(count):
+        run.push_back(newcomers[ahead])
     cdef Entry* entries = run.data()
     while count:
         entry = newcomers[count - 1]

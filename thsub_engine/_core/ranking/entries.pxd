@@ -53,12 +53,24 @@ cdef inline Py_ssize_t bisect(
     return first - entries + is_ahead(first, row, places)
 
 
-cdef inline void replace_worst(Entry* heap, Py_ssize_t count, Entry entry, const int64_t* places) noexcept nogil:
-    """A heap has its worst entry first."""
-    sift(heap, count, 0, entry, places)
+cdef inline bint are_few(Py_ssize_t count) noexcept nogil:
+    """So few are quicker to keep in order than in a heap."""
+    return count <= 3 or count <= sized(128, 3)
+
+
+cdef inline void insert_sorted(Entry* entries, Py_ssize_t count, Entry entry, const int64_t* places) noexcept nogil:
+    """There is room for one more."""
+    while count and entries[count - 1].score < entry.score:
+        entries[count] = entries[count - 1]
+        count -= 1
+    while count and is_ahead(&entry, &entries[count - 1], places):
+        entries[count] = entries[count - 1]
+        count -= 1
+    entries[count] = entry
 
 
 cdef inline void sift(Entry* heap, Py_ssize_t count, Py_ssize_t at, Entry entry, const int64_t* places) noexcept nogil:
+    """Put an entry in a heap, in place of the one `at`. A heap has its worst entry first."""
     cdef Py_ssize_t child = 2 * at + 1
     while child < count:
         child += is_ahead(&heap[child], &heap[min(child + 1, count - 1)], places)
@@ -76,18 +88,14 @@ cdef inline void make_heap(Entry* entries, Py_ssize_t count, const int64_t* plac
 
 
 cdef inline void sort_entries(Entry* entries, Py_ssize_t count, const int64_t* places) noexcept nogil:
-    cdef Py_ssize_t i, at
+    cdef Py_ssize_t i
     cdef Entry entry
-    if count > 2 and count > sized(24, 3):
-        make_heap(entries, count, places)
-        for i in range(count - 1, 0, -1):
-            entry = entries[i]
-            entries[i] = entries[0]
-            replace_worst(entries, i, entry, places)
+    if are_few(count):
+        for i in range(1, count):
+            insert_sorted(entries, i, entries[i], places)
         return
-    for i in range(1, count):
-        entry, at = entries[i], i
-        while at and is_ahead(&entry, &entries[at - 1], places):
-            entries[at] = entries[at - 1]
-            at -= 1
-        entries[at] = entry
+    make_heap(entries, count, places)
+    for i in range(count - 1, 0, -1):
+        entry = entries[i]
+        entries[i] = entries[0]
+        sift(entries, i, 0, entry, places)

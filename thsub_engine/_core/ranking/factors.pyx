@@ -8,7 +8,17 @@ from libc.math cimport INFINITY, fabsf
 from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memcpy
 
-from thsub_engine._core.ranking.lanes cimport LANES, PACKED, PEAK, Sums, add_products, plus, sums_at, times, wholes_within
+from thsub_engine._core.ranking.lanes cimport (
+    LANES,
+    PACKED,
+    PEAK,
+    Sums,
+    add_products,
+    plus,
+    sums_at,
+    times,
+    wholes_within,
+)
 from thsub_engine._core.ranking.query_tree cimport lanes_of
 from thsub_engine._core.ranking.roster cimport STRETCH, Roster, is_run
 from thsub_engine._core.ranking.screen cimport Frame, Screen, framed, is_tame, margin_of

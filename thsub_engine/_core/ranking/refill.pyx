@@ -52,6 +52,7 @@ from thsub_engine._core.vocabulary cimport slot_t
 # Work is counted in rows that a search scores.
 cdef enum:
     NODE_WORK = 4
+    OFFER_WORK = 5
     QUERIES_A_ROW = 24  # a pass screens a row for so many queries with that work
     TRIAL_WORK = 1000   # for each row: what passes may cost before the tree has another chance
 
@@ -81,6 +82,7 @@ cdef cppclass Pass:
     Screen screen               # of the short buffers' queries
     vector[Rank] old_bars
     Batch batch
+    Py_ssize_t pairs            # that have passed the screen
 
 
 cdef int refill(Desk* desk) except -1 nogil:
@@ -120,23 +122,34 @@ cdef bint _pass_is_cheaper(Desk* desk) noexcept nogil:
     cdef Py_ssize_t queries = desk.short_seats.size()
     if board.screen == NULL or not is_plain(desk.roster) or queries < 2:
         return False
-    if board.search_work == 0:  # in even data, a search reads a leaf or so for each corner of a box
-        board.search_work = min(ldexp(sized(32, 4), desk.roster.ranked), <double>board.rows.count)
-    cdef double scans = 1.5 + <double>queries / QUERIES_A_ROW, search = board.search_work
-    if not scans_often(&board.rows):
-        search = max(search, <double>queued(&board.rows))
-    if scans * board.rows.count >= queries * search:
+    if not board.screen.losers.table.empty():  # rows tie with bars, and only the tree can prune by place
         return False
+    if board.search_work == 0:  # in even data, a search reads a leaf or so for each corner of a box
+        board.search_work = min(ldexp(sized(32, 4), desk.roster.ranked), board.rows.count + 1.0)
+    cdef double search = board.search_work + (0 if scans_often(&board.rows) else queued(&board.rows))
+    if _pass_work(board, queries) < queries * search:
+        return True
+    board.pass_work *= 0.98  # so that it is measured again some time
+    return False
+
+
+cdef inline double _pass_work(const Board* board, Py_ssize_t queries) noexcept nogil:
+    return (1.5 + <double>queries / QUERIES_A_ROW) * board.rows.count + queries * board.pass_work
+
+
+cdef void _note_pass(Board* board, Py_ssize_t queries, Py_ssize_t pairs) noexcept nogil:
+    board.pass_work = <double>OFFER_WORK * pairs / queries
+    cdef double scans = _pass_work(board, queries) / (board.rows.count + 1)
     board.search_work /= 1 + scans / TRIAL_WORK
     note_scans(&board.rows, scans)
-    return True
 
 
 cdef int _pass_over_rows(Desk* desk) except -1 nogil:
     cdef Pass* state = new Pass()
     try:
-        state.desk = desk
+        state.desk, state.batch.newest_first = desk, False
         _run_pass(state)
+        _note_pass(desk.board, desk.short_seats.size(), state.pairs)
     finally:
         del state
     return 0
@@ -158,6 +171,7 @@ cdef int _run_pass(Pass* state) except -1 nogil:
 
 
 cdef int _screen_stretches(Pass* state, const Stretch* stretches, Py_ssize_t count) except -1 nogil:
+    cdef Desk* desk = state.desk
     cdef Tour tour = tour_of(count, 1)
     cdef bint more = advance(&tour)
     while more:
@@ -165,7 +179,7 @@ cdef int _screen_stretches(Pass* state, const Stretch* stretches, Py_ssize_t cou
         while more and state.batch.count + stretches[tour.start].count <= full_batch():
             add_stretch(&state.batch, stretches[tour.start].tickets, stretches[tour.start].count)
             more = advance(&tour)
-        screen_batch(&state.screen, state.desk.roster, &state.batch, &state.desk.factors, _take_pairs, state)
+        state.pairs += screen_batch(&state.screen, desk.roster, &state.batch, &desk.factors, _take_pairs, state)
         _update_bars(state)
     return 0
 
@@ -260,7 +274,6 @@ cdef int _search_tree(Search* search, Node* root) except -1 nogil:
             if node.loose:
                 tighten(node, search.roster)
             _scan(search, tickets_of(node, search.roster), node.count)
-            search.work += node.count
         else:
             search.work += 2 * NODE_WORK
             _consider(search, node.children[0], leads)
@@ -320,6 +333,7 @@ cdef inline int _scan_stretch(Search* search, ticket_t* tickets, Py_ssize_t coun
     for i in range(count):
         hopeful[hopes] = i
         hopes += (scores[i] >= bar) & (scores[i] <= old_bar)
+    search.work += count + OFFER_WORK * hopes
     for i in range(hopes):
         _offer_if_wanted(search.desk, search.seat, search.old_bar, scores[hopeful[i]], tickets + hopeful[i])
     return 0

@@ -46,7 +46,10 @@ cdef inline ticket_t* add_rows(RowIndex* rows, const slot_t* slots, Py_ssize_t c
     cdef Py_ssize_t i
     if rows.queue.size() + count > rows.queue.capacity():
         make_room(rows, count)
-    rows.queue.insert(rows.queue.end(), <const ticket_t*>slots, <const ticket_t*>slots + count)
+    if count == 1:
+        rows.queue.push_back(0)
+    else:
+        rows.queue.resize(rows.queue.size() + count)
     cdef ticket_t* tickets = rows.queue.data() + rows.queue.size() - count
     for i in range(count):
         tickets[i] = ticket_of(slots[i])

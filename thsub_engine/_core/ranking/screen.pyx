@@ -221,7 +221,7 @@ cdef inline double _length(const Screen* screen, const Roster* roster, const dou
 
 
 cdef float _lead(const Screen* screen, const Roster* roster, const double* weights, double bar) noexcept nogil:
-    """By how much a row at the origin clears the bar, rounded well up. Never -inf, to which no margin could be added."""
+    """By how much a row at the origin clears the bar, rounded well up. Never -inf, which no margin could lift."""
     cdef double part, lead = -bar, size = fabs(bar), length = _length(screen, roster, weights)
     cdef Py_ssize_t axis
     if length == 0:

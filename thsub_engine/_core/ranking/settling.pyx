@@ -213,7 +213,8 @@ cdef inline int _merge_inbox(Desk* desk, const Inbox* inbox, Output* out) except
     cdef Entry* entries = desk.pool.data() + inbox.start
     cdef const int64_t* places = desk.roster.facts.place
     buffer.inbox = 0
-    sort_entries(entries, inbox.size, places)
+    if not inbox.is_sorted:
+        sort_entries(entries, inbox.size, places)
     if desk.board.dated:
         _stamp(desk.board, buffer, entries, inbox.size, desk.roster.facts.expiry)
     return absorb(buffer, entries, inbox.size, &desk.roster.queries[inbox.seat], places, out)

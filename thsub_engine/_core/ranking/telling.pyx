@@ -74,16 +74,24 @@ cdef int tell_departures(Desk* desk, const slot_t* slots, Py_ssize_t count) exce
 
 cdef int tell_arrivals(Desk* desk, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     cdef ticket_t* tickets = add_rows(&desk.board.rows, slots, count)
+    if count == 1 and desk.board.screen == NULL:
+        tickets[0] |= _tell_queries(desk, slots[0], True) & TAKEN
+    elif _suits_batch(desk, count):
+        _tell_many_arrivals(desk, tickets, count)
+    else:
+        _tell_each_arrival(desk, slots, tickets, count)
+    return 0
+
+
+cdef int _tell_each_arrival(Desk* desk, const slot_t* slots, ticket_t* tickets, Py_ssize_t count) except -1 nogil:
     cdef Tour tour = tour_of(count, STRETCH)
     cdef Py_ssize_t i
-    if _suits_batch(desk, count):
-        return _tell_many_arrivals(desk, tickets, count)
     while advance(&tour):
-        if desk.board.screen == NULL and count > 2:
+        if desk.board.screen == NULL:
             _tell_few_queries(desk, slots + tour.start, tickets + tour.start, tour.stop - tour.start)
             continue
         _update_screen(desk)
-        for i in range(tour.start, tour.stop):
+        for i in range(tour.stop - 1, tour.start - 1, -1):
             tickets[i] |= _tell_queries(desk, slots[i], True) & TAKEN
     return 0
 
@@ -111,7 +119,7 @@ cdef int _tell_many_departures(Desk* desk) except -1 nogil:
     if _sweep_fits(board, _test_cost(desk.roster) * board.departure_work * count - <double>span / 16):
         board.departure_work *= 0.98  # so that it is measured again some time
         return _mark_departures(desk, low, span)
-    telling.desk, telling.arrives = desk, False
+    telling.desk, telling.arrives, telling.batch.newest_first = desk, False, False
     while start < count:
         telling.batch.count = min(count - start, full_batch())
         for row in range(telling.batch.count):
@@ -153,7 +161,7 @@ cdef int _tell_many_arrivals(Desk* desk, ticket_t* tickets, Py_ssize_t count) ex
     cdef Py_ssize_t passed, wanted = 1
     cdef bint crowded
     cdef Telling telling
-    telling.desk, telling.arrives = desk, True
+    telling.desk, telling.arrives, telling.batch.newest_first = desk, True, True
     while count:
         telling.batch.count = 0
         while telling.batch.count < wanted and advance(&tour):
@@ -221,7 +229,7 @@ cdef inline int _tell_few_queries(
     for seat in range(<seat_t>desk.board.buffers.size()):
         score_rows(desk.roster, weights_of(desk.roster, seat), slots, count, scores)
         bar = desk.board.buffers[seat].bar.score
-        for i in range(count):
+        for i in range(count - 1, -1, -1):
             if not scores[i] < bar:
                 tickets[i] |= _judge(desk, seat, slots[i], scores[i], True) & TAKEN
     return 0
