@@ -53,6 +53,7 @@ cdef enum:
     TERMS_A_CACHE_LINE = 4
     LINES_PREFETCHED = 16
     KEYS_AHEAD = 2
+    SUMS_AHEAD = 8
 
 
 ctypedef unordered_map[code_t, Key].iterator KeyAt
@@ -247,6 +248,8 @@ cdef class SumOperator(Operator):
         cdef int32_t index
         cdef double value
         for i in range(self.touched_count):
+            if i + SUMS_AHEAD < self.touched_count and not step.loading:
+                prefetch(step.reported + self.sums[self.touched[i + SUMS_AHEAD]].query)
             index = self.touched[i]
             named = &self.sums[index]
             value = self._value(index)

@@ -53,6 +53,7 @@ cdef cppclass Desk:
     size_t pooled
     vector[seat_t] raised       # their bars have risen since the screen was told
     vector[seat_t] short_seats  # their buffers need a refill
+    bint guesses                # a refill may stop at a bar that it guesses
     bint sweeps                 # buffers have yet to drop the rows that `departures` names
     Departures departures
     vector[uint8_t] marks       # the rest is scratch

@@ -5,7 +5,7 @@ no row in the box scores higher, to the last bit, and ties can be pruned by plac
 and one pass over the rows is then cheaper for queries that run short together, as they do under a trend.
 """
 
-from libc.math cimport INFINITY, ldexp
+from libc.math cimport INFINITY, ldexp, log
 from libc.stdint cimport int32_t, int64_t
 from libcpp.algorithm cimport pop_heap, push_heap
 from libcpp.pair cimport pair
@@ -86,7 +86,10 @@ cdef cppclass Pass:
 
 
 cdef int refill(Desk* desk) except -1 nogil:
-    """Lower the bars of `short_seats`, and give each an inbox, in order, with the rows that this lets in."""
+    """Lower the bars of `short_seats`, and give each an inbox, in order, with the rows that this lets in.
+
+    Those may be too few, if `desk.guesses`.
+    """
     cdef seat_t seat
     if _pass_is_cheaper(desk):
         return _pass_over_rows(desk)
@@ -98,9 +101,25 @@ cdef int refill(Desk* desk) except -1 nogil:
 cdef inline int _lower_bar(Desk* desk, seat_t seat, Py_ssize_t spares) except -1 nogil:
     cdef Buffer* buffer = &desk.board.buffers[seat]
     cdef const Query* query = &desk.roster.queries[seat]
-    inbox_of(desk, seat).room = query.k + spares * spare_rows(desk.board, query) - buffer.size
-    remove_bar(buffer)
+    cdef Py_ssize_t wanted = query.k + spares * spare_rows(desk.board, query)
+    cdef double guess = _guess_bar(buffer, wanted) if desk.guesses else -INFINITY
+    inbox_of(desk, seat).room = wanted - buffer.size
+    if -INFINITY < guess < buffer.bar.score:
+        buffer.bar.score = guess
+    else:
+        remove_bar(buffer)
     return 0
+
+
+cdef inline double _guess_bar(const Buffer* buffer, Py_ssize_t wanted) noexcept nogil:
+    """Somewhat under the score that so many rows would clear, if their number grew exponentially as it fell."""
+    cdef Py_ssize_t i, count = buffer.only_run.size()
+    cdef double excess = 0
+    if count < sized(5, 1):
+        return -INFINITY
+    for i in range(count):
+        excess += buffer.only_run[i].score - buffer.bar.score
+    return buffer.bar.score - 1.5 * excess / count * log(<double>wanted / count)
 
 
 cdef inline int _offer_if_wanted(Desk* desk, seat_t seat, Rank old_bar, double score, ticket_t* ticket) except -1 nogil:
@@ -163,7 +182,7 @@ cdef int _run_pass(Pass* state) except -1 nogil:
     for seat in desk.short_seats:
         state.old_bars.push_back(desk.board.buffers[seat].bar)
         _lower_bar(desk, seat, 2)
-    narrow(&state.screen, desk.board.screen, desk.roster, desk.short_seats)
+    narrow(&state.screen, desk.board.screen, desk.roster, desk.board.buffers.data(), desk.short_seats)
     _list_stretches(&desk.board.rows, desk.roster, stretches)
     cdef Py_ssize_t oldest = stretches.size() // 8
     _screen_stretches(state, stretches.data(), oldest)

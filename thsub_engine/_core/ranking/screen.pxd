@@ -51,7 +51,9 @@ cdef cppclass Screen:
 cdef int fit(Screen* screen, const Roster* roster, Buffer* buffers, RowIndex* rows) except -1 nogil
 cdef int add_query(Screen* screen, const Roster* roster, seat_t seat, double bar) except -1 nogil
 cdef void remove_query(Screen* screen, seat_t seat) noexcept nogil
-cdef int narrow(Screen* part, const Screen* whole, const Roster* roster, vector[seat_t]& seats) except -1 nogil
+cdef int narrow(
+    Screen* part, const Screen* whole, const Roster* roster, const Buffer* buffers, vector[seat_t]& seats
+) except -1 nogil
 cdef void move_bar(Screen* screen, const Roster* roster, int32_t point, seat_t seat, double bar) noexcept nogil
 cdef Py_ssize_t find_queries(Screen* screen, const Roster* roster, slot_t slot) noexcept nogil
 

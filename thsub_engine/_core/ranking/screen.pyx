@@ -68,8 +68,10 @@ cdef void remove_query(Screen* screen, seat_t seat) noexcept nogil:
     _note_edit(screen)
 
 
-cdef int narrow(Screen* part, const Screen* whole, const Roster* roster, vector[seat_t]& seats) except -1 nogil:
-    """Ready a new screen to test batches for these queries, with no bars. Its points are positions in `seats`."""
+cdef int narrow(
+    Screen* part, const Screen* whole, const Roster* roster, const Buffer* buffers, vector[seat_t]& seats
+) except -1 nogil:
+    """Ready a new screen to test batches for these queries. Its points are positions in `seats`."""
     cdef vector[float] points
     cdef vector[uint64_t] masks
     cdef size_t i
@@ -78,7 +80,7 @@ cdef int narrow(Screen* part, const Screen* whole, const Roster* roster, vector[
     points.resize(seats.size() * part.tree.width)
     masks.resize(seats.size())
     for i in range(seats.size()):
-        _describe(part, roster, seats[i], -INFINITY, &points[i * part.tree.width])
+        _describe(part, roster, seats[i], buffers[seats[i]].bar.score, &points[i * part.tree.width])
     return build_tree(&part.tree, points.data(), masks.data(), seats.size())
 
 

@@ -115,7 +115,7 @@ cdef inline Py_ssize_t _few_queries() noexcept nogil:
 
 
 cdef inline void _open(Desk* desk, Board* board, Output* out) noexcept nogil:
-    desk.board, desk.out, desk.sweeps = board, out, False
+    desk.board, desk.out, desk.sweeps, desk.guesses = board, out, False, False
     _empty_inboxes(desk)
     desk.short_seats.clear()
 
@@ -148,8 +148,10 @@ cdef inline int _settle_all(Desk* desk, Output* out) except -1 nogil:
             if buffers[seats[i + AHEAD]].inbox:
                 prefetch(desk.pool.data() + desk.inboxes[buffers[seats[i + AHEAD]].inbox - 1].start)
         _settle(desk, seats[i], out)
-    if not desk.short_seats.empty():
+    desk.guesses = True
+    while not desk.short_seats.empty():
         _refill_all(desk, out)
+        desk.guesses = False
     return 0
 
 
@@ -187,7 +189,11 @@ cdef inline int _settle(Desk* desk, seat_t seat, Output* out) except -1 nogil:
             _move_bar(desk, seat, False)
     elif buffer.published < query.k:
         absorb(buffer, NULL, 0, query, desk.roster.facts.place, out)
-    if buffer.size < query.k and has_bar(buffer):
+    return _note_if_short(desk, seat)
+
+
+cdef inline int _note_if_short(Desk* desk, seat_t seat) except -1 nogil:
+    if desk.board.buffers[seat].size < desk.roster.queries[seat].k and has_bar(&desk.board.buffers[seat]):
         desk.short_seats.push_back(seat)
     return 0
 
@@ -196,9 +202,11 @@ cdef int _refill_all(Desk* desk, Output* out) except -1 nogil:
     cdef size_t i
     _empty_inboxes(desk)
     refill(desk)
+    desk.short_seats.clear()
     for i in range(desk.inboxes.size()):
         _merge_inbox(desk, &desk.inboxes[i], out)
         _move_bar(desk, desk.inboxes[i].seat, True)
+        _note_if_short(desk, desk.inboxes[i].seat)
     return 0
 
 
