@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 
+from benchmarks.shapes import points
 from benchmarks.versus import marketplace
 from tests.model import Model, described, listed
 from thsub_engine import CountWindow, Engine, Not, Range, TimeWindow, TopK
@@ -126,6 +127,63 @@ def test_hundreds_of_queries_come_and_go_over_thousands_of_rows(width):
             expected = best_rows(columns, engine.queries[name], np.arange(max(0, end - 3000), end))
             assert engine.result(name)["_seq"].tolist() == expected
     engine._check()
+
+
+def wave(n, d, rng):
+    """Rises and falls within a few windows, so that many buffers run short together."""
+    return rng.random((n, d)) + np.sin(np.arange(n)[:, None] / 2500 + np.arange(d))
+
+
+def strays(n, d, rng):
+    """Batches that are not tame, and batches whose coarse units are far too large, among ordinary ones."""
+    values = rng.normal(0, 1, (n, d))
+    values[rng.integers(0, n, 12), 0] = [1e200, -1e200, 1e6, -1e6, 300, -300] * 2
+    return values
+
+
+@pytest.mark.parametrize(
+    ("shape", "width", "k"),
+    [
+        ("independent", 5, 1),
+        ("independent", 14, 10),
+        ("independent", 64, 3),
+        ("clustered", 7, 200),
+        ("skewed", 6, 20),
+        ("ties", 5, 10),
+        ("falling", 9, 10),
+        (wave, 8, 30),
+        (wave, 2, 10),
+        (strays, 10, 5),
+    ],
+)
+@pytest.mark.parametrize("key", [None, "id"])
+def test_every_step_of_wide_rows_matches_brute_force(shape, width, k, key):
+    """These sizes reach the coarse screen, the sweeps, and refills in one pass, with the blocks as shipped."""
+    rng, names, size, slide = np.random.default_rng(width), [f"c{j:02}" for j in range(width)], 3000, 600
+    columns = {**dict(zip(names, points(shape, 9000, width, k).T.copy(), strict=True)), "id": np.arange(9000)}
+    engine, told = Engine(CountWindow(size, slide), key=key), np.zeros((270, 9000), int)
+    engine.subscribe_many({str(i): TopK(k, random_weights(rng, names)) for i in range(len(told))})
+    scores = sum(np.outer([query.weights[name] for query in engine.queries.values()], columns[name]) for name in names)
+    for end in range(slide, 9001, slide):
+        table = engine.push({name: values[end - slide : end] for name, values in columns.items()}).table
+        np.add.at(told, (table["_query"].astype(int), table["_seq"]), table["_op"])
+        window = scores[:, max(0, end - size) : end]
+        kth = np.partition(window, -k, axis=1)[:, [-k]]
+        seats_left = k - (window > kth).sum(axis=1, keepdims=True)
+        expected = (window > kth) | ((window == kth) & ((window == kth).cumsum(axis=1) <= seats_left))
+        assert np.array_equal(told[:, max(0, end - size) : end], expected)
+        assert told.sum() == expected.sum()
+    engine._check()
+
+
+@pytest.mark.parametrize("size", [2**30 - 1, 2**31 + 5, 2**32, 2**32 + 7])
+@pytest.mark.parametrize("queries", [1, 12])
+def test_rows_that_live_for_billions_of_steps_expire_on_time(size, queries):
+    rng, twins = random.Random(size), Twins(TimeWindow("t", size, 1), None)
+    for name in range(queries):
+        twins.call("subscribe", str(name), TopK(5, {"x": name - 5.5}))
+    for start in range(0, 4 * size, size // 4):
+        twins.call("push", [{"t": start + i // 4, "x": rng.random()} for i in range(24)])
 
 
 def test_queries_added_to_a_packed_tree_of_queries():

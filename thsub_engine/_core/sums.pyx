@@ -1,4 +1,4 @@
-"""Bounded sums. A row costs one hash look-up, and one exact addition for each sum that names its key."""
+"""Bounded sums. A row costs one look-up, and one exact addition for each sum that names its key."""
 
 cimport cython
 from cython.operator cimport dereference, preincrement
@@ -7,18 +7,19 @@ from libc.math cimport NAN, fabs, isnan
 from libc.stdint cimport int32_t
 from libcpp.pair cimport pair
 from libcpp.unordered_map cimport unordered_map
+from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
 from thsub_engine._core.exact_sum cimport ExactSum, add_term, reset, settle
 from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.operators cimport Operator
+from thsub_engine._core.slotmap cimport SlotMap, adapt, contains, entry, erase, forget_all, insert
 from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Output, Step, code_t, query_t
 
 
 cdef cppclass NamedSum:
     ExactSum total     # with its drift, the sum over the named keys that are present
     double within
-    query_t query
     int32_t absent     # how many named keys have no row
 
 
@@ -27,6 +28,7 @@ cdef struct Drift:
     double amount      # changes that one float has taken without error, and that are not yet in the total
     double least
     double most
+    query_t query
     bint touched       # it may have to announce in this step
 
 
@@ -45,6 +47,7 @@ cdef struct Mention:
 cdef cppclass Key:
     vector[Term] terms
     double value
+    code_t code
     bint present
     bint leaving       # its row departs in this step, and no new one has been seen yet
 
@@ -52,11 +55,10 @@ cdef cppclass Key:
 cdef enum:
     TERMS_A_CACHE_LINE = 4
     LINES_PREFETCHED = 16
-    KEYS_AHEAD = 2
+    KEYS_AHEAD = 3
     SUMS_AHEAD = 8
 
 
-ctypedef unordered_map[code_t, Key].iterator KeyAt
 ctypedef unordered_map[query_t, double].iterator BoundAt
 
 
@@ -66,7 +68,9 @@ cdef class SumOperator(Operator):
 
     cdef ExactSum everything                        # the sum of all rows
     cdef unordered_map[query_t, double] overall     # the bound of each query that asks for that sum
-    cdef unordered_map[code_t, Key] keys            # those that are present or named
+    cdef vector[Key] keys                           # those that are present or named
+    cdef SlotMap key_of                             # by code
+    cdef code_t greatest_code
     cdef vector[NamedSum] sums
     cdef vector[Drift] drifts                       # by sum
     cdef vector[vector[Mention]] mentions           # by sum
@@ -74,6 +78,10 @@ cdef class SumOperator(Operator):
     cdef unordered_map[query_t, int32_t] sum_of
     cdef vector[int32_t] touched                    # scratch, one longer than `sums`
     cdef Py_ssize_t touched_count
+
+    def __cinit__(self):
+        self.key_of.words = 1
+        forget_all(&self.key_of)
 
     def add(self, query_t query, list codes, list weights, double within):
         """Register the weighted sum of the keys with these distinct codes, or with None the sum of all rows."""
@@ -115,22 +123,42 @@ cdef class SumOperator(Operator):
         cdef int32_t index = self.unused_sums.back()
         self.sum_of.insert(pair[query_t, int32_t](query, index))
         self.unused_sums.pop_back()
-        self.sums[index].query = query
+        self.drifts[index].query = query
         self.sums[index].within = within
         self.sums[index].absent = 0
-        self.drifts[index] = Drift(0, NAN, NAN, False)
+        _clear_drift(&self.drifts[index])
         return index
 
-    cdef Key* _key(self, code_t code) except NULL nogil:
-        """The key of this code, made if need be. Cython would not catch a failed allocation in `keys[code]`."""
-        cdef pair[code_t, Key] blank
-        cdef KeyAt at = self.keys.find(code)
-        if at == self.keys.end():
-            blank.first = code
-            at = self.keys.insert(blank).first
-        return &dereference(at).second
+    cdef inline Key* _key(self, code_t code) noexcept nogil:
+        """It moves when any key is made or dropped."""
+        return &self.keys[entry(&self.key_of, code)[0]]
+
+    cdef inline int _make_key(self, code_t code) except -1 nogil:
+        """Unless there is one of this code."""
+        cdef size_t count = self.keys.size()
+        if contains(&self.key_of, code):
+            return 0
+        self.greatest_code = max(self.greatest_code, code)
+        adapt(&self.key_of, count + 1, self.greatest_code + 1)
+        self.keys.reserve(count + 1 if count < self.keys.capacity() else 2 * count + 1)
+        insert(&self.key_of, code)[0] = count
+        self.keys.resize(count + 1)
+        self.keys[count].code = code
+        return 0
+
+    cdef void _drop_if_idle(self, Key* key) noexcept nogil:
+        """The last key takes its place."""
+        cdef code_t code = key.code
+        if key.present or not key.terms.empty():
+            return
+        if key != &self.keys.back():
+            entry(&self.key_of, self.keys.back().code)[0] = key - self.keys.data()
+            key[0] = move(self.keys.back())
+        self.keys.pop_back()
+        erase(&self.key_of, code)
 
     cdef int _name_key(self, int32_t index, code_t code, double weight) except -1:
+        self._make_key(code)
         cdef Key* key = self._key(code)
         key.terms.push_back(Term(weight, index, self.mentions[index].size()))
         self.mentions[index].push_back(Mention(code, key.terms.size() - 1))
@@ -140,13 +168,12 @@ cdef class SumOperator(Operator):
         return 0
 
     cdef void _drop_term(self, Mention mention) noexcept:
-        cdef Key* key = &self.keys[mention.code]
+        cdef Key* key = self._key(mention.code)
         cdef Term last = key.terms.back()
         key.terms[mention.term] = last
         self.mentions[last.sum][last.mention].term = mention.term
         key.terms.pop_back()
-        if key.terms.empty() and not key.present:
-            self.keys.erase(mention.code)
+        self._drop_if_idle(key)
 
     cdef int open_group(self, int32_t group) except -1 nogil:
         """The one group's state belongs to the queries, and is back at zero whenever its last row has left."""
@@ -171,7 +198,9 @@ cdef class SumOperator(Operator):
         cdef Py_ssize_t i, gone = step.departed
         cdef Key* key
         for i in range(step.departed):
-            self.keys[codes[step.departures[i]]].leaving = True
+            self._key(codes[step.departures[i]]).leaving = True
+        for i in range(step.arrived):
+            self._make_key(codes[step.arrivals[i]])
         for i in range(step.arrived):
             key = self._key(codes[step.arrivals[i]])
             gone -= key.leaving
@@ -182,11 +211,10 @@ cdef class SumOperator(Operator):
             else:
                 self._set_key(key, True, values[step.arrivals[i]])
         for i in range(step.departed if gone else 0):
-            key = &self.keys[codes[step.departures[i]]]
+            key = self._key(codes[step.departures[i]])
             if key.leaving:
                 self._set_key(key, False, 0)
-                if key.terms.empty():
-                    self.keys.erase(codes[step.departures[i]])
+                self._drop_if_idle(key)
         return 0
 
     cdef int _set_key(self, Key* key, bint present, double value) except -1 nogil:
@@ -202,7 +230,7 @@ cdef class SumOperator(Operator):
             if present:
                 add_term(&named.total, term.weight * value, 1)
             named.absent += was_present - present
-            self._touch(term.sum)
+            self._touch(term.sum, True)
         key.value, key.present, key.leaving = value, present, False
         return 0
 
@@ -218,21 +246,19 @@ cdef class SumOperator(Operator):
             amount = drift.amount + change
             if amount - change == drift.amount and amount - drift.amount == change:
                 drift.amount = amount
-                if drift.least <= amount <= drift.most:
-                    continue
+                self._touch(term.sum, not ((drift.least <= amount) & (amount <= drift.most)))
             else:
                 add_term(&self.sums[term.sum].total, term.weight * old_value, -1)
                 add_term(&self.sums[term.sum].total, term.weight * value, 1)
-            self._touch(term.sum)
+                self._touch(term.sum, True)
         key.value, key.leaving = value, False
         return 0
 
-    cdef inline void _touch(self, int32_t index) noexcept nogil:
+    cdef inline void _touch(self, int32_t index, bint wanted) noexcept nogil:
+        """With no jump, so that the cache misses of a key's terms overlap."""
         self.touched[self.touched_count] = index
-        self.touched_count += not self.drifts[index].touched
-        self.drifts[index].touched = True
-        prefetch(&self.sums[index])
-        prefetch(&self.sums[index].absent)
+        self.touched_count += wanted & ~self.drifts[index].touched
+        self.drifts[index].touched |= wanted
 
     cdef int _announce_overall(self, const Step* step, Output* out) except -1 nogil:
         cdef double value = settle(&self.everything)
@@ -243,18 +269,20 @@ cdef class SumOperator(Operator):
         return 0
 
     cdef int _announce_touched(self, const Step* step, Output* out) except -1 nogil:
-        cdef NamedSum* named
         cdef Py_ssize_t i
         cdef int32_t index
-        cdef double value
+        cdef double value, within, reported
         for i in range(self.touched_count):
-            if i + SUMS_AHEAD < self.touched_count and not step.loading:
-                prefetch(step.reported + self.sums[self.touched[i + SUMS_AHEAD]].query)
+            if i + SUMS_AHEAD < self.touched_count:
+                index = self.touched[i + SUMS_AHEAD]
+                prefetch(&self.sums[index])
+                prefetch(&self.sums[index].absent)
+                prefetch(step.reported + self.drifts[index].query)
             index = self.touched[i]
-            named = &self.sums[index]
-            value = self._value(index)
+            value, within = self._value(index), self.sums[index].within
             if not step.loading:
-                _fence(&self.drifts[index], value, _announce(named.query, value, named.within, step, out), named.within)
+                reported = _announce(self.drifts[index].query, value, within, step, out)
+                _fence(&self.drifts[index], value, reported, within)
         self.touched_count = 0
         return 0
 
@@ -262,7 +290,7 @@ cdef class SumOperator(Operator):
         """The true sum, or NaN. It takes up the drift."""
         cdef NamedSum* named = &self.sums[index]
         add_term(&named.total, self.drifts[index].amount, 1)
-        self.drifts[index] = Drift(0, NAN, NAN, False)
+        _clear_drift(&self.drifts[index])
         cdef double value = settle(&named.total)
         return NAN if named.absent else value
 
@@ -273,7 +301,6 @@ cdef class SumOperator(Operator):
         return 0
 
     cdef void clear(self) noexcept nogil:
-        cdef KeyAt at = self.keys.begin()
         cdef size_t index
         Operator.clear(self)
         reset(&self.everything)
@@ -281,25 +308,21 @@ cdef class SumOperator(Operator):
         for index in range(self.sums.size()):
             reset(&self.sums[index].total)
             self.sums[index].absent = self.mentions[index].size()
-            self.drifts[index] = Drift(0, NAN, NAN, False)
-        while at != self.keys.end():
-            dereference(at).second.present = False
-            dereference(at).second.leaving = False
-            if dereference(at).second.terms.empty():
-                at = self.keys.erase(at)
-            else:
-                preincrement(at)
+            _clear_drift(&self.drifts[index])
+        for index in range(self.keys.size(), 0, -1):
+            self.keys[index - 1].present = self.keys[index - 1].leaving = False
+            self._drop_if_idle(&self.keys[index - 1])
 
     def check(self):
-        cdef KeyAt at = self.keys.begin()
+        cdef Key* key
         cdef Py_ssize_t terms = 0, present = 0
         cdef size_t index
-        while at != self.keys.end():
-            assert dereference(at).second.present or not dereference(at).second.terms.empty()
-            assert not dereference(at).second.leaving
-            terms += dereference(at).second.terms.size()
-            present += dereference(at).second.present
-            preincrement(at)
+        assert <size_t>self.key_of.count == self.keys.size()
+        for index in range(self.keys.size()):
+            key = &self.keys[index]
+            assert key == self._key(key.code) and (key.present or not key.terms.empty()) and not key.leaving
+            terms += key.terms.size()
+            present += key.present
         assert self.inputs.keys == NULL or present == (0 if self.tallies.empty() else self.tallies[0].rows)
         assert self.sum_of.size() + self.unused_sums.size() == self.sums.size()
         for index in range(self.sums.size()):
@@ -318,7 +341,7 @@ cdef class SumOperator(Operator):
         fresh.absent = 0
         for i in range(self.mentions[index].size()):
             mention = self.mentions[index][i]
-            key = &self.keys.at(mention.code)
+            key = self._key(mention.code)
             assert key.terms.at(mention.term).sum == index and <size_t>key.terms[mention.term].mention == i
             add_term(&fresh.total, key.terms[mention.term].weight * key.value if key.present else 0, 1)
             fresh.absent += not key.present
@@ -326,6 +349,10 @@ cdef class SumOperator(Operator):
         add_term(&kept, self.drifts[index].amount, 1)
         assert repr(settle(&kept)) == repr(settle(&fresh.total))
         return 0
+
+
+cdef inline void _clear_drift(Drift* drift) noexcept nogil:
+    drift.amount, drift.least, drift.most, drift.touched = 0, NAN, NAN, False
 
 
 cdef inline bint _is_near(double a, double b) noexcept nogil:

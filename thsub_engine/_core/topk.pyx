@@ -10,11 +10,14 @@ from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Conditions
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.operators cimport Inputs, Operator
-from thsub_engine._core.ranking.board cimport Board, Desk
+from thsub_engine._core.ranking.board cimport Board, Desk, expect_board
 from thsub_engine._core.ranking.buffer cimport Buffer, write_ranks
+from thsub_engine._core.ranking.entries cimport prefetch_entries
 from thsub_engine._core.ranking.handful cimport (
     HANDFUL,
+    INLINE,
     Handful,
     answer_handful,
     check_handful,
@@ -150,6 +153,16 @@ cdef class TopKOperator(Operator):
             self._step(&self.states[group], step, out)
         self.half_done = False
         return 0
+
+    cdef void expect_group(self, int32_t group, int depth) noexcept nogil:
+        cdef Group* state = &self.states[group]
+        if depth == 0:
+            prefetch(state)
+            prefetch(&state.handful.inline_rows[INLINE - 1])
+        elif state.board != NULL:
+            expect_board(state.board, depth == 1)
+        elif depth == 1:
+            prefetch_entries(state.handful.spilled.data(), state.handful.spilled.size())
 
     cdef void clear(self) noexcept nogil:
         Operator.clear(self)

@@ -10,7 +10,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.instructions cimport bit_length
+from thsub_engine._core.instructions cimport bit_length, prefetch
 from thsub_engine._core.ranking.buffer cimport Buffer, Departures
 from thsub_engine._core.ranking.entries cimport Entry, are_few, insert_sorted, is_ahead, make_heap, sift, sort_entries
 from thsub_engine._core.ranking.factors cimport Factors
@@ -70,6 +70,19 @@ cdef inline Py_ssize_t spare_rows(const Board* board, const Query* query) noexce
     """A few queries can afford spare rows in proportion to the group, which makes refills rare in any stream."""
     cdef Py_ssize_t share = board.rows.count >> (9 + bit_length(board.buffers.size() >> 2))
     return query.spare + (share if query.spare > 1 else 0)
+
+
+cdef inline void expect_board(const Board* board, bint itself) noexcept nogil:
+    """Start fetching a board, or else what a step will first read through it."""
+    if itself:
+        prefetch(board)
+        prefetch(&board.rows.gone)
+        prefetch(&board.dated)
+    else:
+        prefetch(&board.buffers.data().bar)
+        prefetch(&board.buffers.data().runs)
+        prefetch(board.rows.queue.data() + board.rows.head)
+        prefetch(board.rows.queue.data() + board.rows.queue.size())
 
 
 cdef inline Inbox* inbox_of(Desk* desk, seat_t seat) except NULL nogil:

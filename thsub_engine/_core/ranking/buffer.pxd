@@ -2,8 +2,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.instructions cimport prefetch
-from thsub_engine._core.ranking.entries cimport Entry
+from thsub_engine._core.ranking.entries cimport Entry, prefetch_entries
 from thsub_engine._core.ranking.roster cimport Query, Rank
 from thsub_engine._core.vocabulary cimport Change, Output, query_t, slot_t
 
@@ -44,10 +43,8 @@ cdef inline Py_ssize_t count_runs(const Buffer* buffer) noexcept nogil:
     return max(<Py_ssize_t>buffer.runs.size(), 1)
 
 
-cdef inline void prefetch_entries(Buffer* buffer) noexcept nogil:
-    cdef Py_ssize_t line
-    for line in range(min(<Py_ssize_t>buffer.only_run.size() // 4 + 1, 64)):
-        prefetch(<const char*>buffer.only_run.data() + 64 * line)
+cdef inline void prefetch_buffer(const Buffer* buffer) noexcept nogil:
+    prefetch_entries(buffer.only_run.data(), buffer.only_run.size())
 
 
 cdef const Entry* entry_at(Buffer* buffer, Py_ssize_t rank) noexcept nogil

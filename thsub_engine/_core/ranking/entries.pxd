@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int64_t, uint32_t
 
+from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
 
@@ -10,6 +11,12 @@ cdef struct Entry:
     double score
     slot_t slot
     uint32_t stamp  # the low half of the row's expiry, on a board that is dated
+
+
+cdef inline void prefetch_entries(const Entry* entries, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range(min(count // 4 + 1, 64) if count else 0):
+        prefetch(entries + 4 * line)
 
 
 cdef inline bint is_ahead(const Entry* entry, const Entry* other, const int64_t* places) noexcept nogil:

@@ -14,6 +14,7 @@ from thsub_engine._core.ranking.lanes cimport (
     store_doubles,
     zero_doubles,
 )
+from thsub_engine._core.runs cimport Piece, first_piece
 from thsub_engine._core.vocabulary cimport Codes, Numbers, RowFacts, code_t, query_t, slot_t
 
 # A query's number within its operator. Seats have no gaps: the last query takes the seat of one that leaves.
@@ -106,10 +107,8 @@ cdef inline void score_abreast(
 
 
 cdef inline bint is_run(const slot_t* slots, Py_ssize_t count) noexcept nogil:
-    cdef slot_t i, stray = 0
-    for i in range(count):
-        stray |= (slots[i] - i) ^ slots[0]
-    return stray == 0
+    cdef Piece piece = first_piece(slots, count)
+    return piece.is_run and piece.count == count
 
 
 cdef inline bint is_plain(const Roster* roster) noexcept nogil:
@@ -192,7 +191,7 @@ cdef inline bint row_outranks(const Roster* roster, double score, slot_t slot, R
 
 
 # Visits the stretches of a list from the last one, each once, in an order that jumps about. A trend in the list then
-# cannot make every row a new best.
+# cannot make every row a new best. In a long list it makes only so many jumps, since each costs cache misses.
 cdef struct Tour:
     Py_ssize_t start    # the current stretch
     Py_ssize_t stop
@@ -200,23 +199,27 @@ cdef struct Tour:
     Py_ssize_t stretch
     Py_ssize_t turn
     Py_ssize_t turns    # a power of two, so that any odd stride visits every stretch
+    int shift           # 2 ** shift stretches are visited between two jumps
 
 
 cdef enum:
     STRETCH = 64
+    JUMP_BITS = 7
 
 
 cdef inline Tour tour_of(Py_ssize_t length, Py_ssize_t stretch) noexcept nogil:
-    cdef Py_ssize_t turns = 1
-    while turns * stretch < length:
-        turns *= 2
-    return Tour(0, 0, length, stretch, 0, turns)
+    cdef int bits = 0
+    while stretch << bits < length:
+        bits += 1
+    return Tour(0, 0, length, stretch, 0, <Py_ssize_t>1 << bits, max(bits - JUMP_BITS, 0))
 
 
 cdef inline bint advance(Tour* tour) noexcept nogil:
-    cdef Py_ssize_t stride = (tour.turns * 633 >> 10) | 1  # near the golden section
+    cdef Py_ssize_t within, number, stride = ((tour.turns >> tour.shift) * 633 >> 10) | 1  # near the golden section
     while tour.turn < tour.turns:
-        tour.stop = tour.length - (tour.turn * stride & (tour.turns - 1)) * tour.stretch
+        within = tour.turn & ((1 << tour.shift) - 1)
+        number = (tour.turn - within) * stride + within
+        tour.stop = tour.length - (number & (tour.turns - 1)) * tour.stretch
         tour.start = max(tour.stop - tour.stretch, 0)
         tour.turn += 1
         if tour.stop > 0:

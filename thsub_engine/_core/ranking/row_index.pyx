@@ -11,6 +11,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.roster cimport Roster
 from thsub_engine._core.ranking.row_tree cimport NOT_FOUND, USED, gather, nth_in_tree, plant, slot_of, ticket_t, uproot
+from thsub_engine._core.scratch cimport release
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 
@@ -55,8 +56,7 @@ cdef int prepare_search(RowIndex* rows, const Roster* roster) except -1 nogil:
     cdef bint often = scans_often(rows) and rows.scanned > 3 * queued(rows)
     if often and queued(rows) > sized(32, 0) and rows.count > sized(256, 4):
         plant(&rows.tree, roster, rows.queue.data() + rows.head, queued(rows))
-        rows.queue.clear()
-        rows.queue.shrink_to_fit()
+        release(rows.queue)
         rows.head = rows.scanned = 0
     return 0
 
@@ -109,8 +109,45 @@ cdef inline int _remove_near_head(RowIndex* rows, slot_t slot) noexcept nogil:
 
 cdef int sweep_queue(RowIndex* rows) except -1 nogil:
     """Drop the tickets of `gone`. A slot that was used again has several, of which the earliest are the dead ones."""
+    cdef ticket_t greatest = 0
+    cdef size_t i
     if rows.gone.empty():
         return 0
+    for i in range(<size_t>rows.head, rows.queue.size()):
+        greatest = max(greatest, rows.queue[i])
+    if slot_of(greatest) <= sized(128, 2) * queued(rows):
+        _sweep_by_bits(rows, slot_of(greatest))
+    else:
+        _sweep_by_hashing(rows)
+    release(rows.gone)
+    return 0
+
+
+cdef int _sweep_by_bits(RowIndex* rows, slot_t greatest) except -1 nogil:
+    """A slot is held if its tickets and its departures are together odd in number."""
+    cdef vector[uint64_t] held
+    cdef Py_ssize_t i, first = rows.queue.size()
+    cdef ticket_t* tickets = rows.queue.data()
+    cdef uint32_t slot
+    cdef uint64_t bit
+    held.resize(greatest // 64 + 1)
+    for slot in rows.gone:
+        held[slot // 64] ^= 1ULL << slot % 64
+    for i in range(rows.head, first):
+        slot = slot_of(tickets[i])
+        held[slot // 64] ^= 1ULL << slot % 64
+    for i in range(first - 1, rows.head - 1, -1):
+        slot = slot_of(tickets[i])
+        bit = held[slot // 64] & 1ULL << slot % 64
+        held[slot // 64] ^= bit
+        tickets[first - 1] = tickets[i]
+        first -= bit != 0
+    rows.head = first
+    return 0
+
+
+cdef int _sweep_by_hashing(RowIndex* rows) except -1 nogil:
+    """For a group whose slots lie far apart."""
     cdef vector[pair[slot_t, uint32_t]] debts
     cdef pair[slot_t, uint32_t]* debt
     cdef size_t i, kept = 0
@@ -127,8 +164,6 @@ cdef int sweep_queue(RowIndex* rows) except -1 nogil:
         debt.second -= debt.second != 0
     rows.queue.resize(kept)
     rows.head = 0
-    rows.gone.clear()
-    rows.gone.shrink_to_fit()
     return 0
 
 

@@ -14,7 +14,7 @@ from thsub_engine._core.ranking.buffer cimport (
     check_buffer,
     count_runs,
     has_bar,
-    prefetch_entries,
+    prefetch_buffer,
     purge,
     remove_bar,
     runs_of,
@@ -144,7 +144,7 @@ cdef inline int _settle_all(Desk* desk, Output* out) except -1 nogil:
             prefetch(&buffers[seats[i + 2 * AHEAD]].runs)
             prefetch(&desk.roster.queries[seats[i + 2 * AHEAD]])
         if i + AHEAD < count:
-            prefetch_entries(&buffers[seats[i + AHEAD]])
+            prefetch_buffer(&buffers[seats[i + AHEAD]])
             if buffers[seats[i + AHEAD]].inbox:
                 prefetch(desk.pool.data() + desk.inboxes[buffers[seats[i + AHEAD]].inbox - 1].start)
         _settle(desk, seats[i], out)

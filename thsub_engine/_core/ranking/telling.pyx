@@ -10,7 +10,7 @@ from libcpp.algorithm cimport max_element, min_element
 from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.ranking.batch cimport Batch, Pair, add_stretch, full_batch, screen_batch
 from thsub_engine._core.ranking.board cimport Board, Desk, inbox_of, offer, spare_rows
-from thsub_engine._core.ranking.buffer cimport Departures, erase, prefetch_entries
+from thsub_engine._core.ranking.buffer cimport Departures, erase, prefetch_buffer
 from thsub_engine._core.ranking.entries cimport Entry
 from thsub_engine._core.ranking.factors cimport BATCH
 from thsub_engine._core.ranking.losers cimport note_loser
@@ -59,6 +59,7 @@ cdef struct Telling:
 cdef int tell_departures(Desk* desk, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     cdef Board* board = desk.board
     cdef slot_t slot
+    cdef Tour tour
     remove_rows(&board.rows, desk.roster, slots, count, desk.used)
     if desk.used.empty():
         return 0
@@ -66,6 +67,10 @@ cdef int tell_departures(Desk* desk, const slot_t* slots, Py_ssize_t count) exce
         desk.sweeps, desk.departures = True, Departures(board.now, NULL, 0, 0)
     elif _suits_batch(desk, desk.used.size()):
         _tell_many_departures(desk)
+    elif board.screen == NULL:
+        tour = tour_of(desk.used.size(), STRETCH)
+        while advance(&tour):
+            _tell_few_queries(desk, &desk.used[tour.start], NULL, tour.stop - tour.start)
     else:
         for slot in desk.used:
             _tell_queries(desk, slot, False)
@@ -74,8 +79,10 @@ cdef int tell_departures(Desk* desk, const slot_t* slots, Py_ssize_t count) exce
 
 cdef int tell_arrivals(Desk* desk, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     cdef ticket_t* tickets = add_rows(&desk.board.rows, slots, count)
+    cdef seat_t seat
     if count == 1 and desk.board.screen == NULL:
-        tickets[0] |= _tell_queries(desk, slots[0], True) & TAKEN
+        for seat in range(<seat_t>desk.board.buffers.size()):
+            tickets[0] |= _tell(desk, seat, slots[0], True) & TAKEN
     elif _suits_batch(desk, count):
         _tell_many_arrivals(desk, tickets, count)
     else:
@@ -177,8 +184,6 @@ cdef int _tell_many_arrivals(Desk* desk, ticket_t* tickets, Py_ssize_t count) ex
 cdef inline int _update_screen(Desk* desk) except -1 nogil:
     cdef Board* board = desk.board
     cdef seat_t seat
-    if board.screen == NULL:
-        return 0
     for seat in desk.raised:
         inbox_of(desk, seat).raised = False
         move_bar(board.screen, desk.roster, seat, seat, board.buffers[seat].bar.score)
@@ -211,7 +216,7 @@ cdef int _tell_pairs(void* context, const Pair* pairs, Py_ssize_t count) except 
         if i + AHEAD < count:
             _look_ahead(desk, pairs[i + AHEAD].point)
         if not telling.arrives and i + AHEAD // 2 < count:
-            prefetch_entries(&desk.board.buffers[pairs[i + AHEAD // 2].point])
+            prefetch_buffer(&desk.board.buffers[pairs[i + AHEAD // 2].point])
         row = pairs[i].row
         outcome = _tell(desk, pairs[i].point, telling.batch.slots[row], telling.arrives)
         telling.outcomes[row] |= outcome
@@ -222,7 +227,9 @@ cdef int _tell_pairs(void* context, const Pair* pairs, Py_ssize_t count) except 
 cdef inline int _tell_few_queries(
     Desk* desk, const slot_t* slots, ticket_t* tickets, Py_ssize_t count
 ) except -1 nogil:
+    """Up to STRETCH rows. They arrive if they have tickets, and otherwise depart."""
     cdef double scores[STRETCH]
+    cdef int outcome
     cdef double bar
     cdef Py_ssize_t i
     cdef seat_t seat
@@ -231,7 +238,9 @@ cdef inline int _tell_few_queries(
         bar = desk.board.buffers[seat].bar.score
         for i in range(count - 1, -1, -1):
             if not scores[i] < bar:
-                tickets[i] |= _judge(desk, seat, slots[i], scores[i], True) & TAKEN
+                outcome = _judge(desk, seat, slots[i], scores[i], tickets != NULL)
+                if tickets != NULL:
+                    tickets[i] |= outcome & TAKEN
     return 0
 
 
@@ -239,10 +248,6 @@ cdef inline int _tell_queries(Desk* desk, slot_t slot, bint arrives) except -1 n
     cdef Screen* screen = desk.board.screen
     cdef Py_ssize_t i, count
     cdef int outcome = OUTSCORED
-    if screen == NULL:
-        for i in range(<Py_ssize_t>desk.board.buffers.size()):
-            outcome |= _tell(desk, i, slot, arrives)
-        return outcome
     cdef Py_ssize_t found = find_queries(screen, desk.roster, slot)
     cdef seat_t* seats = screen.found.data()
     count = found if desk.roster.set_columns.empty() else _sift(desk.roster, seats, found, slot)
@@ -250,7 +255,7 @@ cdef inline int _tell_queries(Desk* desk, slot_t slot, bint arrives) except -1 n
         if i + AHEAD < count:
             _look_ahead(desk, seats[i + AHEAD])
         if not arrives and 0 <= i + AHEAD // 2 < count:
-            prefetch_entries(&desk.board.buffers[seats[i + AHEAD // 2]])
+            prefetch_buffer(&desk.board.buffers[seats[i + AHEAD // 2]])
         if i >= 0:
             outcome |= _tell(desk, seats[i], slot, arrives)
     if count == found > 2 and outcome == TIED:

@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-# A float64's bits, rearranged so that keys compare as their values do.
+# What `key_of` makes of a float64: its bits, rearranged so that keys compare as their values do.
 ctypedef uint64_t ordinal_t
 
 cdef enum:
@@ -61,13 +61,6 @@ cdef cppclass Tier:
 cdef int fit_cells(
     Tier* tier, const Interval* intervals, vector[int32_t]& members, size_t stride, bint falling, bint rising
 ) except -1 nogil
-
-
-cdef inline ordinal_t key_of(double value) noexcept nogil:
-    cdef uint64_t bits
-    value += 0.0  # -0.0 becomes 0.0
-    memcpy(&bits, &value, sizeof(bits))
-    return bits ^ (<uint64_t>(<int64_t>bits >> 63) | (<uint64_t>1 << 63))
 
 
 cdef inline double value_of(ordinal_t key) noexcept nogil:

@@ -5,6 +5,8 @@ from libc.stdint cimport int32_t
 from libcpp.algorithm cimport sort, unique
 from libcpp.vector cimport vector
 
+from thsub_engine._core.pareto.sorting cimport key_of
+
 
 cdef int fit_cells(
     Tier* tier, const Interval* intervals, vector[int32_t]& members, size_t stride, bint falling, bint rising

@@ -20,6 +20,7 @@ from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
 from thsub_engine._core.instructions cimport leading_zeros, prefetch, trailing_zeros
+from thsub_engine._core.pareto.sorting cimport key_of
 from thsub_engine._core.stabbing.cells cimport (
     MAX_BOUNDARY,
     MAX_INTERVALS,
@@ -31,7 +32,6 @@ from thsub_engine._core.stabbing.cells cimport (
     cell_of,
     edge_over,
     fit_cells,
-    key_of,
     ordinal_t,
 )
 from thsub_engine._core.tuning cimport sized

@@ -9,7 +9,8 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.instructions cimport prefetch, trailing_zeros
-from thsub_engine._core.stabbing.cells cimport Partial, Tier, Whole, cell_of, edge_over, key_of, ordinal_t
+from thsub_engine._core.pareto.sorting cimport key_of
+from thsub_engine._core.stabbing.cells cimport Partial, Tier, Whole, cell_of, edge_over, ordinal_t
 
 cdef enum:
     AHEAD = 8  # values between asking for memory and using it
