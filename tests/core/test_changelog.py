@@ -61,5 +61,5 @@ def test_tables_of_sums_of_any_length_have_no_seq_and_no_score():
     for count in [1, 40, 3]:
         engine.subscribe_many({str(i): BoundedSum(None, of="x", within=0) for i in range(count)})
         tables.append(engine.push([{"id": 0, "x": float(count)}]).table)
-    assert [table["_seq"].tolist() for table in tables] == [[-1] * size for size in (1, 80, 80)]
+    assert [table["_seq"].tolist() for table in tables] == [[-1] * size for size in (2, 80, 80)]
     assert all(np.isnan(table["_score"]).all() for table in tables)

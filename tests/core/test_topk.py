@@ -179,11 +179,17 @@ def test_every_step_of_wide_rows_matches_brute_force(shape, width, k, key):
 @pytest.mark.parametrize("size", [2**30 - 1, 2**31 + 5, 2**32, 2**32 + 7])
 @pytest.mark.parametrize("queries", [1, 12])
 def test_rows_that_live_for_billions_of_steps_expire_on_time(size, queries):
-    rng, twins = random.Random(size), Twins(TimeWindow("t", size, 1), None)
-    for name in range(queries):
-        twins.call("subscribe", str(name), TopK(5, {"x": name - 5.5}))
-    for start in range(0, 4 * size, size // 4):
-        twins.call("push", [{"t": start + i // 4, "x": rng.random()} for i in range(24)])
+    """The model walks through every window, so it cannot serve here."""
+    engine, query = Engine(TimeWindow("t", size, 1)), TopK(5, {"x": 1})
+    engine.subscribe_many({str(i): TopK(5, {"x": i + 1}) for i in range(queries)})
+    times = (np.arange(16)[:, None] * (size // 4) + np.arange(24) // 4).ravel()
+    columns = {"t": times, "x": np.random.default_rng(size).random(len(times))}
+    table = engine.push(columns).table
+    for end in np.unique(np.r_[times + 1, times + size + 1].clip(max=times[-1])):
+        told = table.take((table["_query"] == "0") & (table["_end"] <= end))
+        held = np.flatnonzero(np.bincount(told["_seq"], told["_op"]))
+        assert held.tolist() == sorted(best_rows(columns, query, np.flatnonzero((end - size <= times) & (times < end))))
+    engine._check()
 
 
 def test_queries_added_to_a_packed_tree_of_queries():

@@ -231,12 +231,14 @@ cdef inline int _tell_few_queries(
     cdef double scores[STRETCH]
     cdef int outcome
     cdef double bar
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, under
     cdef seat_t seat
     for seat in range(<seat_t>desk.board.buffers.size()):
         score_rows(desk.roster, weights_of(desk.roster, seat), slots, count, scores)
-        bar = desk.board.buffers[seat].bar.score
-        for i in range(count - 1, -1, -1):
+        bar, under = desk.board.buffers[seat].bar.score, 0
+        for i in range(count):
+            under += scores[i] < bar
+        for i in range(count - 1 if under < count else -1, -1, -1):
             if not scores[i] < bar:
                 outcome = _judge(desk, seat, slots[i], scores[i], tickets != NULL)
                 if tickets != NULL:
