@@ -153,9 +153,12 @@ def test_any_dictionary_is_a_query_or_a_clear_error(query, data):
     form = query.to_dict()
     field = data.draw(st.sampled_from([*form, "where", "where"]))
     form[field] = data.draw(JUNK | st.dictionaries(WORDS, JUNK, max_size=1))
-    with contextlib.suppress(QueryError, LimitError):
+    try:
         changed = query_from_dict(form)
-        assert_is_a_value(changed)
+    except (QueryError, LimitError):
+        return
+    assert_is_a_value(changed)
+    with contextlib.suppress(QueryError):
         Engine(key="id").subscribe("q", changed)
 
 

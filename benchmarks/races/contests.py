@@ -107,7 +107,8 @@ def check_deltas(tables, expected):
             if name in held:
                 held[name][row] += sign
         for name in sampled:
-            agree([row for row, count in held[name].items() for _ in range(abs(count))], answers[name])
+            agree([row for row, count in held[name].items() if count], answers[name])
+            agree(list({1, *held[name].values()} - {0}), [1])
 
 
 def stream(engine, queries, rivals, p, size, slide, tag=None):
@@ -223,7 +224,11 @@ def intervals(count, span, widths, seed):
 
 def stab(count, span, widths, n, seed):
     lows, highs, rng = intervals(count, span, widths, seed)
-    values, index = rng.integers(0, span, n), ts.IntervalIndex()
+    return searches(lows, highs, rng.integers(0, span, n))
+
+
+def searches(lows, highs, values):
+    index, count, n = ts.IntervalIndex(), len(lows), len(values)
     index.add(lows, highs)
     nested = NCLS(lows, highs + 1, np.arange(count))
     flat, narrow = IntervalMap.from_arrays(lows.astype("i4"), highs.astype("i4")), values.astype("i4")
@@ -235,23 +240,22 @@ def stab(count, span, widths, n, seed):
 
 
 def interval_churn(count, span, widths, n, seed):
-    """Remove one interval, add one, stab once."""
     lows, highs, rng = intervals(count + n, span, widths, seed)
-    spans, values, rates, hits = (
-        list(zip(lows.tolist(), highs.tolist(), strict=False)),
-        rng.integers(0, span, n).tolist(),
-        [],
-        [],
-    )
-    for index in ts.IntervalIndex(), peers.Buckets(widths[1] // 2):
+    return churn(lows, highs, rng.integers(0, span, n), widths[1] // 2)
+
+
+def churn(lows, highs, values, bucket_width):
+    """For each value: remove the oldest interval, add one, stab once."""
+    spans, count, rates, hits = list(zip(lows.tolist(), highs.tolist(), strict=True)), len(lows) - len(values), [], []
+    for index in ts.IntervalIndex(), peers.Buckets(bucket_width):
         for low, high in spans[:count]:
             index.add(low, high)
-        found, start = [], perf_counter()
-        for i, value in enumerate(values):
+        found, listed, start = [], values.tolist(), perf_counter()
+        for i, value in enumerate(listed):
             index.remove([i])
             index.add(*spans[count + i])
             found.append(index.stab([value])[1])
-        rates.append(n / (perf_counter() - start))
+        rates.append(len(values) / (perf_counter() - start))
         hits.append([i * len(spans) + int(hit) for i, ids in enumerate(found) for hit in ids])
     agree(*hits)
     return rates

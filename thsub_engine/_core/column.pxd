@@ -1,9 +1,10 @@
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.runs cimport Piece
+from thsub_engine._core.runs cimport Piece, scatter
 from thsub_engine._core.scalars cimport (
     MISSING,
+    NONE_TAG,
     NOT_A_TIME,
     OBJECT_TAG,
     REAL,
@@ -37,7 +38,6 @@ cdef class Cells:
     cdef int resize(self, Py_ssize_t size) except -1
     cdef int reset(self) except -1
     cdef int accept(self, Cells source) except -1
-    cdef int fill_slots(self, Cells source, Py_ssize_t start, Piece piece) except -1
     cdef int gather(self, Cells source, const slot_t* slots, Py_ssize_t count) except -1
     cdef int put(self, Py_ssize_t at, uint8_t tag, int64_t word) except -1
     cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1
@@ -52,6 +52,22 @@ cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except
 
 cdef inline uint8_t tag_at(Cells cells, Py_ssize_t i) noexcept nogil:
     return cells.tag if cells.tags.empty() else cells.tags[i]
+
+
+cdef inline int fill_slots(Cells cells, Cells source, Py_ssize_t start, Piece piece) except -1:
+    """Copy cells from `start` on into these slots, after `accept`."""
+    cdef Py_ssize_t i
+    if not cells.tags.empty():
+        for i in range(piece.count):
+            cells.tags[piece.slots[i]] = NONE_TAG if source is None else tag_at(source, start + i)
+    if source is None:
+        return 0
+    if source.words != NULL:
+        scatter[int64_t](cells.words, piece, source.words + start)
+    if source.objects is not None:
+        for i in range(piece.count):
+            cells.objects[piece.slots[i]] = source.objects[start + i]
+    return 0
 
 
 cdef inline object value_at(Cells cells, Py_ssize_t i):

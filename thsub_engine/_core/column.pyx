@@ -15,7 +15,6 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
 from thsub_engine._core.instructions cimport prefetch
-from thsub_engine._core.runs cimport Piece, scatter
 from thsub_engine._core.scalars cimport (
     BOOL_TAG,
     DATETIME_TAG,
@@ -158,21 +157,6 @@ cdef class Cells:
         self.mix(source.tag)
         if not source.tags.empty() and self.tags.empty():
             self.tags.resize(self.size, self.tag)
-        return 0
-
-    cdef int fill_slots(self, Cells source, Py_ssize_t start, Piece piece) except -1:
-        """Copy cells from `start` on into these slots, after `accept`."""
-        cdef Py_ssize_t i
-        if not self.tags.empty():
-            for i in range(piece.count):
-                self.tags[piece.slots[i]] = NONE_TAG if source is None else tag_at(source, start + i)
-        if source is None:
-            return 0
-        if source.words != NULL:
-            scatter[int64_t](self.words, piece, source.words + start)
-        if source.objects is not None:
-            for i in range(piece.count):
-                self.objects[piece.slots[i]] = source.objects[start + i]
         return 0
 
     cdef int gather(self, Cells source, const slot_t* slots, Py_ssize_t count) except -1:

@@ -10,6 +10,7 @@ from thsub_engine._core.vocabulary cimport Codes, Numbers, code_t, slot_t
 
 cdef class Derived:
     cdef readonly str name          # of the stream's column; None for a pair
+    cdef bint has_work_to_undo      # false as long as `unstage` and `release` would do nothing
     cdef Py_ssize_t source          # its place among the store's columns, or -1
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1
@@ -27,9 +28,6 @@ cdef class NumberColumn(Derived):
     cdef bint shared                # the store's own column is all floats, and `view` reads that
     cdef const double* staged       # the batch's own floats, or `converted`
     cdef vector[double] converted
-
-    cdef bint stage_plainly(self, Cells cells, Py_ssize_t size) except -1
-    cdef void note_gaps(self, const double* values, Py_ssize_t count) noexcept
 
 
 cdef class RankColumn(NumberColumn):
@@ -62,4 +60,5 @@ cdef class PairColumn(CodeColumn):
     cdef readonly ValueColumn right
 
 
+cdef void note_gaps(NumberColumn column, const double* values, Py_ssize_t count) noexcept
 cdef object refuse(Table batch, Py_ssize_t row, str name, str problem)

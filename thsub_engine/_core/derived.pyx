@@ -75,35 +75,6 @@ cdef class Derived:
 
 
 cdef class NumberColumn(Derived):
-    cdef bint stage_plainly(self, Cells cells, Py_ssize_t size) except -1:
-        """Stage a column of floats or small integers. For any other, make room in `converted` and say no."""
-        cdef Py_ssize_t i
-        cdef uint64_t spread = 0
-        cdef bint uniform = cells is not None and cells.tags.empty()
-        if uniform and kinds[cells.tag].family == REAL:
-            self.staged = <const double*>cells.words
-            return True
-        self.converted.clear()
-        self.converted.resize(size, NAN)
-        cdef double* converted = self.converted.data()
-        self.staged = converted
-        if cells is None:
-            return True
-        if not uniform or kinds[cells.tag].family != INTEGER:
-            return False
-        cdef const int64_t* words = cells.words
-        for i in range(size):
-            converted[i] = <double>words[i]
-            spread |= <uint64_t>words[i] + <uint64_t>EXACT_INTEGERS
-        return spread < <uint64_t>(2 * EXACT_INTEGERS)
-
-    cdef void note_gaps(self, const double* values, Py_ssize_t count) noexcept:
-        cdef Py_ssize_t i, half = count // 2, gaps = 0
-        if count and not self.view.has_gaps:
-            for i in range(half):  # NaN survives a sum, and opposite infinities only cost a closer look at each row
-                gaps += isnan(values[i] + values[half + i])
-            self.view.has_gaps = gaps or isnan(values[count - 1])
-
     cdef int resize(self, Py_ssize_t capacity) except -1:
         if not self.shared:
             self.values.resize(capacity)
@@ -122,13 +93,45 @@ cdef class NumberColumn(Derived):
         return 0
 
     cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
-        self.note_gaps(self.staged + start, piece.count)  # now, since the store's copy has brought them into the cache
+        note_gaps(self, self.staged + start, piece.count)  # now that the store's copy has brought them into the cache
         if not self.shared:
             scatter[double](self.values.data(), piece, self.staged + start)
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         empty(self.converted, KEPT_SCRATCH)
         return 0
+
+
+cdef inline bint _stage_plainly(NumberColumn column, Cells cells, Py_ssize_t size) except -1:
+    """Stage a column of floats or small integers. For any other, make room in `converted` and say no."""
+    cdef Py_ssize_t i
+    cdef uint64_t spread = 0
+    cdef bint uniform = cells is not None and cells.tags.empty()
+    if uniform and kinds[cells.tag].family == REAL:
+        column.staged = <const double*>cells.words
+        return True
+    column.has_work_to_undo = True
+    column.converted.clear()
+    column.converted.resize(size, NAN)
+    cdef double* converted = column.converted.data()
+    column.staged = converted
+    if cells is None:
+        return True
+    if not uniform or kinds[cells.tag].family != INTEGER:
+        return False
+    cdef const int64_t* words = cells.words
+    for i in range(size):
+        converted[i] = <double>words[i]
+        spread |= <uint64_t>words[i] + <uint64_t>EXACT_INTEGERS
+    return spread < <uint64_t>(2 * EXACT_INTEGERS)
+
+
+cdef void note_gaps(NumberColumn column, const double* values, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t i, half = count // 2, gaps = 0
+    if count and not column.view.has_gaps:
+        for i in range(half):  # NaN survives a sum, and opposite infinities only cost a closer look at each row
+            gaps += isnan(values[i] + values[half + i])
+        column.view.has_gaps = gaps or isnan(values[count - 1])
 
 
 cdef class RankColumn(NumberColumn):
@@ -142,7 +145,7 @@ cdef class RankColumn(NumberColumn):
         cdef Reading reading
         cdef double value
         cdef bint exact
-        if self.stage_plainly(cells, batch.size):
+        if _stage_plainly(self, cells, batch.size):
             return 0
         cdef bint among_numbers = families is not None and families[self.name] & RANKABLE
         for i in range(batch.size):
@@ -210,8 +213,9 @@ cdef class RangeColumn(NumberColumn):
         cdef Reading reading
         cdef bint wants_times = self.domain & (1 << INSTANT | 1 << ZONED)
         self.staged_rests.clear()
-        if (cells is None or self.domain & 1 << REAL) and self.stage_plainly(cells, batch.size):
+        if (cells is None or self.domain & 1 << REAL) and _stage_plainly(self, cells, batch.size):
             return 0
+        self.has_work_to_undo = True
         self.converted.clear()
         self.converted.resize(batch.size, NAN)
         self.staged_rests.resize(batch.size)
@@ -243,7 +247,7 @@ cdef class RangeColumn(NumberColumn):
 
 cdef class CodeColumn(Derived):
     def __cinit__(self):
-        self.book = Codebook()
+        self.book, self.has_work_to_undo = Codebook(), True
 
     cdef code_t find(self, key) except -1:
         """The code of a value, or UNKNOWN_CODE."""

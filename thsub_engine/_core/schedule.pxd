@@ -1,11 +1,12 @@
 cimport cython
+from cython.operator cimport dereference
 from libc.stdint cimport int64_t, uint32_t
 from libcpp.map cimport map
 from libcpp.vector cimport vector
 
 from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.store cimport Store
-from thsub_engine._core.vocabulary cimport slot_t
+from thsub_engine._core.vocabulary cimport NEVER, slot_t
 
 
 @cython.final
@@ -22,10 +23,16 @@ cdef class Schedule:
     cdef int push(self, const slot_t* slots, Py_ssize_t count) except -1 nogil
     cdef int push_alike(self, const slot_t* slots, Py_ssize_t count) except -1 nogil
     cdef void remove(self, slot_t slot) noexcept nogil
-    cdef int64_t first_stamp(self) noexcept nogil
     cdef int take(self, int64_t limit, vector[slot_t]& slots) except -1 nogil
     cdef int peek(self, int64_t limit, vector[slot_t]& slots) except -1 nogil
     cdef void clear(self) noexcept nogil
+
+
+cdef inline int64_t first_stamp(Schedule schedule) noexcept nogil:
+    cdef int64_t first = NEVER
+    if schedule.head < schedule.queue.size():
+        first = schedule.store.stamps[schedule.queue[schedule.head]]
+    return first if schedule.strays.empty() else min(first, dereference(schedule.strays.begin()).first)
 
 
 cdef inline void fetch_entry(Schedule schedule, slot_t slot) noexcept nogil:

@@ -8,7 +8,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.store cimport Store
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.vocabulary cimport NEVER, NO_SLOT, slot_t
+from thsub_engine._core.vocabulary cimport NO_SLOT, slot_t
 
 ctypedef map[int64_t, vector[slot_t]].iterator StrayIterator
 
@@ -64,10 +64,6 @@ cdef class Schedule:
         strays.pop_back()
         if strays.empty():
             self.strays.erase(found)
-
-    cdef int64_t first_stamp(self) noexcept nogil:
-        cdef int64_t first = self.store.stamps[self.queue[self.head]] if self.head < self.queue.size() else NEVER
-        return first if self.strays.empty() else min(first, dereference(self.strays.begin()).first)
 
     cdef int take(self, int64_t limit, vector[slot_t]& slots) except -1 nogil:
         """Move every row with a stamp up to `limit` to the end of `slots`."""

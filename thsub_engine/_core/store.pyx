@@ -11,8 +11,8 @@ from libcpp.numeric cimport iota
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
-from thsub_engine._core.column cimport Cells, new_cells, same_value
-from thsub_engine._core.derived cimport CodeColumn, Derived, NumberColumn, PairColumn
+from thsub_engine._core.column cimport Cells, fill_slots, new_cells, same_value
+from thsub_engine._core.derived cimport CodeColumn, Derived, NumberColumn, PairColumn, note_gaps
 from thsub_engine._core.operators cimport Inputs
 from thsub_engine._core.runs cimport Piece, before, count_up, fill, next_piece
 from thsub_engine._core.scalars cimport INT_TAG, NONE_TAG
@@ -40,7 +40,7 @@ cdef class Store:
             column.follow(self.stored[column.source])
         column.resize(self.facts.capacity)
         if isinstance(column, NumberColumn) and (<NumberColumn>column).shared:
-            (<NumberColumn>column).note_gaps((<NumberColumn>column).view.values, self.facts.capacity)
+            note_gaps(<NumberColumn>column, (<NumberColumn>column).view.values, self.facts.capacity)
         else:
             _fill(self, column, self.families if checked else None)
         self.derived.append(column)
@@ -118,7 +118,7 @@ cdef class Store:
             count_up(self.seqs.data(), piece, first_seq)
             fill[uint8_t](self.states.data(), piece, RETIRED)
             for i in range(len(self.stored)):
-                (<Cells>self.stored[i]).fill_slots(<Cells>self.sources[i], start, piece)
+                fill_slots(<Cells>self.stored[i], <Cells>self.sources[i], start, piece)
             for column in self.derived:
                 (<Derived>column).commit(start, piece)
             start, first_seq = start + piece.count, first_seq + piece.count
@@ -126,7 +126,8 @@ cdef class Store:
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         for column in self.derived:
-            (<Derived>column).unstage(committed)
+            if (<Derived>column).has_work_to_undo:
+                (<Derived>column).unstage(committed)
         return 0
 
     cdef int recycle(self, vector[slot_t]& slots) except -1:
@@ -141,7 +142,8 @@ cdef class Store:
         while next_piece(&piece, freed + count):
             fill[uint8_t](self.states.data(), piece, FREE)
         for column in self.derived:
-            (<Derived>column).release(freed, count)
+            if (<Derived>column).has_work_to_undo:
+                (<Derived>column).release(freed, count)
         for stored in self.stored:
             if (<Cells>stored).objects is not None:
                 (<Cells>stored).drop_objects(freed, count)

@@ -28,7 +28,7 @@ from thsub_engine._core.keyed cimport (
 )
 from thsub_engine._core.runs cimport Piece, all_equal, before, fill, next_piece
 from thsub_engine._core.scalars cimport wide
-from thsub_engine._core.schedule cimport Schedule
+from thsub_engine._core.schedule cimport Schedule, first_stamp
 from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.store cimport ARRIVING, LINGERS, LIVE, PHASE, RETIRED, WAITING, Store, free_count
 from thsub_engine._core.table cimport Table
@@ -110,7 +110,7 @@ cdef class Timeline:
 
     cdef int next_step(self) except -1 nogil:
         """Make the next closed window in which a row moves, if there is one."""
-        cdef int64_t step = min(self.waiting.first_stamp(), self.live.first_stamp())
+        cdef int64_t step = min(first_stamp(self.waiting), first_stamp(self.live))
         if self.now >= self.clock.hands.closed or step > self.clock.hands.closed:
             self.now = self.clock.hands.closed
             return False

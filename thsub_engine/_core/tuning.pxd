@@ -1,1 +1,5 @@
-cdef Py_ssize_t sized(Py_ssize_t normal, Py_ssize_t tiny) noexcept nogil
+cdef bint shrunk
+
+
+cdef inline Py_ssize_t sized(Py_ssize_t normal, Py_ssize_t tiny) noexcept nogil:
+    return tiny if shrunk else normal

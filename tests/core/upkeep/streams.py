@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.core.points import beats
 from thsub_engine import Skyband, TopKDominating
 
 SHAPES = ["independent", "anti", "front", "ties", "constant", "rising", "falling", "infinite", "skewed", "huge"]
@@ -41,13 +42,11 @@ def queries(width, ks, **options):
 
 def dominance(rows, query):
     """Whether row i dominates row j of its own group."""
-    no_worse, better = np.ones((len(rows), len(rows)), bool), np.zeros((len(rows), len(rows)), bool)
-    for values in [rows[name] for name in query.min] + [-rows[name] for name in query.max]:
-        no_worse &= values[:, None] <= values
-        better |= values[:, None] < values
+    values = np.array([rows[name] for name in query.min] + [-rows[name] for name in query.max]).T
+    matrix = beats(values, values)
     for name in query.per:
-        no_worse &= rows[name][:, None] == rows[name]
-    return no_worse & better
+        matrix &= rows[name][:, None] == rows[name]
+    return matrix
 
 
 def expected(rows, query, matrix, places):

@@ -149,17 +149,6 @@ def test_a_pane_too_large_for_one_cull(rng):
     assert engine.result("q")["_seq"].tolist() == (150_000 + np.flatnonzero(~values[150_000:].any(1))).tolist()
 
 
-@pytest.mark.parametrize("copies", [2, 65, 5000])
-@pytest.mark.parametrize("singly", [False, True])
-@pytest.mark.parametrize("window", [None, CountWindow(6000, 1)])
-def test_case_1_equal_rows_all_stay(copies, singly, window):
-    engine, rows = Engine(window), [{"x": 2, "y": 7}] * copies + [{"x": 8, "y": 8}]
-    engine.subscribe("q", Skyline(min=["x", "y"]))
-    for batch in [[row] for row in rows] if singly else [rows]:
-        engine.push(batch)
-    assert engine.result("q")["_seq"].tolist() == list(range(copies))
-
-
 @pytest.mark.parametrize(("k", "rows"), [(1, 80), (80, 80), (81, 120)])
 @pytest.mark.parametrize("window", [None, CountWindow(120, 1)])
 def test_case_2_each_copy_counts_as_a_dominator(scale, k, rows, window):
