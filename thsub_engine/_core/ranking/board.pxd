@@ -14,8 +14,9 @@ from thsub_engine._core.instructions cimport bit_length, prefetch
 from thsub_engine._core.ranking.buffer cimport Buffer, Departures
 from thsub_engine._core.ranking.entries cimport Entry, are_few, insert_sorted, is_ahead, make_heap, sift, sort_entries
 from thsub_engine._core.ranking.factors cimport Factors
-from thsub_engine._core.ranking.roster cimport Query, Rank, Roster, seat_t
+from thsub_engine._core.ranking.roster cimport Query, Rank, Roster, accepts, row_outranks, seat_t
 from thsub_engine._core.ranking.row_index cimport RowIndex
+from thsub_engine._core.ranking.row_tree cimport USED, slot_of, ticket_t
 from thsub_engine._core.ranking.screen cimport Screen
 from thsub_engine._core.vocabulary cimport Output, slot_t
 
@@ -106,6 +107,19 @@ cdef inline int offer(Desk* desk, seat_t seat, slot_t slot, double score) except
         enlarge(desk, inbox)
     desk.pool[inbox.start + inbox.size] = Entry(score, slot, 0)
     inbox.size += 1
+    return 0
+
+
+cdef inline int offer_if_lacking(Desk* desk, seat_t seat, Rank old_bar, double score, ticket_t* ticket) except -1 nogil:
+    """For a refill. Rows that outrank the old bar are in the buffer already."""
+    cdef slot_t slot = slot_of(ticket[0])
+    if (
+        row_outranks(desk.roster, score, slot, desk.board.buffers[seat].bar)
+        and not row_outranks(desk.roster, score, slot, old_bar)
+        and accepts(&desk.roster.queries[seat], slot)
+    ):
+        ticket[0] |= USED
+        offer(desk, seat, slot, score)
     return 0
 
 

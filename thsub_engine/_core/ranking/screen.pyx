@@ -7,7 +7,7 @@ where u has length 1. A query's features are
 
 so that the same test, given the maxima of the features under a branch, is passed if any query there passes it. The test
 runs in float32, with margins that cover every rounding on the way. Rows and weights so extreme that a score could
-overflow are not *tame*, and always pass.
+overflow are not *tame*, and always pass. This file tests one row; batch.pyx tests many.
 
 Frames and grouping decide only the speed. They are fitted again once the tests have cost many times what a fit does.
 """

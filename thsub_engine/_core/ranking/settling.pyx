@@ -239,7 +239,7 @@ cdef inline void _stamp(
         entries[i].stamp = <uint32_t>expiry
         buffer.due = min(buffer.due, expiry)
         lives |= <uint64_t>expiry - <uint64_t>board.now
-    if lives >= 32 and lives >= <uint64_t>sized(1 << 30, 32):
+    if lives >= <uint64_t>sized(1 << 30, 32):  # the difference of two stamps might not fit an int32
         board.dated = False
 
 

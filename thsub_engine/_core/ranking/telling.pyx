@@ -15,23 +15,20 @@ from thsub_engine._core.ranking.entries cimport Entry
 from thsub_engine._core.ranking.factors cimport BATCH
 from thsub_engine._core.ranking.losers cimport note_loser
 from thsub_engine._core.ranking.roster cimport (
-    STRETCH,
     Roster,
-    Tour,
     accepts,
-    advance,
     is_plain,
     passes,
     row_outranks,
     score_of,
     score_rows,
     seat_t,
-    tour_of,
     weights_of,
 )
 from thsub_engine._core.ranking.row_index cimport add_rows, remove_rows
 from thsub_engine._core.ranking.row_tree cimport USED, ticket_t
 from thsub_engine._core.ranking.screen cimport Screen, find_queries, fit, move_bar, needs_fit
+from thsub_engine._core.ranking.tour cimport STRETCH, Tour, advance, tour_of
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport Change, slot_t
 
