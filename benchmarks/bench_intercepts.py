@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thsub_engine._core.intercepts import DominatingQueries
+from thsub_engine._core.remote.intercepts import DominatingQueries
 
 QUERIES = 10_000
 
@@ -25,4 +25,4 @@ class Intercepts:
 
     def time_move_thresholds_singly(self, columns, spread):
         for query in range(1000):
-            self.kernel.set_thresholds([query], self.later[query : query + 1])
+            self.kernel.put([query], self.weights[query : query + 1], self.later[query : query + 1])

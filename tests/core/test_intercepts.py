@@ -3,8 +3,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from thsub_engine._core.errors import InputError, LimitError, QueryError
-from thsub_engine._core.intercepts import DominatingQueries
+from thsub_engine._core.errors import LimitError, QueryError
+from thsub_engine._core.remote.intercepts import DominatingQueries
 
 INF = np.inf
 EXTREMES = [0, 5e-324, 1e-200, 1, 3, 1e200, 1.7e308]
@@ -48,7 +48,7 @@ def test_reports_add_up_and_every_cover_is_true(shape, columns):
             promoted, demoted = kernel.put(names, weights, thresholds)
             held.update(zip(names, zip(weights.tolist(), thresholds.tolist(), strict=True), strict=True))
         elif step % 3 == 1:
-            promoted, demoted = kernel.set_thresholds(names, thresholds)
+            promoted, demoted = kernel.put(names, [held[name][0] for name in names], thresholds)
             held.update({name: (held[name][0], level) for name, level in zip(names, thresholds.tolist(), strict=True)})
         else:
             promoted, demoted = kernel.remove(names)
@@ -61,8 +61,6 @@ def test_reports_add_up_and_every_cover_is_true(shape, columns):
         assert len(kernel) == len(held)
         if step % 4 == 0:
             assert all(truly_covers(held[kernel.cover_of(name)], query) for name, query in held.items())
-            point = (rng.random(columns) * 1.5).tolist()
-            assert sorted(kernel.holding(point)) == sorted(name for name in bound if reaches(held[name], point))
 
 
 @pytest.mark.usefixtures("any_blocks")
@@ -84,7 +82,7 @@ def test_no_rounded_score_escapes_a_cover():
         levels = [sum((w * x for w, x in zip(row, point, strict=True)), np.float64(0)) for row in rows]
         levels = [level * (1 + 2e-16 * rng.integers(0, 20)) if i else level for i, level in enumerate(levels)]
         kernel.put(range(12), rows, levels)
-        assert kernel.holding(point)
+        assert any(reaches((rows[name], levels[name]), point) for name in kernel.dominating())
         covered += 12 - len(kernel.dominating())
     assert covered > 300
 
@@ -92,18 +90,17 @@ def test_no_rounded_score_escapes_a_cover():
 def test_of_equal_queries_the_seated_one_stays():
     kernel = DominatingQueries(2)
     assert kernel.put("ab", [[1, 0], [1, 0]], [2, 2]) == (["a"], [])
-    assert kernel.set_thresholds("ba", [3, 3]) == ([], [])
+    assert kernel.put("ba", [[1, 0], [1, 0]], [3, 3]) == ([], [])
     assert kernel.remove("a") == (["b"], ["a"])
-    assert "a" not in kernel
+    assert len(kernel) == 1
 
 
 def test_a_query_with_too_few_rows_covers_all_until_it_has_them():
     kernel = DominatingQueries(2)
     kernel.put("xy", [[1, 0], [0, 1]], [5, 5])
     assert kernel.put("z", [[1, 0]], [-INF]) == (["z"], ["x", "y"])
-    assert kernel.set_thresholds("z", [6]) == (["x", "y"], ["z"])
+    assert kernel.put("z", [[1, 0]], [6]) == (["x", "y"], ["z"])
     assert kernel.cover_of("z") == "x"
-    assert kernel.holding([0, INF]) == ["y"]
     assert [kernel.covering(weights, 6) for weights in ([0, 1.1], [0, 1.3], [0.1, 1])] == ["y", None, None]
 
 
@@ -115,9 +112,8 @@ def test_a_query_with_too_few_rows_covers_all_until_it_has_them():
         (lambda k: k.put("b", [[1, 1, 1]], [1]), QueryError, "shape"),
         (lambda k: k.put("b", [[1, 1]], [1, 2]), QueryError, "shape"),
         (lambda k: k.put("bb", [[1, 1]] * 2, [1, 1]), QueryError, "twice"),
-        (lambda k: k.set_thresholds("a", [np.nan]), QueryError, "NaN"),
+        (lambda k: k.put("a", [[1, 1]], [np.nan]), QueryError, "NaN"),
         (lambda k: k.remove("ab"), QueryError, "'b' is not held"),
-        (lambda k: k.holding([1, -1]), InputError, ">= 0"),
         (lambda k: DominatingQueries(65), LimitError, "64"),
     ],
 )
@@ -127,4 +123,4 @@ def test_bad_input_changes_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(kernel)
     kernel.check()
-    assert (len(kernel), kernel.holding([1, 1]), kernel.holding([1, 0.9])) == (1, ["a"], [])
+    assert (len(kernel), kernel.covering([1, 1], 2), kernel.covering([1, 1], 1.9)) == (1, "a", None)

@@ -4,9 +4,13 @@ from collections.abc import Hashable, Iterable, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from thsub_engine._core.table import Table
 from thsub_engine.distributed.columns import group_of
 from thsub_engine.distributed.messages import Row
 from thsub_engine.distributed.standings import Standing
+from thsub_engine.queries import Query, TopK, TopKDominating
 
 _ORDER = itemgetter(0)
 
@@ -24,6 +28,16 @@ Parts: TypeAlias = dict[Hashable, list[Entry]]
 
 def scored(rows: Mapping[int, Row], best: Iterable[Standing]) -> list[Entry]:
     return [Entry(standing, standing[2], -standing[0], rows[standing[2]]) for standing in best]
+
+
+def table_of(entries: list[Entry], columns: Iterable[str], spec: Query, ranks: list[int] | None = None) -> Table:
+    """The rows, with the output's own columns. Those of a query that has just been replaced keep their scores."""
+    own: dict[str, Any] = {"_seq": np.array([entry.id for entry in entries], np.int64)}
+    if entries[0].score is not None if entries else isinstance(spec, TopK | TopKDominating):
+        own["_score"] = np.array([entry.score for entry in entries], np.float64)
+        if ranks is not None:
+            own["_rank"] = np.array(ranks, np.int64)
+    return Table.from_rows([entry.row for entry in entries], columns).beside(Table.from_columns(own))
 
 
 class Answer:

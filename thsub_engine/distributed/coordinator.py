@@ -8,7 +8,7 @@ The rules:
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -17,7 +17,7 @@ from thsub_engine._core.delta import Delta
 from thsub_engine._core.errors import QueryError, brief
 from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.answers import Answer, Entry, Parts
+from thsub_engine.distributed.answers import Answer, Parts, table_of
 from thsub_engine.distributed.columns import key_of
 from thsub_engine.distributed.merging import DominatingMerge, Merge, Shelf, merge_for
 from thsub_engine.distributed.protocols.base import Protocol, Rounds
@@ -84,9 +84,8 @@ class Coordinator:
         self.mail.clear()
         return mail
 
-    def broadcast(self, order: m.Order) -> None:
-        for node in self.nodes:
-            self.mail[node].append(order)
+    def _broadcast(self, order: m.Order) -> None:
+        m.broadcast(self.mail, self.nodes, order)
 
     def receive(self, node: int, reply: m.Reply) -> None:
         match reply:
@@ -161,7 +160,7 @@ class Coordinator:
         """Start again from the nodes' rows. Only the queries and their published answers are kept."""
         self.mail.clear()
         self._forget_derived_state()
-        self.broadcast(m.Reset())
+        self._broadcast(m.Reset())
         self._place_all({query: subscription.spec for query, subscription in self._by_query.items()})
         self._replaced.update(self._by_query)
 
@@ -197,8 +196,8 @@ class Coordinator:
             whole = subscription.query in self._replaced
             removed, added = answer.replace(parts, subscription.spec.per) if whole else answer.update(parts)
             if removed or added:
-                tables = self._table(removed, subscription.spec), self._table(added, subscription.spec)
-                self.deltas.append(Delta(subscription.name, start, end, *tables, self._key))
+                left, came = (table_of(entries, self.families, subscription.spec) for entries in (removed, added))
+                self.deltas.append(Delta(subscription.name, start, end, left, came, self._key))
         for done in self._replaced, self._updates, self._touched_spaces:
             done.clear()
         self._shelf.sweep()
@@ -212,7 +211,7 @@ class Coordinator:
     def result(self, subscription: Subscription) -> Table:
         self._check_fit(subscription.name, subscription.spec)
         ranked = subscription.answer.ranked()
-        return self._table([entry for entry, _ in ranked], subscription.spec, [rank for _, rank in ranked])
+        return table_of([entry for entry, _ in ranked], self.families, subscription.spec, [rank for _, rank in ranked])
 
     def subscribed_nodes(self) -> int:
         held = (binding for space in self._spaces.values() for binding in space.bindings.held.values())
@@ -225,7 +224,7 @@ class Coordinator:
     def _settle_merges(self) -> Rounds:
         for query in self._touched_merges & self._counted.keys():
             if candidates := self._counted[query].nominate(query):
-                self.broadcast(candidates)
+                self._broadcast(candidates)
         yield from self._deliver()
         for query in self._touched_merges:
             self._updates.setdefault(query, {}).update(self._merges[query].updates())
@@ -289,7 +288,7 @@ class Coordinator:
                 self._merges_ranking.update(spec.ranked)
                 if isinstance(merge, DominatingMerge):
                     self._counted[query] = merge
-                self.broadcast(m.Watch(query, spec))
+                self._broadcast(m.Watch(query, spec))
 
     def _space_for(self, columns: tuple[str, ...]) -> Protocol:
         if wide_enough := [space for space in self._spaces.values() if set(columns).issubset(space.columns)]:
@@ -315,7 +314,7 @@ class Coordinator:
             self._merges_ranking -= Counter(subscription.spec.ranked)
             self._counted.pop(query, None)
             self._touched_merges.discard(query)
-            self.broadcast(m.Forget(query))
+            self._broadcast(m.Forget(query))
 
     def _drop(self, space: Protocol) -> None:
         del self._spaces[space.space]
@@ -323,17 +322,7 @@ class Coordinator:
         # Orders for it that are still in the mail would draw replies.
         for letter in self.mail.values():
             letter[:] = [order for order in letter if getattr(order, "space", None) != space.space]
-        self.broadcast(m.Drop(space.space))
-
-    def _table(self, entries: list[Entry], spec: Query, ranks: Iterable[int] | None = None) -> Table:
-        rows = [{**entry.row, "_seq": entry.id, "_score": entry.score} for entry in entries]
-        scored = entries[0].score is not None if entries else isinstance(spec, TopK | TopKDominating)
-        columns = [*self.families, "_seq", "_score"] if scored else [*self.families, "_seq"]
-        if scored and ranks is not None:
-            columns.append("_rank")
-            for row, rank in zip(rows, ranks, strict=True):
-                row["_rank"] = rank
-        return Table.from_rows(rows, columns)
+        self._broadcast(m.Drop(space.space))
 
 
 def _plain_columns(spec: Query) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ The rules:
 - A *space* is a set of columns and the plain top-k queries that rank by them. One protocol runs in each space.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 Row: TypeAlias = dict[str, Any]
@@ -361,6 +361,11 @@ Mail: TypeAlias = dict[int, list[Order]]  # a letter for each of some nodes
 
 _KINDS: tuple[Any, ...] = Message.__args__
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
+
+
+def broadcast(mail: Mail, nodes: Iterable[int], order: Order) -> None:
+    for node in nodes:
+        mail[node].append(order)
 
 
 def pack(letter: list[Any]) -> list[tuple[Any, ...]]:

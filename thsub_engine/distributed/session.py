@@ -127,8 +127,8 @@ class Session:
         if self.time:
             self.time.released = set()
         if feed and detach and not self._stale:
-            for node in (node for node, lane in feed.lanes.items() if not lane.exhausted):
-                self.coordinator.mail[node].append(m.Attach(None, m.Position()))
+            unfinished = [node for node, lane in feed.lanes.items() if not lane.exhausted]
+            m.broadcast(self.coordinator.mail, unfinished, m.Attach(None, m.Position()))
             self.deliver()
 
     def deliver(self) -> None:

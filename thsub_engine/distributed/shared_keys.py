@@ -69,7 +69,7 @@ class Referee:
         keys, self._sighted = self._sighted, {}
         if guard != self._guard or len(self._claimed) > self._renew_at:
             self._guard, self._claimed = guard, set()
-            self._broadcast(guard)
+            m.broadcast(self._mail, self._nodes, guard)
             keys.update(dict.fromkeys(published()))
             self._renew_at = 2 * len(keys) + SPARE_CLAIMS
         if not guard.every_key:
@@ -77,7 +77,7 @@ class Referee:
             self._claimed.update(keys)
         self._asked = list(keys)
         if keys:
-            self._broadcast(m.Claim(self._asked))
+            m.broadcast(self._mail, self._nodes, m.Claim(self._asked))
 
     def judge(self) -> bool:
         """Once the claims have been answered: evict outdated rows. Return whether the answers may yet change."""
@@ -90,10 +90,6 @@ class Referee:
             self._mail[node].append(m.Evict(keys))
             self.suspect(Sharing.CERTAIN)
         return bool(outdated or self._sighted)
-
-    def _broadcast(self, order: m.Order) -> None:
-        for node in self._nodes:
-            self._mail[node].append(order)
 
 
 class Witness:

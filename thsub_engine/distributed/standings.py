@@ -16,14 +16,15 @@ from thsub_engine.distributed.columns import Group
 from thsub_engine.queries import TopK
 
 Standing: TypeAlias = tuple[float, Any, int]  # minus the score, the key's `sortable` form, the id: best first
+_NUMBERS = (int, float, Decimal, Real)
 
 
 def sortable(value: Any) -> tuple[Any, ...]:
     """Orders values as Python does, and by kind where Python has no order."""
-    if isinstance(value, int | float | Decimal | Real):
-        return 0, value
     if isinstance(value, str):
         return 1, value
+    if isinstance(value, _NUMBERS):
+        return 0, value
     if isinstance(value, tuple):
         return 2, tuple(map(sortable, value))
     if isinstance(value, bytes | date | time | timedelta):

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from thsub_engine.distributed import messages as m
 
 INT = 4
 FLOAT = 8
+_TEXT = (str, bytes)
 
 
 def tuple_bytes(width: int) -> int:
@@ -49,18 +51,13 @@ def _text_bytes(names: Iterable[str]) -> int:
     return sum(map(len, names))
 
 
-def _value_bytes(value: object) -> int:
-    if isinstance(value, tuple):
-        return sum(map(_value_bytes, value))
-    return len(value) if isinstance(value, str | bytes) else FLOAT
-
-
-def _row_bytes(row: m.Row) -> int:
-    return INT + sum(map(_value_bytes, row.values()))
+def _value_bytes(values: Iterable[object]) -> int:
+    return sum([len(value) if isinstance(value, _TEXT) else FLOAT for value in values])
 
 
 def _keyed(message: Any) -> tuple[int, int]:
-    return len(message.keys), sum(map(_value_bytes, message.keys))
+    parts = chain.from_iterable(key if isinstance(key, tuple) else (key,) for key in message.keys)
+    return len(message.keys), _value_bytes(parts)
 
 
 def _listed(message: Any) -> tuple[int, int]:
@@ -139,7 +136,7 @@ class Meter:
 
     def _price(self, message: m.Message) -> tuple[str, int, int]:
         if isinstance(message, _WITH_ROWS) and (rows := message.rows):
-            fixed = self._object_bytes
-            return "object", len(rows), sum(map(_row_bytes, rows)) if fixed is None else fixed * len(rows)
+            fixed, values = self._object_bytes, chain.from_iterable(map(dict.values, rows))
+            return "object", len(rows), len(rows) * (fixed or INT) + (0 if fixed else _value_bytes(values))
         kind, price = _PRICES.get(type(message), _CONTROL)
         return kind, *price(message)

@@ -120,10 +120,6 @@ class Protocol:
         self.unsure |= touched
         self._changed |= touched
 
-    def broadcast(self, order: m.Order) -> None:
-        for node in self.nodes:
-            self.mail[node].append(order)
-
     def updates(self) -> Iterator[tuple[int, Parts]]:
         """The answers that may have changed since the last call."""
         changed, self._changed = self._changed, set()

@@ -105,7 +105,7 @@ class PointFilter(LocalSkybands):
         renewed = np.unique(shut_out[skyline(shut_out, maximize=True)], axis=0)
         if not np.array_equal(renewed, self._filter):
             self._filter = renewed
-            self.broadcast(m.Filter(self.space, len(renewed), renewed.tobytes()))
+            m.broadcast(self.mail, self.nodes, m.Filter(self.space, len(renewed), renewed.tobytes()))
         self._count_support(ids, points)
 
     def _is_short(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from thsub_engine._core.remote.region import Region
 from thsub_engine.distributed.columns import Floats
-from thsub_engine.distributed.messages import Bind, Mail, Relevel, Unbind
+from thsub_engine.distributed.messages import Bind, Mail, Relevel, Unbind, broadcast
 from thsub_engine.distributed.protocols.rack import Rack
 
 
@@ -44,8 +44,7 @@ class Bindings:
         binding = self.held.setdefault(id, Binding(weights, level))
         if binding.level != level:
             binding.level = level
-            for node in binding.nodes:
-                self._mail[node].append(Relevel(self._space, id, level))
+            broadcast(self._mail, binding.nodes, Relevel(self._space, id, level))
             self.rack.remove([id])
         if id not in self.rack:
             self.rack.add([id], weights, level)
@@ -73,6 +72,4 @@ class Bindings:
         binding = self.held[id]
         if unbound := [node for node in nodes if node not in binding.nodes]:
             binding.nodes.update(unbound)
-            order = Bind(self._space, id, binding.weights.tolist(), binding.level, stale)
-            for node in unbound:
-                self._mail[node].append(order)
+            broadcast(self._mail, unbound, Bind(self._space, id, binding.weights.tolist(), binding.level, stale))

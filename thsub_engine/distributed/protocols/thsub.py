@@ -10,8 +10,8 @@ from math import inf, isqrt
 
 import numpy as np
 
-from thsub_engine._core.intercepts import DominatingQueries
 from thsub_engine._core.remote.halfspaces import best_scores, scores
+from thsub_engine._core.remote.intercepts import DominatingQueries
 from thsub_engine._core.remote.region import ABSOLUTE_MARGIN, RELATIVE_MARGIN
 from thsub_engine._core.remote.sifter import LARGEST
 from thsub_engine.distributed import messages as m
@@ -168,8 +168,7 @@ class Thsub(Protocol):
                 break
             survey = m.Survey(self.space, weights.tolist(), low, high, isqrt(k - 1) + 1)
             self._histogram = np.zeros(survey.bins, np.int64)
-            for node in self.crossing(weights, low):
-                self.mail[node].append(survey)
+            m.broadcast(self.mail, self.crossing(weights, low), survey)
             yield from self.exchange()
             reaching = np.cumsum(self._histogram[::-1])[::-1]  # each bin's lower edge
             last = int((reaching >= k).sum()) - 1

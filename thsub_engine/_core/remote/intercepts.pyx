@@ -25,7 +25,7 @@ from thsub_engine._core.tuning cimport sized
 
 import numpy as np
 
-from thsub_engine._core.errors import InputError, LimitError, QueryError, brief
+from thsub_engine._core.errors import LimitError, QueryError, brief
 
 cdef enum:
     NOBODY = -1
@@ -79,11 +79,6 @@ cdef class DominatingQueries:
         cdef vector[int32_t] slots = [self._slot_for(query) for query in queries]
         return self._change(slots, rows, levels)
 
-    def set_thresholds(self, queries, thresholds):
-        queries = _distinct(queries)
-        cdef vector[int32_t] slots = [self._slot(query) for query in queries]
-        return self._change(slots, None, _checked_thresholds(thresholds, queries))
-
     def remove(self, queries):
         queries = _distinct(queries)
         cdef vector[int32_t] orphans, slots = [self._slot(query) for query in queries]
@@ -117,24 +112,8 @@ cdef class DominatingQueries:
         cdef int32_t cover = self._find_cover(&entry, &row[0, 0])
         return None if cover == NOBODY else self.names[cover]
 
-    def holding(self, point):
-        """The dominating queries whose area holds a point. If there is none, no query's does."""
-        array = np.array(point, np.float64)
-        if array.shape != (self.width,) or not (array >= 0).all():
-            raise InputError(f"a point needs {self.width} values >= 0, not {brief(point)}; shift the origin")
-        cdef const double[::1] values = array
-        cdef int32_t slot
-        found = []
-        for slot in self._members():
-            if _score(self._weights(slot), &values[0], self.width) >= self.entries[slot].threshold:
-                found.append(self.names[slot])
-        return found
-
     def __len__(self):
         return len(self.slot_of)
-
-    def __contains__(self, query):
-        return query in self.slot_of
 
     def check(self):
         """Assert the invariants, for tests."""
@@ -196,7 +175,7 @@ cdef class DominatingQueries:
         cdef Entry new
         for i in range(slots.size()):
             slot, cover = slots[i], self.entries[slots[i]].cover
-            weights = <const double*>self._weights(slot) if rows is None else &rows[i, 0]
+            weights = &rows[i, 0]
             _describe(&new, weights, levels[i], self.width)
             if cover != slot:
                 others.push_back(pair[int32_t, int32_t](slot, cover))
@@ -422,14 +401,6 @@ cdef inline void _intercepts(const Entry* entry, const double* weights, int widt
     cdef int j
     for j in range(width):
         point[j] = 0 if entry.threshold <= 0 else FAR if weights[j] == 0 else min(entry.threshold / weights[j], FAR)
-
-
-cdef inline double _score(const double* weights, const double* point, int width) noexcept:
-    cdef double total = 0
-    cdef int j
-    for j in range(width):
-        total += weights[j] * point[j] if weights[j] else 0
-    return total
 
 
 cdef list _distinct(queries):
