@@ -15,7 +15,7 @@ from thsub_engine.distributed.protocols.base import Protocol
 from thsub_engine.distributed.protocols.cuts import Cuts
 
 EVERY_PROTOCOL = list(PROTOCOLS)
-EXAMPLES = int(os.environ.get("CLUSTER_EXAMPLES", "20"))
+EXAMPLES = int(os.environ.get("CLUSTER_EXAMPLES", "50"))
 
 
 class ClusterModel(Model):

@@ -33,7 +33,7 @@ def summary(table, query):
     return sorted(table.tolist("_score") if isinstance(query, TopKDominating) else [row["a"] for row in table])
 
 
-@settings(max_examples=3 * EXAMPLES)
+@settings(max_examples=EXAMPLES)
 @given(
     protocol=st.sampled_from(EVERY_PROTOCOL),
     on_late=st.sampled_from([None, "admit", "skip"]),
