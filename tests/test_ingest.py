@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, QueryError, Table, TopK, evaluate
+from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, QueryError, Range, Table, TopK, evaluate
 
 NAMES = ["id", "price", "city", "seen"]
 ROWS = [
@@ -357,3 +357,17 @@ def test_a_table_takes_slices_and_single_names():
     assert ("id" in table, "other" in table, next(iter(table)) in table) == (True, False, True)
     with pytest.raises(TypeError, match="whole numbers"):
         table.take([0.7])
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pa.table, lambda columns: pa.table(pl.DataFrame(columns))])
+def test_categories_and_dates_of_a_frame(convert):
+    columns = {"city": ["a", None, "b", "a"], "day": [date(1, 1, 1), date(2026, 3, 4), None, date(9999, 12, 31)]}
+    frame = convert(columns | {"city": pl.Series(columns["city"], dtype=pl.Categorical)})
+    assert {name: held(frame).tolist(name) for name in columns} == columns
+
+
+@pytest.mark.parametrize("year", [1500, 1679, 2026, 2261, 2500])
+@pytest.mark.parametrize("zone", [None, "Europe/Oslo"])
+def test_a_pandas_timestamp_is_its_datetime(year, zone):
+    moment = datetime(year, 7, 1, 12, tzinfo=zone and ZoneInfo(zone))
+    assert len(evaluate(Match({"t": Range(moment, moment)}), [{"t": pd.Timestamp(moment)}])) == 1

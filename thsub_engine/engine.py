@@ -23,6 +23,7 @@ from thsub_engine._core.errors import (
 )
 from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS
 from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.records import as_dict
 from thsub_engine._core.store import OUTPUT_NAMES
 from thsub_engine._core.table import Table
 from thsub_engine.faults import Auditor, fault
@@ -128,7 +129,7 @@ class Engine:
 
     def push_one(self, row: Any) -> Changes:
         """Take one row."""
-        return self._pipeline.push_dict(row if type(row) is dict else ingest.as_dict(row, 0, self._columns))
+        return self._pipeline.push_dict(row if type(row) is dict else as_dict(row, 0, self._columns))
 
     def check(self, rows: Any) -> None:
         """Raise what `push(rows)` would, and change nothing."""

@@ -12,6 +12,7 @@ from thsub_engine._core.errors import InputError, brief
 from thsub_engine._core.extras import require
 from thsub_engine._core.table import Table
 
+ARROW_TEXT = "string", "large_string"
 FEW_ROWS = 500  # converting this many costs less than a call to a frame library
 
 
@@ -53,7 +54,7 @@ def column_of(native: Any) -> Any:
     if isinstance(getattr(native, "dtype", None), np.dtype):
         return native.to_numpy()
     native = _unpacked(native)
-    if nw.dependencies.is_pyarrow_chunked_array(native) and str(native.type) in ("string", "large_string"):
+    if nw.dependencies.is_pyarrow_chunked_array(native) and str(native.type) in ARROW_TEXT:
         return _arrow_text(native)
     if _is_plain(native):
         return native.to_numpy()
@@ -71,6 +72,8 @@ def column_of(native: Any) -> Any:
     if dtype == nw.Boolean or dtype.is_float() or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
         filled = series if nulls is None else series.fill_null(False if dtype == nw.Boolean else 0)
         return Typed(filled.to_numpy(), nulls)
+    if dtype == nw.Date:
+        return Typed(series.to_numpy().astype("datetime64[D]"), nulls)
     if dtype == nw.String:
         return Typed(native.to_numpy(), nulls)  # of objects, where narwhals would pad all to the longest
     values = series.to_list()
@@ -86,6 +89,8 @@ def _unpacked(native: Any) -> Any:
     arrow = require("pyarrow", "arrow")
     if arrow.types.is_run_end_encoded(native.type):
         native = require("pyarrow.compute", "arrow").run_end_decode(native)
+    if arrow.types.is_dictionary(native.type) and str(native.type.value_type) in (*ARROW_TEXT, "string_view"):
+        native = native.cast(arrow.dictionary(native.type.index_type, arrow.large_string())).cast(arrow.large_string())
     if plain := {"string_view": "large_string", "binary_view": "large_binary"}.get(str(native.type)):
         native = native.cast(plain)
     return native if hasattr(native, "chunks") else arrow.chunked_array([native])

@@ -1,8 +1,6 @@
 """Every form of input becomes a `Table`, and keys to delete become a list."""
 
-import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -88,31 +86,11 @@ def _read_rows(rows: Iterable[Any], columns: Columns, most: int) -> Table:
         rows = islice(rows, most + 1)
     elif columns and set(map(type, rows[:1])) <= {tuple, list} and _are_plain(rows, len(columns)):
         return Table.from_columns({name: [row[i] for row in rows] for i, name in enumerate(columns)})
-    return Table.from_rows(rows, columns, as_dict=partial(as_dict, columns=columns))
+    return Table.from_rows(rows, columns)
 
 
 def _are_plain(rows: list[Any], width: int) -> bool:
     return set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {width}
-
-
-def as_dict(row: Any, position: int, columns: Columns) -> dict[str, Any]:
-    """One row of any form."""
-    if isinstance(row, tuple) and hasattr(row, "_fields"):
-        return dict(zip(row._fields, row, strict=True))
-    if dataclasses.is_dataclass(row) and not isinstance(row, type):
-        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
-    if isinstance(row, np.void) and row.dtype.names:
-        return {name: row[name] for name in row.dtype.names}
-    if hasattr(row, "keys"):
-        return dict(row)
-    is_array = isinstance(row, np.ndarray) and row.ndim == 1
-    if isinstance(row, str | bytes) or not (is_array or isinstance(row, Sequence)):
-        raise InputError(f"row {position} is {brief(row)}; give a dict, a dataclass or a named tuple", position)
-    if columns is None:
-        raise InputError(f"row {position} has no column names; give a dict, or make the engine with columns=", position)
-    if len(row) != len(columns):
-        raise InputError(f"row {position} has {len(row)} values, and columns= names {len(columns)}", position)
-    return dict(zip(columns, row, strict=True))
 
 
 def _array_columns(array: np.ndarray[Any, Any], columns: Columns) -> dict[str, Any]:

@@ -39,6 +39,7 @@ from thsub_engine._core.vocabulary cimport slot_t
 
 import_datetime()
 
+cdef object NUMPY_FLOAT = np.float64, NUMPY_TEXT = np.str_
 cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefd")
 
 
@@ -69,7 +70,9 @@ cdef class Cells:
         elif PyDateTime_CheckExact(value) and datetime_tzinfo(value) is None and not PyDateTime_DATE_GET_FOLD(value):
             self.families |= 1 << INSTANT
             return self.append_word(DATETIME_TAG, wall_microseconds(value))
-        elif type(value) in NUMPY_NUMBERS or type(value) is np.str_:
+        elif type(value) is NUMPY_FLOAT:
+            return self.append(<double>value)
+        elif type(value) in NUMPY_NUMBERS or type(value) is NUMPY_TEXT:
             return self.append(value.item())
         cdef Reading reading
         read_object(value, &reading)

@@ -3,6 +3,7 @@
 import numbers
 import re
 from datetime import date, datetime, timedelta, timezone
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from cpython.datetime cimport (
     PyDateTime_GET_DAY,
     PyDateTime_GET_MONTH,
     PyDateTime_GET_YEAR,
+    datetime_tzinfo,
     import_datetime,
     timedelta_days,
     timedelta_microseconds,
@@ -38,7 +40,7 @@ cdef object EPOCH = datetime(1970, 1, 1)
 cdef object ZONED_EPOCH = EPOCH.replace(tzinfo=UTC)
 cdef object WIDEST = 2**126
 cdef object PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
-cdef frozenset MISSING_TYPES = frozenset({"NAType", "NaTType", "MaskedConstant"})
+cdef frozenset MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 
 # What `Engine` has seen in a column is a mask of these.
 NUMBERS = 1 << REAL | 1 << INTEGER | 1 << HUGE
@@ -215,19 +217,60 @@ cdef int read_object(value, Reading* reading) except -1:
         reading.family = REAL if reading.real == reading.real else MISSING
     elif isinstance(value, int):
         _read_integer(value, reading)
-    elif value is None or type(value).__name__ in MISSING_TYPES:
+    else:
+        _read_other(value, _reader_for(type(value)), reading)
+    return 0
+
+
+cdef enum Reader:
+    AS_MISSING
+    AS_TIMESTAMP
+    AS_DATETIME
+    AS_DATE
+    AS_SPAN
+    AS_NUMPY_TIME
+    AS_INTEGER
+    AS_NUMBER
+    AS_OBJECT
+
+
+@lru_cache(256)
+def _reader_for(kind):
+    """Asked once for each type, since a test against an abstract class takes longer than all the rest."""
+    if kind.__name__ in MISSING_TYPES:
+        return AS_MISSING
+    if kind.__name__ == "Timestamp" and kind.__module__.startswith("pandas") and issubclass(kind, datetime):
+        return AS_TIMESTAMP
+    for bases, reader in [
+        (datetime, AS_DATETIME),
+        (date, AS_DATE),
+        (timedelta, AS_SPAN),
+        ((np.datetime64, np.timedelta64), AS_NUMPY_TIME),
+        ((numbers.Integral, np.bool_), AS_INTEGER),
+        ((complex, np.complexfloating), AS_OBJECT),
+        (numbers.Number, AS_NUMBER),
+    ]:
+        if issubclass(kind, bases):
+            return reader
+    return AS_OBJECT
+
+
+cdef int _read_other(value, Reader reader, Reading* reading) except -1:
+    if reader == AS_MISSING:
         reading.family = MISSING
-    elif isinstance(value, datetime):
+    elif reader == AS_TIMESTAMP and 1678 < PyDateTime_GET_YEAR(value) < 2262:  # its `utcoffset` is very slow
+        reading.family, reading.whole = INSTANT if datetime_tzinfo(value) is None else ZONED, <int64_t>value.value
+    elif reader == AS_TIMESTAMP or reader == AS_DATETIME:
         _read_datetime(value, reading)
-    elif isinstance(value, date):
+    elif reader == AS_DATE:
         reading.family, reading.whole = INSTANT, <wide>_epoch_day(value) * MICROSECONDS_A_DAY * 1000
-    elif isinstance(value, timedelta):
+    elif reader == AS_SPAN:
         reading.family, reading.whole = DURATION, _span_nanoseconds(value) + <int>getattr(value, "nanoseconds", 0)
-    elif isinstance(value, (np.datetime64, np.timedelta64)):
+    elif reader == AS_NUMPY_TIME:
         _read_numpy_time(value, reading)
-    elif isinstance(value, (numbers.Integral, np.bool_)):
+    elif reader == AS_INTEGER:
         _read_integer(int(value), reading)
-    elif isinstance(value, numbers.Number) and not isinstance(value, (complex, np.complexfloating)):
+    elif reader == AS_NUMBER:
         _read_number(value, reading)
     else:
         reading.family = OTHER if _is_hashable(value) else UNHASHABLE
@@ -235,7 +278,7 @@ cdef int read_object(value, Reading* reading) except -1:
 
 
 cdef bint _is_hashable(value) except -1:
-    if type(value).__hash__ is None:
+    if type(value) is list or type(value) is dict:
         return False
     try:
         hash(value)

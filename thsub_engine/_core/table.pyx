@@ -12,6 +12,7 @@ from libc.stdint cimport int32_t
 
 from thsub_engine._core.arrays cimport array_of, cells_from_parts, cells_of, parts_of
 from thsub_engine._core.column cimport Cells, new_cells, same_value, value_at
+from thsub_engine._core.records cimport as_dict
 
 cnp.import_array()
 
@@ -46,18 +47,16 @@ cdef class Table:
         return new_table(cells, 0, max(size, 0))
 
     @staticmethod
-    def from_rows(rows, columns=None, *, as_dict=None):
-        """A table from dicts, with the given columns or else all that they have. An absent field is None.
-
-        `as_dict(row, position)` converts rows of any other type.
-        """
-        cdef dict cells = {name: new_cells() for name in columns or ()}
+    def from_rows(rows, columns=None):
+        """A table from rows of any form, with the given columns or else all that they have. An absent field is None."""
+        cdef tuple names = None if columns is None else tuple(columns)
+        cdef dict cells = {name: new_cells() for name in names or ()}
         cdef list last_names = [], last_cells = []  # by place in a row: nearly all rows repeat the last one's
         cdef Py_ssize_t size = 0, place
         cdef Cells column
         for row in rows:
             if type(row) is not dict:
-                row = dict(row) if as_dict is None else dict(as_dict(row, size))
+                row = as_dict(row, size, names)
             place = 0
             for name, value in (<dict>row).items():
                 if place == len(last_names):

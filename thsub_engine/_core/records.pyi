@@ -1,0 +1,3 @@
+from typing import Any
+
+def as_dict(row: object, position: int, columns: tuple[str, ...] | None) -> dict[str, Any]: ...
