@@ -118,6 +118,28 @@ def fail_each_allocation(arm, stride):
     return failures
 
 
+def fail_each_first_call(arm):
+    """The same for an engine's first push, which adds its columns, and for a delete that empties it."""
+    rows, failures = stream(100) | {"id": np.arange(100)}, 0
+    for nth in range(1, 10**6):
+        engine = Engine(key="id")
+        arm(nth)
+        for call, argument in (engine.push, part(rows, 0, 4)), (engine.delete, [0, 1, 2, 3]):
+            try:
+                call(argument)
+            except MemoryError:
+                failures += 1
+                engine._snapshot(None)
+                call(argument)
+        unspent = arm(0)
+        engine.push(rows)
+        engine._check()
+        assert engine.rows().tolist("id") == list(range(100))
+        if unspent:
+            break
+    return failures
+
+
 def fail_each_subscription(arm, stride):
     """The same for `subscribe_many`, which replaces one query and adds others to shared and new operators."""
     rows, failures = stream(70), 0
@@ -153,4 +175,6 @@ if __name__ == "__main__":
     arm_library = ctypes.CDLL(sys.argv[1]).arm
     arm_library.restype = ctypes.c_long
     tuning.shrink(True)
-    print(*(fail(arm_library, int(sys.argv[2])) for fail in (fail_each_allocation, fail_each_subscription)))
+    stride = int(sys.argv[2])
+    print(*(fail(arm_library, stride) for fail in (fail_each_allocation, fail_each_subscription)))
+    print(fail_each_first_call(arm_library))

@@ -38,6 +38,7 @@ cdef class Codebook:
         self.buckets.resize(8)
         self.shift = 29
         self.entries.resize(1)
+        self.unused.reserve(4)  # as in `_double`
         self.objects = []
 
     def __len__(self):

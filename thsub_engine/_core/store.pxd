@@ -18,6 +18,7 @@ cdef enum:
     LINGERS = 4         # is in one window more than size // slide
     ARRIVING = 8        # became live in the step that is being made
     SKIPPED = 16        # has been counted as skipped
+    BEING_FREED = 32    # only within `recycle`
 
 
 @cython.final
@@ -37,6 +38,7 @@ cdef class Store:
     cdef vector[uint8_t] states
     cdef vector[slot_t] free        # from `first_free` on, in the order in which they were freed
     cdef Py_ssize_t first_free
+    cdef Py_ssize_t scattered       # slots freed outside runs since `free` was last put in order
 
     cdef dict match(self, Table batch, bint lasting)
     cdef int stage(self, Table batch, dict families) except -1

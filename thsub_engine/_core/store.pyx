@@ -14,7 +14,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.column cimport Cells, fill_slots, new_cells, same_value
 from thsub_engine._core.derived cimport CodeColumn, Derived, NumberColumn, PairColumn, note_gaps
 from thsub_engine._core.operators cimport Inputs
-from thsub_engine._core.runs cimport Piece, before, count_up, fill, next_piece
+from thsub_engine._core.runs cimport Piece, before, count_up, fill, first_piece, next_piece
 from thsub_engine._core.scalars cimport INT_TAG, NONE_TAG
 from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.tuning cimport sized
@@ -138,9 +138,13 @@ cdef class Store:
         if count == 1:
             self.free.push_back(freed[0])
         else:
+            _sort_if_close(self, slots)
             self.free.insert(self.free.end(), slots.begin(), slots.end())
         while next_piece(&piece, freed + count):
             fill[uint8_t](self.states.data(), piece, FREE)
+            self.scattered += 0 if piece.is_run else piece.count
+        if min(self.scattered, free_count(self)) > self.facts.capacity // 2 + sized(1 << 14, 2):
+            _order_free(self)
         for column in self.derived:
             if (<Derived>column).has_work_to_undo:
                 (<Derived>column).release(freed, count)
@@ -233,6 +237,7 @@ cdef int _add_column(Store store, name, int64_t since) except -1:
         if (<Derived>derived).name == name:
             (<Derived>derived).source = len(store.stored)
     store.lined_up = None
+    store.families.setdefault(name, 0)
     store.columns[name] = column
     store.names.append(name)
     store.stored.append(column)
@@ -299,6 +304,37 @@ cdef inline int _take_free(Store store, Py_ssize_t count, vector[slot_t]& slots)
         store.free.erase(store.free.begin(), store.free.begin() + store.first_free)
         store.first_free = 0
     return 0
+
+
+cdef void _sort_if_close(Store store, vector[slot_t]& slots) noexcept:
+    """Rows that came a little out of order leave so. Were their slots used again in that order, runs would crumble."""
+    cdef slot_t* freed = slots.data()
+    cdef Py_ssize_t i, slot, count = slots.size()
+    cdef Piece first = first_piece(freed, count)
+    if count < sized(32, 2) or (first.is_run and first.count == count):
+        return
+    cdef slot_t least = freed[0], greatest = freed[0]
+    for i in range(count):
+        least, greatest = min(least, freed[i]), max(greatest, freed[i])
+    if greatest - least > 4 * count:
+        return
+    cdef uint8_t* states = store.states.data()
+    for i in range(count):
+        states[freed[i]] = RETIRED | BEING_FREED
+    i = 0
+    for slot in range(least, greatest + 1):
+        freed[i] = slot
+        i += states[slot] == RETIRED | BEING_FREED
+
+
+cdef void _order_free(Store store) noexcept:
+    """After a burst, a long free list in no order would miss the cache for every cell of every row."""
+    cdef Py_ssize_t slot, at = store.first_free
+    for slot in range(store.facts.capacity):
+        if store.states[slot] == FREE:
+            store.free[at] = slot
+            at += 1
+    store.scattered = 0
 
 
 cdef int _grow(Store store, Py_ssize_t needed) except -1:
