@@ -14,7 +14,7 @@ from thsub_engine._core.instructions cimport prefetch
 from thsub_engine._core.operators cimport Inputs, Operator
 from thsub_engine._core.ranking.board cimport Board, Desk, expect_board
 from thsub_engine._core.ranking.buffer cimport Buffer, write_ranks
-from thsub_engine._core.ranking.entries cimport prefetch_entries
+from thsub_engine._core.ranking.entries cimport Entry, insert_sorted, prefetch_entries
 from thsub_engine._core.ranking.handful cimport (
     HANDFUL,
     INLINE,
@@ -257,6 +257,7 @@ cdef class TopKOperator(Operator):
         state.board.now = now
         self.boards += 1
         if count:
+            _sort_by_place(slots, count, self.facts.place)
             add_rows(&state.board.rows, slots, count)
         empty_handful(&state.handful)
         return seat_queries(state.board, &self.desk)
@@ -289,6 +290,16 @@ cdef int32_t _spare_rows(int32_t k, const RowFacts* facts) noexcept:
     if not (facts.keyed or facts.windowed):
         return 1
     return sized(k // 2 + <Py_ssize_t>(3 * sqrt(k)) + 3, 2)
+
+
+cdef void _sort_by_place(slot_t* slots, Py_ssize_t count, const int64_t* places) noexcept nogil:
+    """That is about the order in which they will depart, which is what the row index is quickest at."""
+    cdef Entry ties[HANDFUL]
+    cdef Py_ssize_t i
+    for i in range(count):
+        insert_sorted(ties, i, Entry(0, slots[i], 0), places)
+    for i in range(count):
+        slots[i] = ties[i].slot
 
 
 cdef int _count_set_user(Roster* roster, const Codes* column, int change) except -1:

@@ -16,7 +16,7 @@ from thsub_engine._core.ranking.search cimport OFFER_WORK, search_rows
 from thsub_engine._core.tuning cimport sized
 
 cdef enum:
-    QUERIES_A_ROW = 24  # a pass screens a row for so many queries with the work of scoring it for one
+    QUERIES_A_ROW = 64  # a pass screens a row for so many queries with the work of scoring it for one
     TRIAL_WORK = 1000   # for each row: what passes may cost before the tree has another chance
 
 

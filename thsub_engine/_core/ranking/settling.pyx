@@ -84,6 +84,8 @@ cdef void unseat_query(Board* board, seat_t seat) noexcept nogil:
 cdef int step_board(Board* board, Desk* desk, const Step* step, Output* out) except -1 nogil:
     _open(desk, board, out)
     board.now = step.now
+    if board.buffers.size() == 1 and step.arrived + step.departed > 1:  # likely one group of many, and out of the cache
+        prefetch_buffer(&board.buffers[0])
     if step.departed:
         tell_departures(desk, step.departures, step.departed)
     if step.arrived:
