@@ -140,6 +140,7 @@ def draw(experiments, path):
     real = experiments.defaults()[-1]
     sizes = [experiments[real, name]["bytes"] / 1e6 for name in PROTOCOLS]
     axes[-1].bar(PROTOCOLS, sizes, color=list(COLOURS.values()))
+    axes[-1].tick_params(axis="x", labelsize=8)
     axes[-1].set(title=f"flights, {real.nodes} nodes, {real.events:,} events")
     for panel in axes:
         panel.grid(axis="y", alpha=0.3)

@@ -20,6 +20,7 @@ from thsub_engine.distributed.node import Node
 
 COLUMNS = ("a", "b", "c")
 WINDOW = TimeWindow("t", size=10, slide=1)
+ROWS = 200_000  # in a slide
 WARM_UP = 15  # ticks, which fill the window and let the levels settle
 
 
@@ -66,20 +67,27 @@ def ray_rate(nodes, rows, ticks):
         return rows * ticks / seconds, [sorted(cluster.result(name).tolist("id")) for name in queries]
 
 
-def race_on_ray(options):
+def race(rows, ticks, repeats):
+    """The median rates of one node and of two."""
     rates = {1: [], 2: []}
+    for _ in range(repeats):
+        answers = []
+        for nodes, theirs in rates.items():
+            rate, answer = ray_rate(nodes, rows, ticks)
+            theirs.append(rate)
+            answers.append(answer)
+        if answers[0] != answers[1]:
+            raise AssertionError("one node and two disagree")
+    return map(median, rates.values())
+
+
+def race_on_ray(options):
+    """Ray's calls cost the same for any slide, so the gain depends on how many rows one holds."""
+    print("| rows a slide | one node, rows/s | two nodes, rows/s | two against one |\n|--:|--:|--:|--:|")
     with loopback_ray():
-        for _ in range(options.repeats):
-            answers = []
-            for nodes, theirs in rates.items():
-                rate, answer = ray_rate(nodes, options.rows, options.ticks)
-                theirs.append(rate)
-                answers.append(answer)
-            if answers[0] != answers[1]:
-                raise AssertionError("one node and two disagree")
-    for nodes, theirs in rates.items():
-        print(f"{nodes} node(s): median {median(theirs):,.0f} rows/s, from {min(theirs):,.0f} to {max(theirs):,.0f}")
-    print(f"two against one: {median(rates[2]) / median(rates[1]):.2f}x")
+        for rows in [options.rows] if options.rows else (ROWS, 500_000, 1_000_000):
+            one, two = race(rows, options.ticks, options.repeats)
+            print(f"| {rows:,} | {one:,.0f} | {two:,.0f} | {two / one:.2f}x |", flush=True)
 
 
 def coordinator_cost(nodes, queries, rows, ticks):
@@ -105,19 +113,20 @@ def coordinator_cost(nodes, queries, rows, ticks):
 
 
 def measure_coordinator(options):
-    print(f"{options.rows:,} rows a slide, 10 slides a window\n")
+    rows = options.rows or ROWS
+    print(f"{rows:,} rows a slide, 10 slides a window\n")
     print("| nodes | queries | kB a slide | bytes a row | coordinator ms a slide | rows/s for one coordinator |")
     print("|--:|--:|--:|--:|--:|--:|")
     for nodes, queries in (8, 10), (64, 10), (512, 10), (8, 1000), (512, 1000):
-        seconds, size = coordinator_cost(nodes, queries, options.rows, options.ticks)
-        cells = f"{size / 1e3:,.0f} | {size / options.rows:.2f} | {seconds * 1e3:,.1f} | {options.rows / seconds:,.0f}"
+        seconds, size = coordinator_cost(nodes, queries, rows, options.ticks)
+        cells = f"{size / 1e3:,.0f} | {size / rows:.2f} | {seconds * 1e3:,.1f} | {rows / seconds:,.0f}"
         print(f"| {nodes} | {queries:,} | {cells} |")
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("ray", "coordinator"))
-    parser.add_argument("--rows", type=int, default=200_000, help="in each slide, over all nodes")
+    parser.add_argument("--rows", type=int, help="in each slide, over all nodes")
     parser.add_argument("--ticks", type=int, default=20)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args(arguments)
