@@ -117,6 +117,22 @@ FURTHER = with_cases(
             (r.many_top_k, "independent", 4, 500, 100, 50_000, 500, "positive"),
             (r.many_top_k, "independent", 14, 1000, 10, 50_000, 1000, "mixed"),
             (r.grouped_top_k, "skewed", 2, 50, 20, 200_000, 2000),
+            (r.many_top_k, "independent", 6, 5000, 1, 40_000, 800, "mixed"),
+            (r.many_top_k, "correlated", 3, 800, 200, 80_000, 2000, "positive"),
+            (r.many_top_k, "clustered", 9, 1500, 15, 45_000, 900, "mixed"),
+            (r.many_top_k, "drift", 5, 2500, 8, 36_000, 400, "mixed"),
+            (r.many_top_k, "skewed", 12, 600, 25, 70_000, 1400, "positive"),
+            (r.many_top_k, "anti", 2, 12, 40, 90_000, 600, "positive"),
+            (r.grouped_top_k, "clustered", 4, 300, 10, 120_000, 1500),
+            (r.grouped_top_k, "drift", 7, 4000, 2, 160_000, 4000),
+        ],
+        "match": [
+            (r.match, 1, 3000, 400, 2500, 50),
+            (r.match, 2, 20_000, 3000, 400, 80),
+            (r.match, 4, 1000, 40_000, 1500, 40),
+            (r.stab, 20_000, 5_000_000, (0, 3000), 200_000),
+            (r.stab, 400_000, 50_000_000, (1, 600), 50_000),
+            (r.interval_churn, 8000, 200_000, (0, 150), 15_000),
         ],
     }
 )

@@ -1,7 +1,10 @@
 """Rows on their way in."""
 
-from collections import deque
+from collections import defaultdict, deque
+from dataclasses import make_dataclass
 from datetime import datetime, timedelta
+from functools import partial
+from uuid import NAMESPACE_URL, uuid5
 
 import numpy as np
 import pandas as pd
@@ -42,13 +45,25 @@ def dicts(n):
     return lambda: run({}, [rows]).stats().held, lambda: len(pd.DataFrame(rows))
 
 
-@workload("push: text keys and payloads", "a dict and a `SortedList`", 1000, 200_000)
-def text_keys(n):
-    rows = as_dicts(listings(n, n // 4))
-    batches = [rows[a : a + 100] for a in range(0, n, 100)]
-    return lambda: answer(
-        run({"q": TopK(10, WEIGHTS)}, batches, key="id"), "id"
-    ), lambda: Leaderboard().take(batches).ids()
+@workload("push: a list of dataclasses", "`pandas.DataFrame(map(vars, rows))`", 100, 100_000)
+def dataclasses(n):
+    columns = listings(n)
+    listing = make_dataclass("Listing", list(columns))
+    rows = [listing(**row) for row in as_dicts(columns)]
+    return lambda: run({}, [rows]).stats().held, lambda: len(pd.DataFrame(map(vars, rows)))
+
+
+def _keyed(as_key):
+    def make(n):
+        rows, query = [{**row, "id": as_key(row["id"])} for row in as_dicts(listings(n, n // 4))], TopK(10, WEIGHTS)
+        batches = [rows[a : a + 100] for a in range(0, n, 100)]
+        return lambda: answer(run({"q": query}, batches, key="id"), "id"), lambda: Leaderboard().take(batches).ids()
+
+    return make
+
+
+workload("push: text keys and payloads", "a dict and a `SortedList`", 1000, 200_000)(_keyed(str))
+workload("push: UUID keys", "a dict and a `SortedList`", 1000, 200_000)(_keyed(partial(uuid5, NAMESPACE_URL)))
 
 
 @workload("push_one: text keys", "a dict and a `SortedList`", 1000, 100_000)
@@ -127,6 +142,48 @@ def many_groups(n):
         return len(best)
 
     return lambda: len(run({"q": TopK(1, max="v", per="group")}, batches).result("q")), theirs
+
+
+@workload("push: a skyline for every twenty rows", "moocore on each group that changed", 1000, 200_000)
+def many_skylines(n):
+    p, groups = points("independent", n, 3, 8), np.random.default_rng(8).integers(0, n // 20, n)
+    batches, query = slices(numbered(p) | {"group": groups}, 200), Skyline(min=["c0", "c1", "c2"], per="group")
+
+    def theirs():
+        fronts = defaultdict(list)
+        for start in range(0, n, 200):
+            changed = groups[start : start + 200].tolist()
+            for seq, group in enumerate(changed, start):
+                fronts[group].append(seq)
+            for group in set(changed):
+                seqs = np.array(fronts[group])
+                fronts[group] = seqs[front(p[seqs])].tolist()
+        return sorted(seq for seqs in fronts.values() for seq in seqs)
+
+    return lambda: answer(run({"q": query}, batches)), theirs
+
+
+@workload("push: date-times out of order", "a mask and `argpartition` of each window", 10_000, 2_000_000)
+def disordered(n):
+    rng, slide = np.random.default_rng(9), n // 100
+    times, values = (np.arange(n) + rng.integers(0, slide, n)).astype("M8[s]"), rng.random(n)
+    second, batches = np.timedelta64(1, "s"), slices({"at": times, "v": values}, slide)
+    window = TimeWindow("at", f"{20 * slide}s", f"{slide}s", lateness=f"{slide}s")
+
+    def ours():
+        engine = run({"q": TopK(10, max="v")}, batches, window)
+        engine.advance(np.datetime64(n, "s"))
+        return answer(engine)
+
+    def theirs():
+        for end in range(slide, n + 1, slide):
+            first, close = max(end - 21 * slide, 0), np.datetime64(end, "s")
+            recent = times[first:end]
+            seqs = first + np.flatnonzero((recent >= close - 20 * slide * second) & (recent < close))
+            best = seqs[np.argpartition(values[seqs], -10)[-10:]]
+        return sorted(best.tolist())
+
+    return ours, theirs
 
 
 @workload("push: slide 1, 10,000 queries", "a NumPy product a row, and a rescan on expiry", 10_000)
