@@ -164,13 +164,23 @@ cdef class Store:
         return True
 
     cdef int slots_in(self, uint8_t first_phase, uint8_t last_phase, vector[slot_t]& slots) except -1 nogil:
-        cdef Py_ssize_t slot, count = 0
+        cdef Py_ssize_t slot, size, start = 0, count = 0
         cdef const uint8_t* states = self.states.data()
+        cdef uint8_t wanted, span = last_phase - first_phase
         slots.resize(self.facts.capacity - free_count(self) + 1)
         cdef slot_t* found = slots.data()
-        for slot in range(self.facts.capacity):
-            found[count] = slot
-            count += (first_phase <= states[slot] & PHASE) & (states[slot] & PHASE <= last_phase)
+        while start < self.facts.capacity:
+            size, wanted = min(self.facts.capacity - start, sized(128, 2)), 0
+            for slot in range(start, start + size):
+                wanted += <uint8_t>((states[slot] & PHASE) - first_phase) <= span
+            if wanted == size:
+                iota(found + count, found + count + size, <slot_t>start)
+                count += size
+            elif wanted:
+                for slot in range(start, start + size):
+                    found[count] = slot
+                    count += <uint8_t>((states[slot] & PHASE) - first_phase) <= span
+            start += size
         slots.resize(count)
         return 0
 
