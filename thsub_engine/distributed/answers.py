@@ -66,8 +66,8 @@ class Answer:
 
 def _without(parts: Iterable[list[Entry]], others: Iterable[list[Entry]]) -> list[Entry]:
     unchanged = {(entry.id, entry.score) for part in others for entry in part}
-    left = ([entry for entry in part if (entry.id, entry.score) not in unchanged] for part in parts)
-    return [entry for part in _in_order(left) for entry in part]
+    left = [[entry for entry in part if (entry.id, entry.score) not in unchanged] for part in parts]
+    return left[0] if len(left) == 1 else [entry for part in _in_order(left) for entry in part]
 
 
 def _in_order(parts: Iterable[list[Entry]]) -> list[list[Entry]]:

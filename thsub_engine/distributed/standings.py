@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
+from itertools import islice
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -54,7 +55,7 @@ class Standings:
         return group
 
     def best(self, group: Group, k: int) -> list[Standing]:
-        return self._groups[group][:k] if group in self._groups else []
+        return list(islice(self._groups.get(group, ()), k))
 
     def score(self, group: Group, rank: int) -> float | None:
         """The score at a rank counted from 1, or None if the group has fewer rows."""
