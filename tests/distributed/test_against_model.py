@@ -118,11 +118,9 @@ class Machine(RuleBasedStateMachine):
         rows = [self.row(keys) for _ in range(count)]
         delete = self.rng.sample(range(keys), 2) if spread else []
         moving = [row["id"] for row in rows if not spread and not self.model.window and self.home(row["id"]) != node]
-        before = copy.deepcopy(self.model) if self.model.window and self.model.window.on_late == "raise" else None
         try:
             expected = self.model.push_at(node, rows, delete + moving)
         except Late:
-            self.model = before
             with pytest.raises(LateRowError):
                 self.cluster.push(rows, node=node, delete=delete)
         else:

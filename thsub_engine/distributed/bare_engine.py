@@ -68,7 +68,8 @@ class BareEngine:
         self.pipeline.router.add(self._routes[operator])
 
     def detach(self, operator: Operator) -> None:
-        self.pipeline.router.remove(self._routes.pop(operator))
+        if route := self._routes.pop(operator, None):  # Ctrl-C may have come before `attach`
+            self.pipeline.router.remove(route)
 
     def clear(self) -> Changes:
         """Drop every query, and return the changes that a call cut short has left behind."""
