@@ -5,11 +5,12 @@ from libcpp cimport bool as cpp_bool
 from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
-from thsub_engine._core.column cimport Cells, word_cells
 from thsub_engine._core.changelog cimport Line
+from thsub_engine._core.column cimport Cells, word_cells
 from thsub_engine._core.operators cimport Operator
 from thsub_engine._core.pipeline cimport Pipeline, reset_output
 from thsub_engine._core.router cimport Route, Router
+from thsub_engine._core.runs cimport sort_by
 from thsub_engine._core.scalars cimport FLOAT_TAG, INT_TAG, as_word
 from thsub_engine._core.table cimport Table
 from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Codes, Output, query_t, slot_t
@@ -18,7 +19,7 @@ from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Codes, Output, query
 def rows(Pipeline pipeline not None):
     cdef vector[slot_t] slots
     pipeline.timeline.live_rows(slots)
-    pipeline.store.sort_by(pipeline.store.seqs.data(), slots)
+    sort_by(pipeline.store.seqs.data(), slots)
     return pipeline.store.table_of(slots)
 
 

@@ -123,6 +123,11 @@ cdef inline void locate(Clock clock, wide time, Pane* pane) noexcept nogil:
         pane.high = turn
 
 
+cdef inline bint is_accepted(Clock clock, const Hands* hands, wide time) noexcept nogil:
+    """Whether a row at this time moves the clock."""
+    return time >= hands.closed_end or clock.on_late == ADMIT
+
+
 cdef inline bint accept_time(Clock clock, Hands* hands, wide time) noexcept nogil:
     """Move the clock for the row just pushed, and say whether that closed a window."""
     if time > hands.greatest:

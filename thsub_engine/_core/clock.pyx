@@ -173,7 +173,7 @@ cdef class Clock:
             if time >= _too_far(self, hands) and hands.horizon != LONG_AGO:
                 problem = f"is more than max_jump past the greatest time so far, {self.time_at(hands.horizon)}"
                 raise refuse(batch, i, self.column, f"{problem}; if the gap is real, call advance() first")
-            if time >= hands.closed_end or self.on_late == ADMIT:
+            if is_accepted(self, hands, time):
                 accept_time(self, hands, time)
             i += 1
 

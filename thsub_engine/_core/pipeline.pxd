@@ -6,10 +6,10 @@ from thsub_engine._core.changelog cimport ChangeLog
 from thsub_engine._core.changes cimport Changes
 from thsub_engine._core.clock cimport Clock
 from thsub_engine._core.derived cimport CodeColumn
+from thsub_engine._core.one_row cimport OneRow
 from thsub_engine._core.outbox cimport Outbox
 from thsub_engine._core.router cimport Router
 from thsub_engine._core.store cimport Store
-from thsub_engine._core.table cimport Table
 from thsub_engine._core.timeline cimport Timeline
 from thsub_engine._core.turnstile cimport Turnstile
 from thsub_engine._core.vocabulary cimport Output, slot_t
@@ -33,10 +33,7 @@ cdef class Pipeline:
     cdef Outbox outbox              # changes not yet handed to the caller, or None
     cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
     cdef Changes nothing            # the answer to a call that changed nothing, or None
-    cdef Table one_row              # the batch that `push_one` fills, or None
-    cdef list one_row_names         # of the last row's fields, in order
-    cdef list one_row_cells         # for each of those; None if it is dropped
-    cdef bint one_row_has_objects
+    cdef OneRow one_row
     cdef vector[slot_t] slots       # of the chunk being taken
 
     cdef Turnstile turnstile

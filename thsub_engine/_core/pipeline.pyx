@@ -12,18 +12,19 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.column cimport Cells, new_cells, read_cell
+from thsub_engine._core.column cimport Cells, read_cell
 from thsub_engine._core.changelog cimport ChangeLog
 from thsub_engine._core.changes cimport Changes, changes_in
 from thsub_engine._core.clock cimport BY_TIME, NO_WINDOW, Clock, Hands, Pane, locate
 from thsub_engine._core.codebook cimport UNKNOWN_CODE
 from thsub_engine._core.derived cimport PairColumn, ValueColumn, refuse
+from thsub_engine._core.one_row cimport OneRow, empty_row, fill_row
 from thsub_engine._core.outbox cimport Outbox
 from thsub_engine._core.router cimport Router
 from thsub_engine._core.scalars cimport UNHASHABLE, Reading, wide
 from thsub_engine._core.scratch cimport empty
 from thsub_engine._core.store cimport SKIPPED, Store
-from thsub_engine._core.table cimport Table, new_table
+from thsub_engine._core.table cimport Table
 from thsub_engine._core.timeline cimport Timeline
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.turnstile cimport Turnstile, enter, leave
@@ -49,7 +50,7 @@ cdef class Pipeline:
         if self.store.facts.windowed and not key:  # rows leave only as they expire
             self.router.facts = &self.store.facts
         reset_output(&self.output)
-        self.turnstile, self.one_row_names = Turnstile(), []
+        self.turnstile, self.one_row = Turnstile(), OneRow((), None)
 
     def __enter__(self):
         _enter(self)
@@ -69,11 +70,11 @@ cdef class Pipeline:
     def push_dict(self, dict row not None, /):
         _enter(self)
         try:
-            while not _fill_one_row(self, row):
-                _shape_one_row(self, row)
-            return _push(self, self.one_row, None, False)
+            while not fill_row(self.one_row, row):
+                self.one_row = OneRow(row, self.declared)
+            return _push(self, self.one_row.batch, None, False)
         finally:
-            _empty_one_row(self)
+            empty_row(self.one_row)
             leave(self.turnstile)
 
     def evict(self, list keys not None):
@@ -187,41 +188,6 @@ cdef inline int _enter(Pipeline pipeline) except -1:
     return 0
 
 
-cdef int _shape_one_row(Pipeline pipeline, dict row) except -1:
-    cdef dict cells = {name: new_cells() for name in row if pipeline.declared is None or name in pipeline.declared}
-    pipeline.one_row_names = []
-    pipeline.one_row, pipeline.one_row_cells = new_table(cells, 0, 1), [cells.get(name) for name in row]
-    pipeline.one_row_names = list(row)
-    return 0
-
-
-cdef bint _fill_one_row(Pipeline pipeline, dict row) except -1:
-    """False if the row's fields are not those of the last one."""
-    cdef Py_ssize_t at = 0
-    cdef Cells cells
-    if pipeline.one_row is None or len(row) != len(pipeline.one_row_names):
-        return False
-    for name, value in row.items():
-        if pipeline.one_row_names[at] is not name and pipeline.one_row_names[at] != name:
-            return False
-        cells = <Cells>pipeline.one_row_cells[at]
-        if cells is not None:
-            cells.hold(value)
-            pipeline.one_row_has_objects |= cells.objects is not None
-        at += 1
-    return True
-
-
-cdef inline int _empty_one_row(Pipeline pipeline) except -1:
-    """So that it keeps no payload alive."""
-    if pipeline.one_row_has_objects:
-        pipeline.one_row_has_objects = False
-        for cells in pipeline.one_row_cells:
-            if cells is not None and (<Cells>cells).objects is not None:
-                (<Cells>cells).objects[0] = None
-    return 0
-
-
 cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
     cdef vector[code_t] codes
     cdef Hands hands = pipeline.clock.hands
@@ -265,7 +231,7 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
 
 cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, Hands* hands):
     """Stage the batch, and raise whatever is wrong with it."""
-    cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row)
+    cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row.batch)
     pipeline.store.stage(batch, families)
     for column in pipeline.key_columns:
         _check_keys(column, batch)

@@ -3,6 +3,9 @@
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
+from libcpp.algorithm cimport sort
+from libcpp.pair cimport pair
+from libcpp.vector cimport vector
 
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.vocabulary cimport slot_t
@@ -110,3 +113,20 @@ cdef inline bint all_equal(const whole_t* by_slot, const slot_t* slots, Py_ssize
             for i in range(piece.count):
                 differing |= by_slot[piece.slots[i]] ^ first
     return differing == 0
+
+
+cdef inline int sort_by(const int64_t* keys, vector[slot_t]& slots) except -1 nogil:
+    cdef vector[pair[int64_t, slot_t]] keyed
+    cdef size_t i
+    cdef bint in_order = True
+    for i in range(1, slots.size()):
+        in_order &= keys[slots[i - 1]] <= keys[slots[i]]
+    if in_order:
+        return 0
+    keyed.resize(slots.size())
+    for i in range(slots.size()):
+        keyed[i].first, keyed[i].second = keys[slots[i]], slots[i]
+    sort(keyed.begin(), keyed.end())
+    for i in range(slots.size()):
+        slots[i] = keyed[i].second
+    return 0

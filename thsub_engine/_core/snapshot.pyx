@@ -5,9 +5,10 @@ import numpy as np
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.column cimport Cells
 from thsub_engine._core.clock cimport BY_TIME
+from thsub_engine._core.column cimport Cells
 from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.runs cimport sort_by
 from thsub_engine._core.scratch cimport release
 from thsub_engine._core.store cimport LIVE, PHASE, SKIPPED, WAITING, Store
 from thsub_engine._core.table cimport Table, new_table
@@ -29,7 +30,7 @@ def take(Pipeline pipeline not None):
     cdef size_t i
     cdef uint8_t state
     store.slots_in(WAITING, LIVE, slots)
-    store.sort_by(store.seqs.data(), slots)
+    sort_by(store.seqs.data(), slots)
     cdef int64_t[::1] places = np.empty(slots.size(), np.int64)
     cdef uint8_t[::1] flags = np.empty(slots.size(), np.uint8)
     for i in range(slots.size()):

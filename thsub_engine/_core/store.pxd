@@ -49,7 +49,6 @@ cdef class Store:
     cdef int recycle(self, vector[slot_t]& slots) except -1
     cdef bint same_row(self, slot_t one, slot_t other) except -1
     cdef int slots_in(self, uint8_t first_phase, uint8_t last_phase, vector[slot_t]& slots) except -1 nogil
-    cdef int sort_by(self, const int64_t* keys, vector[slot_t]& slots) except -1 nogil
     cdef int copy_out(self, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1
     cdef Table table_of(self, vector[slot_t]& slots)
 

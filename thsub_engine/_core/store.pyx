@@ -6,9 +6,8 @@ from thsub_engine._core.errors import InputError, brief
 cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int64_t, uint8_t
-from libcpp.algorithm cimport copy_n, sort
+from libcpp.algorithm cimport copy_n
 from libcpp.numeric cimport iota
-from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.column cimport Cells, fill_slots, new_cells, same_value
@@ -182,22 +181,6 @@ cdef class Store:
                     count += <uint8_t>((states[slot] & PHASE) - first_phase) <= span
             start += size
         slots.resize(count)
-        return 0
-
-    cdef int sort_by(self, const int64_t* keys, vector[slot_t]& slots) except -1 nogil:
-        cdef vector[pair[int64_t, slot_t]] keyed
-        cdef size_t i
-        cdef bint in_order = True
-        for i in range(1, slots.size()):
-            in_order &= keys[slots[i - 1]] <= keys[slots[i]]
-        if in_order:
-            return 0
-        keyed.resize(slots.size())
-        for i in range(slots.size()):
-            keyed[i].first, keyed[i].second = keys[slots[i]], slots[i]
-        sort(keyed.begin(), keyed.end())
-        for i in range(slots.size()):
-            slots[i] = keyed[i].second
         return 0
 
     cdef int copy_out(self, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1:

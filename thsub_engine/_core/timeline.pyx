@@ -1,8 +1,8 @@
 """Turns rows, deletions and the clock into steps of arrivals and departures.
 
 A row waits until the first window that covers it closes, and is then live until it expires, is replaced or is
-deleted. Each slot's state and stamp are the truth; the schedules and key tables can be rebuilt from them, and
-every method allocates before it changes a state.
+deleted. Each slot's state and stamp are the truth; wherever an allocation can fail, the schedules and key tables can be
+rebuilt from them.
 """
 
 cimport cython
@@ -12,7 +12,8 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.clock cimport (
-    ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_quiet, accept_time, is_quiet, locate, time_of,
+    ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, Hands, Pane, accept_quiet, accept_time, is_accepted, is_quiet, locate,
+    time_of,
 )
 from thsub_engine._core.derived cimport CodeColumn
 from thsub_engine._core.keyed cimport (
@@ -26,7 +27,7 @@ from thsub_engine._core.keyed cimport (
     turn_over_keys,
     widen_to_keys,
 )
-from thsub_engine._core.runs cimport Piece, all_equal, before, fill, next_piece
+from thsub_engine._core.runs cimport Piece, all_equal, before, fill, next_piece, sort_by
 from thsub_engine._core.scalars cimport wide
 from thsub_engine._core.schedule cimport Schedule, first_stamp
 from thsub_engine._core.scratch cimport empty
@@ -254,8 +255,8 @@ cdef int _leave_out(vector[slot_t]& slots, vector[slot_t]& others) except -1:
 
 
 cdef int _reschedule(Store store, Schedule schedule, vector[slot_t]& slots) except -1:
-    store.sort_by(store.seqs.data(), slots)
-    store.sort_by(store.stamps.data(), slots)
+    sort_by(store.seqs.data(), slots)
+    sort_by(store.stamps.data(), slots)
     return schedule.push(slots.data(), slots.size())
 
 
@@ -307,7 +308,7 @@ cdef Py_ssize_t _admit_timed(
         if time < hands.closed_end:
             timeline.late.push_back(slots[i])
             joins = _joins_late(timeline.clock, hands, pane)
-            if timeline.clock.on_late == ADMIT:
+            if is_accepted(timeline.clock, hands, time):
                 accept_time(timeline.clock, hands, time)
         hands.pushed += 1
         if not joins:
@@ -338,10 +339,10 @@ cdef bint _simulate(Clock clock, Hands* hands, Py_ssize_t row, Pane* pane) noexc
         time = time_of(clock, row)
     hands.pushed += 1
     locate(clock, time, pane)
-    if time < hands.closed_end:
-        return _joins_late(clock, hands, pane)
-    accept_time(clock, hands, time)
-    return True
+    cdef bint joins = time >= hands.closed_end or _joins_late(clock, hands, pane)
+    if is_accepted(clock, hands, time):
+        accept_time(clock, hands, time)
+    return joins
 
 
 cdef inline int _enqueue(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:

@@ -7,7 +7,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, Counted, Points
 from thsub_engine._core.pareto.band cimport find_skyband
-from thsub_engine._core.runs cimport all_equal
+from thsub_engine._core.runs cimport all_equal, sort_by
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.culling cimport cull
 from thsub_engine._core.upkeep.forest cimport adopt
@@ -33,9 +33,9 @@ cdef bint thin_arrivals(Workspace* space, const Step* step, vector[slot_t]& kept
     if step.one_expiry or all_equal[int64_t](expiry, slots, count):
         thin_pane(space, slots, count, kept)
         return True
-    if not _in_order(expiry, slots, count):
-        _order_by_expiry(expiry, slots, count, ordered)
-        slots = ordered.data()
+    ordered.assign(slots, slots + count)
+    sort_by(expiry, ordered)
+    slots = ordered.data()
     for end in range(1, count + 1):
         if end == count or expiry[slots[end]] != expiry[slots[start]]:
             if not worth_thinning(space, end - start):
@@ -44,29 +44,6 @@ cdef bint thin_arrivals(Workspace* space, const Step* step, vector[slot_t]& kept
                 thin_pane(space, slots + start, end - start, kept)
             start = end
     return True
-
-
-cdef bint _in_order(const int64_t* expiry, const slot_t* slots, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(1, count):
-        if expiry[slots[i]] < expiry[slots[i - 1]]:
-            return False
-    return True
-
-
-cdef int _order_by_expiry(
-    const int64_t* expiry, const slot_t* slots, Py_ssize_t count, vector[slot_t]& ordered
-) except -1 nogil:
-    cdef vector[pair[int64_t, slot_t]] stamped
-    cdef Py_ssize_t i
-    stamped.resize(count)
-    ordered.resize(count)
-    for i in range(count):
-        stamped[i].first, stamped[i].second = expiry[slots[i]], slots[i]
-    sort(stamped.begin(), stamped.end())
-    for i in range(count):
-        ordered[i] = stamped[i].second
-    return 0
 
 
 cdef int thin_pane(Workspace* space, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
