@@ -150,6 +150,7 @@ def fail_each_subscription(arm, stride):
         "c": QUERIES["match 2"],
     }
     for window, key in SETTINGS[1::2]:
+        more["d"] = BoundedSum({0: 1, 1: 2} if key else None, of="x", within=1)
         unbroken = reader_after(window, key, part(rows, 0, 40), part(rows, 40))
         for nth in range(1, 10**6, stride):
             reader = reader_after(window, key, part(rows, 0, 40))

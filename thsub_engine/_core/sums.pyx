@@ -90,13 +90,11 @@ cdef class SumOperator(Operator):
             return
         if self.inputs.keys == NULL or weights is None or len(codes) != len(weights):
             raise ValueError("a sum of named keys needs a key column and a weight for each code")
-        cdef vector[code_t] named = codes
-        cdef vector[double] factors = weights
         cdef int32_t index = self._new_sum(query, within)
         try:
-            self.mentions[index].reserve(named.size())
-            for i in range(named.size()):
-                self._name_key(index, named[i], factors[i])
+            self.mentions[index].reserve(len(codes))
+            for code, weight in zip(codes, weights):
+                self._name_key(index, code, weight)
         except MemoryError:
             self.remove(query)
             raise
@@ -118,6 +116,7 @@ cdef class SumOperator(Operator):
             self.touched.resize(self.sums.size() + 2)
             self.drifts.resize(self.sums.size() + 1)
             self.mentions.resize(self.sums.size() + 1)
+            self.unused_sums.reserve(self.mentions.capacity())  # so that neither this nor `remove` can fail halfway
             self.sums.resize(self.sums.size() + 1)
             self.unused_sums.push_back(self.sums.size() - 1)
         cdef int32_t index = self.unused_sums.back()
@@ -160,7 +159,11 @@ cdef class SumOperator(Operator):
     cdef int _name_key(self, int32_t index, code_t code, double weight) except -1:
         self._make_key(code)
         cdef Key* key = self._key(code)
-        key.terms.push_back(Term(weight, index, self.mentions[index].size()))
+        try:
+            key.terms.push_back(Term(weight, index, self.mentions[index].size()))
+        except MemoryError:
+            self._drop_if_idle(key)
+            raise
         self.mentions[index].push_back(Mention(code, key.terms.size() - 1))
         if key.present:
             return add_term(&self.sums[index].total, weight * key.value, 1)

@@ -119,7 +119,9 @@ cdef class TextCells:
 
     def among(self, words):
         """A mask of the cells that are one of these lower-case words, whatever the case of their ASCII letters."""
-        cdef vector[string] wanted = [str.encode(word, "utf-8", "backslashreplace") for word in words]
+        cdef vector[string] wanted
+        for text in words:
+            wanted.push_back(str.encode(text, "utf-8", "backslashreplace"))
         cdef bint[256] may_start = [False] * 256
         cdef string cell
         cdef size_t at, i

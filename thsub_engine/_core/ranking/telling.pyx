@@ -199,7 +199,7 @@ cdef Py_ssize_t _tell_batch(Telling* telling) except -1 nogil:
     for row in range(telling.batch.count - 1 if passed else -1, -1, -1):
         if telling.arrives:
             telling.batch.tickets[row][0] |= telling.outcomes[row] & TAKEN
-        if telling.outcomes[row] == TIED:
+        if telling.arrives and telling.outcomes[row] == TIED:
             note_loser(&screen.losers, desk.roster, telling.batch.slots[row])
     return passed
 
@@ -257,7 +257,7 @@ cdef inline int _tell_queries(Desk* desk, slot_t slot, bint arrives) except -1 n
             prefetch_buffer(&desk.board.buffers[seats[i + AHEAD // 2]])
         if i >= 0:
             outcome |= _tell(desk, seats[i], slot, arrives)
-    if count == found > 2 and outcome == TIED:
+    if arrives and count == found > 2 and outcome == TIED:
         note_loser(&screen.losers, desk.roster, slot)
     return outcome
 

@@ -76,13 +76,17 @@ cdef class DominatingQueries:
         queries = _distinct(queries)
         cdef const double[:, ::1] rows = _checked_weights(weights, queries, self.width)
         cdef const double[::1] levels = _checked_thresholds(thresholds, queries)
-        cdef vector[int32_t] slots = [self._slot_for(query) for query in queries]
+        cdef vector[int32_t] slots
+        for query in queries:
+            slots.push_back(self._slot_for(query))
         return self._change(slots, rows, levels)
 
     def remove(self, queries):
         queries = _distinct(queries)
-        cdef vector[int32_t] orphans, slots = [self._slot(query) for query in queries]
+        cdef vector[int32_t] orphans, slots
         cdef int32_t slot
+        for query in queries:
+            slots.push_back(self._slot(query))
         for slot in slots:
             self._lift(slot)
         for slot in slots:

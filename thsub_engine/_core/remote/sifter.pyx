@@ -82,7 +82,9 @@ cdef class Sifter(Operator):
         return -INFINITY in <list>self.levels
 
     def bind(self, threshold, weights, double level):
-        cdef vector[double] given = weights
+        cdef vector[double] given
+        for weight in weights:
+            given.push_back(weight)
         if <Py_ssize_t>given.size() != self.width or threshold in self.position_of:
             raise ValueError("a threshold must be new, and have one weight for each column")
         self.weights.insert(self.weights.end(), given.begin(), given.end())
@@ -128,7 +130,10 @@ cdef class Sifter(Operator):
     def sift_window(self, thresholds):
         """Look again at the rows of the window, with only these thresholds, unless they have been unbound."""
         cdef vector[slot_t] live
-        cdef vector[Py_ssize_t] positions = [self.position_of[name] for name in thresholds if name in self.position_of]
+        cdef vector[Py_ssize_t] positions
+        for name in thresholds:
+            if name in self.position_of:
+                positions.push_back(self.position_of[name])
         self.pipeline.timeline.live_rows(live)
         self._sift(live.data(), live.size(), positions.data(), positions.size())
 
