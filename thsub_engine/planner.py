@@ -25,7 +25,7 @@ from thsub_engine._core.router import Route
 from thsub_engine._core.scalars import NUMBERS
 from thsub_engine._core.table import Table
 from thsub_engine.queries import BoundedSum, Dominance, Query, TopK, TopKDominating
-from thsub_engine.terms import RangeTerm, Selectivity, Term, ValuesTerm, compiled
+from thsub_engine.terms import RangeTerm, Selectivity, SetCensus, Term, ValuesTerm, compiled
 from thsub_engine.where import Range, unwrapped
 
 D = TypeVar("D", bound=Derived)
@@ -49,6 +49,7 @@ class Binding:
     id: int = -1
     share: Share | None = None
     is_added: bool = False  # to the share's operator
+    counted_set: ValuesTerm | None = None
     columns: list[Derived] = field(default_factory=list)
     pins: list[Pins] = field(default_factory=list)
 
@@ -66,7 +67,7 @@ class Planner:
         self._checks_rows = checks_rows
         self._shares: dict[Hashable, Share] = {}
         self._fresh: list[Route] = []  # made by the subscription under way
-        self._selectivity = Selectivity()
+        self._selectivity, self._census = Selectivity(), SetCensus()
         self._columns: dict[Hashable, Derived] = {(ValueColumn, c.name): c for c in pipeline.key_columns}
         # The pipeline is a user of its key's columns.
         self._uses: dict[Derived, list[Any]] = {column: [key, 1] for key, column in self._columns.items()}
@@ -158,9 +159,13 @@ class Planner:
     ) -> None:
         from thsub_engine._core.topk import TopKOperator
 
-        # Only equalities divide the rows among operators. Were each price range to have an operator of its own,
-        # each would hold its own index of the rows.
-        routed = [term for term in terms if isinstance(term, ValuesTerm) and len(term.codes) == 1 and not term.negated]
+        # Only equalities and rare sets divide the rows among operators. Were each price range to have an operator of
+        # its own, each would hold its own index of the rows.
+        listed = [term for term in terms if isinstance(term, ValuesTerm) and not term.negated]
+        routed = [term for term in listed if len(term.codes) == 1]
+        binding.counted_set = min((t for t in listed if len(t.codes) > 1), key=lambda t: len(t.codes), default=None)
+        if binding.counted_set and self._census.enter(binding.counted_set):
+            routed.append(binding.counted_set)
         ranges = [term for term in terms if isinstance(term, RangeTerm) and not term.negated]
         own = [*ranges, *(term for term in terms if term not in routed and term not in ranges)]
         bounded = [term.column for term in ranges]
@@ -170,7 +175,8 @@ class Planner:
             twins = [same.get((term.column.name, term.bounds.domain), -1) for term in ranges]
             return TopKOperator(self.pipeline.store.inputs(ranked, bounded, grouping, None), twins)
 
-        operator = self._join(binding, (TopK, grouping, *ranked, *bounded), routed, make)
+        has_sets = len(routed) < len(listed)  # one such query would cost the others their batches
+        operator = self._join(binding, (TopK, grouping, has_sets, *ranked, *bounded), routed, make)
         operator.add(binding.id, query.k, list(query.weights.values()), compiled(own) if own else None)
 
     def _bind_dominance(
@@ -227,6 +233,8 @@ class Planner:
                 del self._shares[share.key]
             elif binding.is_added:
                 cast(Any, share.route.target).remove(binding.id)
+        if binding.counted_set:
+            self._census.leave(binding.counted_set)
         if binding.id >= 0:
             self.pipeline.log.close(binding.id)
         for pins in binding.pins:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sortedcontainers import SortedList
 
@@ -73,10 +73,7 @@ class Selectivity:
     def leave(self, terms: Sequence[Term]) -> None:
         for term in terms if len(terms) > 1 else ():
             if isinstance(term, ValuesTerm):
-                for code in None, *term.codes:
-                    self._uses[term.column, code] -= 1
-                    if not self._uses[term.column, code]:
-                        del self._uses[term.column, code]
+                _count_down(self._uses, [(term.column, code) for code in (None, *term.codes)])
                 continue
             for known, end in zip(self._ends[term.column], _ends(term.bounds), strict=True):
                 known.remove(end)
@@ -92,3 +89,36 @@ class Selectivity:
         low, high = _ends(term.bounds)
         share = (lows.bisect_right(high) - highs.bisect_left(low) + 0.5) / (len(lows) + 1) if lows and highs else 0.5
         return max(1 - share, 0.5) if term.negated else share
+
+
+class SetCensus:
+    """Decides which top-k queries are routed by a set of values, and so get an operator of their own.
+
+    A shared operator tries a row against a fixed share of its queries with sets, which is slow for thousands. Routing
+    costs a row only the sets that hold its value, but each of those keeps it. So it is for sets of rare values.
+    """
+
+    CROWD = 256  # queries with sets
+    RARE = 32  # sets that may hold a value
+
+    def __init__(self) -> None:
+        self._sets = 0
+        self._holders: Counter[tuple[CodeColumn, int]] = Counter()
+
+    def enter(self, term: ValuesTerm) -> bool:
+        """Count a query's set, and say whether to route by it."""
+        values = [(term.column, code) for code in term.codes]
+        self._sets += 1
+        self._holders.update(values)
+        return self._sets > self.CROWD and all(self._holders[value] <= self.RARE for value in values)
+
+    def leave(self, term: ValuesTerm) -> None:
+        self._sets -= 1
+        _count_down(self._holders, [(term.column, code) for code in term.codes])
+
+
+def _count_down(counts: Counter[Any], keys: Iterable[Any]) -> None:
+    for key in keys:
+        counts[key] -= 1
+        if counts[key] <= 0:
+            del counts[key]

@@ -288,3 +288,19 @@ def test_the_operator_takes_few_bytes_a_row_however_long_it_runs(key, slope):
     for i in range(30):
         engine.unsubscribe(str(i))
     assert 3 < (held - heap_bytes()) / size < 13
+
+
+def test_thousands_of_queries_each_follow_a_few_authors():
+    """Those with rare authors are routed by their sets, and the rest share one operator."""
+    rng, engine = np.random.default_rng(2), Engine(CountWindow(3000, 500))
+    followed = [[*rng.integers(1, 9000, 3).tolist(), *[0] * (i % 9 == 0)] for i in range(2000)]
+    engine.subscribe_many({str(i): TopK(2, max="v", where={"author": them}) for i, them in enumerate(followed)})
+    for i in range(0, 2000, 7):
+        engine.unsubscribe(str(i))
+    authors, values = rng.integers(0, 9000, 5000) * (rng.random(5000) < 0.9), rng.random(5000)
+    engine.push({"author": authors, "v": values})
+    engine._check()
+    for name in engine.queries:
+        seqs = 2000 + np.flatnonzero(np.isin(authors[2000:], followed[int(name)]))
+        assert engine.result(name).tolist("_seq") == seqs[np.argsort(-values[seqs])][:2].tolist()
+    assert 1000 < len(engine._pipeline.router.operators()) < 1500

@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.slotmap cimport SlotMap
-from thsub_engine._core.vocabulary cimport Codes, Numbers, Output, RowFacts, Step, code_t, query_t
+from thsub_engine._core.vocabulary cimport Codes, Numbers, Output, RowFacts, Step, code_t, query_t, slot_t
 
 
 # Where an operator reads its rows. `owners` keeps all of it alive.
@@ -47,3 +47,17 @@ cdef class Operator:
     cdef int run(self, const Step* step, Output* out) except -1 nogil
     cdef int answer(self, query_t query, Output* out) except -1 nogil
     cdef void clear(self) noexcept nogil
+
+
+# Appends the rows that have a value in all these columns to `kept`, and the others to `rest` unless it is NULL.
+cdef int keep_complete(
+    vector[const Numbers*]& columns, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept, vector[slot_t]* rest
+) except -1 nogil
+
+
+cdef inline bint has_gaps(vector[const Numbers*]& columns) noexcept nogil:
+    cdef size_t j
+    for j in range(columns.size()):
+        if columns[j].has_gaps:
+            return True
+    return False

@@ -59,9 +59,9 @@ cdef class Operator:
     cdef int run(self, const Step* step, Output* out) except -1 nogil:
         cdef Step complete = step[0]
         cdef vector[slot_t] arrivals, departures
-        if _has_gaps(self.ranked):
-            _keep_complete(self.ranked, step.arrivals, step.arrived, arrivals, &out.skipped)
-            _keep_complete(self.ranked, step.departures, step.departed, departures, NULL)
+        if has_gaps(self.ranked):
+            keep_complete(self.ranked, step.arrivals, step.arrived, arrivals, &out.skipped)
+            keep_complete(self.ranked, step.departures, step.departed, departures, NULL)
             complete.arrivals, complete.arrived = arrivals.data(), arrivals.size()
             complete.departures, complete.departed = departures.data(), departures.size()
         if complete.arrived + complete.departed == 0:
@@ -94,15 +94,7 @@ cdef class Operator:
         return self.group_of.count
 
 
-cdef inline bint _has_gaps(vector[const Numbers*]& columns) noexcept nogil:
-    cdef size_t j
-    for j in range(columns.size()):
-        if columns[j].has_gaps:
-            return True
-    return False
-
-
-cdef int _keep_complete(
+cdef int keep_complete(
     vector[const Numbers*]& columns, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept, vector[slot_t]* rest
 ) except -1 nogil:
     cdef Py_ssize_t i

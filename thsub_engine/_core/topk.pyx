@@ -11,7 +11,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.conditions cimport Conditions
 from thsub_engine._core.instructions cimport prefetch
-from thsub_engine._core.operators cimport Inputs, Operator
+from thsub_engine._core.operators cimport Inputs, Operator, has_gaps, keep_complete
 from thsub_engine._core.ranking.board cimport Board, Desk, expect_board
 from thsub_engine._core.ranking.buffer cimport Buffer, write_ranks
 from thsub_engine._core.ranking.entries cimport Entry, insert_sorted, prefetch_entries
@@ -30,7 +30,6 @@ from thsub_engine._core.ranking.roster cimport (
     Query,
     Roster,
     SetColumn,
-    lacks_range_value,
     refresh,
     seat_t,
     sieve_of,
@@ -128,7 +127,7 @@ cdef class TopKOperator(Operator):
             state = &self.states[group]
             held = state.handful.size if state.board == NULL else state.board.rows.count
             assert held <= self.tallies[group].rows, "a group holds a departed row"
-            assert held == self.tallies[group].rows or self._may_lack_range_values(), "a group has lost a row"
+            assert held == self.tallies[group].rows or has_gaps(self.inputs.bounded), "a group has lost a row"
             if state.board != NULL:
                 check_board(state.board, &self.roster)
             check_handful(&state.handful, &self.roster)
@@ -147,7 +146,7 @@ cdef class TopKOperator(Operator):
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
         refresh(&self.roster)
         self.half_done = True
-        if self._may_lack_range_values():
+        if has_gaps(self.inputs.bounded):
             self._step_complete_rows(&self.states[group], step, out)
         else:
             self._step(&self.states[group], step, out)
@@ -215,18 +214,12 @@ cdef class TopKOperator(Operator):
         self.half_done = False
         return 0
 
-    cdef inline bint _may_lack_range_values(self) noexcept nogil:
-        cdef size_t axis
-        for axis in range(<size_t>self.roster.ranked, self.roster.axes.size()):
-            if self.roster.axes[axis].has_gaps:
-                return True
-        return False
-
     cdef int _step_complete_rows(self, Group* state, const Step* step, Output* out) except -1 nogil:
+        """A row that lacks a range's value satisfies no query that the operator has or may get."""
         cdef vector[slot_t] arrivals, departures
         cdef Step complete = step[0]
-        _keep_complete(&self.roster, step.arrivals, step.arrived, arrivals)
-        _keep_complete(&self.roster, step.departures, step.departed, departures)
+        keep_complete(self.inputs.bounded, step.arrivals, step.arrived, arrivals, NULL)
+        keep_complete(self.inputs.bounded, step.departures, step.departed, departures, NULL)
         complete.arrivals, complete.arrived = arrivals.data(), arrivals.size()
         complete.departures, complete.departed = departures.data(), departures.size()
         return self._step(state, &complete, out)
@@ -313,15 +306,4 @@ cdef int _count_set_user(Roster* roster, const Codes* column, int change) except
     roster.set_columns[i].users += change
     if roster.set_columns[i].users == 0:
         roster.set_columns.erase(roster.set_columns.begin() + i)
-    return 0
-
-
-cdef int _keep_complete(
-    const Roster* roster, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept
-) except -1 nogil:
-    cdef Py_ssize_t i
-    kept.reserve(count)
-    for i in range(count):
-        if not lacks_range_value(roster, slots[i]):
-            kept.push_back(slots[i])
     return 0

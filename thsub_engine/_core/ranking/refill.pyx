@@ -9,9 +9,11 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.ranking.board cimport Board, Desk, inbox_of, spare_rows
 from thsub_engine._core.ranking.buffer cimport Buffer, remove_bar
+from thsub_engine._core.ranking.losers cimport follows_loser
 from thsub_engine._core.ranking.rescan cimport rescan_rows
 from thsub_engine._core.ranking.roster cimport Query, Rank, is_plain, seat_t
 from thsub_engine._core.ranking.row_index cimport note_scans, queued, scans_often
+from thsub_engine._core.ranking.row_tree cimport slot_of
 from thsub_engine._core.ranking.search cimport OFFER_WORK, search_rows
 from thsub_engine._core.tuning cimport sized
 
@@ -67,8 +69,8 @@ cdef bint _pass_is_cheaper(Desk* desk) noexcept nogil:
     cdef Py_ssize_t queries = desk.short_seats.size()
     if board.screen == NULL or not is_plain(desk.roster) or queries < 2:
         return False
-    if not board.screen.losers.table.empty():  # rows tie with bars, and only the tree can prune by place
-        return False
+    if queued(&board.rows) and follows_loser(&board.screen.losers, desk.roster, slot_of(board.rows.queue.back())):
+        return False  # rows repeat and tie with bars, and only the tree can prune by place
     if board.search_work == 0:  # in even data, a search reads a leaf or so for each corner of a box
         board.search_work = min(ldexp(sized(32, 4), desk.roster.ranked), board.rows.count + 1.0)
     cdef double search = board.search_work + (0 if scans_often(&board.rows) else queued(&board.rows))

@@ -120,15 +120,6 @@ cdef inline bint accepts(const Query* query, slot_t slot) noexcept nogil:
     return satisfies_all(query.clauses, query.clause_count, slot)
 
 
-cdef inline bint lacks_range_value(const Roster* roster, slot_t slot) noexcept nogil:
-    """Such a row satisfies no query that the operator has or may get."""
-    cdef size_t axis
-    for axis in range(<size_t>roster.ranked, roster.values.size()):
-        if roster.values[axis][slot] != roster.values[axis][slot]:
-            return True
-    return False
-
-
 cdef inline const Clause* sifting_clause(const Query* query) noexcept nogil:
     """The query's smallest set of wanted values, or NULL."""
     cdef const Clause* best = NULL

@@ -5,7 +5,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.stabbing.cells cimport Interval, Tier
 
 
-# Closed intervals, each with a tag. Any call may refit the cells, `stab` too, so calls must not overlap.
+# Closed intervals, each with a tag. Any call may refit the cells, `stab_many` too, so calls must not overlap.
 @cython.final
 cdef class HashedLists:
     cdef vector[Tier] tiers              # each holds over twice as many intervals as all after it
@@ -18,8 +18,6 @@ cdef class HashedLists:
     # Needs low <= high. Returns a handle; handles are small numbers, used again once erased.
     cdef int32_t insert(self, double low, double high, int32_t tag) except -1 nogil
     cdef int erase(self, int32_t handle) except -1 nogil
-    # Appends the tag of each interval that holds the value, in no set order. NaN is in none.
-    cdef int stab(self, double value, vector[int32_t]& tags) except -1 nogil
 
 
 # `insert` for a batch, all or none, which fits the cells once if the batch is large.
@@ -27,7 +25,8 @@ cdef int insert_many(
     HashedLists index, const double* lows, const double* highs, const int32_t* tags, Py_ssize_t count, int32_t* handles
 ) except -1 nogil
 
-# `stab` for a batch, whose cache misses overlap. ends[i] is the size of `tags` after values[i].
+# Appends the tag of each interval that holds each value, in no set order. NaN is in none.
+# ends[i] is the size of `tags` after values[i].
 cdef int stab_many(
     HashedLists index, const double* values, Py_ssize_t count, vector[int32_t]& tags, size_t* ends
 ) except -1 nogil

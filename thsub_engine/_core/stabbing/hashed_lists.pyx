@@ -75,10 +75,6 @@ cdef class HashedLists:
         _withdraw(self, handle)
         return _settle(self)
 
-    cdef int stab(self, double value, vector[int32_t]& tags) except -1 nogil:
-        cdef size_t end
-        return stab_many(self, &value, 1, tags, &end)
-
     @property
     def nbytes(self):
         """The memory held."""
