@@ -7,6 +7,7 @@ from benchmarks.races import contests as r
 from benchmarks.races.cases import with_cases
 
 SHAPES = ["independent", "correlated", "anti", "skewed", "clustered", "mixed units", "drift"]
+UNTIED = [shape for shape in SHAPES if shape != "mixed units"]  # the top-k peers break ties as they please
 
 
 class Dice(Random):
@@ -15,8 +16,8 @@ class Dice(Random):
         value = math.exp(self.uniform(math.log(low), math.log(high)))
         return round(round(value, 1 - int(math.log10(value))))
 
-    def shape(self, widest=12):
-        return self.choice(SHAPES), self.size(1.5, widest + 0.5)
+    def shape(self, kinds=SHAPES):
+        return self.choice(kinds), self.size(1.5, 12.5)
 
     def window(self, largest):
         """A size, and a slide that divides it."""
@@ -45,7 +46,7 @@ def _dominating(dice):
 
 
 def _top_k(dice):
-    (kind, width), k = dice.shape(), dice.size(1, 100)
+    (kind, width), k = dice.shape(UNTIED), dice.size(1, 100)
     if dice.random() < 0.2:
         return r.grouped_top_k, kind, width, dice.size(20, 3000), k, *dice.window(200_000)
     signs = dice.choice(["positive", "mixed"])

@@ -34,16 +34,16 @@ cdef inline void look_ahead(
         if timeline.clock.measure == NO_WINDOW:
             fetch_telling_cell(timeline.store, other)
     other = rows_of(timeline, slots[i + AHEAD]).live
-    if other != NO_SLOT and not at_waiting:
+    if other != NO_SLOT and not at_waiting and timeline.clock.measure != NO_WINDOW:
         fetch_entry(timeline.live, other)
 
 
 cdef inline void _fetch_facts(Timeline timeline, slot_t slot, bint is_chained) noexcept nogil:
-    prefetch(&timeline.store.stamps[slot])
     prefetch(&timeline.store.states[slot])
     prefetch(&timeline.store.places[slot])
-    prefetch(&timeline.spots[slot])
     if timeline.clock.measure != NO_WINDOW:
+        prefetch(&timeline.spots[slot])
+        prefetch(&timeline.store.stamps[slot])
         prefetch(&timeline.store.seqs[slot])
         if is_chained:
             prefetch(&timeline.links[slot])
@@ -97,15 +97,16 @@ cdef inline void take_key(Timeline timeline, slot_t slot, slot_t holder) noexcep
     """The row arrives, in place of its key's live row if there is one."""
     cdef int64_t* places = timeline.store.places.data()
     cdef const int64_t* seqs = timeline.store.seqs.data()
+    cdef bint is_windowed = timeline.clock.measure != NO_WINDOW
     places[slot] = seqs[slot] if holder == NO_SLOT else places[holder]
     if holder != NO_SLOT and timeline.store.states[holder] & ARRIVING:
-        if timeline.clock.measure != NO_WINDOW and places[holder] == seqs[holder]:
+        if is_windowed and places[holder] == seqs[holder]:
             places[slot] = seqs[slot]  # the key was in no earlier window
         timeline.spots[slot] = timeline.spots[holder]
         timeline.arrivals[timeline.spots[slot]] = slot
         _retire(timeline, holder, timeline.retired)
     else:
-        if holder != NO_SLOT and timeline.store.stamps[holder] > timeline.now:
+        if holder != NO_SLOT and (not is_windowed or timeline.store.stamps[holder] > timeline.now):
             depart_early(timeline, holder)
         timeline.spots[slot] = timeline.arrivals.size()
         timeline.arrivals.push_back(slot)

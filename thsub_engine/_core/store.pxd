@@ -34,7 +34,7 @@ cdef class Store:
     cdef bint is_unfollowed         # a column has changed in a way that the derived ones have yet to follow
     cdef vector[int64_t] seqs
     cdef vector[int64_t] places     # only with a key; without, a row's place in ties is its seq
-    cdef vector[int64_t] stamps     # a waiting row's first step, and a live row's expiry
+    cdef vector[int64_t] stamps     # a waiting row's first step, and a live row's expiry; NEVER without a window
     cdef vector[uint8_t] states
     cdef vector[slot_t] free        # from `first_free` on, in the order in which they were freed
     cdef Py_ssize_t first_free

@@ -17,7 +17,7 @@ from thsub_engine._core.runs cimport Piece, before, count_up, fill, first_piece,
 from thsub_engine._core.scalars cimport INT_TAG, NONE_TAG
 from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.vocabulary cimport slot_t
+from thsub_engine._core.vocabulary cimport NEVER, slot_t
 
 OUTPUT_NAMES = frozenset({"_seq", "_score", "_rank", "_query", "_end", "_op"})
 
@@ -339,7 +339,7 @@ cdef int _grow(Store store, Py_ssize_t needed) except -1:
     if store.facts.keyed:
         store.places.resize(capacity)
     store.facts.place = store.places.data() if store.facts.keyed else store.seqs.data()
-    store.stamps.resize(capacity)
+    store.stamps.resize(capacity, NEVER)
     store.facts.expiry = store.stamps.data()
     store.states.resize(capacity)
     store.is_unfollowed = True

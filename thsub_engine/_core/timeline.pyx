@@ -72,10 +72,12 @@ cdef class Timeline:
         """Without a window, rows join the step that is being made."""
         cdef Py_ssize_t i
         cdef slot_t slot, holder
+        cdef Piece piece = before(slots)
         _reserve(self.arrivals, count)
         if self.keys is None:
             self.arrivals.insert(self.arrivals.end(), <slot_t*>slots, <slot_t*>slots + count)
-            _stamp(self.store, slots, count, NEVER, LIVE)
+            while next_piece(&piece, slots + count):
+                fill[uint8_t](self.store.states.data(), piece, LIVE)
             self.held += count
             self.clock.hands.pushed += count
             return 0
@@ -87,7 +89,6 @@ cdef class Timeline:
             if holder != NO_SLOT and self.store.same_row(holder, slot):
                 self.retired.push_back(slot)
             else:
-                self.store.stamps[slot] = NEVER
                 self.held += 1
                 take_key(self, slot, holder)
             self.clock.hands.pushed += 1
@@ -191,7 +192,7 @@ cdef class Timeline:
     cdef int restore(self, slot_t slot, Py_ssize_t row, bint waiting) except -1:
         """Stamp a row of a checkpoint, whose times the clock has read. `rebuild` must follow."""
         if self.clock.measure == NO_WINDOW:
-            self.store.stamps[slot], self.store.states[slot] = NEVER, LIVE
+            self.store.states[slot] = LIVE
             return 0
         cdef wide time = self.store.seqs[slot]
         if self.clock.measure == BY_TIME:

@@ -4,7 +4,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
 from thsub_engine._core.instructions cimport AHEAD, prefetch
-from thsub_engine._core.slotmap cimport erase, list_present
+from thsub_engine._core.slotmap cimport erase, fetch, list_present
 from thsub_engine._core.tuning cimport sized
 from thsub_engine._core.upkeep.forest cimport (
     Node, add_siblings, adopt, cut_out, fetch_neighbours, first_child, hand_over, may_have_twins, node_of, plant,
@@ -118,6 +118,8 @@ cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t co
     cdef bint is_fickle
     while done < count:
         done += load_tile(&tile, space, &band.index, slots + done, count - done)
+        for i in range(done, min(count, done + TILE) if space.facts.keyed else 0):
+            fetch(&space.forest, slots[i])  # none is dropped, and their slots lie anywhere
         is_fickle = not _shelter_under_favourite(band, space, &tile, planted)
         for i in range(tile.count):
             expiries[i] = _last_step(space, tile.slots[i])
