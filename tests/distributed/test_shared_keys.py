@@ -61,7 +61,7 @@ def test_nodes_that_share_keys_agree_with_one_engine(protocol, on_late, keys, ke
     with tiny_protocols(), mock.patch.object(shared_keys, "SPARE_CLAIMS", 2):
         engine.subscribe_many(queries)
         cluster.subscribe_many(queries)
-        feed = cluster.feed(lambda node, start: [own[node] for own in rounds[start:]], shared_keys=counting or None)
+        feed = cluster.feed(lambda node, start: [own[node] for own in rounds[start:]])
         for node, letters in deaths.items():
             driver.doom(node, letters)
         for batches, _ in zip(rounds, feed, strict=False):
@@ -100,7 +100,7 @@ def test_pushes_and_feeds_share_keys_in_a_window(node):
     cluster = Cluster(2, TimeWindow("t", 10, 1), key="id")
     cluster.subscribe("q", Match())
     cluster.push([{"id": "x", "t": 0}], node=0)
-    fed(cluster, {1: [{"id": "x", "t": 1}, {"id": "y", "t": 1}]}, shared_keys=False if node else None)
+    fed(cluster, {1: [{"id": "x", "t": 1}, {"id": "y", "t": 1}]}, shared_keys=not node)
     cluster.push([{"id": "y", "t": 2}], node=node)
     cluster.advance(3)
     assert [(row["id"], row["t"]) for row in cluster.result("q")] == [("x", 1), ("y", 2)]
@@ -132,15 +132,15 @@ def test_keys_compare_as_in_an_engine_whether_pushed_or_fed(give):
     assert cluster.result("q").tolist("v") == [1, 1]
 
 
-def test_one_shared_candidate_has_every_key_compared():
+def test_a_score_counts_a_shared_key_once_though_it_is_in_no_answer():
     cluster = Cluster(2, key="id")
     cluster.subscribe("q", TopKDominating(1, max="v"))
     rows = [{"id": i, "v": i} for i in range(10)]
-    (delta,) = fed(cluster, {0: rows, 1: rows})
+    (delta,) = fed(cluster, {0: rows, 1: rows[:3]})
     assert delta.added.tolist("_score") == [9]
 
 
-@pytest.mark.parametrize(("shared", "claims"), [(None, 2 * 3), (False, 0)])
+@pytest.mark.parametrize(("shared", "claims"), [(True, 2 * 3), (False, 0)])
 def test_only_the_keys_of_answers_travel(shared, claims):
     cluster = Cluster(2, key="id")
     cluster.subscribe("q", TopK(3, max="v"))
@@ -149,6 +149,6 @@ def test_only_the_keys_of_answers_travel(shared, claims):
     assert cluster.traffic().items.get("key", 0) == claims
 
 
-def test_shared_keys_takes_only_true_false_or_none():
+def test_shared_keys_takes_only_true_or_false():
     with pytest.raises(InputError, match="shared_keys='yes'"):
         Cluster(2, key="id").feed(lambda node, start: [], shared_keys="yes")

@@ -17,7 +17,6 @@ from thsub_engine.distributed.dispatch import Dispatcher
 from thsub_engine.distributed.drivers import Driver, LocalDriver
 from thsub_engine.distributed.ray_driver import RayDriver
 from thsub_engine.distributed.session import Session
-from thsub_engine.distributed.shared_keys import Sharing
 from thsub_engine.distributed.sources import Source
 from thsub_engine.distributed.timekeeper import Timekeeper
 from thsub_engine.distributed.traffic import Meter, Traffic
@@ -26,7 +25,6 @@ from thsub_engine.queries import Names, Query
 from thsub_engine.windows import TimeWindow
 
 MAX_NODES = 10_000
-SHARING = {False: Sharing.NEVER, None: Sharing.PERHAPS, True: Sharing.CERTAIN}
 
 
 class Cluster:
@@ -139,23 +137,22 @@ class Cluster:
             self._dispatcher.push(Table(), self._keys(keys), self._known(node))
             return self._session.changes()
 
-    def feed(self, source: Source, *, last: bool = False, shared_keys: bool | None = None) -> Iterator[Changes]:
+    def feed(self, source: Source, *, last: bool = False, shared_keys: bool = True) -> Iterator[Changes]:
         """Have each node read its own rows, and yield the changes after each round of batches.
 
         `source(node, start)` runs at the node, and returns its batches, less the first `start`. If a node dies, a new
         one replays the source. With `last`, no rows will follow this feed, so a node whose source has ended no longer
         holds back the windows.
 
-        If two nodes get the same key, its latest row counts. Only the keys in answers are compared, which is enough
-        for all but the scores of a `TopKDominating` query. For those, every key is compared once two nodes have been
-        seen to share one, or from the start with `shared_keys=True`. False is a promise, which spares the comparing.
+        If two nodes get the same key, its latest row counts. The keys in answers are compared for that, and with a
+        `TopKDominating` query every key. `shared_keys=False` promises that none is shared, which spares the comparing.
         """
         if not callable(source):
             raise InputError(f"feed takes a function source(node, start) that returns batches, not {brief(source)}")
         self._session.driver.check(source)
-        if not isinstance(shared_keys, bool | None):
-            raise InputError(f"shared_keys={brief(shared_keys)}; give True, False or None")
-        return self._feed(source, last, SHARING[shared_keys] if self._settings.key else Sharing.NEVER)
+        if not isinstance(shared_keys, bool):
+            raise InputError(f"shared_keys={brief(shared_keys)}; give True or False")
+        return self._feed(source, last, shared_keys and bool(self._settings.key))
 
     def advance(self, time: Any) -> Changes:
         """Say that no node will have a row before `time`: close each window that ends at or before it."""
@@ -229,14 +226,15 @@ class Cluster:
         self._session.publish()
         return self._session.changes()
 
-    def _feed(self, source: Source, last: bool, sharing: Sharing) -> Iterator[Changes]:
+    def _feed(self, source: Source, last: bool, shared_keys: bool) -> Iterator[Changes]:
         session = self._session
         with self._lock:
             self._prepare()
             self._check_open_to_rows()
             if session.feed:
                 raise InputError("another feed is under way; read it to its end, or close() it")
-            self._coordinator.referee.suspect(sharing)
+            if shared_keys:
+                self._coordinator.referee.suspect()
             feed = session.begin_feed(source, self._dispatcher.begin_feed())
         try:
             while not feed.is_done():

@@ -15,7 +15,6 @@ from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine, Settings
 from thsub_engine.distributed.columns import Ints, keys_of
 from thsub_engine.distributed.session import Session
-from thsub_engine.distributed.shared_keys import Sharing
 
 NO_ROWS = Table()
 NO_IDS = np.empty(0, np.int64)
@@ -77,7 +76,7 @@ class Dispatcher:
             session.publish()
             return
         if self._unlisted and self._settings.key:
-            self._coordinator.referee.suspect(Sharing.PERHAPS)
+            self._coordinator.referee.suspect()
         time.note(plan.latest)
         for start, stop, lets_close in plan.pieces:
             self._send_parcel(

@@ -5,11 +5,10 @@ that the true top k or skyband lacks is beaten by k rows of that answer, outdate
 enter answers are claimed from the nodes, and the outdated rows among them evicted. A node that lacks a claimed key
 says so when it comes.
 
-The exception is a top-k dominating query, whose scores count every row. For that, nodes can report every key.
+The exception is a top-k dominating query, whose scores count every row. For that, nodes report every key.
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from enum import IntEnum
 
 from thsub_engine._core.remote.claims import Lookout
 from thsub_engine.distributed import messages as m
@@ -19,19 +18,11 @@ from thsub_engine.distributed.holdings import Holdings
 SPARE_CLAIMS = 4096  # claims are renewed when they have grown by this many, and to twice as many
 
 
-class Sharing(IntEnum):
-    """What is known of whether nodes share keys."""
-
-    NEVER = 0
-    PERHAPS = 1
-    CERTAIN = 2
-
-
 class Referee:
     """The coordinator's end."""
 
     def __init__(self, mail: m.Mail, nodes: set[int]) -> None:
-        self.sharing = Sharing.NEVER
+        self._may_share = False
         self._mail = mail
         self._nodes = nodes
         self.forget()
@@ -45,12 +36,13 @@ class Referee:
         self._asked: list[Hashable] = []
         self._holders: dict[int, list[tuple[m.Recency, int]]] = {}  # by position in `_asked`
 
-    def suspect(self, sharing: Sharing) -> None:
-        if sharing > self.sharing:
-            self.sharing, self._renew_at = sharing, -1
+    def suspect(self) -> None:
+        """From now on, two nodes may hold one key."""
+        if not self._may_share:
+            self._may_share, self._renew_at = True, -1
 
     def is_needed(self) -> bool:
-        return self.sharing > Sharing.NEVER and (len(self._nodes) > 1 or self._guard is not None)
+        return self._may_share and (len(self._nodes) > 1 or self._guard is not None)
 
     def is_due(self) -> bool:
         """Whether there is something to claim, even if no answer changes."""
@@ -65,7 +57,7 @@ class Referee:
 
     def claim(self, entering: Iterable[Hashable], published: Callable[[], Iterable[Hashable]], counts: bool) -> None:
         """Ask who holds the keys of rows that may enter answers. `counts` says that some query counts every row."""
-        guard = m.Guard(every_key=counts and self.sharing == Sharing.CERTAIN)
+        guard = m.Guard(every_key=counts)
         keys, self._sighted = self._sighted, {}
         if guard != self._guard or len(self._claimed) > self._renew_at:
             self._guard, self._claimed = guard, set()
@@ -88,7 +80,6 @@ class Referee:
         self._holders.clear()
         for node, keys in outdated.items():
             self._mail[node].append(m.Evict(keys))
-            self.suspect(Sharing.CERTAIN)
         return bool(outdated or self._sighted)
 
 
