@@ -320,3 +320,33 @@ def test_ctrl_c_in_the_middle_of_a_call_loses_no_delta(monkeypatch):
 def test_misuse_gets_a_clear_error(call, error, words):
     with pytest.raises(error, match=words):
         call(Cluster(2, key="id"))
+
+
+@pytest.mark.parametrize("protocol", EVERY_PROTOCOL)
+def test_rows_that_come_after_the_last_node_with_rows_has_left(protocol):
+    cluster = Cluster(2, key="id", protocol=protocol)
+    cluster.push({"id": np.arange(5000), "x": np.random.default_rng(0).random(5000)}, node=0)
+    cluster.subscribe("q", TopK(3, max="x"))
+    cluster.leave(0)
+    (delta,) = cluster.push({"id": [-1, -2, -3], "x": [0.4, 0.5, 0.6]})
+    assert delta.added.tolist("id") == cluster.result("q").tolist("id") == [-3, -2, -1]
+
+
+def test_a_row_that_a_tie_pushed_out_of_its_group_comes_back():
+    cluster = Cluster(1, key="id")
+    cluster.subscribe("q", TopK(1, max="x", per="g"))
+    cluster.push([{"id": 1, "g": 0, "x": 5}, {"id": 2, "g": 0, "x": 3}])
+    cluster.push([{"id": 3, "g": 0, "x": 5}])
+    cluster.delete([1, 3])
+    assert cluster.result("q").tolist("id") == [2]
+
+
+@pytest.mark.parametrize("day", [np.datetime64("2020-01-01"), datetime(2020, 1, 1), pd.Timestamp("2020-01-01")])
+def test_any_form_of_a_time_is_one_part_of_a_key_and_one_group(day):
+    cluster, days = Cluster(2, key=["day", "shop"]), np.array(["2020-01-01", "2020-01-02"], "M8[D]")
+    cluster.subscribe("q", TopK(1, max="x", per="day"))
+    cluster.push({"day": days, "shop": [0, 0], "x": [1, 2]}, node=0)
+    cluster.push([{"day": day, "shop": 1, "x": 0}], node=1)
+    assert sorted(cluster.result("q").tolist("x")) == [1, 2]
+    cluster.delete([(day, 0)])
+    assert sorted(cluster.result("q").tolist("x")) == [0, 2]

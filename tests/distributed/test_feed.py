@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
+from itertools import islice
 
 import pytest
 from hypothesis import given, settings
@@ -225,3 +226,17 @@ def test_one_feed_at_a_time_and_an_abandoned_one_closes_its_sources():
         next(cluster.feed(source))
     feed.close()
     assert sorted(closed) == [0, 1]
+
+
+def test_an_idle_source_costs_no_memory_and_is_replayed():
+    def source(node, start):
+        return [[{"t": 0, "a": node}], *[[]] * 50, [{"t": 5, "a": 9}]][start:]
+
+    cluster = Cluster(2, WINDOW)
+    driver = unreliable(cluster, 0)
+    cluster.subscribe("q", TopK(1, max="a"))
+    feed = cluster.feed(source)
+    assert not any(islice(feed, 40))
+    assert len(cluster._session.feed.lanes[1].marks) == 1
+    driver.doom(1, 1)
+    assert [delta.added.tolist("a") for changes in feed for delta in changes] == [[1], []]

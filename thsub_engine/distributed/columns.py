@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from datetime import date, timedelta
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,24 +48,29 @@ def oriented_points(rows: Table, query: Dominance) -> Floats:
 
 
 def group_of(row: Row, per: tuple[str, ...]) -> Group:
-    return tuple(_group_value(row.get(column)) for column in per)
+    return tuple(comparable(row.get(column)) for column in per)
 
 
 def positions_by_group(rows: Table, per: tuple[str, ...]) -> Mapping[Group, list[int] | slice]:
     if not per:
         return {(): slice(None)}
-    columns = [map(_group_value, rows.tolist(name)) if name in rows.columns else [None] * len(rows) for name in per]
+    columns = [map(comparable, rows.tolist(name)) if name in rows.columns else [None] * len(rows) for name in per]
     positions = defaultdict(list)
     for position, group in enumerate(zip(*columns, strict=True)):
         positions[group].append(position)
     return positions
 
 
-def _group_value(value: Any) -> Any:
-    """Every form of a missing value is the one group, None."""
+def comparable(value: Any) -> Any:
+    """Equal for values that an engine takes as one key or group: all missing values, and all forms of one time."""
     if isinstance(value, str | int):
         return value
-    return None if measure(value)[0] in (0, UNHASHABLES) else value
+    family, size = measure(value)
+    if family in (0, UNHASHABLES):
+        return None
+    if isinstance(value, date | timedelta | np.datetime64 | np.timedelta64):
+        return date, family, size
+    return value.item() if isinstance(value, np.integer) else value
 
 
 def bin_edges(survey: Survey) -> Floats:

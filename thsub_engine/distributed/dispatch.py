@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from thsub_engine._core.remote.directory import Directory, deal
 from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine, Settings
-from thsub_engine.distributed.columns import Ints, keys_of
+from thsub_engine.distributed.columns import Ints, comparable, keys_of
 from thsub_engine.distributed.session import Session
 
 NO_ROWS = Table()
@@ -90,10 +90,17 @@ class Dispatcher:
         deletions: Deletions = defaultdict(list)
         follows_key = node is None or self._session.time is not None
         for key in delete:
-            for holder in self._unlisted | {node, self._directory.home(key) if follows_key else None}:
+            for holder in self._unlisted | {node, self._home(key) if follows_key else None}:
                 if holder is not None:
                     deletions[holder].append(key)
         return deletions
+
+    def _listed(self, keys: list[Any]) -> list[Hashable]:
+        """As the directory has them. It compares the parts of a key as Python does, and not as an engine."""
+        return keys if len(self._settings.key) == 1 else [tuple(map(comparable, key)) for key in keys]
+
+    def _home(self, key: Hashable) -> int | None:
+        return self._directory.home(self._listed([key])[0])
 
     def _address(self, rows: Table, node: int | None, deletions: Deletions) -> Parcel:
         """Without a window a key moves to the node that it is pushed to, and is added to the others' `deletions`.
@@ -106,12 +113,12 @@ class Dispatcher:
             raise InputError("every node has left; call join() first")
         if not key:
             return Parcel(rows, None, nodes[(self._session.next_id + np.arange(len(rows))) % len(nodes)])
-        keys = rows.select(key) if len(key) == 1 else Table.from_columns({"key": keys_of(rows, key)})
+        keys = rows.select(key) if len(key) == 1 else Table.from_columns({"key": self._listed(keys_of(rows, key))})
         if time:
             self._directory.expire(time.closed)
         homes, moving = self._directory.place(keys, nodes, sticky=node is None or time is not None)
         for mover in keys_of(rows.take(moving), key) if moving else ():
-            if (former := self._directory.home(mover)) is not None:
+            if (former := self._home(mover)) is not None:
                 deletions[former].append(mover)
         for fed in () if time else self._unlisted:
             if others := keys_of(rows.take(homes != fed), key):
@@ -144,7 +151,7 @@ class Dispatcher:
             self._session.post(node, m.Take(*shares.get(node, (NO_ROWS, NO_IDS)), deletions.get(node, []), latest))
         self._session.note_push(nodes, count)
         for node, keys in deletions.items():
-            self._directory.forget(keys, node)
+            self._directory.forget(self._listed(keys), node)
 
     def _deliver(self) -> None:
         self._session.deliver()

@@ -87,7 +87,8 @@ class Feed:
 
     def hear(self, node: int, progress: m.Progress) -> None:
         lane = self.lanes[node]
-        if not progress.exhausted and (self._time or not lane.marks or lane.marks[-1].letter != lane.letter):
+        has_rows = progress.position.rows > lane.position.rows  # an empty batch is replayed under the mark before it
+        if has_rows and (self._time or not lane.marks or lane.marks[-1].letter != lane.letter):
             lane.marks.append(Mark(lane.position, lane.letter, progress.expiry))
         self._drop_expired_marks(lane)
         lane.position, lane.exhausted = progress.position, progress.exhausted

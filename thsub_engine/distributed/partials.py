@@ -86,7 +86,8 @@ class OwnTop(OwnAnswer):
             if after:
                 self._seated[group] = after
         for seq in delta.removed.tolist("_seq"):
-            del self._rows[seq]
+            if seq not in self._leaders.standings:  # a deeper query may have brought it back
+                del self._rows[seq]
         if removed or added:
             self.report(removed, list(added), [self._rows[seq] for seq in added], [[score] for score in added.values()])
 

@@ -40,6 +40,9 @@ class Standings:
         self._groups: dict[Group, SortedList[Standing]] = {}
         self._places: dict[int, tuple[Group, Standing]] = {}
 
+    def __contains__(self, id: int) -> bool:
+        return id in self._places
+
     def add(self, id: int, group: Group, score: float, key: Hashable) -> None:
         standing = (-score, sortable(key), id)
         self._places[id] = group, standing

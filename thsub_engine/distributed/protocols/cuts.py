@@ -61,6 +61,8 @@ class Cuts(Protocol):
     def leave(self, node: int) -> None:
         super().leave(node)
         self._boxes.pop(node, None)
+        if not self._boxes:  # no query is doubted until a box comes, so that one must count as growth
+            self._low, self._high = np.full_like(self._low, inf), np.full_like(self._high, -inf)
         self._sample.leave(node)
 
     def receive(self, node: int, reply: m.SpaceReply) -> None:
