@@ -371,3 +371,9 @@ def test_categories_and_dates_of_a_frame(convert):
 def test_a_pandas_timestamp_is_its_datetime(year, zone):
     moment = datetime(year, 7, 1, 12, tzinfo=zone and ZoneInfo(zone))
     assert len(evaluate(Match({"t": Range(moment, moment)}), [{"t": pd.Timestamp(moment)}])) == 1
+
+
+def test_an_integer_too_long_to_spell_is_named_by_its_size():
+    with pytest.raises(LimitError, match="16,610 bits"):
+        TopK(10**5000, max="x")
+    assert "16,610 bits" in repr(held([{"x": 10**5000}]))

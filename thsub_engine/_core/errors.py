@@ -4,7 +4,16 @@ import reprlib
 from collections.abc import Iterable
 from itertools import islice
 
-_brief = reprlib.Repr()
+LONGEST_INTEGER = 2000  # bits; Python refuses to spell out one of some thousands of digits
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        bits = x.bit_length()
+        return super().repr_int(x, level) if bits <= LONGEST_INTEGER else f"<an integer of {bits:,} bits>"
+
+
+_brief = _Brief()
 _brief.maxstring = _brief.maxother = 80
 
 

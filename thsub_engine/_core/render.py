@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from thsub_engine._core.errors import brief
+
 if TYPE_CHECKING:
     from thsub_engine._core.table import Table
 
@@ -12,7 +14,7 @@ WIDEST_CELL = 40
 
 
 def shown(value: object) -> str:
-    text = str(value)
+    text = brief(value) if type(value) is int else str(value)
     if len(text) > WIDEST_CELL:
         text = text[: WIDEST_CELL - 1] + "…"
     return text if text.isprintable() else repr(text)[1:-1]

@@ -60,7 +60,7 @@ class Feed:
         return all(lane.exhausted for lane in self.lanes.values())
 
     def post_reads(self, mail: m.Mail) -> None:
-        """A node more than two batches ahead of the slowest source waits, so that its rows do not pile up."""
+        """In a window, a node two batches ahead of the slowest source waits, so that its rows do not pile up."""
         time = self._time
         reading = {node: lane for node, lane in self.lanes.items() if not lane.exhausted}
         slowest = min((time.clocks[node] for node in reading), default=m.NO_STEP) if time else m.NO_STEP
