@@ -21,7 +21,7 @@ from thsub_engine._core.errors import (
     brief,
     nearest,
 )
-from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS
+from thsub_engine._core.limits import DEFAULT_MAX_ROWS, MAX_QUERIES, MAX_ROWS
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.records import as_dict
 from thsub_engine._core.store import OUTPUT_NAMES
@@ -34,7 +34,6 @@ from thsub_engine.windows import CountWindow, TimeWindow, Window
 if TYPE_CHECKING:
     from thsub_engine.snapshot import Snapshot
 
-DEFAULT_MAX_ROWS = 100_000_000
 NO_ROWS = Table()
 
 

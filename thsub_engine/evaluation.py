@@ -24,9 +24,9 @@ def evaluate(query: Query, rows: Any) -> Table:
         raise QueryError("the query weighs keys, so it needs an Engine with key=")
     source = ingest.source_of(rows)
     check_names(source.columns)
-    named = dict.fromkeys((*query.ranked, *query.where, *query.per))
+    named = query.named
     # Only the columns that decide the answer go through the core. If one is absent, the error needs them all.
-    deciding = tuple(named) if named and named.keys() <= set(source.columns) else source.columns
+    deciding = named if named and set(named) <= set(source.columns) else source.columns
     answer = _answer(query, source.select(deciding))
     if isinstance(query, BoundedSum) or (deciding == source.columns and len(answer)):
         return answer

@@ -16,11 +16,13 @@ Families = Mapping[str, int]
 def fault(name: str | None, query: Query, families: Families, complete: bool = True) -> str | None:
     """What is wrong with the query, if anything. Unless `complete`, there may be columns that are not listed."""
     problem = next(_problems(query, families, complete), None)
-    return problem and f"{'the query' if name is None else f'query {brief(name)}'} {problem}"
+    if problem is None:
+        return None
+    return f"the query {problem}" if name is None else f"query {brief(name)} {problem}"
 
 
 def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]:
-    for column in (*query.ranked, *query.where, *query.per) if complete else ():
+    for column in query.named if complete else ():
         if column not in families:
             yield f"names the column {brief(column)}, which the stream does not have{nearest(column, families)}"
     for column in query.ranked:

@@ -29,7 +29,6 @@ from thsub_engine.terms import RangeTerm, Selectivity, SetCensus, Term, ValuesTe
 from thsub_engine.where import Range, unwrapped
 
 D = TypeVar("D", bound=Derived)
-SCORED = TopK, TopKDominating
 
 
 @dataclass(slots=True, eq=False)
@@ -107,7 +106,7 @@ class Planner:
         if isinstance(query, BoundedSum):
             value = self.pipeline.log.announced(binding.id)
             return Table.from_columns({"value": [value or 0.0]}).take([] if value is None else [0])
-        return answers.result(self.pipeline, binding.id, binding.route, isinstance(query, SCORED))
+        return answers.result(self.pipeline, binding.id, binding.route, query.is_scored)
 
     def announced(self) -> dict[str, float | None]:
         """The value that each sum last reported."""

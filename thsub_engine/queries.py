@@ -45,6 +45,7 @@ class Query:
     """The base of all queries."""
 
     type_name: ClassVar[str]
+    is_scored: ClassVar[bool] = False  # its answer has `_score` and `_rank`
     where: Mapping[str, Any]
     per: tuple[str, ...]
 
@@ -62,6 +63,11 @@ class Query:
     def ranked(self) -> tuple[str, ...]:
         """The columns whose numbers decide the answer."""
         return ()
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """Every column that it ranks, tests or groups by."""
+        return tuple(dict.fromkeys((*self.ranked, *self.where, *self.per)))
 
     def _arguments(self) -> dict[str, Any]:
         """What the constructor needs to make this again."""
@@ -131,6 +137,7 @@ class TopKDominating(Dominance):
 
     __slots__ = ()
     type_name = "top_k_dominating"
+    is_scored = True
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
@@ -138,6 +145,7 @@ class TopK(Query):
     """The `k` rows with the highest weighted sums. `min="loss"` is a weight of -1, and `max=` one of 1."""
 
     type_name = "top_k"
+    is_scored = True
     k: int
     weights: Mapping[str, float]
 

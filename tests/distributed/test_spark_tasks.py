@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests import model
 from thsub_engine import Match, Range, Skyband, TopK, TopKDominating, skyband
 from thsub_engine.distributed import spark_tasks
-from thsub_engine.distributed.spark_tasks import Task, is_scored
+from thsub_engine.distributed.spark_tasks import Task
 
 SCHEMA = pa.schema(
     {"x": pa.float64(), "y": pa.int64(), "g": pa.string(), "id": pa.int64(), "tags": pa.list_(pa.int8())}
@@ -64,7 +64,7 @@ def test_any_partitioning_gives_the_models_answer(query, table, random, parts, c
     random.shuffle(table)
     partitions = [pa.Table.from_pylist(table[part::parts], SCHEMA).to_batches(3) for part in range(parts)]
     task = Task(query, tuple(SCHEMA.names), ("id",))
-    in_order = list if is_scored(query) and not query.per else sorted
+    in_order = list if query.is_scored and not query.per else sorted
     with mock.patch.object(spark_tasks, "CHUNK_BYTES", chunk_bytes):
         routes = [run(task, partitions), task.finish(batch for partition in partitions for batch in partition)]
         for batches in routes:

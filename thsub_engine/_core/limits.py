@@ -5,6 +5,7 @@ from typing import Final
 from thsub_engine._core.errors import LimitError, brief
 
 MAX_ROWS: Final = 2_000_000_000  # a slot number is an int32
+DEFAULT_MAX_ROWS: Final = 100_000_000
 MAX_COLUMNS: Final = 4096
 MAX_RANKED_COLUMNS: Final = 64
 MAX_K: Final = 1_000_000_000

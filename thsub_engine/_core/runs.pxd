@@ -57,6 +57,11 @@ cdef inline Piece first_piece(const slot_t* slots, Py_ssize_t count) noexcept no
     return Piece(slots, count, False)
 
 
+cdef inline bint is_run(const slot_t* slots, Py_ssize_t count) noexcept nogil:
+    cdef Piece piece = first_piece(slots, count)
+    return piece.is_run and piece.count == count
+
+
 cdef inline bint next_piece(Piece* piece, const slot_t* end) noexcept nogil:
     """Go on to the piece that follows, if there is one before `end`. Start from `before(slots)`."""
     cdef const slot_t* slots = piece.slots + piece.count

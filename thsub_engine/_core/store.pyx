@@ -13,7 +13,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.column cimport Cells, fill_slots, new_cells, same_value
 from thsub_engine._core.derived cimport CodeColumn, Derived, NumberColumn, PairColumn, note_gaps
 from thsub_engine._core.operators cimport Inputs
-from thsub_engine._core.runs cimport Piece, before, count_up, fill, first_piece, next_piece
+from thsub_engine._core.runs cimport Piece, before, count_up, fill, is_run, next_piece
 from thsub_engine._core.scalars cimport INT_TAG, NONE_TAG
 from thsub_engine._core.table cimport Table, new_table
 from thsub_engine._core.tuning cimport sized
@@ -303,8 +303,7 @@ cdef void _sort_if_close(Store store, vector[slot_t]& slots) noexcept:
     """Rows that came a little out of order leave so. Were their slots used again in that order, runs would crumble."""
     cdef slot_t* freed = slots.data()
     cdef Py_ssize_t i, slot, count = slots.size()
-    cdef Piece first = first_piece(freed, count)
-    if count < sized(32, 2) or (first.is_run and first.count == count):
+    if count < sized(32, 2) or is_run(freed, count):
         return
     cdef slot_t least = freed[0], greatest = freed[0]
     for i in range(count):

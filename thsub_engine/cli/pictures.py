@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 import numpy as np
 
-from thsub_engine import BoundedSum, Changes, Delta, Engine, Match, TopK, TopKDominating
+from thsub_engine import BoundedSum, Changes, Delta, Engine, Match
 from thsub_engine._core.errors import brief
 from thsub_engine._core.extras import require
 from thsub_engine.cli.job import Job
@@ -39,7 +39,7 @@ class Picture:
         self._deltas: list[Delta] | None = None
         if isinstance(self._query, BoundedSum):
             self._deltas = []
-        elif over_time and isinstance(self._query, TopK | TopKDominating):
+        elif over_time and self._query.is_scored:
             engine.unsubscribe(self._name)  # so that the deltas start with the answer that a state holds
             self._deltas = list(engine.subscribe(self._name, self._query))
 

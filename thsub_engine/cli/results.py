@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from thsub_engine import BoundedSum, Table, TopK, TopKDominating
+from thsub_engine import BoundedSum, Table
 from thsub_engine._core.errors import InputError, brief, nearest
 from thsub_engine.cli.job import Job
 from thsub_engine.cli.reading.blocks import Layout, Values, locate
@@ -27,7 +27,7 @@ class Results:
         self._named = named
         self._sums = {name for name, query in job.queries.items() if isinstance(query, BoundedSum)}
         self._only_sums = len(self._sums) == len(job.queries)
-        self._scored = any(isinstance(query, TopK | TopKDominating) for query in job.queries.values())
+        self._scored = any(query.is_scored for query in job.queries.values())
         self._converted = [field for field in job.fields if field.name == field.column and field.kind.is_converted]
 
     def changes(self, table: Table) -> Iterator[Rows]:

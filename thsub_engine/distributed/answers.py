@@ -10,7 +10,7 @@ from thsub_engine._core.table import Table
 from thsub_engine.distributed.columns import group_of
 from thsub_engine.distributed.messages import Row
 from thsub_engine.distributed.standings import Standing
-from thsub_engine.queries import Query, TopK, TopKDominating
+from thsub_engine.queries import Query
 
 _ORDER = itemgetter(0)
 
@@ -33,7 +33,7 @@ def scored(rows: Mapping[int, Row], best: Iterable[Standing]) -> list[Entry]:
 def table_of(entries: list[Entry], columns: Iterable[str], spec: Query, ranks: list[int] | None = None) -> Table:
     """The rows, with the output's own columns. Those of a query that has just been replaced keep their scores."""
     own: dict[str, Any] = {"_seq": np.array([entry.id for entry in entries], np.int64)}
-    if entries[0].score is not None if entries else isinstance(spec, TopK | TopKDominating):
+    if entries[0].score is not None if entries else spec.is_scored:
         own["_score"] = np.array([entry.score for entry in entries], np.float64)
         if ranks is not None:
             own["_rank"] = np.array(ranks, np.int64)

@@ -9,6 +9,7 @@ from typing import Any, Self
 from thsub_engine import ingest
 from thsub_engine._core.changes import Changes
 from thsub_engine._core.errors import InputError, LimitError, QueryError, ThsubError, UnknownQueryError, brief, nearest
+from thsub_engine._core.limits import DEFAULT_MAX_ROWS
 from thsub_engine._core.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import Settings
@@ -53,7 +54,7 @@ class Cluster:
         *,
         columns: Names = None,
         object_bytes: int | None = None,
-        max_rows: int = 100_000_000,
+        max_rows: int = DEFAULT_MAX_ROWS,
         ray_options: Mapping[int, Mapping[str, Any]] | None = None,
     ) -> None:
         _check_choice("backend", backend, ("local", "ray"))

@@ -231,13 +231,11 @@ class Coordinator:
         self._touched_merges.clear()
 
     def _entering_keys(self) -> Iterator[Hashable]:
-        """Those of the rows that are about to be published. Candidates' too, which show sharing sooner."""
+        """Those of the rows that are about to be published."""
         for space in self._touched_spaces:
             yield from self._spaces[space].entering_keys()
-        for query, parts in self._updates.items():
+        for parts in self._updates.values():
             yield from (key_of(entry.row, self._key) for part in parts.values() for entry in part)
-            if query in self._counted:
-                yield from map(self._shelf.key, self._counted[query].candidates())
 
     def _published_keys(self) -> Iterator[Hashable]:
         for subscription in self.subscriptions.values():

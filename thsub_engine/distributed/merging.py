@@ -178,11 +178,8 @@ class DominatingMerge(BandMerge):
         self._counts.update((id, Counter()) for id in added)
         return self._order(query, dropped, added) if dropped or added else None
 
-    def candidates(self) -> list[int]:
-        return list(self._counts)
-
     def all_candidates(self, query: int) -> m.Candidates:
-        return self._order(query, [], self.candidates())
+        return self._order(query, [], list(self._counts))
 
     def count(self, node: int, counts: m.Counts) -> None:
         for id, change in zip(counts.ids, counts.changes, strict=True):

@@ -15,7 +15,7 @@ from pyspark.sql import functions as sql
 
 from thsub_engine._core.errors import InputError, QueryError, brief, nearest
 from thsub_engine.distributed.columns import Ints
-from thsub_engine.distributed.spark_tasks import Task, is_scored, named_by
+from thsub_engine.distributed.spark_tasks import Task
 from thsub_engine.engine import Engine
 from thsub_engine.queries import Dominance, Match, Names, Query, TopK, TopKDominating, column_names
 
@@ -90,7 +90,7 @@ class Rows:
         return self.frame.repartition(*keys) if keys else self.frame.repartition(1)
 
     def _answer_schema(self) -> types.StructType:
-        return types.StructType(self.frame.schema.fields + (SCORE_FIELDS if is_scored(self.task.query) else []))
+        return types.StructType(self.frame.schema.fields + (SCORE_FIELDS if self.task.query.is_scored else []))
 
     def _fdtopk(self) -> DataFrame:
         """Prune to the candidates, merge them, and count in every partition the rows that each dominates."""
@@ -122,7 +122,7 @@ class Rows:
 
     def _counts(self, candidates: pa.Table) -> Ints:
         """Spark broadcasts a large closure by itself."""
-        needed = tuple(named_by(self.task.query))
+        needed = self.task.query.named
         count = partial(Task(self.task.query, needed).count, self.task.points(candidates))
         parts = self.frame.select(*map(self.alias_of, needed)).mapInArrow(count, "candidate long, dominated long")
         totals = parts.groupBy("candidate").sum("dominated").toArrow()

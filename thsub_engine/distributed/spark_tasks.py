@@ -33,14 +33,6 @@ def altered(query: Query, **arguments: Any) -> Query:
     return query_from_dict(query.to_dict() | arguments)
 
 
-def named_by(query: Query) -> list[str]:
-    return list(dict.fromkeys((*query.ranked, *query.where, *query.per)))
-
-
-def is_scored(query: Query) -> bool:
-    return isinstance(query, TopK | TopKDominating)
-
-
 @dataclass(frozen=True)
 class Task:
     """A query over rows with these column `names`. Ties go by the columns of `ties_by`, and then by all, in order."""
@@ -62,7 +54,7 @@ class Task:
         rows = _joined(batches) if isinstance(self.query, TopKDominating) else self._fold(batches)
         if rows is not None:
             rows = self._in_tie_order(rows)
-            yield from _taken(rows, self._evaluate(self.query, rows), is_scored(self.query)).to_batches()
+            yield from _taken(rows, self._evaluate(self.query, rows), self.query.is_scored).to_batches()
 
     def for_candidates(self) -> "Task":
         """Only the k-skyband can win a top-k dominating query."""
@@ -126,7 +118,7 @@ class Task:
 
     def _evaluate(self, query: Query, rows: pa.Table) -> Table:
         """Without a named column, one of nulls gives the number of rows."""
-        columns = {name: rows.column(self.names.index(name)) for name in named_by(self.query)}
+        columns = {name: rows.column(self.names.index(name)) for name in self.query.named}
         return evaluate(query, pa.table(columns or {"row": pa.nulls(len(rows))}))
 
     def _fold(self, batches: Batches) -> pa.Table | None:

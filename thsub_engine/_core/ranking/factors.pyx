@@ -20,9 +20,10 @@ from thsub_engine._core.ranking.lanes cimport (
     wholes_within,
 )
 from thsub_engine._core.ranking.query_tree cimport lanes_of
-from thsub_engine._core.ranking.roster cimport Roster, is_run
+from thsub_engine._core.ranking.roster cimport Roster
 from thsub_engine._core.ranking.screen cimport Frame, Screen, framed, is_tame, margin_of
 from thsub_engine._core.ranking.tour cimport STRETCH
+from thsub_engine._core.runs cimport is_run
 from thsub_engine._core.vocabulary cimport slot_t
 
 cdef enum:

@@ -14,7 +14,7 @@ from thsub_engine._core.ranking.lanes cimport (
     store_doubles,
     zero_doubles,
 )
-from thsub_engine._core.runs cimport Piece, first_piece
+from thsub_engine._core.runs cimport is_run
 from thsub_engine._core.vocabulary cimport Codes, Numbers, RowFacts, code_t, query_t, slot_t
 
 # A query's number within its operator. Seats have no gaps: the last query takes the seat of one that leaves.
@@ -104,11 +104,6 @@ cdef inline void score_abreast(
         values = doubles_at(roster.values[axis] + slots[0]) if consecutive else doubles_of(roster.values[axis], slots)
         sums = add_weighted(sums, values, weights[axis])
     store_doubles(scores, sums)
-
-
-cdef inline bint is_run(const slot_t* slots, Py_ssize_t count) noexcept nogil:
-    cdef Piece piece = first_piece(slots, count)
-    return piece.is_run and piece.count == count
 
 
 cdef inline bint is_plain(const Roster* roster) noexcept nogil:

@@ -73,7 +73,7 @@ cdef class IntervalIndex:
         """Remove the intervals with these ids. An id that is not held is an `InputError`, and none is removed."""
         cdef int64_t[FEW] few
         cdef cnp.ndarray many
-        cdef Py_ssize_t count = _read_few_ids(ids, few)
+        cdef Py_ssize_t count = _read_few(ids, &few[0])
         if count >= 0:
             _remove(self, few, count)
         else:
@@ -90,7 +90,7 @@ cdef class IntervalIndex:
         cdef vector[size_t] ends
         cdef vector[int32_t] hits
         cdef cnp.ndarray many
-        cdef Py_ssize_t count = _read_few_numbers(values, few)
+        cdef Py_ssize_t count = _read_few(values, &few[0])
         if count >= 0:
             self.hits.clear()
             stab_many(self.lists, few, count, self.hits, few_ends)
@@ -155,23 +155,25 @@ cdef inline bint _read_integer(value, int64_t* whole) noexcept:
 cdef object _INT64 = np.int64
 
 
-cdef inline Py_ssize_t _read_few_numbers(values, double* numbers) except -2:
-    """How many plain numbers were read, or -1 for any other input."""
-    cdef Py_ssize_t i
-    if type(values) is not list:
-        return 1 if _read_plain(values, numbers) else -1
-    for i in range(len(<list>values)):
-        if i == FEW or not _read_plain((<list>values)[i], numbers + i):
-            return -1
-    return len(<list>values)
+ctypedef fused plain_t:
+    double
+    int64_t
 
 
-cdef inline Py_ssize_t _read_few_ids(values, int64_t* ids) except -2:
+cdef inline bint _read_one(value, plain_t* into) noexcept:
+    if plain_t is double:
+        return _read_plain(value, into)
+    else:
+        return _read_integer(value, into)
+
+
+cdef inline Py_ssize_t _read_few(values, plain_t* into) except -2:
+    """How many plain numbers or ids were read, or -1 for any other input."""
     cdef Py_ssize_t i
     if type(values) is not list:
-        return 1 if _read_integer(values, ids) else -1
+        return 1 if _read_one(values, into) else -1
     for i in range(len(<list>values)):
-        if i == FEW or not _read_integer((<list>values)[i], ids + i):
+        if i == FEW or not _read_one((<list>values)[i], into + i):
             return -1
     return len(<list>values)
 
