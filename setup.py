@@ -32,6 +32,11 @@ DIRECTIVES = {
 class IncrementalBuild(build_ext):
     """Keeps objects between in-place builds, editable installs too, so that only what is stale is compiled."""
 
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        # Set here because an editable install makes the command anew, without the options of `setup`.
+        self.parallel = self.parallel or os.cpu_count()
+
     def run(self) -> None:
         if self.inplace:
             self.build_temp, self.build_lib = f"build/objects-{sys.implementation.cache_tag}", "build/extensions"
@@ -62,5 +67,4 @@ setup(
         shared_utility_qualified_name=SHARED_UTILITY,
     ),
     cmdclass={"build_ext": IncrementalBuild},
-    options={"build_ext": {"parallel": os.cpu_count()}},
 )

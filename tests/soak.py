@@ -11,8 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from random import Random
 from time import monotonic
 
-from tests.inputs import LARGE, LONG, MEDIUM, SMALL
-from tests.machine import play
+from tests.support.inputs import LARGE, LONG, MEDIUM, SMALL
+from tests.support.machine import play
 
 SCALES = [LARGE, *[MEDIUM] * 7, *[LONG] * 2, *[SMALL] * 190]  # seeds take these in turn
 SEEDS = 46 * len(SCALES)

@@ -15,8 +15,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import strategies
-from tests.model import Model, described
+from tests.support import strategies
+from tests.support.model import Model, described
 from thsub_engine import (
     BoundedSum,
     CountWindow,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.failures import QUERIES, SETTINGS, Reader, interrupt_push, part, stream
+from tests.support.failures import QUERIES, SETTINGS, Reader, interrupt_push, part, stream
 from thsub_engine import CountWindow, Engine, Match
 
 TESTS = Path(__file__).parent
@@ -34,8 +34,8 @@ def test_ctrl_c_loses_nothing(window, key, going_on, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads a library")
 def test_a_failed_allocation_loses_nothing(tmp_path):
     library = tmp_path / "scarce_memory.so"
-    subprocess.run(["g++", "-shared", "-fPIC", TESTS / "scarce_memory.cpp", "-o", library], check=True)
-    command = [sys.executable, "-m", "tests.failures", library, os.environ.get("ALLOCATION_STRIDE", "11")]
+    subprocess.run(["g++", "-shared", "-fPIC", TESTS / "support" / "scarce_memory.cpp", "-o", library], check=True)
+    command = [sys.executable, "-m", "tests.support.failures", library, os.environ.get("ALLOCATION_STRIDE", "11")]
     environment = {**os.environ, "LD_PRELOAD": str(library)}
     run = subprocess.run(command, env=environment, cwd=TESTS.parent, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

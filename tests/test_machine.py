@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import soak
-from tests.inputs import LARGE, MEDIUM, SMALL
-from tests.machine import play
+from tests.support.inputs import LARGE, MEDIUM, SMALL
+from tests.support.machine import play
 from thsub_engine import Engine
 
 

@@ -1,7 +1,5 @@
 """Exact top-k and skyline deltas over windows of a stream."""
 
-from thsub_engine._core.changes import Changes
-from thsub_engine._core.delta import Delta
 from thsub_engine._core.errors import (
     CheckpointError,
     InputError,
@@ -11,13 +9,15 @@ from thsub_engine._core.errors import (
     QueryWarning,
     ThsubError,
 )
-from thsub_engine._core.table import Table
+from thsub_engine._core.intervals.interval_index import IntervalIndex
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.table.table import Table
 from thsub_engine.engine import Engine, Stats
 from thsub_engine.evaluation import evaluate
-from thsub_engine.intervals import IntervalIndex
 from thsub_engine.oneshot import skyband, skyline, top_k_dominating
-from thsub_engine.queries import BoundedSum, Match, Query, Skyband, Skyline, TopK, TopKDominating, query_from_dict
-from thsub_engine.where import Not, Range
+from thsub_engine.queries.conditions import Not, Range
+from thsub_engine.queries.kinds import BoundedSum, Match, Query, Skyband, Skyline, TopK, TopKDominating, query_from_dict
 from thsub_engine.windows import CountWindow, TimeWindow
 
 __version__ = "0.1.0"

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from thsub_engine._core.errors import InputError, QueryError, brief
-from thsub_engine._core.nested_loop import NestedLoop, PairTable
-from thsub_engine._points import PointsLike, as_points
+from thsub_engine._core.errors import InputError, QueryError, short_repr
+from thsub_engine._core.pareto.nested_loop import NestedLoop, PairTable
+from thsub_engine.ingest.points import PointsLike, as_points
 
 __all__ = ["Comparison", "ComparisonLog", "FrequentPairs", "Outcome", "Rule", "skyline", "window_skylines"]
 
@@ -55,7 +55,7 @@ class ComparisonLog:
 
     def __init__(self, limit: int = 50_000_000) -> None:
         if not isinstance(limit, Integral) or not 0 <= limit <= _MAX_LOG:
-            raise QueryError(f"a log's limit must be a whole number from 0 to {_MAX_LOG:,}, not {brief(limit)}")
+            raise QueryError(f"a log's limit must be a whole number from 0 to {_MAX_LOG:,}, not {short_repr(limit)}")
         self._limit: int = int(limit)
         self._length: int = 0
         self._windows: list[tuple[NDArray[np.float64], NDArray[np.int32]]] = []
@@ -99,7 +99,7 @@ class FrequentPairs:
     ) -> None:
         for name, value in ("min_support", min_support), ("min_confidence", min_confidence), ("min_lift", min_lift):
             if not isinstance(value, Real) or not value >= 0:
-                raise QueryError(f"{name} must be a number >= 0, not {brief(value)}")
+                raise QueryError(f"{name} must be a number >= 0, not {short_repr(value)}")
         objects, first, second, relations = log._numbered()
         alone = np.bincount(np.concatenate([first, second[first != second]]), minlength=len(objects))
         candidates = (alone[first] >= min_support) & (alone[second] >= min_support)
@@ -151,11 +151,15 @@ def window_skylines(
     stream = _Stream(points, pairs, log)
     clock = np.asarray(times)
     if clock.shape != (len(stream.points),) or clock.dtype.kind not in "iuf" or not np.isfinite(clock).all():
-        raise InputError(f"times must be {len(stream.points):,} finite numbers, one for each point, not {brief(times)}")
+        raise InputError(
+            f"times must be {len(stream.points):,} finite numbers, one for each point, not {short_repr(times)}"
+        )
     if not (_is_finite(size) and _is_finite(slide) and 0 < slide <= size):
-        raise QueryError(f"size and slide must be numbers with 0 < slide <= size, not {brief(size)} and {brief(slide)}")
+        raise QueryError(
+            f"size and slide must be numbers with 0 < slide <= size, not {short_repr(size)} and {short_repr(slide)}"
+        )
     if start is not None and not _is_finite(start):
-        raise QueryError(f"start must be a finite number, not {brief(start)}")
+        raise QueryError(f"start must be a finite number, not {short_repr(start)}")
     order = np.argsort(clock, kind="stable")
     return {end: stream.skyline(order[low:high]) for end, low, high in _windows(clock[order], size, slide, start)}
 

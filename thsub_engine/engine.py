@@ -10,29 +10,29 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from thsub_engine import ingest
 from thsub_engine._core import answers
-from thsub_engine._core.changes import Changes
-from thsub_engine._core.clock import Clock
 from thsub_engine._core.errors import (
     CheckpointError,
     LimitError,
     QueryError,
     ThsubError,
     UnknownQueryError,
-    brief,
-    nearest,
+    did_you_mean,
+    short_repr,
 )
 from thsub_engine._core.limits import DEFAULT_MAX_ROWS, MAX_QUERIES, MAX_ROWS
+from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.pipeline import Pipeline
-from thsub_engine._core.records import as_dict
-from thsub_engine._core.store import OUTPUT_NAMES
-from thsub_engine._core.table import Table
-from thsub_engine.faults import Auditor, fault
-from thsub_engine.planner import Planner
-from thsub_engine.queries import BoundedSum, Names, Query, column_names
+from thsub_engine._core.store.store import OUTPUT_NAMES
+from thsub_engine._core.table.records import as_dict
+from thsub_engine._core.table.table import Table
+from thsub_engine._core.window.clock import Clock
+from thsub_engine.planning.planner import Planner
+from thsub_engine.planning.schema_checker import SchemaChecker, fault
+from thsub_engine.queries.kinds import BoundedSum, Names, Query, column_names
 from thsub_engine.windows import CountWindow, TimeWindow, Window
 
 if TYPE_CHECKING:
-    from thsub_engine.snapshot import Snapshot
+    from thsub_engine.checkpoint.snapshot import Snapshot
 
 NO_ROWS = Table()
 
@@ -61,7 +61,7 @@ class Engine:
         self, window: Window = None, *, key: Names = None, columns: Names = None, max_rows: int = DEFAULT_MAX_ROWS
     ) -> None:
         if window is not None and not isinstance(window, CountWindow | TimeWindow):
-            raise QueryError(f"window={brief(window)}; give a CountWindow, a TimeWindow or None")
+            raise QueryError(f"window={short_repr(window)}; give a CountWindow, a TimeWindow or None")
         self._window = window
         self._key = column_names(key, "key")
         self._key_is_listed = not isinstance(key, str)
@@ -69,12 +69,12 @@ class Engine:
         self._max_rows = _checked_max_rows(max_rows)
         for name in (*self._key, *([window.on] if isinstance(window, TimeWindow) else [])):
             if self._columns is not None and name not in self._columns:
-                raise QueryError(f"column {brief(name)} is not in columns={nearest(name, self._columns)}")
+                raise QueryError(f"column {short_repr(name)} is not in columns={did_you_mean(name, self._columns)}")
         # With a window or a key, a batch may be larger than what is left of it.
         self._largest_batch = max(self._max_rows, DEFAULT_MAX_ROWS) if window or self._key else self._max_rows
         self._pipeline = Pipeline(window.clock() if window else Clock(), self._key, self._columns, self._max_rows)
         self._planner = Planner(self._pipeline)
-        self._auditor = self._pipeline.review = Auditor(self._planner.queries)
+        self._schema_checker = self._pipeline.review = SchemaChecker(self._planner.queries)
         self._meta: Any = None
         self._saving = Lock()
 
@@ -157,7 +157,7 @@ class Engine:
     def subscribe_many(self, queries: Mapping[str, Query]) -> Changes:
         """`subscribe` for each name and query, all or none."""
         if not isinstance(queries, Mapping):
-            raise QueryError(f"{brief(queries)} is not a mapping of names to queries")
+            raise QueryError(f"{short_repr(queries)} is not a mapping of names to queries")
         _check_query_count(len(queries))
         queries = dict(queries)
         with self._pipeline:
@@ -166,7 +166,7 @@ class Engine:
                 self._check_query(name, query)
                 self._check_fit(name, query)
             changes = self._planner.subscribe(queries)
-            self._auditor.warned.difference_update(queries)
+            self._schema_checker.warned.difference_update(queries)
             return changes
 
     def unsubscribe(self, name: str) -> None:
@@ -174,13 +174,13 @@ class Engine:
         with self._pipeline:
             self._query(name)
             self._planner.unsubscribe(name)
-            self._auditor.warned.discard(name)
+            self._schema_checker.warned.discard(name)
 
     def result(self, name: str) -> Table:
         """A query's current answer."""
         with self._pipeline:
             query = self._query(name)
-            if name in self._auditor.warned:  # no other can be at fault
+            if name in self._schema_checker.warned:  # no other can be at fault
                 self._check_fit(name, query)
             return self._planner.result(name)
 
@@ -211,11 +211,13 @@ class Engine:
         try:
             return cls._from_snapshot(saved)
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, ThsubError) as error:
-            raise CheckpointError(f"{brief(str(path))} is damaged: its parts do not fit together ({error})") from error
+            raise CheckpointError(
+                f"{short_repr(str(path))} is damaged: its parts do not fit together ({error})"
+            ) from error
 
     def _snapshot(self, meta: Any) -> "Snapshot":
         from thsub_engine._core.snapshot import take
-        from thsub_engine.snapshot import Snapshot
+        from thsub_engine.checkpoint.snapshot import Snapshot
 
         key = (list(self._key) or None) if self._key_is_listed else self._key[0]
         with self._pipeline:
@@ -236,7 +238,7 @@ class Engine:
         engine._planner.restore(saved.queries, saved.announced)
         restore_counts(engine._pipeline, saved.facts)
         if engine._pipeline.counts()[0]:
-            engine._auditor.newly_at_fault(engine._pipeline.store.families)
+            engine._schema_checker.newly_at_fault(engine._pipeline.store.families)
         engine._pipeline.overdue = saved.undelivered or None
         engine._meta = saved.meta
         return engine
@@ -255,19 +257,23 @@ class Engine:
     def _query(self, name: str) -> Query:
         _check_name(name)
         if name not in self._planner.queries:
-            raise UnknownQueryError(f"no query is named {brief(name)}{nearest(name, self._planner.queries)}")
+            raise UnknownQueryError(f"no query is named {short_repr(name)}{did_you_mean(name, self._planner.queries)}")
         return self._planner.queries[name]
 
     def _check_query(self, name: str, query: Query) -> None:
         _check_name(name)
         if not isinstance(query, Query):
-            raise QueryError(f"query {brief(name)} is {brief(query)}; give a Skyline, a TopK or another query")
+            raise QueryError(
+                f"query {short_repr(name)} is {short_repr(query)}; give a Skyline, a TopK or another query"
+            )
         if isinstance(query, BoundedSum) and query.weights is not None:
             if not self._key:
-                raise QueryError(f"query {brief(name)} weighs keys, so the engine needs key=")
+                raise QueryError(f"query {short_repr(name)} weighs keys, so the engine needs key=")
             for key in query.weights if len(self._key) > 1 else ():
                 if not isinstance(key, tuple) or len(key) != len(self._key):
-                    raise QueryError(f"query {brief(name)} weighs {brief(key)}; give tuples like {brief(self._key)}")
+                    raise QueryError(
+                        f"query {short_repr(name)} weighs {short_repr(key)}; give tuples like {short_repr(self._key)}"
+                    )
 
     def _check_fit(self, name: str, query: Query) -> None:
         known = self._columns is not None or self._pipeline.counts()[0] > 0
@@ -284,7 +290,7 @@ class Engine:
 
 def _check_name(name: object) -> None:
     if not isinstance(name, str):
-        raise QueryError(f"a query's name must be text, not {brief(name)}")
+        raise QueryError(f"a query's name must be text, not {short_repr(name)}")
 
 
 def _check_query_count(count: int) -> None:
@@ -296,7 +302,7 @@ def _declared(columns: Names) -> tuple[str, ...]:
     listed = columns if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
     names = column_names(listed, "columns")
     if not names or (isinstance(listed, list) and len(listed) > len(names)):
-        raise QueryError(f"columns={brief(listed)}; name each of the stream's columns once")
+        raise QueryError(f"columns={short_repr(listed)}; name each of the stream's columns once")
     if reserved := OUTPUT_NAMES.intersection(names):
         raise QueryError(f"columns: {min(reserved)!r} is a name that the output uses; choose another")
     return names
@@ -304,7 +310,7 @@ def _declared(columns: Names) -> tuple[str, ...]:
 
 def _checked_max_rows(max_rows: object) -> int:
     if not isinstance(max_rows, Integral) or isinstance(max_rows, bool) or int(max_rows) < 1:
-        raise QueryError(f"max_rows={brief(max_rows)}; give a whole number that is 1 or more")
+        raise QueryError(f"max_rows={short_repr(max_rows)}; give a whole number that is 1 or more")
     if int(max_rows) > MAX_ROWS:
-        raise LimitError(f"max_rows={brief(max_rows)}, and an engine can hold at most {MAX_ROWS:,} rows")
+        raise LimitError(f"max_rows={short_repr(max_rows)}, and an engine can hold at most {MAX_ROWS:,} rows")
     return int(max_rows)

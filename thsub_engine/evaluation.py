@@ -3,15 +3,15 @@
 from typing import Any
 
 from thsub_engine import ingest
-from thsub_engine._core.clock import Clock
-from thsub_engine._core.errors import QueryError, brief
+from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.limits import MAX_ROWS
 from thsub_engine._core.pipeline import Pipeline
-from thsub_engine._core.store import check_names
-from thsub_engine._core.table import Table
-from thsub_engine.faults import fault
-from thsub_engine.planner import Planner
-from thsub_engine.queries import BoundedSum, Query
+from thsub_engine._core.store.store import check_names
+from thsub_engine._core.table.table import Table
+from thsub_engine._core.window.clock import Clock
+from thsub_engine.planning.planner import Planner
+from thsub_engine.planning.schema_checker import fault
+from thsub_engine.queries.kinds import BoundedSum, Query
 
 NAME = "query"
 
@@ -19,7 +19,9 @@ NAME = "query"
 def evaluate(query: Query, rows: Any) -> Table:
     """A query's answer over these rows, in any form that `Engine.push` takes. `_seq` is the row's position."""
     if not isinstance(query, Query):
-        raise QueryError(f"{brief(query)} is not a query; give a Skyline, a TopK or another query, and then the rows")
+        raise QueryError(
+            f"{short_repr(query)} is not a query; give a Skyline, a TopK or another query, and then the rows"
+        )
     if isinstance(query, BoundedSum) and query.weights is not None:
         raise QueryError("the query weighs keys, so it needs an Engine with key=")
     source = ingest.source_of(rows)

@@ -6,10 +6,10 @@ from typing import Literal, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.errors import QueryError, brief
+from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.pareto import arrays
-from thsub_engine._points import PointsLike, as_points
-from thsub_engine.queries import checked_k
+from thsub_engine.ingest.points import PointsLike, as_points
+from thsub_engine.queries.kinds import checked_k
 
 Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_]
 
@@ -32,7 +32,7 @@ def skyline(
     [True, True, False]
     """
     if not isinstance(method, str) or method not in ("auto", "bnl", "sfs"):
-        raise QueryError(f"method must be 'auto', 'bnl' or 'sfs', not {brief(method)}")
+        raise QueryError(f"method must be 'auto', 'bnl' or 'sfs', not {short_repr(method)}")
     values = as_points(points)
     if method == "auto":
         return arrays.skyband_mask(values, 1, _maximized(maximize, values))
@@ -76,7 +76,7 @@ def _maximized(maximize: object, values: NDArray[np.float64]) -> int:
     if isinstance(flags, list | tuple) and all(map(_is_flag, flags)) and (len(flags) == width or not rows):
         return sum(1 << column for column, flag in enumerate(flags[:width]) if flag)
     raise QueryError(
-        f"maximize must be True, False or a list of {width} of those, one for each column, not {brief(maximize)}"
+        f"maximize must be True, False or a list of {width} of those, one for each column, not {short_repr(maximize)}"
     )
 
 

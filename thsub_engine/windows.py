@@ -8,10 +8,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from thsub_engine._core import scalars
-from thsub_engine._core.clock import TICKS_A_UNIT, Clock
-from thsub_engine._core.errors import QueryError, brief
-from thsub_engine.where import plain_text
+from thsub_engine._core.errors import QueryError, short_repr
+from thsub_engine._core.table import scalars
+from thsub_engine._core.window.clock import TICKS_A_UNIT, Clock
+from thsub_engine.queries.conditions import plain_text
 
 Duration: TypeAlias = int | float | str | timedelta | np.timedelta64
 
@@ -34,7 +34,7 @@ class CountWindow:
         for name in "size", "slide":
             value = getattr(self, name)
             if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= int(value) < MOST_SLIDES:
-                raise QueryError(f"CountWindow: {name}={brief(value)}; give a whole number of rows, 1 or more")
+                raise QueryError(f"CountWindow: {name}={short_repr(value)}; give a whole number of rows, 1 or more")
             object.__setattr__(self, name, int(value))
         if self.slide > self.size:
             raise QueryError(f"CountWindow: slide={self.slide} is above size={self.size}; rows would be passed over")
@@ -63,20 +63,22 @@ class TimeWindow:
 
     def __post_init__(self) -> None:
         if not isinstance(self.on, str):
-            raise QueryError(f"TimeWindow: on={brief(self.on)}; give the name of the time column")
+            raise QueryError(f"TimeWindow: on={short_repr(self.on)}; give the name of the time column")
         object.__setattr__(self, "on", plain_text(self.on))
         if self.on_late not in ("raise", "admit", "skip"):
-            raise QueryError(f"TimeWindow: on_late={brief(self.on_late)}; give 'raise', 'admit' or 'skip'")
+            raise QueryError(f"TimeWindow: on_late={short_repr(self.on_late)}; give 'raise', 'admit' or 'skip'")
         if self.unit not in (None, *TIME_UNITS):
-            raise QueryError(f"TimeWindow: unit={brief(self.unit)}; give 's', 'ms', 'us' or 'ns'")
+            raise QueryError(f"TimeWindow: unit={short_repr(self.unit)}; give 's', 'ms', 'us' or 'ns'")
         ticks = self.ticks()
         for name, length in ticks.items():
             if name != "offset" and length < (name in ("size", "slide")):
                 least = "above 0" if name in ("size", "slide") else "0 or more"
-                raise QueryError(f"TimeWindow: {name}={brief(getattr(self, name))}; give a duration that is {least}")
+                raise QueryError(
+                    f"TimeWindow: {name}={short_repr(getattr(self, name))}; give a duration that is {least}"
+                )
         if not 1 <= ticks["size"] // ticks["slide"] < MOST_SLIDES:
             problem = "is above" if ticks["slide"] > ticks["size"] else "is too small a part of"
-            raise QueryError(f"TimeWindow: slide={brief(self.slide)} {problem} size={brief(self.size)}")
+            raise QueryError(f"TimeWindow: slide={short_repr(self.slide)} {problem} size={short_repr(self.size)}")
 
     @property
     def dated(self) -> bool:
@@ -92,7 +94,7 @@ class TimeWindow:
         return Clock(**self.ticks(), column=self.on, dated=self.dated, on_late=self.on_late)
 
     def _in_ticks(self, duration: object, label: str) -> int:
-        label = f"{label}={brief(duration)}"
+        label = f"{label}={short_repr(duration)}"
         family, size = scalars.measure(duration)
         if isinstance(duration, str):
             family, size = scalars.DURATIONS, parse_duration(duration, label)

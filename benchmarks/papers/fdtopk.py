@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.papers.journal import Journal
 from benchmarks.papers.subscription_workload import real_points
-from benchmarks.spark_session import local_spark
+from benchmarks.support.spark_session import local_spark
 from benchmarks.versus.spark import cached_frame, fdtopk, timed
 from thsub_engine import Skyband, skyband
 

@@ -6,8 +6,8 @@ import numpy as np
 
 import thsub_engine as ts
 from benchmarks.races.contests import names
-from benchmarks.shapes import points
-from thsub_engine._core import threads
+from benchmarks.support.shapes import points
+from thsub_engine._core.util import threads
 
 GROWTH_LIMIT, SLIDE, COLUMNS = 3, 500, names(3)
 SHAPES = ["independent", "rising", "falling", "constant", "out of order", "text keys"]

@@ -11,7 +11,7 @@ from superintervals import IntervalMap
 
 import thsub_engine as ts
 from benchmarks.races import peers
-from benchmarks.shapes import points
+from benchmarks.support.shapes import points
 
 PEER_SECONDS = 1.5  # a slow peer is timed on a prefix of the stream
 

@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.loopback_ray import loopback_ray
+from benchmarks.support.loopback_ray import loopback_ray
 from thsub_engine import Skyline, TimeWindow, TopK
 from thsub_engine.distributed import Cluster
 from thsub_engine.distributed.node import Node

@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 
-from benchmarks.spark_session import local_spark
+from benchmarks.support.spark_session import local_spark
 from thsub_engine import TopKDominating
 
 TARGET = 10

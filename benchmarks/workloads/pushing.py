@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
-from benchmarks.shapes import points
+from benchmarks.support.shapes import points
 from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, as_dicts, front, listings, run, workload
 from thsub_engine import CountWindow, Skyline, TimeWindow, TopK
 

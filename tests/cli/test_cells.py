@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 import numpy as np
 import pytest
 
-from thsub_engine._core.text_cells import TextCells
+from thsub_engine._core.csv.cells import TextCells
 from thsub_engine.cli.reading.columns import Context
 from thsub_engine.cli.reading.dates import Moment, date_readings
 from thsub_engine.cli.reading.kinds import COLUMNS

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from thsub_engine._core.text_rows import TextRows
+from thsub_engine._core.csv.rows import TextRows
 from thsub_engine.cli.reading import parquet, stream
 
 any_pieces = pytest.mark.usefixtures("_any_pieces")

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from math import inf
 from unittest import mock
 
-from tests.model import Model, described, exact, listed
+from tests.support.model import Model, described, exact, listed
 from thsub_engine.distributed import reporters
 from thsub_engine.distributed.coordinator import PROTOCOLS
 from thsub_engine.distributed.drivers import LocalDriver

@@ -26,7 +26,7 @@ from tests.distributed.harness import (
     tiny_protocols,
     unreliable,
 )
-from tests.model import Late
+from tests.support.model import Late
 from thsub_engine import LateRowError, Match, QueryError, Range, Skyband, Skyline, TimeWindow, TopK, TopKDominating
 from thsub_engine.distributed import Cluster
 

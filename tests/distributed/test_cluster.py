@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from tests.distributed.harness import EVERY_PROTOCOL, tiny_protocols
-from tests.model import described
+from tests.support.model import described
 from thsub_engine import (
     BoundedSum,
     CountWindow,

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.distributed.harness import EVERY_PROTOCOL, tiny_protocols, unreliable
-from tests.model import described
+from tests.support.model import described
 from thsub_engine import Engine, InputError, LateRowError, Match, Skyline, TimeWindow, TopK, TopKDominating
 from thsub_engine.distributed import Cluster, NodeLostError
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.loopback_ray import loopback_ray
+from benchmarks.support.loopback_ray import loopback_ray
 from benchmarks.versus.cluster_scaling import WINDOW, Source, standing_queries
-from tests.model import described
+from tests.support.model import described
 from thsub_engine import InputError, Match, Skyline, TopK, TopKDominating
 from thsub_engine.distributed import Cluster, NodeLostError
 

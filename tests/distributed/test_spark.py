@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.spark_session import local_spark
-from tests import model
+from benchmarks.support.spark_session import local_spark
+from tests.support import model
 from thsub_engine import (
     BoundedSum,
     CountWindow,

@@ -8,7 +8,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import model
+from tests.support import model
 from thsub_engine import Match, Range, Skyband, TopK, TopKDominating, skyband
 from thsub_engine.distributed import spark_tasks
 from thsub_engine.distributed.spark_tasks import Task

@@ -1,7 +1,7 @@
-from thsub_engine._core.changes import Changes
+from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.pipeline import Pipeline
-from thsub_engine._core.router import Route
-from thsub_engine._core.table import Table
+from thsub_engine._core.routing.router import Route
+from thsub_engine._core.table.table import Table
 
 def rows(pipeline: Pipeline) -> Table: ...
 def result(pipeline: Pipeline, query: int, route: Route, scored: bool) -> Table: ...

@@ -5,15 +5,15 @@ from libcpp cimport bool as cpp_bool
 from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
-from thsub_engine._core.changelog cimport Line
-from thsub_engine._core.column cimport Cells, word_cells
-from thsub_engine._core.operators cimport Operator
+from thsub_engine._core.output.change_log cimport Line
+from thsub_engine._core.table.column cimport Cells, word_cells
+from thsub_engine._core.operators.base cimport Operator
 from thsub_engine._core.pipeline cimport Pipeline, reset_output
-from thsub_engine._core.router cimport Route, Router
-from thsub_engine._core.runs cimport sort_by
-from thsub_engine._core.scalars cimport FLOAT_TAG, INT_TAG, as_word
-from thsub_engine._core.table cimport Table
-from thsub_engine._core.vocabulary cimport NO_SLOT, Change, Codes, Output, query_t, slot_t
+from thsub_engine._core.routing.router cimport Route, Router
+from thsub_engine._core.util.slot_ranges cimport sort_by
+from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, as_word
+from thsub_engine._core.table.table cimport Table
+from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, query_t, slot_t
 
 
 def rows(Pipeline pipeline not None):

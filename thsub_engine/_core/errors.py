@@ -7,29 +7,29 @@ from itertools import islice
 LONGEST_INTEGER = 2000  # bits; Python refuses to spell out one of some thousands of digits
 
 
-class _Brief(reprlib.Repr):
+class _ShortRepr(reprlib.Repr):
     def repr_int(self, x: int, level: int) -> str:
         bits = x.bit_length()
         return super().repr_int(x, level) if bits <= LONGEST_INTEGER else f"<an integer of {bits:,} bits>"
 
 
-_brief = _Brief()
-_brief.maxstring = _brief.maxother = 80
+_short_repr = _ShortRepr()
+_short_repr.maxstring = _short_repr.maxother = 80
 
 
-def brief(value: object) -> str:
+def short_repr(value: object) -> str:
     """A user's value as a message shows it: escaped, and cut if it is long."""
-    return _brief.repr(value)
+    return _short_repr.repr(value)
 
 
-def nearest(name: object, known: Iterable[object]) -> str:
+def did_you_mean(name: object, known: Iterable[object]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the first few."""
     from difflib import get_close_matches
 
     by_folded = {str(candidate).casefold(): candidate for candidate in islice(known, 5000)}
     if close := get_close_matches(str(name).casefold()[:200], by_folded, n=1, cutoff=0.5):
-        return f"; did you mean {brief(by_folded[close[0]])}?"
-    return f"; there are {brief(list(by_folded.values()))}" if by_folded else ""
+        return f"; did you mean {short_repr(by_folded[close[0]])}?"
+    return f"; there are {short_repr(list(by_folded.values()))}" if by_folded else ""
 
 
 class ThsubError(Exception):

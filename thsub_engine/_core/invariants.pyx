@@ -2,14 +2,14 @@
 
 from libcpp.vector cimport vector
 
-from thsub_engine._core.clock cimport NO_WINDOW
-from thsub_engine._core.column cimport Cells
-from thsub_engine._core.derived cimport CodeColumn
+from thsub_engine._core.window.clock cimport NO_WINDOW
+from thsub_engine._core.table.column cimport Cells
+from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.pipeline cimport Pipeline
-from thsub_engine._core.schedule cimport Schedule
-from thsub_engine._core.store cimport ARRIVING, FREE, LIVE, PHASE, RETIRED, WAITING, Store
-from thsub_engine._core.timeline cimport Timeline
-from thsub_engine._core.vocabulary cimport MISSING_CODE, NEVER, NO_SLOT, slot_t
+from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
+from thsub_engine._core.store.store cimport ARRIVING, FREE, LIVE, PHASE, RETIRED, WAITING, Store
+from thsub_engine._core.window.timeline cimport Timeline
+from thsub_engine._core.types cimport MISSING_CODE, NEVER, NO_SLOT, slot_t
 
 
 def check(Pipeline pipeline not None):
@@ -34,7 +34,7 @@ def check(Pipeline pipeline not None):
         target.check()
 
 
-cdef int _check_schedule(Schedule schedule, set expected) except -1:
+cdef int _check_schedule(ExpiryQueue schedule, set expected) except -1:
     cdef vector[slot_t] slots
     schedule.peek(NEVER, slots)
     assert sorted(slots) == sorted(expected)

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from thsub_engine._core.errors import LimitError, brief
+from thsub_engine._core.errors import LimitError, short_repr
 
 MAX_ROWS: Final = 2_000_000_000  # a slot number is an int32
 DEFAULT_MAX_ROWS: Final = 100_000_000
@@ -14,7 +14,7 @@ MAX_LISTED_VALUES: Final = 10_000_000  # in one condition
 
 
 def too_many_columns(name: object) -> LimitError:
-    return LimitError(f"column {brief(name)} is one past the limit of {MAX_COLUMNS:,}; choose some with columns=")
+    return LimitError(f"column {short_repr(name)} is one past the limit of {MAX_COLUMNS:,}; choose some with columns=")
 
 
 def too_many_rows(most: int) -> LimitError:

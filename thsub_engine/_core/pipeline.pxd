@@ -2,17 +2,17 @@ cimport cython
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.changelog cimport ChangeLog
-from thsub_engine._core.changes cimport Changes
-from thsub_engine._core.clock cimport Clock
-from thsub_engine._core.derived cimport CodeColumn
-from thsub_engine._core.one_row cimport OneRow
-from thsub_engine._core.outbox cimport Outbox
-from thsub_engine._core.router cimport Router
-from thsub_engine._core.store cimport Store
-from thsub_engine._core.timeline cimport Timeline
-from thsub_engine._core.turnstile cimport Turnstile
-from thsub_engine._core.vocabulary cimport Output, slot_t
+from thsub_engine._core.output.change_log cimport ChangeLog
+from thsub_engine._core.output.changes cimport Changes
+from thsub_engine._core.window.clock cimport Clock
+from thsub_engine._core.store.derived cimport CodeColumn
+from thsub_engine._core.table.one_row cimport OneRow
+from thsub_engine._core.output.change_buffer cimport ChangeBuffer
+from thsub_engine._core.routing.router cimport Router
+from thsub_engine._core.store.store cimport Store
+from thsub_engine._core.window.timeline cimport Timeline
+from thsub_engine._core.util.lock cimport EngineLock
+from thsub_engine._core.types cimport Output, slot_t
 
 
 @cython.final
@@ -30,13 +30,13 @@ cdef class Pipeline:
     cdef public object review       # if set, called with the columns' families before a push changes them
 
     cdef Output output              # of the step being run
-    cdef Outbox outbox              # changes not yet handed to the caller, or None
+    cdef ChangeBuffer outbox        # changes not yet handed to the caller, or None
     cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
     cdef Changes nothing            # the answer to a call that changed nothing, or None
     cdef OneRow one_row
     cdef vector[slot_t] slots       # of the chunk being taken
 
-    cdef Turnstile turnstile
+    cdef EngineLock turnstile
     cdef bint damaged               # a step was cut short, so operators and schedules must be rebuilt
     cdef bint unsettled             # a call was cut short, so steps may be due
     cdef bint is_logged             # the timeline's step has been logged, but not finished

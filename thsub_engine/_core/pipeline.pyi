@@ -1,13 +1,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Self, final
 
-from thsub_engine._core.changelog import ChangeLog
-from thsub_engine._core.changes import Changes
-from thsub_engine._core.clock import Clock
-from thsub_engine._core.derived import CodeColumn, ValueColumn
-from thsub_engine._core.router import Router
-from thsub_engine._core.store import Store
-from thsub_engine._core.table import Table
+from thsub_engine._core.output.change_log import ChangeLog
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.routing.router import Router
+from thsub_engine._core.store.derived import CodeColumn, ValueColumn
+from thsub_engine._core.store.store import Store
+from thsub_engine._core.table.table import Table
+from thsub_engine._core.window.clock import Clock
 
 @final
 class Pipeline:

@@ -5,30 +5,30 @@ failed allocation can cut a commit short. The next call then finishes the step t
 operators if need be, and hands over all changes that are pending.
 """
 
-from thsub_engine._core.errors import InputError, LimitError, nearest
+from thsub_engine._core.errors import InputError, LimitError, did_you_mean
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.column cimport Cells, read_cell
-from thsub_engine._core.changelog cimport ChangeLog
-from thsub_engine._core.changes cimport Changes, changes_in
-from thsub_engine._core.clock cimport BY_TIME, NO_WINDOW, Clock, Hands, Pane, locate
-from thsub_engine._core.codebook cimport UNKNOWN_CODE
-from thsub_engine._core.derived cimport PairColumn, ValueColumn, refuse
-from thsub_engine._core.one_row cimport OneRow, empty_row, fill_row
-from thsub_engine._core.outbox cimport Outbox
-from thsub_engine._core.router cimport Router
-from thsub_engine._core.scalars cimport UNHASHABLE, Reading, wide
-from thsub_engine._core.scratch cimport empty
-from thsub_engine._core.store cimport SKIPPED, Store
-from thsub_engine._core.table cimport Table
-from thsub_engine._core.timeline cimport Timeline
-from thsub_engine._core.tuning cimport sized
-from thsub_engine._core.turnstile cimport Turnstile, enter, leave
-from thsub_engine._core.vocabulary cimport MISSING_CODE, Output, Step, code_t, slot_t
+from thsub_engine._core.table.column cimport Cells, read_cell
+from thsub_engine._core.output.change_log cimport ChangeLog
+from thsub_engine._core.output.changes cimport Changes, changes_in
+from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, Clock, ClockState, Pane, locate
+from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
+from thsub_engine._core.store.derived cimport PairColumn, ValueColumn, refuse
+from thsub_engine._core.table.one_row cimport OneRow, empty_row, fill_row
+from thsub_engine._core.output.change_buffer cimport ChangeBuffer
+from thsub_engine._core.routing.router cimport Router
+from thsub_engine._core.table.scalars cimport UNHASHABLE, Reading, wide
+from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.store.store cimport SKIPPED, Store
+from thsub_engine._core.table.table cimport Table
+from thsub_engine._core.window.timeline cimport Timeline
+from thsub_engine._core.util.tuning cimport sized
+from thsub_engine._core.util.lock cimport EngineLock, enter, leave
+from thsub_engine._core.types cimport MISSING_CODE, Output, Step, code_t, slot_t
 
 cdef enum:
     WORTH_THE_GIL = 128  # rows; with fewer, giving up the GIL costs more than other threads gain
@@ -50,7 +50,7 @@ cdef class Pipeline:
         if self.store.facts.windowed and not key:  # rows leave only as they expire
             self.router.facts = &self.store.facts
         reset_output(&self.output)
-        self.turnstile, self.one_row = Turnstile(), OneRow((), None)
+        self.turnstile, self.one_row = EngineLock(), OneRow((), None)
 
     def __enter__(self):
         _enter(self)
@@ -89,7 +89,7 @@ cdef class Pipeline:
             return self.hand_over()
 
     def advance(self, time):
-        cdef Hands hands
+        cdef ClockState hands
         cdef wide ticks
         if self.clock.measure != BY_TIME:
             raise InputError("advance() needs a TimeWindow; other windows close as rows are pushed")
@@ -101,7 +101,7 @@ cdef class Pipeline:
             return _close_through(self, &hands, ticks)
 
     def finish(self):
-        cdef Hands hands
+        cdef ClockState hands
         cdef Pane pane = Pane(0, 0, 0, False)
         with self:
             self.finished, hands = True, self.clock.hands
@@ -155,16 +155,16 @@ cdef class Pipeline:
             self.outbox = self.overdue = None
             return changes
         if self.nothing is None:
-            outbox = Outbox(self.clock, self.key)
-            (<Outbox>outbox).take(self.log, self.timeline.late)
+            outbox = ChangeBuffer(self.clock, self.key)
+            (<ChangeBuffer>outbox).take(self.log, self.timeline.late)
             self.nothing = changes_in(outbox)
         return self.nothing
 
 
 cdef void reset_output(Output* out) noexcept nogil:
-    empty(out.removed, KEPT_OUTPUT)
-    empty(out.added, KEPT_OUTPUT)
-    empty(out.skipped, KEPT_OUTPUT)
+    clear_and_cap(out.removed, KEPT_OUTPUT)
+    clear_and_cap(out.added, KEPT_OUTPUT)
+    clear_and_cap(out.skipped, KEPT_OUTPUT)
     out.dominance_tests = 0
 
 
@@ -190,7 +190,7 @@ cdef inline int _enter(Pipeline pipeline) except -1:
 
 cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
     cdef vector[code_t] codes
-    cdef Hands hands = pipeline.clock.hands
+    cdef ClockState hands = pipeline.clock.hands
     cdef Py_ssize_t written = 0
     cdef dict families = pipeline.store.families
     if deleted is not None:
@@ -229,7 +229,7 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
     return 0
 
 
-cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, Hands* hands):
+cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockState* hands):
     """Stage the batch, and raise whatever is wrong with it."""
     cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row.batch)
     pipeline.store.stage(batch, families)
@@ -252,7 +252,7 @@ cdef int _check_keys(ValueColumn column, Table batch) except -1:
     cdef Reading reading
     cdef const code_t* codes = column.staged.data()
     if cells is None:
-        advice = f" (if it is a data frame's index, call reset_index()){nearest(column.name, batch.cells)}"
+        advice = f" (if it is a data frame's index, call reset_index()){did_you_mean(column.name, batch.cells)}"
         raise refuse(batch, 0, column.name, f"is missing: the batch lacks the key's column{advice}")
     for i in range(batch.size):
         if codes[i] == MISSING_CODE:
@@ -341,7 +341,7 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
     return 0
 
 
-cdef Changes _close_through(Pipeline pipeline, Hands* hands, wide time):
+cdef Changes _close_through(Pipeline pipeline, ClockState* hands, wide time):
     if time + pipeline.clock.lateness >= hands.next_close:
         hands.setter = -1
         hands.setter_time = time
@@ -360,7 +360,7 @@ cdef int _flush(Pipeline pipeline) except -1:
     cdef size_t late = pipeline.timeline.late.size()
     if late or not pipeline.log.sections.empty():
         if pipeline.outbox is None:
-            pipeline.outbox = Outbox.__new__(Outbox, pipeline.clock, pipeline.key)
+            pipeline.outbox = ChangeBuffer.__new__(ChangeBuffer, pipeline.clock, pipeline.key)
         try:
             pipeline.outbox.take(pipeline.log, pipeline.timeline.late)
         finally:

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine._core.pipeline import Pipeline
-from thsub_engine._core.table import Table
+from thsub_engine._core.table.table import Table
 
 def take(pipeline: Pipeline) -> tuple[Table, NDArray[np.int64], NDArray[np.uint8], dict[str, Any]]: ...
 def restore(

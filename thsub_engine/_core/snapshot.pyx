@@ -5,14 +5,14 @@ import numpy as np
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.clock cimport BY_TIME
-from thsub_engine._core.column cimport Cells
+from thsub_engine._core.window.clock cimport BY_TIME
+from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.pipeline cimport Pipeline
-from thsub_engine._core.runs cimport sort_by
-from thsub_engine._core.scratch cimport release
-from thsub_engine._core.store cimport LIVE, PHASE, SKIPPED, WAITING, Store
-from thsub_engine._core.table cimport Table, new_table
-from thsub_engine._core.vocabulary cimport MISSING_CODE, slot_t
+from thsub_engine._core.util.slot_ranges cimport sort_by
+from thsub_engine._core.util.memory cimport release
+from thsub_engine._core.store.store cimport LIVE, PHASE, SKIPPED, WAITING, Store
+from thsub_engine._core.table.table cimport Table, new_table
+from thsub_engine._core.types cimport MISSING_CODE, slot_t
 
 cdef enum:
     IS_WAITING = 1

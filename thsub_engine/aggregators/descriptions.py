@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, TypeAlias
 
-from thsub_engine._core.errors import QueryError, brief
+from thsub_engine._core.errors import QueryError, short_repr
 
 # An item is any key. A mapping's key type is invariant, so `Hashable` would refuse a caller's dict of strings.
 ByItem: TypeAlias = Mapping[Any, float]
@@ -28,12 +28,12 @@ class Aggregator:
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, Hashable):
-            raise QueryError(f"an aggregator's name must be hashable, such as text, not {brief(self.name)}")
+            raise QueryError(f"an aggregator's name must be hashable, such as text, not {short_repr(self.name)}")
         if not isinstance(self.staleness, Mapping):
             raise QueryError(
-                f"aggregator {brief(self.name)}: staleness must map each item to a number, not {brief(self.staleness)}"
+                f"aggregator {short_repr(self.name)}: staleness must map each item to a number, not {short_repr(self.staleness)}"
             )
-        checked = {item: self._amount(f"the staleness of {brief(item)}", s) for item, s in self.staleness.items()}
+        checked = {item: self._amount(f"the staleness of {short_repr(item)}", s) for item, s in self.staleness.items()}
         object.__setattr__(self, "staleness", checked)
         self._amount("dependents", self.dependents)
         self._amount("delay", self.delay)
@@ -44,7 +44,7 @@ class Aggregator:
     def _amount(self, what: str, value: object) -> float:
         if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
             raise QueryError(
-                f"aggregator {brief(self.name)}: {what} must be a finite number of 0 or more, not {brief(value)}"
+                f"aggregator {short_repr(self.name)}: {what} must be a finite number of 0 or more, not {short_repr(value)}"
             )
         return float(value)
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.errors import QueryError, brief
+from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine.aggregators.descriptions import Aggregator, ByItem
 from thsub_engine.aggregators.series import Floats
 
@@ -67,13 +67,13 @@ def _delay_factors(aggregator: Aggregator, weights: ByItem) -> tuple[float, floa
 def _check(weights: ByItem, aggregators: Sequence[Aggregator]) -> None:
     for aggregator in aggregators:
         if not isinstance(aggregator, Aggregator):
-            raise QueryError(f"expected an Aggregator(name, staleness), not {brief(aggregator)}")
+            raise QueryError(f"expected an Aggregator(name, staleness), not {short_repr(aggregator)}")
     for name, count in Counter(aggregator.name for aggregator in aggregators).items():
         if count > 1:
-            raise QueryError(f"{count} aggregators are named {brief(name)}; give each its own name")
+            raise QueryError(f"{count} aggregators are named {short_repr(name)}; give each its own name")
     served = {item for aggregator in aggregators for item in aggregator.staleness}
     if unserved := [item for item in weights if item not in served]:
         raise QueryError(
-            f"no aggregator serves {brief(unserved[0] if len(unserved) == 1 else unserved)}; "
+            f"no aggregator serves {short_repr(unserved[0] if len(unserved) == 1 else unserved)}; "
             "add one that does, or take it out of the sum"
         )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thsub_engine._core.extras import require
+from thsub_engine._core.util.extras import require
 from thsub_engine.aggregators.series import Floats
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from thsub_engine import BoundedSum
-from thsub_engine._core.errors import InputError, QueryError, brief
+from thsub_engine._core.errors import InputError, QueryError, short_repr
 from thsub_engine.aggregators.costs import EXPONENTS, message_rates
 from thsub_engine.aggregators.descriptions import Aggregator, ByItem, SubQuery
 from thsub_engine.aggregators.network import Network
@@ -50,15 +50,15 @@ def plan(
     `exponent`, by default the one that does best on `history`. With `refine=False` the greedy choice is final.
     """
     if not isinstance(query, BoundedSum):
-        raise QueryError(f"only a BoundedSum can be planned over aggregators, not {brief(query)}")
+        raise QueryError(f"only a BoundedSum can be planned over aggregators, not {short_repr(query)}")
     if query.where:
         raise QueryError("aggregators serve items, which have no columns for where= to test; name the items instead")
     if strategy not in STRATEGIES:
-        raise QueryError(f"strategy must be one of {', '.join(map(repr, STRATEGIES))}, not {brief(strategy)}")
+        raise QueryError(f"strategy must be one of {', '.join(map(repr, STRATEGIES))}, not {short_repr(strategy)}")
     if exponent is not None and not (isinstance(exponent, Real) and 0 < exponent <= 1):
-        raise QueryError(f"exponent must be above 0 and at most 1, or None to choose it, not {brief(exponent)}")
+        raise QueryError(f"exponent must be above 0 and at most 1, or None to choose it, not {short_repr(exponent)}")
     if not isinstance(aggregators, Iterable):
-        raise QueryError(f"aggregators must be a list of Aggregator, not {brief(aggregators)}")
+        raise QueryError(f"aggregators must be a list of Aggregator, not {short_repr(aggregators)}")
     weights = dict.fromkeys(items_of(history), 1.0) if query.weights is None else dict(query.weights)
     if not weights:
         raise QueryError("the sum has no items; give it weights, or a history with an item in it")
@@ -102,7 +102,7 @@ class Plan:
         if replan_every is None:
             return running.feed(values)
         if not isinstance(replan_every, Integral) or replan_every < 1:
-            raise QueryError(f"replan_every must be a number of ticks, 1 or more, not {brief(replan_every)}")
+            raise QueryError(f"replan_every must be a number of ticks, 1 or more, not {short_repr(replan_every)}")
         weights = self._request.weights
         stacked = stack(values, weights)
         stretches = np.split(stacked, range(replan_every, stacked.shape[1], replan_every), axis=1)

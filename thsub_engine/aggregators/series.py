@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from thsub_engine._core.errors import InputError, brief
+from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine.aggregators.descriptions import ByItem
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -44,7 +44,7 @@ def stack(series: Series, weights: ByItem) -> Floats:
     for item, row in rows.items():
         if len(row) != len(rows[first]):
             raise InputError(
-                f"item {brief(item)} has {len(row)} values but {brief(first)} has {len(rows[first])}; "
+                f"item {short_repr(item)} has {len(row)} values but {short_repr(first)} has {len(rows[first])}; "
                 "give every item one value for each tick",
                 column=str(item),
             )
@@ -53,19 +53,19 @@ def stack(series: Series, weights: ByItem) -> Floats:
 
 def items_of(series: Series) -> list[Hashable]:
     if not hasattr(series, "keys"):
-        raise InputError(f"expected a mapping from each item to its values, not {brief(series)}")
+        raise InputError(f"expected a mapping from each item to its values, not {short_repr(series)}")
     return list(series.keys())
 
 
 def _row(series: Series, item: Hashable, weight: float) -> Floats:
     if not hasattr(series, "keys") or item not in series:
-        raise InputError(f"item {brief(item)} has no values; there are some for {brief(items_of(series))}")
+        raise InputError(f"item {short_repr(item)} has no values; there are some for {short_repr(items_of(series))}")
     row = _numbers(series[item], item)
     unfit = ~(np.abs(row) <= LARGEST_TERM / max(1.0, abs(weight)))
     if unfit.any():
         tick = int(unfit.argmax())
         raise InputError(
-            f"item {brief(item)} is {row[tick]} at tick {tick}; values, weighted too, must be numbers within "
+            f"item {short_repr(item)} is {row[tick]} at tick {tick}; values, weighted too, must be numbers within "
             f"±{LARGEST_TERM:g}, so fill a gap with the value before it",
             row=tick,
             column=str(item),
@@ -74,11 +74,11 @@ def _row(series: Series, item: Hashable, weight: float) -> Floats:
 
 
 def _numbers(values: ArrayLike, item: Hashable) -> Floats:
-    refusal = f"item {brief(item)} needs an array with one number for each tick"
+    refusal = f"item {short_repr(item)} needs an array with one number for each tick"
     try:
         given = np.asanyarray(values)
         if given.ndim == 1 and given.dtype.kind in "biufO":
             return np.asarray(np.ma.filled(given.astype(np.float64, copy=False), np.nan))
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{refusal}: {error}", column=str(item)) from error
-    raise InputError(f"{refusal}, not {brief(values)}", column=str(item))
+    raise InputError(f"{refusal}, not {short_repr(values)}", column=str(item))

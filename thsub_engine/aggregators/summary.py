@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
 from thsub_engine.aggregators.descriptions import SubQuery
 
 HEADINGS = ("aggregator", "items", "bound", "staleness", "sumdiff/tick", "cancels", "messages/tick", "weights")
@@ -47,4 +47,4 @@ def _terms(part: SubQuery) -> str:
 
 def _label(name: object) -> str:
     """Plain words as they are, and anything else escaped."""
-    return name if isinstance(name, str) and name.isidentifier() else brief(name)
+    return name if isinstance(name, str) and name.isidentifier() else short_repr(name)

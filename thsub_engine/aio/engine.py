@@ -9,7 +9,7 @@ from typing import Any, Final, Self, TypeVar
 from weakref import WeakSet
 
 from thsub_engine import Changes, Delta, Engine, Query, QueryError, Stats, Table
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
 from thsub_engine.aio.ticking import horizon
 from thsub_engine.aio.watch import Backlog, Watch
 from thsub_engine.aio.worker import Worker, heard
@@ -104,7 +104,7 @@ class AsyncEngine:
         When more than `backlog` are unread, they and all that follow are netted into one, until that is read.
         """
         if not isinstance(backlog, int) or backlog < 1:
-            raise QueryError(f"backlog={brief(backlog)}; give a whole number of deltas, 1 or more")
+            raise QueryError(f"backlog={short_repr(backlog)}; give a whole number of deltas, 1 or more")
         news, loop = asyncio.Event(), asyncio.get_running_loop()
         reader = Backlog(backlog, self._engine.key, partial(self._worker.tell, loop, news.set))
         self._submit(partial(self._start, name, reader, loop))
@@ -117,7 +117,7 @@ class AsyncEngine:
         one such as `datetime.now`.
         """
         if not every > 0:
-            raise QueryError(f"every={brief(every)}; give a number of seconds above 0")
+            raise QueryError(f"every={short_repr(every)}; give a number of seconds above 0")
         time = horizon(self._engine.window, clock)
         while not (self._closing or self._engine.finished):
             await self.advance(time())

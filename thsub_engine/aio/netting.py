@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 
 from thsub_engine import Delta, Table
-from thsub_engine._core import scalars
+from thsub_engine._core.table import scalars
 
 Source = tuple[int, int]  # a delta's position, and a row's position in one of its tables
 

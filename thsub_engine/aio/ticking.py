@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from thsub_engine import QueryError, TimeWindow
-from thsub_engine._core.clock import TICKS_A_UNIT
+from thsub_engine._core.window.clock import TICKS_A_UNIT
 from thsub_engine.windows import TIME_UNITS, Window
 
 

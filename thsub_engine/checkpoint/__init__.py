@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from thsub_engine._core.errors import CheckpointError, ThsubError
 from thsub_engine.checkpoint import container, files, manifest
-from thsub_engine.snapshot import Snapshot
+from thsub_engine.checkpoint.snapshot import Snapshot
 
 __all__ = ["read", "write"]
 

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from thsub_engine._core.changes import Changes
-from thsub_engine._core.delta import Delta
-from thsub_engine._core.table import Table
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.table.table import Table
 from thsub_engine.checkpoint import objects, tables
 from thsub_engine.checkpoint.container import BlockReader, BlockWriter
 from thsub_engine.checkpoint.objects import Form

@@ -19,7 +19,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.errors import CheckpointError, brief
+from thsub_engine._core.errors import CheckpointError, short_repr
 
 MAX_FIELDS = 4096
 # NumPy's own parser takes much more, some of it unsafe, such as a time unit divided by zero.
@@ -69,7 +69,9 @@ def _named_zone(key: str) -> ZoneInfo:
     try:
         return ZoneInfo(key)
     except (ZoneInfoNotFoundError, OSError) as error:
-        raise CheckpointError(f"it uses the time zone {brief(key)}, which is unknown here; install tzdata") from error
+        raise CheckpointError(
+            f"it uses the time zone {short_repr(key)}, which is unknown here; install tzdata"
+        ) from error
 
 
 def _split_zone(zone: ZoneInfo) -> tuple[str]:
@@ -120,7 +122,7 @@ def _dtype(description: Any) -> np.dtype[Any]:
         if isinstance(part, list) and all(type(size) is int for field in part for shape in field[2:] for size in shape):
             pending += [field[1] for field in part]
         elif not (isinstance(part, str) and _PLAIN_DTYPE.fullmatch(part)):
-            raise ValueError(f"has a field of type {brief(part)}")
+            raise ValueError(f"has a field of type {short_repr(part)}")
     if pending or not (dtype := np.lib.format.descr_to_dtype(description)).itemsize:
         raise ValueError("has too many fields, or none")
     return np.dtype(dtype)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.errors import CheckpointError, QueryError, brief
+from thsub_engine._core.errors import CheckpointError, QueryError, short_repr
 from thsub_engine.checkpoint import deltas, objects, tables
 from thsub_engine.checkpoint.container import BlockReader, BlockWriter
 from thsub_engine.checkpoint.objects import Form
-from thsub_engine.queries import Query, query_from_dict
-from thsub_engine.snapshot import Snapshot
+from thsub_engine.checkpoint.snapshot import Snapshot
+from thsub_engine.queries.kinds import Query, query_from_dict
 from thsub_engine.windows import CountWindow, TimeWindow, Window
 
 WINDOWS: dict[str, type[CountWindow | TimeWindow]] = {"count": CountWindow, "time": TimeWindow}
@@ -95,7 +95,7 @@ def _query_form(name: str, query: Query) -> Form:
     try:
         return query.to_dict()
     except QueryError as error:
-        raise CheckpointError(f"query {brief(name)}: {error}") from None
+        raise CheckpointError(f"query {short_repr(name)}: {error}") from None
 
 
 def _checked_meta(meta: object) -> object:
@@ -119,4 +119,4 @@ def _plain(value: object) -> object:
         return str.__str__(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    raise TypeError(f"it holds {brief(value)}")
+    raise TypeError(f"it holds {short_repr(value)}")

@@ -12,7 +12,7 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.errors import CheckpointError, brief
+from thsub_engine._core.errors import CheckpointError, short_repr
 from thsub_engine.checkpoint.container import BlockReader, BlockWriter
 from thsub_engine.checkpoint.kinds import KINDS, kind_name
 
@@ -103,7 +103,7 @@ class _Layer:
 
     def refusal(self, position: int, reason: object) -> CheckpointError:
         return CheckpointError(
-            f"{self._locate(self._origins[position])} holds {brief(self._values[position])}, which {reason} and cannot "
+            f"{self._locate(self._origins[position])} holds {short_repr(self._values[position])}, which {reason} and cannot "
             "be stored; use text, numbers, bytes, date-times, or plain lists and dicts of those"
         )
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
 from thsub_engine._core.limits import MAX_COLUMNS
-from thsub_engine._core.table import Table
+from thsub_engine._core.table.table import Table
 from thsub_engine.checkpoint import objects
 from thsub_engine.checkpoint.container import BlockReader, BlockWriter
 from thsub_engine.checkpoint.kinds import TIME_UNIT
@@ -30,7 +30,7 @@ def _column_form(rows: Table, name: str, parts: tuple[Any, ...], blocks: BlockWr
     types, choices, words, values = parts
 
     def locate(position: int) -> str:
-        return f"column {brief(name)} of the row with _seq {rows['_seq'][position]}"
+        return f"column {short_repr(name)} of the row with _seq {rows['_seq'][position]}"
 
     if choices is not None:
         # A cell that uses no word or no object may still hold one of a row that has left.

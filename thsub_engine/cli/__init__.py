@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from thsub_engine._core.extras import require
+from thsub_engine._core.util.extras import require
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

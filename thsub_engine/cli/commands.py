@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple, NoReturn
 
 from thsub_engine import __version__
-from thsub_engine._core.errors import brief, nearest
+from thsub_engine._core.errors import did_you_mean, short_repr
 from thsub_engine.cli.job import Request, plan_job
 from thsub_engine.cli.options import InputOptions, OutputOptions, WindowOptions, add_options, given_options
 from thsub_engine.cli.problems import UsageError
@@ -123,8 +123,10 @@ def dispatch(arguments: Sequence[str]) -> int:
     if unknown:
         own = parsers.get(given.command, parser)
         options = [word for word in own.format_help().split() if word.startswith("--")]
-        advice = nearest(unknown[0], options) if unknown[0].startswith("-") else "; join names with commas, as in a,b"
-        own.error(f"{brief(unknown[0])} is not expected{advice}")
+        advice = (
+            did_you_mean(unknown[0], options) if unknown[0].startswith("-") else "; join names with commas, as in a,b"
+        )
+        own.error(f"{short_repr(unknown[0])} is not expected{advice}")
     if given.command is None:
         parser.print_help(sys.stderr)
         return 2

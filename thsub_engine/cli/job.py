@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thsub_engine import BoundedSum, CountWindow, LimitError, Query, QueryError, TimeWindow, query_from_dict
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.options import WindowOptions
 from thsub_engine.cli.problems import UsageError
 from thsub_engine.cli.reading.dates import Moment
@@ -50,7 +50,7 @@ def plan_job(requests: Mapping[str, Request], options: WindowOptions, *, readabl
     bare = {name: _query(name, request.arguments, {}) for name, request in requests.items()}
     for name, query in bare.items():
         if isinstance(query, BoundedSum) and query.weights and len(key) != 1:
-            raise UsageError(f"{brief(name)} gives weights to keys; name their one column with --key")
+            raise UsageError(f"{short_repr(name)} gives weights to keys; name their one column with --key")
         for column in query.ranked:
             fields.add(column, Kind.NUMBER if isinstance(query, BoundedSum) else Kind.RANKED)
         readable_keys |= isinstance(query, BoundedSum)
@@ -70,7 +70,7 @@ def _query(name: str, arguments: Mapping[str, Any], where: dict[str, Any]) -> Qu
     try:
         return query_from_dict({**arguments, "where": where})
     except (QueryError, LimitError) as error:
-        raise UsageError(f"{brief(name)}: {error}") from error
+        raise UsageError(f"{short_repr(name)}: {error}") from error
 
 
 def _as_option(argument: re.Match[str]) -> str:
@@ -93,7 +93,7 @@ def _window(options: WindowOptions) -> TimeWindow | CountWindow | None:
         return TimeWindow(given.pop("time").strip(), **given)
     for name, value in given.items():
         if name not in ("size", "slide") or not isinstance(value, int):
-            option = f"--{name.replace('_', '-')} {brief(value)}"
+            option = f"--{name.replace('_', '-')} {short_repr(value)}"
             raise UsageError(f"{option} needs --time COLUMN; without it, --size and --slide count rows")
     return CountWindow(**given)
 
@@ -110,7 +110,7 @@ class _Fields:
 
     def add(self, column: str, kind: Kind, role: str | None = None) -> None:
         if not column or column != column.strip():
-            raise UsageError(f"{brief(column)} cannot be a column's name, which has no spaces at its ends")
+            raise UsageError(f"{short_repr(column)} cannot be a column's name, which has no spaces at its ends")
         known = self.by_name.setdefault(column, Field(column, column, kind, role))
         settles = known.kind is Kind.RANKED and kind in (Kind.NUMBER, Kind.DATE)
         self.by_name[column] = replace(known, kind=kind if settles else known.kind, role=known.role or role)
@@ -122,7 +122,7 @@ class _Fields:
             name = self._field_for(column.strip(), kind, where)
             field = self.by_name[name]
             if None not in (zoned, field.zoned) and zoned != field.zoned:
-                raise UsageError(f"the conditions on {brief(column)} mix times with and without a zone")
+                raise UsageError(f"the conditions on {short_repr(column)} mix times with and without a zone")
             self.by_name[name] = replace(field, zoned=zoned)
             where[name] = _for_engine(test)
         return where
@@ -153,7 +153,7 @@ def _kind_of(column: str, test: Any) -> tuple[Kind, bool | None]:
         value.zoned if isinstance(value, Moment) else "text" if isinstance(value, str) else None for value in values
     }
     if len(sorts) > 1:
-        raise UsageError(f"a condition on {brief(column)} mixes text, numbers, or times with and without a zone")
+        raise UsageError(f"a condition on {short_repr(column)} mixes text, numbers, or times with and without a zone")
     sort = sorts.pop() if sorts else None
     if sort is None:
         return Kind.LOOSE_NUMBER if isinstance(test, list) and math.inf not in map(abs, test) else Kind.NUMBER, None

@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.problems import UsageError
 from thsub_engine.cli.reading.dates import ORDERS
 from thsub_engine.cli.reading.settings import InputFormat, Settings
@@ -63,13 +63,15 @@ class InputOptions:
     def settings(self) -> Settings:
         separator = None if self.separator is None else SEPARATOR_NAMES.get(self.separator, self.separator)
         if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'):
-            raise UsageError(f"--separator {brief(separator)}: give one ASCII character, or 'tab'")
+            raise UsageError(f"--separator {short_repr(separator)}: give one ASCII character, or 'tab'")
         if self.header_line is not None and self.header_line < 1:
             raise UsageError("--header-line counts from 1")
         if self.decimal is not None and self.decimal not in DECIMAL_MARKS:
-            raise UsageError(f"--decimal {brief(self.decimal)}: give point or comma")
+            raise UsageError(f"--decimal {short_repr(self.decimal)}: give point or comma")
         if self.date_format is not None and self.date_format not in ORDERS and "%" not in self.date_format:
-            raise UsageError(f"--date-format {brief(self.date_format)}: give dmy, mdy, ymd, or a pattern like %d.%m.%Y")
+            raise UsageError(
+                f"--date-format {short_repr(self.date_format)}: give dmy, mdy, ymd, or a pattern like %d.%m.%Y"
+            )
         return Settings(
             format=InputFormat(self.input_format) if self.input_format else None,
             encoding=self.encoding and _text_encoding(self.encoding),
@@ -87,7 +89,9 @@ def _text_encoding(name: str) -> str:
         "a".encode(name)
         return codecs.lookup(name).name
     except (LookupError, ValueError) as error:
-        raise UsageError(f"--encoding {brief(name)} is unknown; names look like utf-8, latin-1 or shift-jis") from error
+        raise UsageError(
+            f"--encoding {short_repr(name)} is unknown; names look like utf-8, latin-1 or shift-jis"
+        ) from error
 
 
 @dataclass(frozen=True)

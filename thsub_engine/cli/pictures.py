@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Final
 import numpy as np
 
 from thsub_engine import BoundedSum, Changes, Delta, Engine, Match
-from thsub_engine._core.errors import brief
-from thsub_engine._core.extras import require
+from thsub_engine._core.errors import short_repr
+from thsub_engine._core.util.extras import require
 from thsub_engine.cli.job import Job
 from thsub_engine.cli.problems import UsageError
 
@@ -30,9 +30,9 @@ class Picture:
         if isinstance(self._query, BoundedSum) and not over_time:
             raise UsageError("--plot draws a sum's changes, so it needs a window or --emit changes")
         if path.suffix.lower() not in SUFFIXES:
-            raise UsageError(f"--plot {brief(str(path))}: end the name in one of {', '.join(SUFFIXES)}")
+            raise UsageError(f"--plot {short_repr(str(path))}: end the name in one of {', '.join(SUFFIXES)}")
         if not os.access(path.parent, os.W_OK):
-            raise UsageError(f"--plot: the folder {brief(str(path.parent))} does not exist or cannot be written")
+            raise UsageError(f"--plot: the folder {short_repr(str(path.parent))} does not exist or cannot be written")
         require("matplotlib", "plot")
         self._path = path
         self._engine = engine

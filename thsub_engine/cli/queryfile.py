@@ -8,7 +8,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Final
 
-from thsub_engine._core.errors import LimitError, brief, nearest
+from thsub_engine._core.errors import LimitError, did_you_mean, short_repr
 from thsub_engine.cli.job import Request
 from thsub_engine.cli.options import WindowOptions
 from thsub_engine.cli.problems import UsageError
@@ -53,9 +53,9 @@ def _settings(document: dict[str, Any]) -> dict[str, Any]:
     for name, value in _table(document.pop("window", {}), "window").items():
         name = "time" if name == "on" else name  # as `TimeWindow` calls it
         if name not in WINDOW_SETTINGS:
-            raise UsageError(f"[window] has no setting {brief(name)}{nearest(name, WINDOW_SETTINGS)}")
+            raise UsageError(f"[window] has no setting {short_repr(name)}{did_you_mean(name, WINDOW_SETTINGS)}")
         if type(value) not in (str, int, float):
-            raise UsageError(f"[window]: {name} must be text or a number, not {brief(value)}")
+            raise UsageError(f"[window]: {name} must be text or a number, not {short_repr(value)}")
         settings[name] = str(value)
     if "key" in document:
         names = document.pop("key")
@@ -70,7 +70,7 @@ def _table(value: object, name: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         advice = "; put it under [window]" * (name in WINDOW_SETTINGS)
         raise UsageError(
-            f"{brief(name)} must be a table such as [queries.NAME] or [window], not {brief(value)}{advice}"
+            f"{short_repr(name)} must be a table such as [queries.NAME] or [window], not {short_repr(value)}{advice}"
         )
     return value
 
@@ -86,7 +86,7 @@ def _request(name: str, table: object) -> Request:
             raise UsageError('where must be text such as "price<=200", a list of such texts, or a table')
         return Request(arguments, [condition for text in texts for condition in parse_where(text)])
     except UsageError as error:
-        raise UsageError(f"query {brief(name)}: {error}") from error
+        raise UsageError(f"query {short_repr(name)}: {error}") from error
 
 
 def _test(test: object, negated: bool = False) -> Any:
@@ -96,14 +96,14 @@ def _test(test: object, negated: bool = False) -> Any:
     if test.keys() == {"not"} and not negated:
         return {"not": _test(test["not"], negated=True)}
     if unknown := test.keys() - {"low", "high", "closed"}:
-        raise UsageError(f"a condition has low, high and closed, or else not; it has no {brief(min(unknown))}")
+        raise UsageError(f"a condition has low, high and closed, or else not; it has no {short_repr(min(unknown))}")
     return {name: value if name == "closed" else _bound(value) for name, value in test.items()}
 
 
 def _bound(value: object) -> object:
     bound = iso_moment(value) if isinstance(value, str) else _value(value)
     if bound is None or isinstance(bound, str):
-        raise UsageError(f"{brief(value)} is not a number or a date, so it cannot be a bound")
+        raise UsageError(f"{short_repr(value)} is not a number or a date, so it cannot be a bound")
     return bound
 
 
@@ -116,4 +116,4 @@ def _value(value: object) -> object:
         return value
     if isinstance(value, date) and (moment := iso_moment(value.isoformat())):
         return moment
-    raise UsageError(f"{brief(value)} cannot be a condition's value")
+    raise UsageError(f"{short_repr(value)} cannot be a condition's value")

@@ -6,7 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from thsub_engine import BoundedSum, Table
-from thsub_engine._core.errors import InputError, brief, nearest
+from thsub_engine._core.errors import InputError, did_you_mean, short_repr
 from thsub_engine.cli.job import Job
 from thsub_engine.cli.reading.blocks import Layout, Values, locate
 from thsub_engine.cli.reading.settings import Kind
@@ -80,7 +80,7 @@ class Results:
         for name in self._chosen:
             at = locate(name, names)
             if at is None and self.layout and self.layout.format != "json":
-                raise InputError(f"--columns: there is no column {brief(name)}{nearest(name, names)}")
+                raise InputError(f"--columns: there is no column {short_repr(name)}{did_you_mean(name, names)}")
             chosen[name] = [None] * count if at is None else rows[names[at]]
         return chosen
 

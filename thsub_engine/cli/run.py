@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from thsub_engine import BoundedSum, Changes, Engine, InputError, LateRowError, LimitError
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.interrupts import Interrupts, Stopped
 from thsub_engine.cli.job import Job
 from thsub_engine.cli.options import Emit, OutputOptions
@@ -140,7 +140,9 @@ class Run:
         time = self._job.time
         if time is None or not (isinstance(error, LateRowError) or "max_jump" in str(error)):
             return InputError(re.sub(r"^row \d+", place, str(error)))
-        when = f"{place}: the time {self._results.ends(rows.columns[time.name][:1])[0]} in column {brief(time.name)}"
+        when = (
+            f"{place}: the time {self._results.ends(rows.columns[time.name][:1])[0]} in column {short_repr(time.name)}"
+        )
         if isinstance(error, LateRowError):
             remedies = "wait longer with --lateness, or pass --on-late admit or --on-late skip"
             return InputError(f"{when} is before the end of a window that has closed; {remedies}")
@@ -190,7 +192,7 @@ class Run:
                 rows, key = self._engine.rows(), self._job.key[0]
                 held = set(rows.tolist(key)) if len(rows) else set()
                 for wanted in (wanted for wanted in query.weights if wanted not in held):
-                    return f"{brief(name)} has no value: no row has {brief(wanted)} as its {brief(key)}"
+                    return f"{short_repr(name)} has no value: no row has {short_repr(wanted)} as its {short_repr(key)}"
         return None
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from thsub_engine import CheckpointError, Engine
-from thsub_engine._core.errors import InputError, brief
+from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine.cli.job import Job
 from thsub_engine.cli.reading.blocks import Layout
 from thsub_engine.cli.reading.reader import Batch
@@ -49,7 +49,9 @@ class State:
         self._emit = emit
         self._next_save = time.monotonic() + SAVE_SECONDS
         if not os.access(path.parent, os.W_OK):
-            raise CheckpointError(f"--state: the folder {brief(str(path.parent))} does not exist or cannot be written")
+            raise CheckpointError(
+                f"--state: the folder {short_repr(str(path.parent))} does not exist or cannot be written"
+            )
         self.engine = Engine.load(path) if path.exists() else None
         self.saved: dict[str, Any] = self._checked(self.engine, job) if self.engine else {}
         self._taken: int = self.saved.get("trail", [0])[0]
@@ -117,5 +119,5 @@ def continued(saved: Layout | None, layout: Layout) -> Layout:
     if saved.format == layout.format == "json":
         return Layout("json", tuple(dict.fromkeys(saved.names + layout.names)))
     separator = f", separated by {saved.separator!r}" * bool(saved.separator)
-    was = f"{saved.format} with the columns {brief(', '.join(saved.names))}{separator}"
+    was = f"{saved.format} with the columns {short_repr(', '.join(saved.names))}{separator}"
     raise InputError(f"the state holds rows from {was}; give it the same, or use a new --state file")

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple, TypeAlias
 
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.problems import UsageError
 from thsub_engine.cli.reading.dates import Moment, date_readings
 from thsub_engine.cli.reading.numbers import is_exact
@@ -47,9 +47,11 @@ def parse_weights(options: Iterable[str]) -> dict[str, float]:
         for found in _items(_PAIR, text, "--weights", "rating=40,price=-0.5"):
             name, weight = _unquoted(found[1]), parse_number(found[2].strip())
             if not name or weight is None or not math.isfinite(weight):
-                raise UsageError(f"--weights: {brief(found[0].strip(' ,'))} is not a name and a number, as in price=-1")
+                raise UsageError(
+                    f"--weights: {short_repr(found[0].strip(' ,'))} is not a name and a number, as in price=-1"
+                )
             if name in weights:
-                raise UsageError(f"--weights: {brief(name)} has two weights")
+                raise UsageError(f"--weights: {short_repr(name)} has two weights")
             weights[name] = float(weight)
     return weights
 
@@ -66,14 +68,14 @@ def parse_where(text: str) -> list[Condition]:
     try:
         return [condition for clause in _clauses(_tokens(text)) for condition in _conditions(clause)]
     except UsageError as error:
-        raise UsageError(f"--where {brief(text)}: {error}") from None
+        raise UsageError(f"--where {short_repr(text)}: {error}") from None
 
 
 def _items(form: re.Pattern[str], text: str, option: str, example: str) -> Iterable[re.Match[str]]:
     at = 0
     while at == 0 or at < len(text):
         if not text.strip() or not (found := form.match(text, at)):
-            raise UsageError(f"{option}: cannot read {brief(text[at:])}; write it as in {option} {example}")
+            raise UsageError(f"{option}: cannot read {short_repr(text[at:])}; write it as in {option} {example}")
         yield found
         at = found.end()
 
@@ -152,7 +154,9 @@ def _range(bounds: dict[str, _Token]) -> dict[str, Any]:
     for mark, token in bounds.items():
         value = _value(token._replace(kind="word"))
         if isinstance(value, str):
-            raise UsageError(f"{brief(value)} is not a number or a date such as 2026-03-14, so it cannot be a bound")
+            raise UsageError(
+                f"{short_repr(value)} is not a number or a date such as 2026-03-14, so it cannot be a bound"
+            )
         test["low" if mark.startswith(">") else "high"] = value
     return test
 

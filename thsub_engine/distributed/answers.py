@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from thsub_engine._core.table import Table
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.columns import group_of
 from thsub_engine.distributed.messages import Row
 from thsub_engine.distributed.standings import Standing
-from thsub_engine.queries import Query
+from thsub_engine.queries.kinds import Query
 
 _ORDER = itemgetter(0)
 

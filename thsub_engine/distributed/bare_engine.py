@@ -4,16 +4,16 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 from thsub_engine._core import answers
-from thsub_engine._core.changes import Changes
-from thsub_engine._core.clock import Clock
-from thsub_engine._core.conditions import Conditions
-from thsub_engine._core.operators import Operator
+from thsub_engine._core.operators.base import Operator
+from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.pipeline import Pipeline
-from thsub_engine._core.router import Route
-from thsub_engine._core.steps import hold_back
-from thsub_engine._core.table import Table
-from thsub_engine.planner import Planner
-from thsub_engine.queries import Query
+from thsub_engine._core.routing.router import Route
+from thsub_engine._core.store.conditions import Conditions
+from thsub_engine._core.table.table import Table
+from thsub_engine._core.window.clock import Clock
+from thsub_engine._core.window.steps import hold_back
+from thsub_engine.planning.planner import Planner
+from thsub_engine.queries.kinds import Query
 from thsub_engine.windows import TimeWindow
 
 

@@ -7,10 +7,18 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from thsub_engine import ingest
-from thsub_engine._core.changes import Changes
-from thsub_engine._core.errors import InputError, LimitError, QueryError, ThsubError, UnknownQueryError, brief, nearest
+from thsub_engine._core.errors import (
+    InputError,
+    LimitError,
+    QueryError,
+    ThsubError,
+    UnknownQueryError,
+    did_you_mean,
+    short_repr,
+)
 from thsub_engine._core.limits import DEFAULT_MAX_ROWS
-from thsub_engine._core.table import Table
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import Settings
 from thsub_engine.distributed.coordinator import PROTOCOLS, Coordinator, Subscription
@@ -22,7 +30,7 @@ from thsub_engine.distributed.sources import Source
 from thsub_engine.distributed.timekeeper import Timekeeper
 from thsub_engine.distributed.traffic import Meter, Traffic
 from thsub_engine.engine import Engine
-from thsub_engine.queries import Names, Query
+from thsub_engine.queries.kinds import Names, Query
 from thsub_engine.windows import TimeWindow
 
 MAX_NODES = 10_000
@@ -61,7 +69,7 @@ class Cluster:
         _check_choice("protocol", protocol, PROTOCOLS)
         _check_room(_counted("nodes", nodes))
         if window is not None and not isinstance(window, TimeWindow):
-            raise QueryError(f"window={brief(window)}; nodes share no count of rows, so give a TimeWindow or None")
+            raise QueryError(f"window={short_repr(window)}; nodes share no count of rows, so give a TimeWindow or None")
         like = Engine(window, key=key, columns=columns, max_rows=max_rows)  # it checks these arguments
         self._settings = settings = Settings(window, like.key, like.columns, like.max_rows)
         self._key_is_listed = not isinstance(key, str)
@@ -100,7 +108,7 @@ class Cluster:
     def subscribe_many(self, queries: Mapping[str, Query]) -> Changes:
         """`subscribe` for each name and query, all or none."""
         if not isinstance(queries, Mapping):
-            raise QueryError(f"{brief(queries)} is not a mapping of names to queries")
+            raise QueryError(f"{short_repr(queries)} is not a mapping of names to queries")
         with self._lock:
             self._prepare()
             for name, query in queries.items():
@@ -149,10 +157,12 @@ class Cluster:
         `TopKDominating` query every key. `shared_keys=False` promises that none is shared, which spares the comparing.
         """
         if not callable(source):
-            raise InputError(f"feed takes a function source(node, start) that returns batches, not {brief(source)}")
+            raise InputError(
+                f"feed takes a function source(node, start) that returns batches, not {short_repr(source)}"
+            )
         self._session.driver.check(source)
         if not isinstance(shared_keys, bool):
-            raise InputError(f"shared_keys={brief(shared_keys)}; give True or False")
+            raise InputError(f"shared_keys={short_repr(shared_keys)}; give True or False")
         return self._feed(source, last, shared_keys and bool(self._settings.key))
 
     def advance(self, time: Any) -> Changes:
@@ -263,29 +273,29 @@ class Cluster:
         if node is None:
             return None
         if isinstance(node, bool) or not isinstance(node, int | Integral) or node not in self._coordinator.nodes:
-            raise InputError(f"there is no node {brief(node)}; the nodes are {brief(list(self.nodes))}")
+            raise InputError(f"there is no node {short_repr(node)}; the nodes are {short_repr(list(self.nodes))}")
         return int(node)
 
     def _subscription(self, name: str) -> Subscription:
         _check_name(name)
         if name not in self.queries:
-            raise UnknownQueryError(f"no query is named {brief(name)}{nearest(name, self.queries)}")
+            raise UnknownQueryError(f"no query is named {short_repr(name)}{did_you_mean(name, self.queries)}")
         return self._coordinator.subscriptions[name]
 
 
 def _check_name(name: object) -> None:
     if not isinstance(name, str):
-        raise QueryError(f"a query's name must be text, not {brief(name)}")
+        raise QueryError(f"a query's name must be text, not {short_repr(name)}")
 
 
 def _check_choice(name: str, value: object, choices: Iterable[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise QueryError(f"{name}={brief(value)}; give one of {', '.join(map(repr, choices))}")
+        raise QueryError(f"{name}={short_repr(value)}; give one of {', '.join(map(repr, choices))}")
 
 
 def _counted(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise QueryError(f"{name}={brief(value)}; give a whole number that is 1 or more")
+        raise QueryError(f"{name}={short_repr(value)}; give a whole number that is 1 or more")
     return int(value)
 
 

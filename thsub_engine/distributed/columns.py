@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.rank_values import points_of
-from thsub_engine._core.scalars import UNHASHABLES, measure
-from thsub_engine._core.table import Table
+from thsub_engine._core.store.rank_values import points_of
+from thsub_engine._core.table.scalars import UNHASHABLES, measure
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import Row, Survey
-from thsub_engine.queries import Dominance
+from thsub_engine.queries.kinds import Dominance
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from thsub_engine._core.delta import Delta
-from thsub_engine._core.errors import QueryError, brief
-from thsub_engine._core.table import Table
+from thsub_engine._core.errors import QueryError, short_repr
+from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.answers import Answer, Parts, table_of
 from thsub_engine.distributed.columns import key_of
@@ -25,8 +25,8 @@ from thsub_engine.distributed.protocols.baselines import Central, LocalSkybands,
 from thsub_engine.distributed.protocols.cuts import Cuts
 from thsub_engine.distributed.protocols.thsub import Thsub
 from thsub_engine.distributed.shared_keys import Referee
-from thsub_engine.faults import Auditor, fault
-from thsub_engine.queries import Match, Query, Skyband, Skyline, TopK, TopKDominating
+from thsub_engine.planning.schema_checker import SchemaChecker, fault
+from thsub_engine.queries.kinds import Match, Query, Skyband, Skyline, TopK, TopKDominating
 
 PROTOCOLS: dict[str, type[Protocol]] = {
     "cuts": Cuts,
@@ -58,7 +58,7 @@ class Coordinator:
         self.refusals: dict[int, Exception] = {}
         self.deltas: list[Delta] = []  # published, and not yet handed to the user
         self.referee = Referee(self.mail, self.nodes)
-        self._auditor = Auditor(self.queries)
+        self._schema_checker = SchemaChecker(self.queries)
         self._columns_changed = False
         self._protocol = protocol
         self._key = key
@@ -113,7 +113,7 @@ class Coordinator:
         numbers = {name: next(self._serial) for name in queries}
         self._place_all({numbers[name]: spec for name, spec in queries.items()})
         self.queries.update(queries)
-        self._auditor.warned.difference_update(queries)
+        self._schema_checker.warned.difference_update(queries)
         for name, query in numbers.items():
             subscription = self.subscriptions.setdefault(name, Subscription(name, query, queries[name], query))
             if subscription.query != query:
@@ -124,7 +124,7 @@ class Coordinator:
 
     def unsubscribe(self, subscription: Subscription) -> None:
         del self.subscriptions[subscription.name], self.queries[subscription.name]
-        self._auditor.warned.discard(subscription.name)
+        self._schema_checker.warned.discard(subscription.name)
         self._retire(subscription)
 
     def ranked_columns(self) -> set[str]:
@@ -206,7 +206,7 @@ class Coordinator:
         """Warn, once, of each query that the columns seen since the last call show to be at fault."""
         if self._columns_changed:
             self._columns_changed = False
-            self._auditor(self.families)
+            self._schema_checker(self.families)
 
     def result(self, subscription: Subscription) -> Table:
         self._check_fit(subscription.name, subscription.spec)
@@ -250,14 +250,14 @@ class Coordinator:
         """Refuse a query that does not fit the stream, or that the protocol cannot answer exactly."""
         if not isinstance(spec, TopK | Skyline | Skyband | TopKDominating | Match):
             raise QueryError(
-                f"query {brief(name)} is {brief(spec)}; a cluster takes top-k, dominance and match queries"
+                f"query {short_repr(name)} is {short_repr(spec)}; a cluster takes top-k, dominance and match queries"
             )
         self._check_fit(name, spec)
         if _plain_columns(spec) and not PROTOCOLS[self._protocol].takes_negative_weights:
             assert isinstance(spec, TopK)
             for column in (column for column, weight in spec.weights.items() if weight < 0):
                 raise QueryError(
-                    f"query {brief(name)} has a negative weight for column {brief(column)}, which protocol "
+                    f"query {short_repr(name)} has a negative weight for column {short_repr(column)}, which protocol "
                     f"{self._protocol!r} cannot answer exactly; use protocol='cuts'"
                 )
 

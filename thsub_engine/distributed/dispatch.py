@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thsub_engine._core.cluster.directory import Directory, deal
 from thsub_engine._core.errors import InputError
 from thsub_engine._core.limits import MAX_COLUMNS, MAX_ROWS
-from thsub_engine._core.rank_values import check_ranked
-from thsub_engine._core.remote.directory import Directory, deal
-from thsub_engine._core.table import Table
+from thsub_engine._core.store.rank_values import check_ranked
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine, Settings
 from thsub_engine.distributed.columns import Ints, comparable, keys_of

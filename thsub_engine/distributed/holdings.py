@@ -5,16 +5,16 @@ from typing import Any
 
 from sortedcontainers import SortedSet
 
-from thsub_engine._core.changes import Changes
-from thsub_engine._core.delta import Delta
-from thsub_engine._core.derived import RankColumn
-from thsub_engine._core.remote.claims import Numbering
-from thsub_engine._core.steps import Steps
-from thsub_engine._core.table import Table
+from thsub_engine._core.cluster.claims import Numbering
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.store.derived import RankColumn
+from thsub_engine._core.table.table import Table
+from thsub_engine._core.window.steps import Steps
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine, Settings
 from thsub_engine.distributed.columns import Ints, whole_rows
-from thsub_engine.queries import Query
+from thsub_engine.queries.kinds import Query
 
 
 class Holdings:

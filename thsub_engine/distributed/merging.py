@@ -16,7 +16,7 @@ from thsub_engine.distributed.answers import Entry, Parts, scored
 from thsub_engine.distributed.columns import Group, group_of, key_of
 from thsub_engine.distributed.standings import Standings, sortable
 from thsub_engine.oneshot import skyband
-from thsub_engine.queries import Match, Query, Skyband, Skyline, TopK, TopKDominating
+from thsub_engine.queries.kinds import Match, Query, Skyband, Skyline, TopK, TopKDominating
 
 
 class Shelf:

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from thsub_engine._core.delta import Delta
+from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.pareto.arrays import count_dominated
-from thsub_engine._core.table import Table
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import (
     Floats,
@@ -20,7 +20,7 @@ from thsub_engine.distributed.columns import (
 )
 from thsub_engine.distributed.holdings import Holdings
 from thsub_engine.distributed.standings import Leaders
-from thsub_engine.queries import Dominance, Match, Query, Skyband, TopK, TopKDominating
+from thsub_engine.queries.kinds import Dominance, Match, Query, Skyband, TopK, TopKDominating
 
 
 class OwnAnswer:

@@ -6,8 +6,8 @@ from math import ceil
 from typing import Any
 
 from thsub_engine._core.errors import InputError, ThsubError
-from thsub_engine._core.extras import require
-from thsub_engine._core.threads import set_thread_count
+from thsub_engine._core.util.extras import require
+from thsub_engine._core.util.threads import set_thread_count
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import Settings
 from thsub_engine.distributed.node import Node

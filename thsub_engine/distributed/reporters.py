@@ -8,16 +8,16 @@ from math import inf
 
 import numpy as np
 
-from thsub_engine._core.delta import Delta
-from thsub_engine._core.derived import RankColumn
+from thsub_engine._core.cluster.sifter import LARGEST, Sifter
+from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.pareto.arrays import count_dominators
-from thsub_engine._core.rank_values import points_of
-from thsub_engine._core.remote.sifter import LARGEST, Sifter
-from thsub_engine._core.table import Table
+from thsub_engine._core.store.derived import RankColumn
+from thsub_engine._core.store.rank_values import points_of
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import bin_edges, keys_of, unpacked, whole_rows
 from thsub_engine.distributed.holdings import Holdings
-from thsub_engine.queries import Skyband, Skyline
+from thsub_engine.queries.kinds import Skyband, Skyline
 
 # A step may send this many rows for reaching a level, and twice as many again as have been sent. Past that it is
 # cheaper to set the levels afresh. A level of -inf was set for want of rows, and is given up sooner.

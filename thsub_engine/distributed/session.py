@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from thsub_engine._core.changes import Changes
-from thsub_engine._core.errors import InputError, ThsubError, brief
-from thsub_engine._core.table import Table
+from thsub_engine._core.errors import InputError, ThsubError, short_repr
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.coordinator import Coordinator
 from thsub_engine.distributed.drivers import Driver
@@ -13,7 +13,7 @@ from thsub_engine.distributed.feeding import Feed
 from thsub_engine.distributed.sources import Source
 from thsub_engine.distributed.timekeeper import Timekeeper
 from thsub_engine.distributed.traffic import Meter
-from thsub_engine.queries import Query
+from thsub_engine.queries.kinds import Query
 
 NO_CHANGES = Changes()
 
@@ -76,7 +76,7 @@ class Session:
             if refusal := self.coordinator.take_refusal():
                 node, error = refusal
                 assert isinstance(error, InputError)
-                problem = f"query {brief(rankers[str(error.column)])}: at node {node}, {error}"
+                problem = f"query {short_repr(rankers[str(error.column)])}: at node {node}, {error}"
                 raise InputError(problem, error.row, error.column)
         self._guarded(self.coordinator.subscribe, queries)
 

@@ -10,7 +10,7 @@ The exception is a top-k dominating query, whose scores count every row. For tha
 
 from collections.abc import Callable, Hashable, Iterable
 
-from thsub_engine._core.remote.claims import Lookout
+from thsub_engine._core.cluster.claims import Lookout
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import keys_of
 from thsub_engine.distributed.holdings import Holdings

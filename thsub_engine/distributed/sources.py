@@ -7,7 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from thsub_engine._core.table import Table
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import Position
 
 # `source(node, start)` gives a node's batches, leaving out the first `start`.

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from thsub_engine._core.errors import QueryError
-from thsub_engine._core.extras import require
-from thsub_engine.queries import Match, Names, Query
+from thsub_engine._core.util.extras import require
+from thsub_engine.queries.kinds import Match, Names, Query
 from thsub_engine.windows import TimeWindow
 
 require("pyspark", "spark")

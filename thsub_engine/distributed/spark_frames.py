@@ -13,11 +13,11 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, types
 from pyspark.sql import functions as sql
 
-from thsub_engine._core.errors import InputError, QueryError, brief, nearest
+from thsub_engine._core.errors import InputError, QueryError, did_you_mean, short_repr
 from thsub_engine.distributed.columns import Ints
 from thsub_engine.distributed.spark_tasks import Task
 from thsub_engine.engine import Engine
-from thsub_engine.queries import Dominance, Match, Names, Query, TopK, TopKDominating, column_names
+from thsub_engine.queries.kinds import Dominance, Match, Names, Query, TopK, TopKDominating, column_names
 
 # With `per` and more candidates than this, groups are many, and it is better to send each to one task.
 MOST_CANDIDATES = 200_000
@@ -53,7 +53,7 @@ class Rows:
     def checked(cls, query: Query, frame: DataFrame, ties_by: Names) -> Self:
         if not isinstance(query, Dominance | TopK | Match):
             kinds = "a Skyline, Skyband, TopK, TopKDominating or Match"
-            raise QueryError(f"on Spark, a query must be {kinds}, not {brief(query)}")
+            raise QueryError(f"on Spark, a query must be {kinds}, not {short_repr(query)}")
         if not isinstance(frame, DataFrame):
             raise InputError(f"expected a Spark DataFrame, not a {type(frame).__name__}; use thsub_engine.evaluate")
         names, ties = tuple(frame.columns), column_names(ties_by, "ties_by")
@@ -62,7 +62,9 @@ class Rows:
         engine.subscribe(type(query).__name__, query)
         for name in ties:
             if name not in names:
-                raise QueryError(f"ties_by names {brief(name)}, which the frame does not have{nearest(name, names)}")
+                raise QueryError(
+                    f"ties_by names {short_repr(name)}, which the frame does not have{did_you_mean(name, names)}"
+                )
         return cls(frame.toDF(*map(alias, range(len(names)))), Task(query, names, ties))
 
     def alias_of(self, name: str) -> str:

@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thsub_engine._core.errors import InputError, brief
+from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.pareto.arrays import count_dominated, count_dominators
-from thsub_engine._core.table import Table
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.columns import Floats, Group, Ints, oriented_points, positions_by_group
 from thsub_engine.evaluation import evaluate
 from thsub_engine.oneshot import skyband
-from thsub_engine.queries import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
+from thsub_engine.queries.kinds import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -156,7 +156,7 @@ def with_times(batches: Batches, name: str) -> Iterator[pa.RecordBatch]:
     """Check the last column, for Spark would drop a row without a time in silence."""
     for batch in batches:
         if batch.columns[-1].null_count:
-            raise InputError(f"a row has no time in column {brief(name)}; filter such rows out first", None, name)
+            raise InputError(f"a row has no time in column {short_repr(name)}; filter such rows out first", None, name)
         yield batch
 
 

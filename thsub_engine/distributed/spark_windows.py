@@ -7,10 +7,10 @@ from functools import partial
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 
-from thsub_engine._core.errors import LimitError, QueryError, brief, nearest
+from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
 from thsub_engine.distributed.spark_frames import Rows, alias
 from thsub_engine.distributed.spark_tasks import Batches, Task, altered, with_times
-from thsub_engine.queries import Match, Query, TopKDominating
+from thsub_engine.queries.kinds import Match, Query, TopKDominating
 from thsub_engine.windows import TimeWindow
 
 # Spark keeps a copy of a row for each window that covers it.
@@ -95,7 +95,7 @@ def _microseconds(window: TimeWindow) -> list[int]:
     ticks = window.ticks()
     for name, nanoseconds in ticks.items():
         if nanoseconds % 10**6:
-            raise QueryError(f"{name}={brief(getattr(window, name))}; Spark's watermark needs whole milliseconds")
+            raise QueryError(f"{name}={short_repr(getattr(window, name))}; Spark's watermark needs whole milliseconds")
     if ticks["size"] > MOST_OVERLAP * ticks["slide"]:
         raise LimitError(f"on Spark, a window's size may be at most {MOST_OVERLAP:,} slides; use a longer slide")
     return [ticks[name] // 1000 for name in ("size", "slide", "lateness", "offset")]
@@ -104,12 +104,14 @@ def _microseconds(window: TimeWindow) -> list[int]:
 def _check(window: TimeWindow, rows: Rows) -> None:
     names = rows.task.names
     if not isinstance(window, TimeWindow) or not window.dated:
-        raise QueryError(f"on Spark, the window must be a TimeWindow with durations like '10m', not {brief(window)}")
+        raise QueryError(
+            f"on Spark, the window must be a TimeWindow with durations like '10m', not {short_repr(window)}"
+        )
     if window.on not in names:
-        raise QueryError(f"the frame has no time column {brief(window.on)}{nearest(window.on, names)}")
+        raise QueryError(f"the frame has no time column {short_repr(window.on)}{did_you_mean(window.on, names)}")
     kind = rows.frame.schema[rows.alias_of(window.on)].dataType
     if not isinstance(kind, types.TimestampType | types.TimestampNTZType | types.DateType):
-        raise QueryError(f"column {brief(window.on)} is of type {kind.typeName()}; convert it to a timestamp")
+        raise QueryError(f"column {short_repr(window.on)} is of type {kind.typeName()}; convert it to a timestamp")
     if clash := {"_start", END}.intersection(names):
         raise QueryError(f"column {min(clash)!r} has a name that the output uses; rename it")
     if rows.frame.isStreaming and window.on_late != "admit":

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 
 from sortedcontainers import SortedList
 
-from thsub_engine._core.delta import Delta
 from thsub_engine._core.limits import MAX_K
-from thsub_engine._core.table import Table
+from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.bare_engine import BareEngine
 from thsub_engine.distributed.columns import Group
-from thsub_engine.queries import TopK
+from thsub_engine.queries.kinds import TopK
 
 Standing: TypeAlias = tuple[float, Any, int]  # minus the score, the key's `sortable` form, the id: best first
 _NUMBERS = (int, float, Decimal, Real)

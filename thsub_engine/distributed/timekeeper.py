@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from thsub_engine._core.errors import LateRowError, brief
-from thsub_engine._core.steps import Steps
-from thsub_engine._core.table import Table
+from thsub_engine._core.errors import LateRowError, short_repr
+from thsub_engine._core.table.table import Table
+from thsub_engine._core.window.steps import Steps
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import Ints
 from thsub_engine.windows import TimeWindow
@@ -105,7 +105,7 @@ class Timekeeper:
         column, end = self._window.on, self._steps.bounds(closed, latest)[1]
         cause = "earlier rows of this batch" if closed > self.due() else "advance(), or every node's rows"
         return LateRowError(
-            f"row {row}, column {brief(column)}: {brief(rows.tolist(column)[row])} is late: the window that ends at "
+            f"row {row}, column {short_repr(column)}: {short_repr(rows.tolist(column)[row])} is late: the window that ends at "
             f"{end} was closed by {cause}. Sort the rows by time, or give the window a greater lateness=, or "
             "on_late='admit' or 'skip'",
             row,

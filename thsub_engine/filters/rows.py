@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine import ingest
-from thsub_engine._core.errors import InputError, brief, nearest
-from thsub_engine._core.scalars import measure
-from thsub_engine._core.table import Table
+from thsub_engine._core.errors import InputError, did_you_mean, short_repr
+from thsub_engine._core.table.scalars import measure
+from thsub_engine._core.table.table import Table
 
 
 class Rows:
@@ -43,7 +43,9 @@ class Rows:
     def check_free(self, names: Collection[str]) -> None:
         for name in self._table.columns:
             if name in names:
-                raise InputError(f"the rows already have a column {brief(name)}; rename that filter query", column=name)
+                raise InputError(
+                    f"the rows already have a column {short_repr(name)}; rename that filter query", column=name
+                )
 
     def with_columns(self, verdicts: dict[str, NDArray[np.bool_]]) -> Table:
         return self._table.beside(ingest.read(verdicts)) if verdicts else self._table
@@ -54,8 +56,8 @@ class Rows:
             return [value if measure(value)[0] else None for value in self._table.tolist(name)]
         if self._by_row:
             return [None] * self.count
-        advice = nearest(name, self._table.columns)
-        raise InputError(f"a predicate tests column {brief(name)}, which the rows lack{advice}", column=name)
+        advice = did_you_mean(name, self._table.columns)
+        raise InputError(f"a predicate tests column {short_repr(name)}, which the rows lack{advice}", column=name)
 
 
 def _is_iterable_of_rows(given: Any) -> bool:

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.errors import InputError, QueryError, brief
-from thsub_engine._core.table import Table
+from thsub_engine._core.errors import InputError, QueryError, short_repr
+from thsub_engine._core.table.table import Table
 from thsub_engine.filters.order import Evidence, choose_order
 from thsub_engine.filters.rows import Rows
 
@@ -45,11 +45,11 @@ class Predicate:
 
     def __post_init__(self) -> None:
         if not callable(self.function):
-            raise QueryError(f"a predicate must be a function of a row, not {brief(self.function)}")
+            raise QueryError(f"a predicate must be a function of a row, not {short_repr(self.function)}")
         if inspect.iscoroutinefunction(self.function):
-            raise QueryError(f"predicate {brief(str(self))} is async; give a function that returns its verdict")
+            raise QueryError(f"predicate {short_repr(str(self))} is async; give a function that returns its verdict")
         if not isinstance(self.column, str | None):
-            raise QueryError(f"a predicate's column must be one name, not {brief(self.column)}")
+            raise QueryError(f"a predicate's column must be one name, not {short_repr(self.column)}")
 
     def __invert__(self) -> "Predicate":
         return replace(self, negated=not self.negated)
@@ -95,7 +95,7 @@ class SharedFilters:
         self._order: list[_Shared] | None = None
         self._chunk = self._until_reorder = _FIRST_CHUNK
         if not isinstance(queries, Mapping | None):
-            raise QueryError(f"queries must map names to lists of predicates, not be {brief(queries)}")
+            raise QueryError(f"queries must map names to lists of predicates, not be {short_repr(queries)}")
         for name, predicates in (queries or {}).items():
             self.add(name, predicates)
 
@@ -120,7 +120,7 @@ class SharedFilters:
     def remove(self, name: str) -> None:
         with self._lock:
             if name not in self._queries:
-                raise QueryError(f"there is no filter query named {brief(name)}")
+                raise QueryError(f"there is no filter query named {short_repr(name)}")
             self._release(name, self._queries.pop(name))
 
     def evaluate(self, rows: Any) -> dict[str, NDArray[np.bool_]]:
@@ -235,11 +235,11 @@ def _call_once(function: Callable[[Any], Any], positions: list[int], inputs: lis
 
 
 def _failure(predicate: Predicate, query: str, row: int, rows: Rows, errors: dict[int, Exception]) -> PredicateError:
-    place = f"row {row}, {brief(rows.inputs([row], predicate.column)[1][0])}"
+    place = f"row {row}, {short_repr(rows.inputs([row], predicate.column)[1][0])}"
     if predicate.batch and len(errors) > 1:
         place = f"a batch of {len(errors):,} rows that includes {place}"
-    cause = f"{type(errors[row]).__name__}: {brief(str(errors[row]))}"
-    message = f"predicate {brief(str(predicate))} of query {brief(query)} failed on {place}, with {cause}"
+    cause = f"{type(errors[row]).__name__}: {short_repr(str(errors[row]))}"
+    message = f"predicate {short_repr(str(predicate))} of query {short_repr(query)} failed on {place}, with {cause}"
     return PredicateError(f"{message}; correct it, or add a predicate that rejects such rows", row, predicate.column)
 
 
@@ -259,13 +259,13 @@ def _unpack(sets: Sequence[int], count: int) -> NDArray[np.uint8]:
 
 def _conjunction(name: str, predicates: _Conjunction) -> tuple[Predicate, ...]:
     if not isinstance(name, str) or not name:
-        raise QueryError(f"a filter query's name is its column's, so it must be text, not {brief(name)}")
+        raise QueryError(f"a filter query's name is its column's, so it must be text, not {short_repr(name)}")
     many = isinstance(predicates, Iterable) and not callable(predicates) and not isinstance(predicates, str)
     given: list[Any] = list(cast("Iterable[Any]", predicates)) if many else [predicates]
     try:
         checked = [item if isinstance(item, Predicate) else Predicate(item) for item in given]
     except QueryError as error:
-        raise QueryError(f"filter query {brief(name)}: {error}") from None
+        raise QueryError(f"filter query {short_repr(name)}: {error}") from None
     return tuple({_signed_identity(predicate): predicate for predicate in checked}.values())
 
 

@@ -1,6 +1,6 @@
 """Pictures of answers. Each function returns a Matplotlib `Figure`, and pyplot never hears of it."""
 
-from thsub_engine._core.extras import require
+from thsub_engine._core.util.extras import require
 
 require("matplotlib", "plot")
 

@@ -14,10 +14,10 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from thsub_engine import Match, Query, QueryError, Skyline, Table, TopK, evaluate
-from thsub_engine._core import scalars
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
+from thsub_engine._core.table import scalars
 from thsub_engine.plot.style import COLOURS, FAINT, LITERAL, new_axes, new_figure, shown
-from thsub_engine.queries import Dominance
+from thsub_engine.queries.kinds import Dominance
 
 MOST_LINES: Final = 1500  # more than this behind parallel coordinates are a grey block
 LARGEST: Final = 1e300  # Matplotlib's margins overflow near the largest float
@@ -66,7 +66,9 @@ def _signs(query: Query) -> dict[str, int]:
         return dict.fromkeys(query.min, -1) | dict.fromkeys(query.max, 1)
     if isinstance(query, TopK):
         return {name: 1 if weight > 0 else -1 for name, weight in query.weights.items()}
-    raise QueryError(f"{brief(query)} ranks no rows, so it has no front; give a Skyline, a Skyband or a top-k query")
+    raise QueryError(
+        f"{short_repr(query)} ranks no rows, so it has no front; give a Skyline, a Skyband or a top-k query"
+    )
 
 
 def _meeting(rows: Table, query: Query) -> Table:

@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from sortedcontainers import SortedList
 
 from thsub_engine import Delta, QueryError
-from thsub_engine._core import scalars
-from thsub_engine._core.errors import brief, nearest
+from thsub_engine._core.errors import did_you_mean, short_repr
+from thsub_engine._core.table import scalars
 from thsub_engine.plot.style import COLOURS, LITERAL, new_axes, new_figure, shown
-from thsub_engine.queries import Names, column_names
+from thsub_engine.queries.kinds import Names, column_names
 
 MOST_RANKS: Final = 20
 MOST_PANELS: Final = 12
@@ -113,9 +113,9 @@ def _replay(
     identity = delta.key or ("_seq",)
     naming = identity if label is None else (label,)
     if len(delta.added) and "_score" not in delta.added.columns:
-        raise QueryError(f"query {brief(delta.query)} has no scores to rank by; draw it with front()")
+        raise QueryError(f"query {short_repr(delta.query)} has no scores to rank by; draw it with front()")
     if len(delta.added) and (absent := [name for name in (*naming, *per) if name not in delta.added.columns]):
-        raise QueryError(f"there is no column {brief(absent[0])}{nearest(absent[0], delta.added.columns)}")
+        raise QueryError(f"there is no column {short_repr(absent[0])}{did_you_mean(absent[0], delta.added.columns)}")
     sides: dict[tuple[Any, ...], tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
     for is_added, table in enumerate((delta.removed, delta.added)):
         for row in table:

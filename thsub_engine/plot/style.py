@@ -5,7 +5,7 @@ from typing import Any, Final
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from thsub_engine._core.render import shown
+from thsub_engine._core.table.render import shown
 
 __all__ = ["COLOURS", "FAINT", "LITERAL", "new_axes", "new_figure", "shown"]
 

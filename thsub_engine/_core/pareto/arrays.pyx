@@ -8,7 +8,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, Counted, Points
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Counted, Points
 from thsub_engine._core.pareto cimport counts
 from thsub_engine._core.pareto.band cimport find_skyband_in
 from thsub_engine._core.pareto.classic cimport classic_skyline

@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport Counted, Points
+from thsub_engine._core.pareto.dominance cimport Counted, Points
 from thsub_engine._core.pareto.views cimport View
 
 

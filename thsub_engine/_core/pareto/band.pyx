@@ -17,7 +17,7 @@ from thsub_engine._core.pareto.ranks cimport Ranked, arrange_in_space, rank_poin
 from thsub_engine._core.pareto.sieve cimport Pivots, keep_strongest, sift
 from thsub_engine._core.pareto.sweeps cimport sweep_plane, sweep_space
 from thsub_engine._core.pareto.views cimport Subset, draw_sample, gather, join, make_dense, points_of, view_of
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.tuning cimport sized
 
 
 cdef int find_skyband(Points points, Py_ssize_t k, vector[Counted]& band, int64_t* tests) except -1 nogil:

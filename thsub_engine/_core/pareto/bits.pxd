@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 
-from thsub_engine._core.instructions cimport trailing_zeros
+from thsub_engine._core.util.platform cimport trailing_zeros
 
 
 cdef extern from * nogil:

@@ -26,6 +26,6 @@ cdef extern from * nogil:
         T& operator[](size_t)
         T* data()
         size_t size() const
-        bint empty() const
+        bint clear_and_cap() const
         void resize(size_t) except +
         void swap(Buffer&)

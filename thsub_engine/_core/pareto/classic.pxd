@@ -1,6 +1,6 @@
 from libc.stdint cimport uint8_t
 
-from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.dominance cimport Points
 
 
 # Sets on_front[i] to whether no point dominates point i: by SFS if `presorted`, and otherwise by BNL.

@@ -8,10 +8,10 @@ first sorts them so that none dominates an earlier one. Here equal rows go throu
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport SCAN, scan_dominated, scan_dominators
+from thsub_engine._core.pareto.dominance cimport SCAN, scan_dominated, scan_dominators
 from thsub_engine._core.pareto.ranks cimport Ranked, column_of, rank_points
 from thsub_engine._core.pareto.sorting cimport Sorted, row_at, sort_by_all_columns, sort_by_keys
-from thsub_engine._core.threads cimport check_interrupt
+from thsub_engine._core.util.threads cimport check_interrupt
 
 cdef enum:
     FIRST_SCAN = 8  # the front of the window stops most rows

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.dominance cimport Points
 
 
 # Sets counts[i] to the number of points that dominate point i, or to k if that is less, and returns 1. Or finds that

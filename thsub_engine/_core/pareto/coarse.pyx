@@ -11,13 +11,13 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, dominates, same
-from thsub_engine._core.instructions cimport prefetch
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates, same
+from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.pareto.bits cimport BLOCK, Bits, Members, fill_sets, members_of, next_member
 from thsub_engine._core.pareto.buffers cimport Buffer
 from thsub_engine._core.pareto.scales cimport CELLS, MOST_MARKS, Scale, cell_of, fit_scale
-from thsub_engine._core.threads cimport check_interrupt, run_parallel, workers_for
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.threads cimport check_interrupt, run_parallel, workers_for
+from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     TILE = 128

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.dominance cimport Points
 from thsub_engine._core.pareto.index cimport Index
 from thsub_engine._core.pareto.ranks cimport Ranked
 

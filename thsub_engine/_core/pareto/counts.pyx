@@ -3,10 +3,10 @@
 from libc.stdint cimport INT32_MAX
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, SCAN, scan_dominators
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, SCAN, scan_dominators
 from thsub_engine._core.pareto.index cimport Index, Question, build_index, count_in_index
 from thsub_engine._core.pareto.ranks cimport Ranked, arrange_in_space, rank_both
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.tuning cimport sized
 
 
 cdef int count_dominated(Points probes, Points points, int32_t* counts, int64_t* tests) except -1 nogil:

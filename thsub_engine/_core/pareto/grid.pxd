@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.dominance cimport Points
 from thsub_engine._core.pareto.views cimport Subset
 
 cdef enum:

@@ -12,8 +12,8 @@ from thsub_engine._core.pareto.buffers cimport Buffer
 from thsub_engine._core.pareto.scales cimport CELLS, MOST_MARKS, Scale, cell_of, fit_scale, nth_cell
 from thsub_engine._core.pareto.sorting cimport Sorted, row_at, sort_by_column
 from thsub_engine._core.pareto.views cimport draw_sample, fetch_ahead, gather, join, points_of, view_of
-from thsub_engine._core.threads cimport check_interrupt, run_parallel, workers_for
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.threads cimport check_interrupt, run_parallel, workers_for
+from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     TILE = 64

@@ -8,12 +8,12 @@ are arranged in space, their bounding boxes settle most pairs of a batch and a b
 
 from libc.stdint cimport uint8_t
 
-from thsub_engine._core.dominance cimport MAX_WIDTH
-from thsub_engine._core.instructions cimport bit_length
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
+from thsub_engine._core.util.platform cimport bit_length
 from thsub_engine._core.pareto.bits cimport BLOCK, Members, fill_sets, members_of, next_member
 from thsub_engine._core.pareto.ranks cimport column_of
-from thsub_engine._core.threads cimport check_interrupt, run_parallel, workers_for
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.threads cimport check_interrupt, run_parallel, workers_for
+from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     BUCKET_BITS = 6

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport Counted, Points
+from thsub_engine._core.pareto.dominance cimport Counted, Points
 
 
 # Sets `best` to the k points that dominate the most, best first, each with its score. Of equal scores the lower of

@@ -9,14 +9,14 @@ from libc.stdint cimport INT32_MAX, int32_t
 from libcpp.algorithm cimport nth_element, sort
 from libcpp.numeric cimport iota
 
-from thsub_engine._core.dominance cimport SCAN, dominates, same
+from thsub_engine._core.pareto.dominance cimport SCAN, dominates, same
 from thsub_engine._core.pareto.band cimport find_skyband, list_beaten
 from thsub_engine._core.pareto.counts cimport count_by_scans, count_dominated, index_for, scans_are_quicker
 from thsub_engine._core.pareto.index cimport Index, Question, count_in_index
 from thsub_engine._core.pareto.ranks cimport Ranked, select
 from thsub_engine._core.pareto.sieve cimport Pivots, sift
 from thsub_engine._core.pareto.views cimport Subset, draw_sample, gather, points_of, view_of
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     SAMPLE = 2048

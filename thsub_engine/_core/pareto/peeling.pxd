@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.dominance cimport Points
 
 cdef enum:
     MOST_PEELED = 2048

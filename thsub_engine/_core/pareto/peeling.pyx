@@ -7,10 +7,10 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, dominates
-from thsub_engine._core.instructions cimport trailing_zeros
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates
+from thsub_engine._core.util.platform cimport trailing_zeros
 from thsub_engine._core.pareto.sorting cimport key_of
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     ROW_BITS = 11   # an entry is the sum's leading bits above a row below MOST_PEELED

@@ -2,10 +2,10 @@
 
 from libc.stdint cimport uint8_t, uint64_t
 
-from thsub_engine._core.dominance cimport MAX_WIDTH
-from thsub_engine._core.instructions cimport bit_length
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
+from thsub_engine._core.util.platform cimport bit_length
 from thsub_engine._core.pareto.sorting cimport Sorted, key_of, row_at, search_keys, sort_by_column, sort_by_keys
-from thsub_engine._core.threads cimport check_interrupt, run_over_rows, run_parallel, workers_for
+from thsub_engine._core.util.threads cimport check_interrupt, run_over_rows, run_parallel, workers_for
 
 from thsub_engine._core.errors import LimitError
 

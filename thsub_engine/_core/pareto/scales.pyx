@@ -3,7 +3,7 @@
 from libc.math cimport isfinite
 from libcpp.algorithm cimport nth_element
 
-from thsub_engine._core.instructions cimport bit_length
+from thsub_engine._core.util.platform cimport bit_length
 
 
 cdef Scale fit_scale(const double* marks, Py_ssize_t count, Py_ssize_t step, double sign) noexcept nogil:

@@ -11,13 +11,13 @@ from libcpp.algorithm cimport sort
 from libcpp.numeric cimport iota
 from libcpp.pair cimport pair
 
-from thsub_engine._core.dominance cimport MAX_WIDTH, same
-from thsub_engine._core.instructions cimport trailing_zeros
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, same
+from thsub_engine._core.util.platform cimport trailing_zeros
 from thsub_engine._core.pareto.counts cimport count_dominated
 from thsub_engine._core.pareto.scales cimport CELLS, Scale, cell_of, fit_scale, nth_cell
 from thsub_engine._core.pareto.views cimport draw_sample, fetch_ahead, gather, join, points_of, sign_of, view_of
-from thsub_engine._core.threads cimport check_interrupt, run_parallel, workers_for
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.threads cimport check_interrupt, run_parallel, workers_for
+from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     MOST_PIVOTS = 64

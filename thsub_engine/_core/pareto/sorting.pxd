@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.dominance cimport Points
 from thsub_engine._core.pareto.bits cimport double_bits
 from thsub_engine._core.pareto.buffers cimport Buffer
 

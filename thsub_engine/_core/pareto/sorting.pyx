@@ -7,9 +7,9 @@ those bits leave tied are sorted again on the bits that follow, which keeps skew
 from libc.string cimport memchr, memcpy, memset
 from libcpp.vector cimport vector
 
-from thsub_engine._core.instructions cimport bit_length
-from thsub_engine._core.threads cimport check_interrupt, run_over_rows, run_parallel, thread_count
-from thsub_engine._core.tuning cimport sized
+from thsub_engine._core.util.platform cimport bit_length
+from thsub_engine._core.util.threads cimport check_interrupt, run_over_rows, run_parallel, thread_count
+from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     FEW = 24         # rows for which an insertion sort is quickest

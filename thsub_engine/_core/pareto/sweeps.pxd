@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from thsub_engine._core.dominance cimport Points
+from thsub_engine._core.pareto.dominance cimport Points
 
 
 # Each sets counts[i] to the number of points that dominate point i, or to k (here 1) if that is less.

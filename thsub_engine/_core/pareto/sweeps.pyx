@@ -9,10 +9,10 @@ from libc.stdint cimport uint32_t, uint64_t
 from libcpp.algorithm cimport upper_bound
 from libcpp.vector cimport vector
 
-from thsub_engine._core.instructions cimport leading_zeros, prefetch, trailing_zeros
+from thsub_engine._core.util.platform cimport leading_zeros, prefetch, trailing_zeros
 from thsub_engine._core.pareto.buffers cimport Buffer
 from thsub_engine._core.pareto.sorting cimport Sorted, row_at, sort_by_all_columns, sort_by_column
-from thsub_engine._core.threads cimport check_interrupt, run_over_rows, run_parallel, workers_for
+from thsub_engine._core.util.threads cimport check_interrupt, run_over_rows, run_parallel, workers_for
 
 cdef enum:
     AHEAD = 32

@@ -3,8 +3,8 @@
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.dominance cimport Points
-from thsub_engine._core.instructions cimport prefetch
+from thsub_engine._core.pareto.dominance cimport Points
+from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.pareto.buffers cimport Buffer
 
 cdef enum:

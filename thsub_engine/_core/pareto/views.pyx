@@ -5,9 +5,9 @@ from libc.string cimport memmove
 from libcpp.algorithm cimport copy_n
 from libcpp.atomic cimport atomic
 
-from thsub_engine._core.dominance cimport MAX_WIDTH
-from thsub_engine._core.instructions cimport prefetch
-from thsub_engine._core.threads cimport run_over_rows, run_parallel, workers_for
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
+from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.threads cimport run_over_rows, run_parallel, workers_for
 
 cdef enum:
     AHEAD = 16

@@ -15,9 +15,9 @@ from typing import Any, Final, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from thsub_engine._core.errors import InputError, brief
-from thsub_engine._core.store import OUTPUT_NAMES
-from thsub_engine._core.text_cells import TextCells
+from thsub_engine._core.csv.cells import TextCells
+from thsub_engine._core.errors import InputError, short_repr
+from thsub_engine._core.store.store import OUTPUT_NAMES
 from thsub_engine.cli.problems import Fault
 
 RECORD: Final = " record"
@@ -101,7 +101,7 @@ def locate(name: str, names: Sequence[str]) -> int | None:
     found = [at for at, other in enumerate(names) if other == name]
     found = found or [at for at, other in enumerate(names) if folded(other) == target]
     if len(found) > 1:
-        raise InputError(f"columns {found[0] + 1} and {found[1] + 1} are both called {brief(name)}; rename one")
+        raise InputError(f"columns {found[0] + 1} and {found[1] + 1} are both called {short_repr(name)}; rename one")
     return found[0] if found else None
 
 

@@ -13,8 +13,8 @@ from typing import Any, Final
 
 import numpy as np
 
-from thsub_engine._core.errors import brief
-from thsub_engine._core.text_cells import FIRST_YEAR, LAST_YEAR, Shape, TextCells
+from thsub_engine._core.csv.cells import FIRST_YEAR, LAST_YEAR, Shape, TextCells
+from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.reading.dates import ORDERS, Moment, date_readings, patterned_date
 from thsub_engine.cli.reading.numbers import COMMA, POINT, currency_of, is_exact, number_readings
@@ -231,7 +231,9 @@ class NumberColumn(ParsedColumn):
             return
         self.conventions = {mark}
         other = MARK_NAMES[COMMA if mark == POINT else POINT]
-        reading = f"{brief(text)} in column {brief(self.field.column)} is read as {number_readings(text)[mark]}"
+        reading = (
+            f"{short_repr(text)} in column {short_repr(self.field.column)} is read as {number_readings(text)[mark]}"
+        )
         self._context.note(f"{reading}; if that is wrong, pass --decimal {other}")
 
     def _value(self, text: str, reading: Any) -> Any:
@@ -255,7 +257,7 @@ class NumberColumn(ParsedColumn):
             raise CellError(f"does not fit the column's decimal {MARK_NAMES[mark]}; correct it, or set --decimal")
         if date_readings(text):
             raise CellError("is a date, where a number is needed")
-        raise CellError(f"is not a number; correct it, or count it as missing with --missing {brief(text)}")
+        raise CellError(f"is not a number; correct it, or count it as missing with --missing {short_repr(text)}")
 
 
 class LooseNumberColumn(NumberColumn):
@@ -346,7 +348,7 @@ class DateColumn(ParsedColumn):
             order = " or ".join(sorted(self.conventions))
             raise CellError(f"does not fit the column's order of dates, {order}; correct it, or set --date-format")
         if self._pattern:
-            raise CellError(f"does not fit --date-format {brief(self._pattern)}")
+            raise CellError(f"does not fit --date-format {short_repr(self._pattern)}")
         if number_readings(text) and self.field.role == "time":
             advice = "pass --unit s (or ms, us, ns) for times since 1970, or a pattern such as --date-format %Y%m%d"
             raise CellError(f"is a number and not a date; {advice}; in a spreadsheet, format the column as dates")

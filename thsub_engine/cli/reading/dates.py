@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from thsub_engine._core.text_cells import FIRST_YEAR, LAST_YEAR
+from thsub_engine._core.csv.cells import FIRST_YEAR, LAST_YEAR
 
 ORDERS: Final = ("dmy", "mdy", "ymd")
 NANOSECONDS: Final = 10**9

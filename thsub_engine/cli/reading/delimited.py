@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Final
 
-from thsub_engine._core.errors import InputError, brief
-from thsub_engine._core.text_rows import TextRows
+from thsub_engine._core.csv.rows import TextRows
+from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine.cli.problems import Fault, counted
 from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, output_names, split_cells
 from thsub_engine.cli.reading.header import MAX_HEADER_LINES, MAX_LINES_ABOVE, Header, find_header, no_header
@@ -38,7 +38,7 @@ def _read_header(
     lines: list[str] = []
     for piece in pieces:
         if len(lines) >= PATIENCE and piece.strip() and wanted and not settings.header_line:
-            warn(f"waiting for a header that names {', '.join(map(brief, wanted))}")
+            warn(f"waiting for a header that names {', '.join(map(short_repr, wanted))}")
         text += piece
         *lines, rest = text.split("\n", most_lines + MAX_HEADER_LINES)
         if header := find_header(lines, wanted, settings):
@@ -88,18 +88,22 @@ class _Splitter:
 
     def finish(self) -> None:
         if self._rest:
-            raise InputError(f"line {self._line}: a quote in {brief(self._rest.decode())} is never closed")
+            raise InputError(f"line {self._line}: a quote in {short_repr(self._rest.decode())} is never closed")
 
     def _fault(self, line: int, record: str, has_stray_quote: bool) -> Fault | None:
         if has_stray_quote:
-            return Fault(line, f"a quote in {brief(record)} is not closed, and takes in later lines", skippable=False)
+            return Fault(
+                line, f"a quote in {short_repr(record)} is not closed, and takes in later lines", skippable=False
+            )
         row = [cell.strip() for cell in next(split_cells([record], self._separator))]
         if not any(row):
             return None
         if len(row) < self._width:
-            return Fault(line, f"{brief(record)} has {counted(len(row), 'cell')}, and the header has {self._width}")
+            return Fault(
+                line, f"{short_repr(record)} has {counted(len(row), 'cell')}, and the header has {self._width}"
+            )
         extra = next(filter(None, row[self._named :]), "")
-        problem = f"there is an extra cell, {brief(extra)}, beyond the header's {self._named}"
+        problem = f"there is an extra cell, {short_repr(extra)}, beyond the header's {self._named}"
         return Fault(line, f"{problem}; put quotes around a cell that holds {self._separator!r}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from thsub_engine._core.errors import InputError, LimitError, brief, nearest
+from thsub_engine._core.errors import InputError, LimitError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS
 from thsub_engine.cli.reading.blocks import folded, locate, split_cells
 from thsub_engine.cli.reading.settings import Settings
@@ -57,7 +57,9 @@ def no_header(lines: list[str], wanted: Sequence[str], settings: Settings) -> In
         )
     name = best.lacks(wanted)[0]
     advice = "name the separator with --separator" if len(best.cells) == 1 else ""
-    problem = f"line {best.last_line}, the likeliest header, has no column {brief(name)}{nearest(name, best.cells)}"
+    problem = (
+        f"line {best.last_line}, the likeliest header, has no column {short_repr(name)}{did_you_mean(name, best.cells)}"
+    )
     return InputError(f"{problem} ({advice})" if advice else problem, column=name)
 
 

@@ -11,9 +11,9 @@ from typing import Any, Final
 
 import numpy as np
 
-from thsub_engine._core.errors import InputError, LimitError, brief
+from thsub_engine._core.csv.cells import TextCells
+from thsub_engine._core.errors import InputError, LimitError, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS
-from thsub_engine._core.text_cells import TextCells
 from thsub_engine.cli.problems import Fault
 from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, exact_numbers, folded, to_objects
 from thsub_engine.cli.reading.settings import Wanted
@@ -59,7 +59,7 @@ class _Scanner:
                     texts.append(source if item is value else json.dumps(item))
                     places.append(place)
                 else:
-                    reason = f"{brief(item)} is not an object with named fields"
+                    reason = f"{short_repr(item)} is not an object with named fields"
                     faults.append(item._replace(place=place) if isinstance(item, Fault) else Fault(place, reason))
         check_length(len(self._pending), self._line)
         if last and self._in_array:
@@ -114,7 +114,7 @@ class _Scanner:
             if not last and text.find("\n", error.pos) < 0:
                 return None, None
             line = self._line + text.count("\n", at, error.pos)
-            near = brief(text[error.pos : error.pos + 20])
+            near = short_repr(text[error.pos : error.pos + 20])
             reason = f"{error.msg.removesuffix(' at').lower()} at line {line}, near {near}"
         except RecursionError:
             reason = f"it nests more than {MAX_DEPTH} deep"
@@ -124,7 +124,9 @@ class _Scanner:
         if end < 0 and not last:
             return None, None
         end = len(text) if end < 0 else end
-        return Fault(0, f"{brief(text[at:end])} cannot be read as JSON: {reason}", skippable=not self._in_array), end
+        return Fault(
+            0, f"{short_repr(text[at:end])} cannot be read as JSON: {reason}", skippable=not self._in_array
+        ), end
 
     def _unwrapped(self, value: object) -> list[object]:
         """The records of a document such as {"count": 2, "items": [...]}, or else the value itself."""
@@ -153,7 +155,9 @@ class _Scanner:
                 records[at] = {self._spellings[name]: value for name, value in record.items()}
                 texts[at] = json.dumps(records[at])
                 if len(records[at]) < len(record):
-                    raise InputError(f"two of the fields {brief(list(record))} differ only in letter case; rename one")
+                    raise InputError(
+                        f"two of the fields {short_repr(list(record))} differ only in letter case; rename one"
+                    )
 
     def _block(self, records: list[Record], texts: list[str], places: list[int], faults: list[Fault]) -> Block:
         columns: dict[str, list[Any]] = {name: [record.get(name) for record in records] for name in self._converted}

@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from thsub_engine._core.text_cells import TextCells
+from thsub_engine._core.csv.cells import TextCells
 from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.reading.columns import (
     Column,

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
-from thsub_engine._core.errors import InputError, brief, nearest
-from thsub_engine._core.text_cells import TextCells
+from thsub_engine._core.csv.cells import TextCells
+from thsub_engine._core.errors import InputError, did_you_mean, short_repr
 from thsub_engine.cli.reading.blocks import Block, Layout, Values, exact_numbers, locate, output_names, to_objects
 from thsub_engine.cli.reading.settings import Wanted
 from thsub_engine.cli.reading.stream import Stream
@@ -54,7 +54,7 @@ def _layout(names: tuple[str, ...], kinds: list[Any]) -> Layout:
 
 def _position(name: str, header: list[str]) -> int:
     if (at := locate(name, header)) is None:
-        raise InputError(f"there is no column {brief(name)}{nearest(name, header)}", column=name)
+        raise InputError(f"there is no column {short_repr(name)}{did_you_mean(name, header)}", column=name)
     return at
 
 
@@ -82,7 +82,7 @@ def _is_number(kind: Any) -> bool:
 def _cells(name: str, column: Any) -> TextCells:
     """A named column as text, so that one set of rules converts every format."""
     if pa.types.is_nested(column.type):
-        raise InputError(f"the column {brief(name)} holds {column.type}, which a query cannot use", column=name)
+        raise InputError(f"the column {short_repr(name)} holds {column.type}, which a query cannot use", column=name)
     with _explained():
         texts = _text(column)
     if texts.null_count:

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from thsub_engine._core.errors import InputError, brief, nearest
-from thsub_engine._core.text_cells import TextCells
+from thsub_engine._core.csv.cells import TextCells
+from thsub_engine._core.errors import InputError, did_you_mean, short_repr
 from thsub_engine.cli.problems import Fault, counted
 from thsub_engine.cli.reading.blocks import Block, Layout, Values
 from thsub_engine.cli.reading.columns import AmbiguousCellError, Column, Context, Converted
@@ -94,7 +94,7 @@ class Reader:
     def summary(self) -> Iterator[str]:
         """What a user should know about the rows that were read."""
         if missing := +self._missing:
-            yield "missing values: " + ", ".join(f"{count:,} in {brief(name)}" for name, count in missing.items())
+            yield "missing values: " + ", ".join(f"{count:,} in {short_repr(name)}" for name, count in missing.items())
         if self._skipped:
             yield f"skipped {counted(self._skipped, 'bad row')}; the first is {self._first_skipped}"
 
@@ -111,7 +111,7 @@ class Reader:
         """JSON has no header, so a name can be called wrong only when no record has had it."""
         for name in self._wanted:
             if self._rows and self.layout and self.layout.format == "json" and name not in self.layout.names:
-                return InputError(f"no record has the field {brief(name)}{nearest(name, self.layout.names)}")
+                return InputError(f"no record has the field {short_repr(name)}{did_you_mean(name, self.layout.names)}")
         return None
 
     def _look_ahead(self, column: str) -> Iterator[TextCells]:
@@ -139,14 +139,14 @@ class Reader:
 
     def _faults(self, block: Block, field: Field, converted: Converted) -> Iterator[Fault]:
         for at, error in converted.errors.items():
-            cell = brief(block.cells(field.column)[at])
-            reason = f"{cell} in column {brief(field.column)} {error}"
+            cell = short_repr(block.cells(field.column)[at])
+            reason = f"{cell} in column {short_repr(field.column)} {error}"
             yield Fault(int(block.places[at]), reason, skippable=not isinstance(error, AmbiguousCellError))
         if field.role and converted.missing.any():
             known = field.column in block.layout.names or block.layout.format != "json"
-            hint = "" if known else nearest(field.column, block.layout.names)
+            hint = "" if known else did_you_mean(field.column, block.layout.names)
             for place in block.places[converted.missing].tolist():
-                yield Fault(place, f"the {field.role}, {brief(field.column)}, is missing{hint}")
+                yield Fault(place, f"the {field.role}, {short_repr(field.column)}, is missing{hint}")
 
     def _total(self, block: Block, field: Field, values: Values) -> Iterator[Fault]:
         """A spreadsheet's total would top every ranking. It is known by its label and its value together."""
@@ -155,7 +155,7 @@ class Reader:
         if block.ends_in_total and self._rows > 2:
             last = float(values[-1])
             if last and math.isclose(2 * last, self._sums[field.name], rel_tol=1e-3):
-                reason = f"this is a row of totals: its {brief(field.column)} is the sum of those above; remove it"
+                reason = f"this is a row of totals: its {short_repr(field.column)} is the sum of those above; remove it"
                 yield Fault(int(block.places[-1]), reason)
 
     def _skips(self, fault: Fault) -> bool:

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Final
 
 from thsub_engine._core.errors import InputError
-from thsub_engine._core.extras import require
+from thsub_engine._core.util.extras import require
 from thsub_engine.cli.reading.blocks import Block
 from thsub_engine.cli.reading.delimited import delimited_blocks
 from thsub_engine.cli.reading.json_records import STARTS_AS_JSON, json_blocks

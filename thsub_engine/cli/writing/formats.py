@@ -9,7 +9,7 @@ from enum import StrEnum
 from json.encoder import encode_basestring
 from typing import Any, Final, Protocol
 
-from thsub_engine._core.errors import brief
+from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.writing.escaping import for_json, for_spreadsheet, for_terminal
 from thsub_engine.cli.writing.values import Rows, as_json, as_text
 
@@ -51,7 +51,7 @@ class Csv:
             self._header = list(rows)
             writer.writerow(self._cells(self._header))
         for name in rows.keys() - self._header:
-            self._note(f"the field {brief(name)} came after the header was written; --format jsonl would keep it")
+            self._note(f"the field {short_repr(name)} came after the header was written; --format jsonl would keep it")
         blank = [None] * len(next(iter(rows.values())))
         writer.writerows(zip(*(self._cells(rows.get(name, blank)) for name in self._header), strict=True))
         return out.getvalue()

@@ -10,7 +10,7 @@ from thsub_engine.distributed.answers import Parts, scored
 from thsub_engine.distributed.columns import Floats
 from thsub_engine.distributed.protocols.bindings import Bindings
 from thsub_engine.distributed.protocols.pool import Pool
-from thsub_engine.queries import TopK
+from thsub_engine.queries.kinds import TopK
 
 # Work that needs the nodes. At each yield the mail is delivered, and every reply is received.
 Rounds: TypeAlias = Iterator[None]

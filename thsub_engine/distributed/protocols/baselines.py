@@ -38,17 +38,17 @@ class LocalSkybands(Protocol):
 
     def join(self, node: int) -> None:
         super().join(node)
-        self.brief(node)
+        self.short_repr(node)
         self.bindings.offer(node, np.full(len(self.bindings.held), inf))
 
-    def brief(self, node: int) -> None:
+    def short_repr(self, node: int) -> None:
         if self.depth:
             self.mail[node].append(m.Band(self.space, self.depth))
 
     def deepen(self, depth: int) -> None:
         self.depth = depth
         for node in self.nodes:
-            self.brief(node)
+            self.short_repr(node)
 
     def repair(self) -> Rounds:
         depth = min(max((self.ks[query] + 1 for query in self.unsure), default=0), MAX_K)
@@ -79,10 +79,10 @@ class PointFilter(LocalSkybands):
         ] = {}  # by id: the rows that dominated a point of the filter when last counted
         self._support = np.empty(0, np.int64)  # how many of those that are left dominate each point
 
-    def brief(self, node: int) -> None:
+    def short_repr(self, node: int) -> None:
         if len(self._filter):
             self.mail[node].append(m.Filter(self.space, len(self._filter), self._filter.tobytes()))
-        super().brief(node)
+        super().short_repr(node)
 
     def receive(self, node: int, reply: m.SpaceReply) -> None:
         super().receive(node, reply)

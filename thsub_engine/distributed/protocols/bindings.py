@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from thsub_engine._core.remote.region import Region
+from thsub_engine._core.cluster.region import Region
 from thsub_engine.distributed.columns import Floats
 from thsub_engine.distributed.messages import Bind, Mail, Relevel, Unbind, broadcast
 from thsub_engine.distributed.protocols.rack import Rack

@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 
-from thsub_engine._core.remote.halfspaces import beyond, scores
+from thsub_engine._core.cluster.halfspaces import beyond, scores
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import Floats, unpacked
 from thsub_engine.distributed.protocols.bindings import Bindings

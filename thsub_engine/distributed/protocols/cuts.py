@@ -12,14 +12,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from thsub_engine._core.remote.halfspaces import scores
-from thsub_engine._core.remote.region import Region
+from thsub_engine._core.cluster.halfspaces import scores
+from thsub_engine._core.cluster.region import Region
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import Floats
 from thsub_engine.distributed.protocols.base import Protocol, Rounds
 from thsub_engine.distributed.protocols.census import Census, Sample
 from thsub_engine.distributed.traffic import LEVEL_BYTES, subscription_bytes, tuple_bytes
-from thsub_engine.queries import TopK
+from thsub_engine.queries.kinds import TopK
 
 
 class Cuts(Protocol):

@@ -5,17 +5,17 @@ from math import inf
 
 import numpy as np
 
-from thsub_engine._core.changes import Changes
+from thsub_engine._core.cluster.halfspaces import outside
+from thsub_engine._core.cluster.sifter import LARGEST
 from thsub_engine._core.limits import MAX_ROWS
-from thsub_engine._core.rank_values import points_of
-from thsub_engine._core.remote.halfspaces import outside
-from thsub_engine._core.remote.sifter import LARGEST
-from thsub_engine._core.table import Table
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.store.rank_values import points_of
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.bare_engine import BareEngine, Settings
 from thsub_engine.distributed.columns import Floats, Group, Ints, unpacked
 from thsub_engine.distributed.messages import Row, Tuples
 from thsub_engine.distributed.standings import Leaders, Standing
-from thsub_engine.queries import TopK
+from thsub_engine.queries.kinds import TopK
 
 
 class Pool:

@@ -10,10 +10,10 @@ from math import inf, isqrt
 
 import numpy as np
 
-from thsub_engine._core.remote.halfspaces import best_scores, scores
-from thsub_engine._core.remote.intercepts import DominatingQueries
-from thsub_engine._core.remote.region import ABSOLUTE_MARGIN, RELATIVE_MARGIN
-from thsub_engine._core.remote.sifter import LARGEST
+from thsub_engine._core.cluster.halfspaces import best_scores, scores
+from thsub_engine._core.cluster.intercepts import DominatingQueries
+from thsub_engine._core.cluster.region import ABSOLUTE_MARGIN, RELATIVE_MARGIN
+from thsub_engine._core.cluster.sifter import LARGEST
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.columns import Floats, bin_edges, unpacked
 from thsub_engine.distributed.protocols.base import Protocol, Rounds

@@ -1,5 +1,0 @@
-from typing import final
-
-@final
-class Codebook:
-    def __len__(self) -> int: ...

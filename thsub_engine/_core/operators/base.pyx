@@ -1,0 +1,223 @@
+"""What all operators have in common: leaving out rows that lack a ranked value, and dividing a step into groups.
+
+An operator knows a row's values, place in ties and expiry, and no window, name or Python object. Besides the
+four methods of operators.pxd, a subclass has these, called with the GIL:
+
+    add(query, ...)   registers a query; the operator may already hold rows
+    remove(query)     drops one
+    check()           asserts the operator's invariants, for tests
+
+After a step that failed, every group is closed and the rows are loaded again, so `close_group` must cope with a
+group in any state, and with one that is already closed. Two operators may run at once on different threads.
+"""
+
+from libc.stdint cimport int32_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.memory cimport release
+from thsub_engine._core.util.slot_map cimport adapt, contains, entry, erase, fetch, forget_all, insert
+from thsub_engine._core.util.tuning cimport sized
+from thsub_engine._core.types cimport Numbers, Output, Step, code_t, query_t, slot_t
+
+cdef enum:
+    KEPT_SCRATCH = 1 << 15
+    DEPTHS = 3          # of `expect_group`
+    GROUPS_A_DEPTH = 3
+
+
+cdef class Inputs:
+    """Made by `Store.inputs`."""
+
+
+cdef class Operator:
+    def __init__(self, Inputs inputs not None):
+        self.inputs = inputs
+        self.facts = inputs.facts
+        self.ranked.assign(inputs.ranked.begin(), inputs.ranked.end())
+        self.group_of.words = 1
+        forget_all(&self.group_of)
+
+    cdef int open_group(self, int32_t group) except -1 nogil:
+        """Make empty state for `group`, which is at most one past every group so far."""
+        raise NotImplementedError
+
+    cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
+        """Take the group's part of a step, and write the net change of each query's answer."""
+        raise NotImplementedError
+
+    cdef void close_group(self, int32_t group) noexcept nogil:
+        """Free the group's memory."""
+
+    cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
+        """Write the group's current answer to `out.added`."""
+        raise NotImplementedError
+
+    cdef void expect_group(self, int32_t group, int depth) noexcept nogil:
+        """Start fetching a group that will soon be stepped: at depth 0 its record, then what that points to."""
+
+    cdef int run(self, const Step* step, Output* out) except -1 nogil:
+        cdef Step complete = step[0]
+        cdef vector[slot_t] arrivals, departures
+        if has_gaps(self.ranked):
+            keep_complete(self.ranked, step.arrivals, step.arrived, arrivals, &out.skipped)
+            keep_complete(self.ranked, step.departures, step.departed, departures, NULL)
+            complete.arrivals, complete.arrived = arrivals.data(), arrivals.size()
+            complete.departures, complete.departed = departures.data(), departures.size()
+        if complete.arrived + complete.departed == 0:
+            return 0
+        if self.inputs.grouping != NULL:
+            return _run_groups(self, &complete, out)
+        if self.tallies.empty() or self.tallies[0].rows == 0:
+            _find_group(self, 0)
+        return _run_group(self, 0, &complete, out)
+
+    cdef int answer(self, query_t query, Output* out) except -1 nogil:
+        cdef size_t group
+        for group in range(self.tallies.size()):
+            if self.tallies[group].rows:
+                self.answer_group(group, query, out)
+        return 0
+
+    cdef void clear(self) noexcept nogil:
+        """Forget every row, and keep the queries."""
+        cdef size_t group
+        for group in range(self.tallies.size()):
+            self.close_group(group)
+        self.tallies.clear()
+        self.closed_groups.clear()
+        forget_all(&self.group_of)
+
+    @property
+    def groups(self):
+        """How many groups hold rows."""
+        return self.group_of.count
+
+
+cdef int keep_complete(
+    vector[const Numbers*]& columns, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept, vector[slot_t]* rest
+) except -1 nogil:
+    cdef Py_ssize_t i
+    cdef size_t j
+    cdef bint complete
+    cdef double value
+    kept.reserve(count)
+    for i in range(count):
+        complete = True
+        for j in range(columns.size()):
+            value = columns[j].values[slots[i]]
+            complete &= value == value
+        if complete:
+            kept.push_back(slots[i])
+        elif rest != NULL:
+            rest.push_back(slots[i])
+    return 0
+
+
+cdef inline int32_t _find_group(Operator op, code_t code) except -1 nogil:
+    """The group of this code, opened if need be."""
+    return entry(&op.group_of, code)[0] if contains(&op.group_of, code) else _open_group(op, code)
+
+
+cdef int32_t _open_group(Operator op, code_t code) except -1 nogil:
+    cdef int32_t group
+    op.greatest_code = max(op.greatest_code, code)
+    adapt(&op.group_of, op.group_of.count + 1, op.greatest_code + 1)
+    if op.closed_groups.empty():
+        group = op.tallies.size()
+        op.tallies.reserve(op.tallies.capacity() if <size_t>group < op.tallies.capacity() else 2 * group + 1)
+        op.open_group(group)
+        op.tallies.push_back(GroupTally(code, 0, 0, 0, 0))
+    else:
+        group = op.closed_groups.back()
+        op.closed_groups.pop_back()
+        op.open_group(group)
+        op.tallies[group].code = code
+    insert(&op.group_of, code)[0] = group
+    return group
+
+
+cdef int _run_group(Operator op, int32_t group, const Step* step, Output* out) except -1 nogil:
+    op.step_group(group, step, out)
+    op.tallies[group].rows += step.arrived - step.departed
+    if op.tallies[group].rows == 0:
+        op.close_group(group)
+        erase(&op.group_of, op.tallies[group].code)
+        op.closed_groups.push_back(group)
+    return 0
+
+
+cdef int _run_groups(Operator op, const Step* step, Output* out) except -1 nogil:
+    cdef bint is_crowded = <Py_ssize_t>op.tallies.size() > sized(512, 2)  # so groups are out of the cache
+    cdef GroupTally* tally
+    cdef Step part = step[0]
+    cdef Py_ssize_t i
+    _divide(op, step, is_crowded)
+    for i in range(<Py_ssize_t>op.touched_groups.size()):
+        if is_crowded:
+            _expect_groups(op, i)
+        tally = &op.tallies[op.touched_groups[i]]
+        part.arrived, part.departed = tally.arrived, tally.departed
+        part.departures = op.divided.data() + tally.cursor - part.departed
+        part.arrivals = part.departures - part.arrived
+        tally.arrived = tally.departed = 0
+        _run_group(op, op.touched_groups[i], &part, out)
+    if step.arrived + step.departed > min(<Py_ssize_t>KEPT_SCRATCH, 4096 + 8 * <Py_ssize_t>op.tallies.size()):
+        release(op.row_groups)
+        release(op.touched_groups)
+        release(op.divided)
+    return 0
+
+
+cdef inline void _expect_groups(Operator op, size_t current) noexcept nogil:
+    cdef size_t ahead
+    cdef int depth
+    for depth in range(DEPTHS):
+        ahead = current + (DEPTHS - depth) * GROUPS_A_DEPTH
+        if ahead < op.touched_groups.size():
+            prefetch(&op.tallies[op.touched_groups[ahead]])
+            op.expect_group(op.touched_groups[ahead], depth)
+
+
+cdef int _divide(Operator op, const Step* step, bint is_crowded) except -1 nogil:
+    """A counting sort of the step by group, which keeps the order within each, arrivals first."""
+    cdef Py_ssize_t i, start = 0, total = step.arrived + step.departed
+    cdef GroupTally* tally
+    cdef int32_t group
+    op.row_groups.resize(total)
+    op.divided.resize(total)
+    op.touched_groups.clear()
+    cdef int32_t* groups = op.row_groups.data()
+    cdef slot_t* divided = op.divided.data()
+    _find_groups(op, step.arrivals, step.arrived, groups, is_crowded)
+    _find_groups(op, step.departures, step.departed, groups + step.arrived, is_crowded)
+    cdef GroupTally* tallies = op.tallies.data()
+    for i in range(total):
+        if is_crowded and i + 2 * AHEAD < total:
+            prefetch(&tallies[groups[i + 2 * AHEAD]])
+        tally = &tallies[groups[i]]
+        if tally.arrived + tally.departed == 0:
+            op.touched_groups.push_back(groups[i])
+        (&tally.arrived if i < step.arrived else &tally.departed)[0] += 1
+    for group in op.touched_groups:
+        tallies[group].cursor = start
+        start += tallies[group].arrived + tallies[group].departed
+    for i in range(total):
+        tally = &tallies[groups[i]]
+        divided[tally.cursor] = step.arrivals[i] if i < step.arrived else step.departures[i - step.arrived]
+        tally.cursor += 1
+    return 0
+
+
+cdef inline int _find_groups(
+    Operator op, const slot_t* slots, Py_ssize_t count, int32_t* groups, bint is_crowded
+) except -1 nogil:
+    cdef const code_t* codes = op.inputs.grouping.codes
+    cdef Py_ssize_t i
+    for i in range(count):
+        groups[i] = codes[slots[i]]
+    for i in range(count):
+        if is_crowded and i + 2 * AHEAD < count:
+            fetch(&op.group_of, groups[i + 2 * AHEAD])
+        groups[i] = _find_group(op, groups[i])
+    return 0

@@ -1,0 +1,294 @@
+"""What the skyband and top-k dominating operators share: their queries, their columns, and two ways to keep a group.
+
+A group starts as a list of its rows, and its answer is worked out afresh at each step by a one-shot kernel. That is
+best while it is tiny, or while each step replaces most of it. At the first step that is neither, it gets a `Band`.
+"""
+
+from libc.math cimport NAN
+from libc.stdint cimport int32_t
+from libcpp.algorithm cimport binary_search, sort
+from libcpp.vector cimport vector
+
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
+from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.operators.base cimport Inputs, Operator
+from thsub_engine._core.util.memory cimport clear_and_cap, reset
+from thsub_engine._core.util.slot_map cimport adapt, forget_all
+from thsub_engine._core.util.tuning cimport sized
+from thsub_engine._core.operators.dominance.band cimport check_band
+from thsub_engine._core.operators.dominance.forest cimport NODE_WORDS
+from thsub_engine._core.operators.dominance.workspace cimport Axis
+from thsub_engine._core.types cimport Change, Output, Step, query_t, slot_t
+
+cdef enum:
+    NO_BAND = -1
+    UNRANKED = -1
+
+
+cdef class DominanceOperator(Operator):
+    def __init__(self, Inputs inputs not None, Py_ssize_t k, maximize):
+        Operator.__init__(self, inputs)
+        if k < 1 or not 1 <= len(maximize) == <Py_ssize_t>self.ranked.size() <= MAX_WIDTH:
+            raise ValueError(f"need k >= 1, and one direction for each of 1 to {MAX_WIDTH} ranked columns")
+        self.space.facts, self.space.k, self.space.width = self.facts, k, len(maximize)
+        self.space.forest.words = NODE_WORDS
+        for greater_is_better in maximize:
+            self.space.axes.push_back(Axis(NULL, -1 if greater_is_better else 1))
+
+    def add(self, query_t query):
+        self.queries.insert(query)
+
+    def remove(self, query_t query):
+        self.queries.erase(query)
+
+    def check(self):
+        cdef Py_ssize_t rows = 0, planted = 0
+        cdef size_t group
+        cdef Group* state
+        _find_columns(self)
+        for group in range(self.tallies.size()):
+            state = &self.states[group]
+            rows += self.tallies[group].rows
+            if state.band == NO_BAND:
+                assert <Py_ssize_t>state.listed.size() == self.tallies[group].rows, "a list has lost or kept a row"
+            else:
+                planted += check_band(&self.bands[state.band], &self.space)
+                self.check_banded(state.band, self.tallies[group].rows)
+        assert rows == self.rows, "the rows are miscounted"
+        assert planted == self.space.forest.count, "a row of the forest is under no point"
+
+    cdef int solve(self) except -1 nogil:
+        raise NotImplementedError
+
+    cdef int step_banded(self, int32_t band, const Step* step, Py_ssize_t rows, Output* out) except -1 nogil:
+        raise NotImplementedError
+
+    cdef int answer_banded(self, int32_t band, vector[Change]& answer) except -1 nogil:
+        raise NotImplementedError
+
+    cdef int check_banded(self, int32_t band, Py_ssize_t rows) except -1:
+        raise NotImplementedError
+
+    cdef int fit_memory(self, Py_ssize_t rows) except -1 nogil:
+        """Suit the tables by slot to this many rows in bands."""
+        if not self.facts.keyed:  # most rows may have been dropped, and a tiny table is quick to read through
+            rows = min(rows, sized(64, 2) * self.space.forest.count)
+        return adapt(&self.space.forest, rows, self.facts.capacity)
+
+    cdef void free_band(self, int32_t band) noexcept nogil:
+        reset(self.bands[band])
+
+    cdef int run(self, const Step* step, Output* out) except -1 nogil:
+        cdef size_t removed = out.removed.size(), added = out.added.size()
+        _find_columns(self)
+        self.space.tests = 0
+        if not self.bands.empty():
+            self.fit_memory(self.rows + step.arrived - step.departed // 2)
+        Operator.run(self, step, out)
+        out.dominance_tests += self.space.tests
+        _address(self, out.removed, removed)
+        _address(self, out.added, added)
+        _trim_scratch(self, step.arrived + step.departed)
+        return 0
+
+    cdef void clear(self) noexcept nogil:
+        Operator.clear(self)
+        for band in range(self.bands.size()):
+            self.free_band(band)
+        self.states.clear()
+        self.bands.clear()
+        self.spare_bands.clear()
+        self.rows = 0
+        forget_all(&self.space.forest)
+
+    cdef int open_group(self, int32_t group) except -1 nogil:
+        if <size_t>group == self.states.size():
+            self.states.resize(group + 1)
+        self.states[group].band = NO_BAND
+        return 0
+
+    cdef void close_group(self, int32_t group) noexcept nogil:
+        cdef Group* state = &self.states[group]
+        reset(state.listed)
+        if state.band != NO_BAND:
+            self.free_band(state.band)
+            self.spare_bands.push_back(state.band)  # `_take_band` has reserved the room
+            state.band = NO_BAND
+
+    cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
+        cdef Group* state = &self.states[group]
+        cdef Py_ssize_t rows = self.tallies[group].rows + step.arrived - step.departed
+        self.rows += step.arrived - step.departed
+        if state.band == NO_BAND:
+            if _suits_a_list(self, step, rows):
+                return _step_listed(self, state.listed, step, out)
+            _start_band(self, state, step)
+        return self.step_banded(state.band, step, rows, out)
+
+    cdef void expect_group(self, int32_t group, int depth) noexcept nogil:
+        cdef Group* state = &self.states[group]
+        if depth == 0:
+            prefetch(state)
+        elif depth == 1:
+            prefetch(<void*>state.listed.data() if state.band == NO_BAND else <void*>&self.bands[state.band])
+
+    cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
+        cdef Group* state = &self.states[group]
+        cdef size_t i, start = out.added.size()
+        if state.band != NO_BAND:
+            self.answer_banded(state.band, out.added)
+        for i in range(state.listed.size()):
+            _note_listed(self, out.added, state.listed[i])
+        for i in range(start, out.added.size()):
+            out.added[i].query = query
+        return 0
+
+
+cdef inline void _find_columns(DominanceOperator op) noexcept nogil:
+    cdef int j
+    for j in range(op.space.width):
+        op.space.axes[j].values = op.ranked[j].values
+
+
+cdef inline int _address(DominanceOperator op, vector[Change]& changes, size_t start) except -1 nogil:
+    """Give each query its own copy of the changes from `start` on."""
+    cdef size_t i, count = changes.size() - start, at = start
+    cdef query_t query
+    if count == 0:
+        return 0
+    changes.resize(start + count * op.queries.size())
+    for query in op.queries:
+        for i in range(count):
+            changes[at + i] = Change(query, changes[start + i].slot, changes[start + i].score)
+        at += count
+    return 0
+
+
+cdef inline void _trim_scratch(DominanceOperator op, Py_ssize_t moves) noexcept nogil:
+    """Scratch stays between steps only while it is small beside the rows, or the steps are using it."""
+    cdef size_t most = 128 + op.rows // 64 + min(moves, op.rows // 8)
+    clear_and_cap(op.space.gathered, most * op.space.width)
+    clear_and_cap(op.space.leaving, most)
+    clear_and_cap(op.space.orphans, most)
+    clear_and_cap(op.space.withdrawn, most)
+    clear_and_cap(op.space.touched, most)
+    clear_and_cap(op.slots, most)
+    clear_and_cap(op.solution, most)
+
+
+cdef inline bint _suits_a_list(DominanceOperator op, const Step* step, Py_ssize_t rows) noexcept nogil:
+    # Among many groups, a band's several arrays are out of the cache, and its fixed size adds up.
+    cdef bint crowded = <Py_ssize_t>op.states.size() > sized(1024, 8)
+    # In a band, about k in `rows` moves change a point, and each of those meets about k points.
+    cdef double share = min(1.0, <double>op.space.k / max(rows, 1))
+    if rows <= (sized(64, 4) if crowded else sized(16, 2)) or 3 * step.arrived > 2 * rows:
+        return True
+    return (step.arrived + step.departed) * share * share > sized(4, 16)
+
+
+cdef int _step_listed(DominanceOperator op, vector[Scored]& listed, const Step* step, Output* out) except -1 nogil:
+    cdef size_t i, old, removed = out.removed.size()
+    _strike_listed(op, listed, step, out)
+    # A row outside a skyband stays outside while all of the band's rows stay.
+    cdef bint outsiders_matter = op.scored or out.removed.size() > removed
+    old = listed.size()
+    listed.resize(old + step.arrived)
+    for i in range(<size_t>step.arrived):
+        listed[old + i] = Scored(step.arrivals[i], UNRANKED)
+    if listed.capacity() > 4 * listed.size() + 8:
+        listed.shrink_to_fit()
+    if step.arrived or (outsiders_matter and old):
+        _copy_slots(listed, 0 if outsiders_matter else old, op.slots)
+        op.solve()
+        _take_solution(op, listed, out)
+    return 0
+
+
+cdef int _take_solution(DominanceOperator op, vector[Scored]& listed, Output* out) except -1 nogil:
+    cdef size_t i, found = 0
+    cdef int32_t score
+    for i in range(listed.size()):
+        score = UNRANKED
+        if found < op.solution.size() and op.slots[op.solution[found].row] == listed[i].slot:
+            score = op.solution[found].count if op.scored else 0
+            found += 1
+        if score != listed[i].score:
+            _note_listed(op, out.removed, listed[i])
+            listed[i].score = score
+            _note_listed(op, out.added, listed[i])
+    return 0
+
+
+cdef int _strike_listed(DominanceOperator op, vector[Scored]& listed, const Step* step, Output* out) except -1 nogil:
+    cdef size_t i, kept = 0
+    cdef Py_ssize_t gone = 0
+    if step.departed == 0:
+        return 0
+    cdef bint in_order = _leave_in_order(listed, step)
+    if not in_order:
+        op.slots.assign(step.departures, step.departures + step.departed)
+        sort(op.slots.begin(), op.slots.end())
+    for i in range(listed.size()):
+        if gone < step.departed and (
+            listed[i].slot == step.departures[gone] if in_order
+            else binary_search(op.slots.begin(), op.slots.end(), listed[i].slot)
+        ):
+            gone += 1
+            _note_listed(op, out.removed, listed[i])
+        else:
+            listed[kept] = listed[i]
+            kept += 1
+    listed.resize(kept)
+    return 0
+
+
+cdef inline bint _leave_in_order(vector[Scored]& listed, const Step* step) noexcept nogil:
+    cdef Py_ssize_t gone = 0
+    cdef size_t i
+    for i in range(listed.size()):
+        gone += listed[i].slot == step.departures[gone]
+        if gone == step.departed:
+            return True
+    return False
+
+
+cdef inline int _note_listed(DominanceOperator op, vector[Change]& changes, Scored row) except -1 nogil:
+    if row.score != UNRANKED:
+        note(changes, row.slot, <double>row.score if op.scored else NAN)
+    return 0
+
+
+cdef int _copy_slots(vector[Scored]& listed, size_t settled, vector[slot_t]& slots) except -1 nogil:
+    """Of the first `settled` rows, only those in the answer."""
+    cdef size_t i, count = 0
+    slots.resize(listed.size())
+    for i in range(listed.size()):
+        slots[count] = listed[i].slot
+        count += (i >= settled) | (listed[i].score != UNRANKED)
+    slots.resize(count)
+    return 0
+
+
+cdef int _start_band(DominanceOperator op, Group* state, const Step* step) except -1 nogil:
+    """Load a new band with the rows that the group had before this step. Their answer is already announced."""
+    cdef vector[Scored] listed
+    cdef Step load = step[0]
+    cdef Output unread
+    state.band = _take_band(op)
+    listed.swap(state.listed)
+    _copy_slots(listed, 0, op.slots)
+    load.arrivals, load.arrived, load.departed = op.slots.data(), op.slots.size(), 0
+    load.one_expiry = not op.facts.windowed
+    op.fit_memory(op.rows)
+    return op.step_banded(state.band, &load, load.arrived, &unread)
+
+
+cdef int32_t _take_band(DominanceOperator op) except -1 nogil:
+    cdef int32_t band = op.bands.size()
+    if op.spare_bands.empty():
+        op.bands.resize(band + 1)
+        op.spare_bands.reserve(op.bands.capacity())
+    else:
+        band = op.spare_bands.back()
+        op.spare_bands.pop_back()
+    return band

@@ -1,0 +1,3 @@
+from thsub_engine._core.operators.dominance.operator import DominanceOperator
+
+class SkybandOperator(DominanceOperator): ...

@@ -1,0 +1,15 @@
+cimport cython
+
+from thsub_engine._core.output.change_buffer cimport ChangeBuffer
+from thsub_engine._core.table.table cimport Table
+
+
+@cython.final
+cdef class Changes:
+    cdef ChangeBuffer outbox  # None if it was made from deltas
+    cdef list deltas    # these three are made when first asked for
+    cdef Table whole
+    cdef Table late_rows
+
+
+cdef Changes changes_in(ChangeBuffer outbox)

@@ -1,0 +1,112 @@
+"""`Changes`: what one call to an engine changed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+cimport cython
+
+from thsub_engine._core.output.delta cimport Delta
+from thsub_engine._core.output.change_buffer cimport ChangeBuffer
+from thsub_engine._core.table.table cimport Table, new_table, stacked
+
+
+@cython.final
+@cython.freelist(4)
+cdef class Changes:
+    """A sequence of `Delta`s, by window and then by subscription. It is false if it has none and no late row."""
+
+    def __init__(self):
+        self.deltas, self.late_rows = [], Table.from_columns({"_seq": np.empty(0, np.int64)})
+
+    @staticmethod
+    def of(deltas, Table late=None):
+        """Changes made from deltas."""
+        cdef Changes changes = Changes()
+        changes.deltas = [<Delta?>delta for delta in deltas if delta is not None]
+        if late is not None:
+            changes.late_rows = late
+        return changes
+
+    @property
+    def table(self):
+        """Every removed and added row in one `Table`, with the extra columns `_query`, `_end` and `_op`."""
+        if self.whole is None:
+            self.whole = self.outbox.table() if self.outbox is not None else _table_of(_deltas(self))
+        return self.whole
+
+    @property
+    def late(self):
+        """The rows that came late, with `_seq`."""
+        if self.late_rows is None:
+            self.late_rows = self.outbox.late() if self.outbox is not None else Table()
+        return self.late_rows
+
+    def __bool__(self):
+        if self.outbox is not None:
+            return self.outbox.size + self.outbox.late_size > 0
+        return bool(self.deltas or self.late_rows)
+
+    def __len__(self):
+        return len(_deltas(self))
+
+    def __iter__(self):
+        return iter(_deltas(self))
+
+    def __getitem__(self, index):
+        return (<object>_deltas(self))[index]
+
+    def __eq__(self, other):
+        if not isinstance(other, Changes):
+            return NotImplemented
+        return _deltas(self) == _deltas(other) and (self.late == other.late or not (self.late or other.late))
+
+    def __reduce__(self):
+        return _unpickle, (_deltas(self), self.late)
+
+    def __repr__(self):
+        deltas = _deltas(self)
+        parts = [repr(delta) for delta in deltas[:5]]
+        if len(deltas) > 5:
+            parts.append(f"and {len(deltas) - 5:,} more")
+        if self.late:
+            parts.append(f"{len(self.late):,} late")
+        return f"Changes({', '.join(parts)})"
+
+
+Sequence.register(Changes)
+
+
+def _unpickle(deltas, late):
+    return Changes.of(deltas, late)
+
+
+cdef Changes changes_in(ChangeBuffer outbox):
+    cdef Changes changes = Changes.__new__(Changes)
+    changes.outbox = outbox
+    return changes
+
+
+cdef inline list _deltas(Changes changes):
+    if changes.deltas is None:
+        changes.deltas = changes.outbox.deltas() if changes.outbox is not None else []
+    return changes.deltas
+
+
+cdef Table _table_of(list deltas):
+    sides = [(delta, sign, side) for delta in deltas for sign, side in ((-1, delta.removed), (1, delta.added))]
+    cdef Table rows = stacked([side for _, _, side in sides])
+    cdef Table extra = Table.from_columns({
+        "_seq": _joined(sides, "_seq", np.int64(-1)),
+        "_score": _joined(sides, "_score", np.float64("nan")),
+        "_query": [delta.query for delta, _, side in sides for _ in range(len(side))],
+        "_end": [delta.end for delta, _, side in sides for _ in range(len(side))],
+        "_op": np.array([sign for _, sign, side in sides for _ in range(len(side))], np.int64),
+    })
+    cells = {name: column for name, column in rows.cells.items() if name not in extra.cells}
+    return new_table(cells | extra.cells, 0, rows.size)
+
+
+cdef object _joined(list sides, str name, absent):
+    parts = [side[name] if name in side.columns else np.full(len(side), absent) for _, _, side in sides if side]
+    return np.concatenate([np.full(0, absent), *parts])

@@ -1,0 +1,65 @@
+"""`Delta`: the exact difference between two answers of one query."""
+
+cimport cython
+
+from thsub_engine._core.store.dictionary cimport Dictionary
+from thsub_engine._core.table.table cimport Table
+
+
+@cython.final
+@cython.freelist(16)
+cdef class Delta:
+    """What one window changed in the answer to `query`: apply `removed`, then `added`."""
+
+    def __init__(self, query, start, end, Table removed not None, Table added not None, key=()):
+        self.query, self.start, self.end, self.removed, self.added = query, start, end, removed, added
+        self.key = (key,) if isinstance(key, str) else tuple(key or ())
+
+    @property
+    def entered(self):
+        """`added`, without the keys (or, with no key, the rows) that are also in `removed`."""
+        return _without(self.added, self.removed, self.key)
+
+    @property
+    def left(self):
+        """`removed`, without the keys (or, with no key, the rows) that are also in `added`."""
+        return _without(self.removed, self.added, self.key)
+
+    def __eq__(self, other):
+        if not isinstance(other, Delta):
+            return NotImplemented
+        return _fields(self)[:5] == _fields(other)[:5]
+
+    def __reduce__(self):
+        return Delta, _fields(self)
+
+    def __repr__(self):
+        bounds = "" if self.end is None else f" [{self.start}, {self.end})"
+        return f"<Delta {self.query!r}{bounds}: -{len(self.removed)} +{len(self.added)}>"
+
+
+cdef Delta new_delta(query, start, end, Table removed, Table added, tuple key):
+    cdef Delta delta = Delta.__new__(Delta)
+    delta.query, delta.start, delta.end, delta.removed, delta.added, delta.key = query, start, end, removed, added, key
+    return delta
+
+
+cdef tuple _fields(Delta delta):
+    return delta.query, delta.start, delta.end, delta.removed, delta.added, delta.key
+
+
+cdef Table _without(Table table, Table other, tuple key):
+    names = key or ("_seq",)
+    if not (len(table) and len(other) and all([name in table.cells and name in other.cells for name in names])):
+        return table
+    cdef Dictionary book = Dictionary()  # so that keys compare as they do in the engine
+    others = set(_keys(other, names, book))
+    return table.take([i for i, own in enumerate(_keys(table, names, book)) if own not in others])
+
+
+cdef object _keys(Table table, tuple names, Dictionary book):
+    cdef Py_ssize_t i
+    columns = []
+    for name in names:
+        columns.append([book.code_of_cell(table.cells[name], table.start + i, True) for i in range(table.size)])
+    return zip(*columns)

@@ -1,3 +1,0 @@
-from thsub_engine._core.upkeep.operator import DominanceOperator
-
-class SkybandOperator(DominanceOperator): ...

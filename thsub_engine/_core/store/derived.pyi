@@ -1,0 +1,47 @@
+from collections.abc import Iterable
+
+from typing_extensions import disjoint_base
+
+from thsub_engine._core.store.dictionary import Dictionary
+
+RANKABLE: int
+
+@disjoint_base
+class Derived:
+    @property
+    def name(self) -> str: ...
+
+@disjoint_base
+class NumberColumn(Derived): ...
+
+class RankColumn(NumberColumn):
+    def __init__(self, name: str) -> None: ...
+
+@disjoint_base
+class RangeColumn(NumberColumn):
+    def __init__(self, name: str, domain: int) -> None: ...
+
+@disjoint_base
+class CodeColumn(Derived):
+    @property
+    def book(self) -> Dictionary: ...
+
+class ValueColumn(CodeColumn):
+    def __init__(self, name: str) -> None: ...
+
+@disjoint_base
+class PairColumn(CodeColumn):
+    def __init__(self, left: CodeColumn, right: ValueColumn) -> None: ...
+    @property
+    def left(self) -> CodeColumn: ...
+    @property
+    def right(self) -> ValueColumn: ...
+
+@disjoint_base
+class Pins:
+    def __init__(self, column: CodeColumn, values: Iterable[object]) -> None: ...
+    @property
+    def codes(self) -> list[int]: ...
+    def release(self) -> None: ...
+
+def split_bound(bound: object) -> tuple[float, int]: ...

@@ -1,0 +1,42 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.table.column cimport Cells
+from thsub_engine._core.types cimport code_t, slot_t
+
+cdef enum:
+    UNKNOWN_CODE = -2   # what a look-up gives for a value that has no code
+
+
+cdef enum Form:
+    WHOLE
+    FRACTIONAL  # the word is the float's bits
+    HASHED      # the word is the object's hash
+
+
+cdef struct Bucket:
+    uint32_t hash   # its top bits choose the bucket
+    code_t code     # MISSING_CODE if the bucket is empty
+
+
+cdef struct Entry:
+    int64_t word
+    uint32_t references
+    int32_t form
+
+
+@cython.final
+cdef class Dictionary:
+    cdef vector[Bucket] buckets     # open addressing with linear probing, at most half full
+    cdef int shift                  # turns a hash into a bucket
+    cdef vector[Entry] entries      # by code
+    cdef list objects               # by code, as far as the last that is HASHED
+    cdef vector[code_t] unused
+
+    cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1
+    cdef code_t code_of_cell(self, Cells cells, Py_ssize_t i, bint acquire) except -1
+    cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1
+    cdef int acquire_objects(self, Cells cells, Py_ssize_t count, code_t* codes) except -1
+    cdef int release_all(self, const code_t* codes, const slot_t* slots, Py_ssize_t count) except -1
+    cdef int release(self, code_t code) except -1

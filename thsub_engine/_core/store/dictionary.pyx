@@ -1,0 +1,246 @@
+"""Reference-counted codes for the values of a key, group or category. Values compare as in Python."""
+
+cimport cython
+from cpython.object cimport Py_EQ, PyObject_RichCompareBool
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memset
+from libcpp.vector cimport vector
+
+from thsub_engine._core.table.column cimport Cells, read_cell, tag_at, value_at
+from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.table.scalars cimport (
+    DURATION,
+    INSTANT,
+    INT_TAG,
+    INTEGER,
+    MISSING,
+    OBJECT_TAG,
+    REAL,
+    UNHASHABLE,
+    Reading,
+    as_word,
+)
+from thsub_engine._core.util.tuning cimport sized
+from thsub_engine._core.types cimport MISSING_CODE, code_t, slot_t
+
+cdef enum:
+    RECENT = 1024
+
+cdef object A_TIME = object()
+cdef object AN_UNHASHABLE = object()
+
+
+@cython.final
+cdef class Dictionary:
+    def __cinit__(self):
+        self.buckets.resize(8)
+        self.shift = 29
+        self.entries.resize(1)
+        self.unused.reserve(4)  # as in `_double`
+        self.objects = []
+
+    def __len__(self):
+        return self.entries.size() - self.unused.size() - 1
+
+    cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1:
+        """With `acquire`, the value gets a code if it has none, and the caller must release it."""
+        cdef uint32_t mixed = _hash(word)
+        cdef size_t mask = self.buckets.size() - 1, at = mixed >> self.shift
+        cdef Bucket* bucket = &self.buckets[at]
+        cdef Entry* entry
+        while bucket.code != MISSING_CODE:
+            entry = &self.entries[bucket.code]
+            if bucket.hash == mixed and entry.word == word and entry.form == form:
+                if form != HASHED or PyObject_RichCompareBool(self.objects[bucket.code], value, Py_EQ):
+                    entry.references += acquire
+                    return bucket.code
+            at = (at + 1) & mask
+            bucket = &self.buckets[at]
+        return _add(self, form, word, value) if acquire else UNKNOWN_CODE
+
+    cdef code_t code_of_cell(self, Cells cells, Py_ssize_t i, bint acquire) except -1:
+        cdef Reading reading
+        if tag_at(cells, i) == INT_TAG:
+            return self.code_of(WHOLE, cells.words[i], None, acquire)
+        if tag_at(cells, i) == OBJECT_TAG and type(cells.objects[i]) is str:
+            return self.code_of(HASHED, hash(cells.objects[i]), cells.objects[i], acquire)
+        read_cell(cells, i, &reading)
+        if reading.family == MISSING:
+            return MISSING_CODE
+        if reading.family == INTEGER and reading.whole == <int64_t>reading.whole:
+            return self.code_of(WHOLE, <int64_t>reading.whole, None, acquire)
+        # A Decimal or a Fraction is the same key as a float only if it is exactly that float.
+        if reading.family == REAL and -2.0**63 <= reading.real < 2.0**63 and (
+            tag_at(cells, i) != OBJECT_TAG or cells.objects[i] == reading.real
+        ):
+            if reading.real == <double><int64_t>reading.real:
+                return self.code_of(WHOLE, <int64_t>reading.real, None, acquire)
+            return self.code_of(FRACTIONAL, as_word(reading.real), None, acquire)
+        if INSTANT <= reading.family <= DURATION:
+            value = A_TIME, <int>reading.family, reading.whole
+        else:
+            value = AN_UNHASHABLE if reading.family == UNHASHABLE else value_at(cells, i)
+        return self.code_of(HASHED, hash(value), value, acquire)
+
+    cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
+        """`code_of` for whole numbers, with their cache misses overlapped."""
+        cdef Py_ssize_t i
+        if _has_few_values(self, count):
+            return _acquire_few_words(self, words, count, codes)
+        for i in range(count):
+            if i + 2 * AHEAD < count:
+                prefetch(&self.buckets[_hash(words[i + 2 * AHEAD]) >> self.shift])
+                prefetch(&self.entries[_likely_code(self, _hash(words[i + AHEAD]))])
+            codes[i] = self.code_of(WHOLE, words[i], None, True)
+        return 0
+
+    cdef int acquire_objects(self, Cells cells, Py_ssize_t count, code_t* codes) except -1:
+        """`code_of_cell` for a column that has objects, with the cache misses of text overlapped."""
+        cdef Py_ssize_t i
+        cdef code_t likely
+        if _has_few_values(self, count):
+            return _acquire_few_objects(self, cells, count, codes)
+        for i in range(count):
+            if i + 3 * AHEAD < count:
+                prefetch(&self.buckets[_hash_of_text(cells.objects[i + 3 * AHEAD]) >> self.shift])
+                likely = _likely_code(self, _hash_of_text(cells.objects[i + 2 * AHEAD]))
+                prefetch(&self.entries[likely])
+                if likely < len(self.objects):
+                    prefetch(PySequence_Fast_ITEMS(self.objects) + likely)
+                likely = _likely_code(self, _hash_of_text(cells.objects[i + AHEAD]))
+                if likely < len(self.objects):
+                    prefetch(PySequence_Fast_ITEMS(self.objects)[likely])
+                    prefetch(<char*>PySequence_Fast_ITEMS(self.objects)[likely] + 56)  # its first characters
+            codes[i] = self.code_of_cell(cells, i, True)
+        return 0
+
+    cdef int release_all(self, const code_t* codes, const slot_t* slots, Py_ssize_t count) except -1:
+        cdef Py_ssize_t i
+        cdef Entry* entry
+        cdef Py_ssize_t fetched = count if self.entries.size() > RECENT else 0
+        for i in range(count):
+            if i + 3 * AHEAD < fetched:
+                prefetch(&codes[slots[i + 3 * AHEAD]])
+                prefetch(&self.entries[codes[slots[i + 2 * AHEAD]]])
+                entry = &self.entries[codes[slots[i + AHEAD]]]
+                if entry.references == 1:
+                    prefetch(&self.buckets[_hash(entry.word) >> self.shift])
+            self.release(codes[slots[i]])
+        return 0
+
+    cdef int release(self, code_t code) except -1:
+        if code == MISSING_CODE:
+            return 0
+        self.entries[code].references -= 1
+        if self.entries[code].references == 0:
+            _vacate(self, code)
+            self.unused.push_back(code)
+            if code < len(self.objects):
+                self.objects[code] = None
+        return 0
+
+
+cdef inline bint _has_few_values(Dictionary book, Py_ssize_t rows) noexcept:
+    """Then a table of the codes last seen, on the stack, answers for most rows."""
+    return rows >= sized(RECENT // 4, 4) and 1 < book.entries.size() <= <size_t>sized(RECENT // 2, 8)
+
+
+cdef int _acquire_few_words(Dictionary book, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
+    cdef code_t recent[RECENT]
+    cdef code_t* guess
+    cdef Py_ssize_t i
+    memset(recent, 0, sizeof(recent))
+    for i in range(count):
+        guess = &recent[words[i] & (RECENT - 1)]
+        if guess[0] != MISSING_CODE and book.entries[guess[0]].word == words[i]:
+            book.entries[guess[0]].references += 1
+        else:
+            guess[0] = book.code_of(WHOLE, words[i], None, True)
+        codes[i] = guess[0]
+    return 0
+
+
+cdef int _acquire_few_objects(Dictionary book, Cells cells, Py_ssize_t count, code_t* codes) except -1:
+    """Rows often share one object for each value."""
+    cdef PyObject* seen[RECENT]
+    cdef code_t recent[RECENT]
+    cdef PyObject** objects = PySequence_Fast_ITEMS(cells.objects)
+    cdef Py_ssize_t i, at
+    memset(seen, 0, sizeof(seen))
+    for i in range(count):
+        at = _hash(<size_t>objects[i]) & (RECENT - 1)
+        if seen[at] == objects[i] and objects[i] != <PyObject*>None:
+            book.entries[recent[at]].references += recent[at] != MISSING_CODE
+        else:
+            seen[at], recent[at] = objects[i], book.code_of_cell(cells, i, True)
+        codes[i] = recent[at]
+    return 0
+
+
+cdef inline uint32_t _hash(int64_t word) noexcept:
+    cdef uint64_t mixed = <uint64_t>word * 0x9E3779B97F4A7C15ULL
+    return ((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> 32
+
+
+cdef inline uint32_t _hash_of_text(value) except? 0:
+    return _hash(hash(value)) if type(value) is str else 0
+
+
+cdef inline code_t _likely_code(Dictionary book, uint32_t mixed) noexcept:
+    """The first with this hash, or MISSING_CODE."""
+    cdef size_t at = mixed >> book.shift
+    while book.buckets[at].hash != mixed and book.buckets[at].code != MISSING_CODE:
+        at = (at + 1) & (book.buckets.size() - 1)
+    return book.buckets[at].code
+
+
+cdef inline void _place(Dictionary book, Bucket bucket) noexcept:
+    cdef size_t at = bucket.hash >> book.shift
+    while book.buckets[at].code != MISSING_CODE:
+        at = (at + 1) & (book.buckets.size() - 1)
+    book.buckets[at] = bucket
+
+
+cdef int _double(Dictionary book) except -1:
+    cdef vector[Bucket] old
+    old.resize(2 * book.buckets.size())
+    book.unused.reserve(book.buckets.size())  # so that `release` never allocates
+    old.swap(book.buckets)
+    book.shift -= 1
+    for bucket in old:
+        if bucket.code != MISSING_CODE:
+            _place(book, bucket)
+    return 0
+
+
+cdef code_t _add(Dictionary book, Form form, int64_t word, value) except -1:
+    if book.unused.empty():
+        if 2 * book.entries.size() > book.buckets.size():
+            _double(book)
+        book.entries.push_back(Entry(0, 0, WHOLE))
+        book.unused.push_back(book.entries.size() - 1)
+    cdef code_t code = book.unused.back()
+    if form == HASHED:
+        while len(book.objects) <= code:
+            book.objects.append(None)
+        book.objects[code] = value
+    book.unused.pop_back()
+    book.entries[code] = Entry(word, 1, form)
+    _place(book, Bucket(_hash(word), code))
+    return code
+
+
+cdef void _vacate(Dictionary book, code_t code) noexcept:
+    """Empty the code's bucket, and move later ones back so that no probe stops short."""
+    cdef size_t mask = book.buckets.size() - 1, hole = _hash(book.entries[code].word) >> book.shift, at
+    while book.buckets[hole].code != code:
+        hole = (hole + 1) & mask
+    at = (hole + 1) & mask
+    while book.buckets[at].code != MISSING_CODE:
+        if (at - (book.buckets[at].hash >> book.shift)) & mask >= (at - hole) & mask:
+            book.buckets[hole] = book.buckets[at]
+            hole = at
+        at = (at + 1) & mask
+    book.buckets[hole].code = MISSING_CODE

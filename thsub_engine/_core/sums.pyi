@@ -1,9 +1,0 @@
-from typing import final
-
-from thsub_engine._core.operators import Operator
-
-@final
-class SumOperator(Operator):
-    def add(self, query: int, codes: list[int] | None, weights: list[float] | None, within: float) -> None: ...
-    def remove(self, query: int) -> None: ...
-    def check(self) -> None: ...

@@ -1,0 +1,273 @@
+"""Between `Cells` and NumPy arrays."""
+
+import numpy as np
+
+from thsub_engine._core.errors import InputError, short_repr
+
+cimport cython
+cimport numpy as cnp
+from cpython.ref cimport Py_INCREF, PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t
+from libc.string cimport memcpy
+
+from thsub_engine._core.table.column cimport Cells, new_cells, read_cell, tag_at, value_at, word_cells
+from thsub_engine._core.table.scalars cimport (
+    BOOL_TAG,
+    FLOAT_TAG,
+    INT_TAG,
+    INTEGER,
+    MISSING,
+    NO_TAG,
+    NONE_TAG,
+    OBJECT_TAG,
+    REAL,
+    TEXT,
+    Reading,
+    as_real,
+    dtype_of,
+    kinds,
+    tag_for,
+    wide,
+    zone_of,
+)
+
+cnp.import_array()
+
+
+@cython.final
+cdef class Typed:
+    """A column of a data frame: an array, which of its values are null, and the zone of its UTC date-times."""
+
+    cdef readonly object values, nulls, zone
+
+    def __init__(self, values, nulls=None, zone=None):
+        self.values, self.nulls, self.zone = values, nulls, zone
+
+
+def is_known_zone(str zone not None, str unit not None):
+    """Whether `Typed` can stand for date-times in this zone."""
+    return tag_for(np.dtype(f"datetime64[{unit}]"), zone) != OBJECT_TAG
+
+
+cdef Cells cells_of(column, bint borrow):
+    """From a 1-D array, a `Typed` or any iterable. With `borrow`, the cells may share the array's memory."""
+    cdef Typed typed
+    if type(column) is cnp.ndarray:
+        return _from_array(column, None, borrow)
+    if isinstance(column, cnp.ndarray):
+        nulls = np.ma.getmaskarray(column) if hasattr(column, "mask") and column.dtype.names is None else None
+        column = Typed(np.asarray(column), nulls)
+    if not isinstance(column, Typed):
+        return _from_values(column)
+    typed = column
+    if typed.nulls is None:
+        return _from_array(typed.values, typed.zone, borrow)
+    return _blanked(_from_array(typed.values, typed.zone, False), typed.nulls)
+
+
+cdef Cells _from_values(values):
+    cdef Cells cells = new_cells()
+    for value in values:
+        cells.append(value)
+    return cells
+
+
+cdef Cells _from_objects(list values):
+    """It may keep the list."""
+    for value in values:
+        if type(value) is not str:
+            return _from_values(values)
+    cdef Cells cells = new_cells()
+    if values:
+        cells.objects, cells.tag, cells.size, cells.families = values, OBJECT_TAG, len(values), 1 << TEXT
+    return cells
+
+
+cdef Cells _from_array(cnp.ndarray array, zone, bint borrow):
+    cdef int number = cnp.PyArray_TYPE(array), tag
+    if cnp.PyArray_NDIM(array) == 0:
+        raise InputError(f"a column is the single value {short_repr(array)}; give one row to push_one(), or in a list")
+    if cnp.PyArray_NDIM(array) > 1:
+        return _from_values(np.array(array))
+    if cnp.PyArray_ISCARRAY_RO(array) and (number == cnp.NPY_FLOAT64 or number == cnp.NPY_INT64):
+        return _from_words(array, FLOAT_TAG if number == cnp.NPY_FLOAT64 else INT_TAG, borrow)
+    if number == cnp.NPY_OBJECT:
+        return _from_objects(array.tolist())
+    native = array.dtype.newbyteorder("=") if array.dtype.byteorder in "<>" else array.dtype
+    tag = tag_for(native, zone)
+    if tag == OBJECT_TAG or (native == np.uint64 and len(array) and array.max() > INT64_MAX):
+        return _from_values(array if native.kind in "Mm" else array.tolist())
+    wanted = native if kinds[tag].nanoseconds else np.float64 if kinds[tag].family == REAL else np.int64
+    return _from_words(np.require(array, wanted, "CA"), tag, borrow)
+
+
+cdef Cells _from_words(cnp.ndarray array, uint8_t tag, bint borrow):
+    cdef Py_ssize_t size = cnp.PyArray_DIM(array, 0)
+    cdef Cells cells
+    if borrow:
+        cells = new_cells()
+        cells.words, cells.lender, cells.tag, cells.size = <int64_t*>cnp.PyArray_DATA(array), array, tag, size
+    else:
+        cells = word_cells(tag, size)
+        memcpy(cells.words, cnp.PyArray_DATA(array), 8 * size)
+    _note_families(cells, False)
+    return cells
+
+
+cdef int _note_families(Cells cells, bint all_cells) except -1:
+    """Unless `all_cells`, the first value that is present stands for the rest."""
+    cdef Py_ssize_t i
+    cdef Reading reading
+    cells.families = 0
+    for i in range(cells.size):
+        read_cell(cells, i, &reading)
+        if reading.family != MISSING:
+            cells.families |= 1 << reading.family
+            if not all_cells:
+                break
+    return 0
+
+
+cdef Cells _blanked(Cells cells, nulls):
+    cdef const int64_t[::1] places = np.flatnonzero(nulls)
+    cdef Py_ssize_t i
+    for i in range(places.shape[0]):
+        cells.put(places[i], NONE_TAG, 0)
+    _note_families(cells, cells.objects is not None)
+    return cells
+
+
+cdef uint8_t common_tag(Cells cells, Py_ssize_t start, Py_ssize_t stop) noexcept:
+    """The tag of all these cells, or NO_TAG."""
+    cdef Py_ssize_t i
+    cdef bint same = True
+    if cells.tags.empty():
+        return NONE_TAG if cells.tag == NO_TAG else cells.tag
+    if start == stop:
+        return cells.tag
+    for i in range(start, stop):
+        same &= cells.tags[i] == cells.tags[start]
+    return cells.tags[start] if same else NO_TAG
+
+
+cdef object array_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
+    """A read-only array, of objects where no dtype holds every value exactly."""
+    cdef uint8_t tag = common_tag(cells, start, stop)
+    cdef cnp.ndarray array
+    if tag == FLOAT_TAG or tag == INT_TAG:
+        return _view(cells, start, stop, cnp.NPY_FLOAT64 if tag == FLOAT_TAG else cnp.NPY_INT64)
+    if tag == OBJECT_TAG:
+        return _view(cells, start, stop, cnp.NPY_OBJECT)
+    if tag == NO_TAG:
+        array = _mixed(cells, start, stop)
+    elif tag == NONE_TAG or zone_of(tag) is not None:
+        array = _objects(cells, start, stop)
+    elif kinds[tag].nanoseconds:
+        array = _view(cells, start, stop, cnp.NPY_INT64).view(dtype_of(tag))
+    else:
+        array = _view(cells, start, stop, cnp.NPY_FLOAT64 if kinds[tag].family == REAL else cnp.NPY_INT64)
+        array = array.astype(dtype_of(tag))
+    cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+    return array
+
+
+cdef cnp.ndarray _view(Cells cells, Py_ssize_t start, Py_ssize_t stop, int number):
+    """Of the words, or of the list of objects; a table's cells never change, so neither moves."""
+    cdef cnp.npy_intp size = stop - start
+    cdef void* first
+    cdef cnp.ndarray array
+    if size == 0:
+        array = cnp.PyArray_SimpleNew(1, &size, number)
+    else:
+        if number == cnp.NPY_OBJECT:
+            first = PySequence_Fast_ITEMS(cells.objects) + start
+        else:
+            first = cells.words + start
+        array = cnp.PyArray_SimpleNewFromData(1, &size, number, first)
+        cnp.set_array_base(array, cells)
+    cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+    return array
+
+
+cdef cnp.ndarray _objects(Cells cells, Py_ssize_t start, Py_ssize_t stop):
+    cdef cnp.npy_intp i, size = stop - start
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNew(1, &size, cnp.NPY_OBJECT)  # filled with NULL
+    cdef PyObject** items = <PyObject**>cnp.PyArray_DATA(array)
+    for i in range(size):
+        value = value_at(cells, start + i)
+        Py_INCREF(value)
+        items[i] = <PyObject*>value
+    return array
+
+
+cdef cnp.ndarray _mixed(Cells cells, Py_ssize_t start, Py_ssize_t stop):
+    cdef Py_ssize_t i
+    cdef bint any_real = False, exact = True
+    cdef uint8_t tag
+    for i in range(start, stop):
+        tag = cells.tags[i]
+        if kinds[tag].family == REAL:
+            any_real = True
+        elif kinds[tag].family == INTEGER and tag != BOOL_TAG:
+            exact &= <wide><double>cells.words[i] == cells.words[i]
+        else:
+            return _objects(cells, start, stop)
+    if not any_real:
+        return _view(cells, start, stop, cnp.NPY_INT64)
+    if not exact:
+        return _objects(cells, start, stop)
+    cdef cnp.ndarray array = np.empty(stop - start)
+    cdef double* reals = <double*>cnp.PyArray_DATA(array)
+    for i in range(start, stop):
+        reals[i - start] = as_real(cells.words[i]) if kinds[cells.tags[i]].family == REAL else <double>cells.words[i]
+    return array
+
+
+cdef tuple parts_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
+    """See `Table.parts`."""
+    cdef uint8_t tag = common_tag(cells, start, stop)
+    cdef Py_ssize_t i
+    cdef uint8_t[::1] tags
+    choices, present = None, [tag]
+    if tag == NO_TAG:
+        tags = np.empty(stop - start, np.uint8)
+        for i in range(start, stop):
+            tags[i - start] = tag_at(cells, i)
+        present, choices = np.unique(tags, return_inverse=True)
+        present, choices = present.tolist(), choices.astype(np.uint8)
+    descriptions = [("null" if tag == NONE_TAG else dtype_of(tag).name, zone_of(tag)) for tag in present]
+    words = _view(cells, start, stop, cnp.NPY_INT64) if max(present) > OBJECT_TAG else None
+    objects = cells.objects[start:stop] if OBJECT_TAG in present and cells.objects is not None else None
+    return descriptions, choices, words, objects
+
+
+cdef int _described_tag(name, zone) except -1:
+    if name == "null" or name == "object":
+        return NONE_TAG if name == "null" else OBJECT_TAG
+    cdef int tag = tag_for(np.dtype(name), zone)
+    if tag == OBJECT_TAG:
+        raise ValueError(f"a column cannot be of type {name!r} in zone {zone!r}")
+    return tag
+
+
+cdef Cells cells_from_parts(Py_ssize_t size, descriptions, choices, words, objects):
+    cdef Py_ssize_t i
+    cdef const uint8_t[::1] tags
+    present = [_described_tag(name, zone) for name, zone in descriptions]
+    needed = (choices, len(present) > 1), (words, max(present) > OBJECT_TAG), (objects, OBJECT_TAG in present)
+    for part, is_needed in needed:
+        if size < 0 or (is_needed and size and (part is None or len(part) != size)):
+            raise ValueError("the parts of a column differ in length")
+    cdef Cells cells = new_cells()
+    if size and max(present) > OBJECT_TAG:
+        words = np.require(words, np.int64, "CA").reshape(size)
+        cells = _from_words(words, INT_TAG, not words.flags.writeable)
+    cells.tag, cells.size = present[0], size
+    if size and len(present) > 1:
+        tags = np.array(present, np.uint8)[choices]
+        cells.tags.assign(&tags[0], &tags[0] + size)
+    if size and OBJECT_TAG in present:
+        cells.objects = [objects[i] if tag_at(cells, i) == OBJECT_TAG else None for i in range(size)]
+    _note_families(cells, len(present) > 1 or cells.objects is not None)
+    return cells

@@ -1,0 +1,95 @@
+from libc.stdint cimport int64_t, uint8_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.util.slot_ranges cimport Piece, scatter
+from thsub_engine._core.table.scalars cimport (
+    MISSING,
+    NONE_TAG,
+    NOT_A_TIME,
+    OBJECT_TAG,
+    REAL,
+    Reading,
+    as_real,
+    box,
+    kinds,
+    read_object,
+)
+from thsub_engine._core.types cimport slot_t
+
+cimport cython
+
+
+@cython.final
+cdef class Cells:
+    cdef Py_ssize_t size
+    cdef int64_t* words         # one for each cell, or NULL if no cell has needed one
+    cdef vector[int64_t] owned  # where `words` points, unless they are borrowed from `lender`
+    cdef object lender
+    cdef list objects           # one for each cell (None unless its tag is OBJECT_TAG), or None if no cell is one
+    cdef uint8_t tag            # of every cell, while `tags` is empty; NO_TAG before the first
+    cdef vector[uint8_t] tags
+    cdef int families           # a mask of the families of the values that were read in
+    cdef int64_t since          # the first row that had this column
+
+    cdef int append(self, value) except -1
+    cdef int hold(self, value) except -1
+    cdef int append_word(self, uint8_t tag, int64_t word) except -1
+    cdef int pad(self, Py_ssize_t size) except -1
+    cdef int resize(self, Py_ssize_t size) except -1
+    cdef int reset(self) except -1
+    cdef int accept(self, Cells source) except -1
+    cdef int gather(self, Cells source, const slot_t* slots, Py_ssize_t count) except -1
+    cdef int put(self, Py_ssize_t at, uint8_t tag, int64_t word) except -1
+    cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1
+    cdef int mix(self, uint8_t tag) except -1
+    cdef int own_words(self, Py_ssize_t size) except -1
+
+
+cdef Cells new_cells()
+cdef Cells word_cells(uint8_t tag, Py_ssize_t size)
+cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except -1
+
+
+cdef inline uint8_t tag_at(Cells cells, Py_ssize_t i) noexcept nogil:
+    return cells.tag if cells.tags.empty() else cells.tags[i]
+
+
+cdef inline int fill_slots(Cells cells, Cells source, Py_ssize_t start, Piece piece) except -1:
+    """Copy cells from `start` on into these slots, after `accept`."""
+    cdef Py_ssize_t i
+    if not cells.tags.empty():
+        for i in range(piece.count):
+            cells.tags[piece.slots[i]] = NONE_TAG if source is None else tag_at(source, start + i)
+    if source is None:
+        return 0
+    if source.words != NULL:
+        scatter[int64_t](cells.words, piece, source.words + start)
+    if source.objects is not None:
+        for i in range(piece.count):
+            cells.objects[piece.slots[i]] = source.objects[start + i]
+    return 0
+
+
+cdef inline object value_at(Cells cells, Py_ssize_t i):
+    cdef uint8_t tag = tag_at(cells, i)
+    if tag == OBJECT_TAG:
+        return cells.objects[i]
+    return box(tag, cells.words[i]) if kinds[tag].family != MISSING else None
+
+
+cdef inline int read_cell(Cells cells, Py_ssize_t i, Reading* reading) except -1:
+    cdef uint8_t tag = tag_at(cells, i)
+    if tag == OBJECT_TAG:
+        return read_object(cells.objects[i], reading)
+    reading.family = kinds[tag].family
+    if reading.family == REAL:
+        reading.real = as_real(cells.words[i])
+        if reading.real != reading.real:
+            reading.family = MISSING
+    elif reading.family != MISSING:
+        reading.whole = cells.words[i]
+        if kinds[tag].nanoseconds:
+            reading.whole *= kinds[tag].nanoseconds
+            if cells.words[i] == NOT_A_TIME:
+                reading.family = MISSING
+    return 0

@@ -1,0 +1,261 @@
+"""A column that gives every value back as it came: a 64-bit word or an object for each cell, and a tag.
+
+Words, objects and tags are each kept only once some cell needs them, so a column of floats costs 8 bytes a row.
+Batches, the store and tables are all made of these.
+"""
+
+import numpy as np
+
+from thsub_engine._core.table.objects import detached
+
+cimport cython
+from cpython.datetime cimport PyDateTime_DATE_GET_FOLD, PyDateTime_CheckExact, datetime_tzinfo, import_datetime
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdint cimport int64_t, uint8_t
+
+from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.table.scalars cimport (
+    BOOL_TAG,
+    DATETIME_TAG,
+    FLOAT_TAG,
+    INSTANT,
+    INT_TAG,
+    INTEGER,
+    MISSING,
+    NO_TAG,
+    NONE_TAG,
+    OBJECT_TAG,
+    REAL,
+    TEXT,
+    UNHASHABLE,
+    ZONED,
+    Reading,
+    as_word,
+    read_object,
+    wall_microseconds,
+)
+from thsub_engine._core.types cimport slot_t
+
+import_datetime()
+
+cdef object NUMPY_FLOAT = np.float64, NUMPY_TEXT = np.str_
+cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefd")
+
+
+@cython.final
+@cython.freelist(16)
+cdef class Cells:
+    def __cinit__(self):
+        self.tag = NO_TAG
+
+    cdef int append(self, value) except -1:
+        cdef int overflow
+        cdef int64_t word
+        cdef double real
+        if type(value) is float:
+            real = value
+            self.families |= <int>(real == real) << REAL
+            return self.append_word(FLOAT_TAG, as_word(real))
+        if type(value) is str:
+            self.families |= 1 << TEXT
+            return _append_object(self, value)
+        if type(value) is int or type(value) is bool:
+            word = PyLong_AsLongLongAndOverflow(value, &overflow)
+            if not overflow:
+                self.families |= 1 << INTEGER
+                return self.append_word(INT_TAG if type(value) is int else BOOL_TAG, word)
+        elif value is None:
+            return self.pad(self.size + 1)
+        elif PyDateTime_CheckExact(value) and datetime_tzinfo(value) is None and not PyDateTime_DATE_GET_FOLD(value):
+            self.families |= 1 << INSTANT
+            return self.append_word(DATETIME_TAG, wall_microseconds(value))
+        elif type(value) is NUMPY_FLOAT:
+            return self.append(<double>value)
+        elif type(value) in NUMPY_NUMBERS or type(value) is NUMPY_TEXT:
+            return self.append(value.item())
+        cdef Reading reading
+        read_object(value, &reading)
+        self.families |= <int>(reading.family != MISSING) << reading.family
+        return _append_object(self, detached(value) if reading.family == UNHASHABLE else value)
+
+    cdef int hold(self, value) except -1:
+        """Become a column of just this value, quickly if it is of the same type as the last."""
+        cdef double real
+        if self.size == 1 and self.tag == FLOAT_TAG and type(value) is float:
+            real = value
+            self.words[0], self.families = as_word(real), <int>(real == real) << REAL
+        elif self.size == 1 and self.tag == OBJECT_TAG and type(value) is str:
+            self.objects[0], self.families = value, 1 << TEXT
+        else:
+            self.reset()
+            self.append(value)
+        return 0
+
+    cdef int append_word(self, uint8_t tag, int64_t word) except -1:
+        if self.words == NULL:
+            self.owned.resize(self.size)
+        self.owned.push_back(word)
+        self.words = self.owned.data()
+        if self.objects is not None:
+            self.objects.append(None)
+        return _append_tag(self, tag)
+
+    cdef int pad(self, Py_ssize_t size) except -1:
+        """Fill with None up to `size`."""
+        cdef Py_ssize_t i, first = self.size
+        if size > first:
+            self.mix(NONE_TAG)
+            self.resize(size)
+            if not self.tags.empty():
+                for i in range(first, size):
+                    self.tags[i] = NONE_TAG
+        return 0
+
+    cdef int resize(self, Py_ssize_t size) except -1:
+        """New cells must be written before they are read."""
+        if self.words != NULL:
+            self.own_words(size)
+        if not self.tags.empty():
+            self.tags.resize(size)
+        if self.objects is not None:
+            if size < len(self.objects):
+                del self.objects[size:]
+            else:
+                self.objects.extend([None] * (size - len(self.objects)))
+        self.size = size
+        return 0
+
+    cdef int own_words(self, Py_ssize_t size) except -1:
+        if size == 0:
+            self.owned.reserve(1)  # so that `words` is not NULL
+        self.owned.resize(size)
+        self.words = self.owned.data()
+        return 0
+
+    cdef int reset(self) except -1:
+        """Empty it for another batch, keeping its memory."""
+        self.owned.clear()
+        self.tags.clear()
+        self.words = NULL
+        self.size, self.objects, self.tag, self.families = 0, None, NO_TAG, 0
+        return 0
+
+    cdef int mix(self, uint8_t tag) except -1:
+        """Make ready for a cell with this tag."""
+        if self.tag == NO_TAG or self.size == 0:
+            self.tag = tag
+        elif tag != self.tag and self.tags.empty():
+            self.tags.resize(self.size, self.tag)
+        return 0
+
+    cdef int accept(self, Cells source) except -1:
+        """Allocate all that copying cells from `source` can need. None stands for a column of None."""
+        if source is None:
+            return self.mix(NONE_TAG)
+        if source.words != NULL and self.words == NULL:
+            self.own_words(self.size)
+        if source.objects is not None and self.objects is None:
+            self.objects = [None] * self.size
+        self.mix(source.tag)
+        if not source.tags.empty() and self.tags.empty():
+            self.tags.resize(self.size, self.tag)
+        return 0
+
+    cdef int gather(self, Cells source, const slot_t* slots, Py_ssize_t count) except -1:
+        """Append the cells of `source` at `slots`."""
+        cdef Py_ssize_t i, start = self.size
+        cdef int64_t* words
+        cdef const int64_t* source_words = source.words
+        self.families |= source.families
+        if start == 0:
+            self.tag = NO_TAG
+        self.resize(start + count)
+        self.accept(source)
+        if not self.tags.empty():
+            for i in range(count):
+                self.tags[start + i] = tag_at(source, slots[i])
+        if source_words != NULL:
+            words = self.words + start
+            for i in range(count):
+                words[i] = source_words[slots[i]]
+        if source.objects is not None:
+            for i in range(count):
+                self.objects[start + i] = source.objects[slots[i]]
+        return 0
+
+    cdef int put(self, Py_ssize_t at, uint8_t tag, int64_t word) except -1:
+        self.mix(tag)
+        if not self.tags.empty():
+            self.tags[at] = tag
+        if self.objects is not None:
+            self.objects[at] = None
+        if tag != NONE_TAG:
+            if self.words == NULL:
+                self.own_words(self.size)
+            self.words[at] = word
+        return 0
+
+    cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1:
+        cdef Py_ssize_t i
+        for i in range(count):
+            if i + 8 < count:
+                prefetch(PySequence_Fast_ITEMS(self.objects)[slots[i + 8]])
+            self.objects[slots[i]] = None
+        return 0
+
+
+cdef Cells new_cells():
+    return Cells.__new__(Cells)
+
+
+cdef Cells word_cells(uint8_t tag, Py_ssize_t size):
+    """For the caller to fill."""
+    cdef Cells cells = new_cells()
+    cells.own_words(size)
+    cells.tag, cells.size = tag, size
+    return cells
+
+
+cdef inline int _append_tag(Cells cells, uint8_t tag) except -1:
+    if tag != cells.tag or cells.size == 0:
+        cells.mix(tag)
+    if not cells.tags.empty():
+        cells.tags.push_back(tag)
+    cells.size += 1
+    return 0
+
+
+cdef int _append_object(Cells cells, value) except -1:
+    if cells.objects is None:
+        cells.objects = [None] * cells.size
+    cells.objects.append(value)
+    if cells.words != NULL:
+        cells.owned.push_back(0)
+        cells.words = cells.owned.data()
+    return _append_tag(cells, OBJECT_TAG)
+
+
+cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except -1:
+    """Equal as in Python, except that missing equals missing. Objects that will not say are different."""
+    cdef uint8_t tag = tag_at(left, i)
+    cdef Reading first, second
+    if tag == tag_at(right, j):
+        if tag == NONE_TAG:
+            return True
+        if left.objects[i] is right.objects[j] if tag == OBJECT_TAG else left.words[i] == right.words[j]:
+            return True
+    read_cell(left, i, &first)
+    read_cell(right, j, &second)
+    if first.family == MISSING or second.family == MISSING:
+        return first.family == second.family
+    # Python would take the two folds of a zoned time for equal.
+    if first.family == second.family and (first.family == ZONED or tag != OBJECT_TAG != tag_at(right, j)):
+        return first.real == second.real if first.family == REAL else first.whole == second.whole
+    one, other = value_at(left, i), value_at(right, j)
+    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
+        return np.array_equal(one, other)
+    try:
+        return bool(one == other)
+    except (TypeError, ValueError, RecursionError):
+        return False

@@ -1,0 +1,39 @@
+cimport cython
+
+from thsub_engine._core.table.column cimport Cells
+from thsub_engine._core.table.table cimport Table
+
+
+@cython.final
+cdef class OneRow:
+    cdef Table batch
+    cdef list names         # of the row's fields, in order
+    cdef list cells         # for each of those; None if it is dropped
+    cdef bint has_objects
+
+
+cdef inline bint fill_row(OneRow one, dict row) except -1:
+    """False if the row has other fields."""
+    cdef Py_ssize_t at = 0
+    cdef Cells cells
+    if len(row) != len(one.names):
+        return False
+    for name, value in row.items():
+        if one.names[at] is not name and one.names[at] != name:
+            return False
+        cells = <Cells>one.cells[at]
+        if cells is not None:
+            cells.hold(value)
+            one.has_objects |= cells.objects is not None
+        at += 1
+    return True
+
+
+cdef inline int empty_row(OneRow one) except -1:
+    """So that it keeps no payload alive."""
+    if one.has_objects:
+        one.has_objects = False
+        for cells in one.cells:
+            if cells is not None and (<Cells>cells).objects is not None:
+                (<Cells>cells).objects[0] = None
+    return 0

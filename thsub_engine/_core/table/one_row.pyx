@@ -1,0 +1,14 @@
+"""The batch that `push_one` fills again and again, while rows have the same fields."""
+
+cimport cython
+
+from thsub_engine._core.table.column cimport new_cells
+from thsub_engine._core.table.table cimport new_table
+
+
+@cython.final
+cdef class OneRow:
+    def __init__(self, names, frozenset declared):
+        self.names = list(names)
+        cdef dict cells = {name: new_cells() for name in self.names if declared is None or name in declared}
+        self.batch, self.cells = new_table(cells, 0, 1), [cells.get(name) for name in self.names]

@@ -1,0 +1,319 @@
+"""Single values: what a Python object or a tagged word means, and the way back to a plain Python value."""
+
+import numbers
+import re
+from datetime import date, datetime, timedelta, timezone
+from functools import lru_cache
+
+import numpy as np
+
+from thsub_engine._core.table.objects import with_nanoseconds
+
+from cpython.datetime cimport (
+    PyDateTime_DATE_GET_HOUR,
+    PyDateTime_DATE_GET_MICROSECOND,
+    PyDateTime_DATE_GET_MINUTE,
+    PyDateTime_DATE_GET_SECOND,
+    PyDateTime_GET_DAY,
+    PyDateTime_GET_MONTH,
+    PyDateTime_GET_YEAR,
+    datetime_tzinfo,
+    import_datetime,
+    timedelta_days,
+    timedelta_microseconds,
+    timedelta_new,
+    timedelta_seconds,
+)
+from libc.float cimport DBL_MAX
+from libc.stdint cimport int64_t, uint8_t
+
+import_datetime()
+
+cdef int64_t MICROSECONDS_A_DAY = 86_400_000_000
+cdef int64_t FIRST_DAY = -719_161, LAST_DAY = 2_932_895  # a day inside the years that `datetime` holds
+cdef dict UNIT_NANOSECONDS = {
+    "W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9,
+    "s": 10**9, "ms": 10**6, "us": 1000, "ns": 1,
+}
+cdef object UTC = timezone.utc
+cdef object EPOCH = datetime(1970, 1, 1)
+cdef object ZONED_EPOCH = EPOCH.replace(tzinfo=UTC)
+cdef object WIDEST = 2**126
+cdef object PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
+cdef frozenset MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
+
+# What `Engine` has seen in a column is a mask of these.
+NUMBERS = 1 << REAL | 1 << INTEGER | 1 << HUGE
+INSTANTS = 1 << INSTANT
+ZONED_INSTANTS = 1 << ZONED
+DURATIONS = 1 << DURATION
+TEXTS = 1 << TEXT
+OTHERS = 1 << OTHER
+UNHASHABLES = 1 << UNHASHABLE
+
+cdef list descriptions = [(np.dtype(object), None, None)] * 2  # by tag: dtype, zone name, tzinfo
+cdef dict tags = {}
+kinds[NONE_TAG] = Kind(MISSING, 0)
+kinds[OBJECT_TAG] = Kind(OTHER, 0)
+
+
+cdef object _tzinfo(str zone):
+    from zoneinfo import ZoneInfo
+
+    try:
+        return UTC if zone == "UTC" else ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        return None
+
+
+cdef int tag_for(dtype, zone) except -1:
+    """The tag for words of this native dtype, or OBJECT_TAG if a word cannot stand for its values."""
+    cdef Kind kind = Kind(REAL if dtype.kind == "f" else INTEGER, 0)
+    known = tags.get((dtype, zone))
+    if known is not None:
+        return known
+    if dtype.kind not in "fiubMm" or dtype.itemsize > 8 or len(descriptions) == NO_TAG:
+        return OBJECT_TAG
+    tzinfo = None if zone is None else _tzinfo(zone)
+    if zone is not None and (tzinfo is None or dtype.kind != "M"):
+        return OBJECT_TAG
+    if dtype.kind in "Mm":
+        unit, count = np.datetime_data(dtype)
+        if unit not in UNIT_NANOSECONDS or count != 1:
+            return OBJECT_TAG
+        kind = Kind(DURATION if dtype.kind == "m" else INSTANT if zone is None else ZONED, UNIT_NANOSECONDS[unit])
+    cdef int tag = len(descriptions)
+    kinds[tag] = kind
+    descriptions.append((dtype, zone, tzinfo))
+    tags[dtype, zone] = tag
+    return tag
+
+
+cdef str fixed
+# The first four are the fixed tags. The rest come now so that zones, which can use up all tags, cannot crowd them out.
+for fixed in "f8 i8 ? M8[us] f4 f2 i4 i2 i1 u8 u4 u2 u1".split() + [
+    f"{letter}8[{unit}]" for letter in "Mm" for unit in UNIT_NANOSECONDS
+]:
+    tag_for(np.dtype(fixed), None)
+
+
+cdef object dtype_of(uint8_t tag):
+    return descriptions[tag][0]
+
+
+cdef object zone_of(uint8_t tag):
+    return descriptions[tag][1]
+
+
+cdef object box(uint8_t tag, int64_t word):
+    if kinds[tag].family == REAL:
+        return as_real(word)
+    if tag == BOOL_TAG:
+        return word != 0
+    if kinds[tag].family == INTEGER:
+        return word
+    if tag == NONE_TAG or word == NOT_A_TIME:
+        return None
+    return _box_time(tag, word)
+
+
+cdef object _box_time(uint8_t tag, int64_t word):
+    cdef wide nanoseconds = <wide>word * kinds[tag].nanoseconds
+    cdef wide microseconds = floor_divide(nanoseconds, 1000)
+    cdef wide days = floor_divide(microseconds, MICROSECONDS_A_DAY)
+    cdef int64_t rest = microseconds - days * MICROSECONDS_A_DAY
+    cdef int margin = kinds[tag].family != ZONED
+    dtype, _, tzinfo = descriptions[tag]
+    cdef int beyond = nanoseconds - microseconds * 1000
+    if (beyond and tzinfo is None) or not FIRST_DAY - margin <= days <= LAST_DAY + margin:
+        return np.int64(word).view(dtype)  # the standard library has no type for it
+    span = timedelta_new(days, rest // 1_000_000, rest % 1_000_000)
+    if kinds[tag].family == DURATION:
+        return span
+    if tzinfo is not None:
+        moment = (ZONED_EPOCH + span).astimezone(tzinfo)
+        return with_nanoseconds(moment, beyond) if beyond else moment
+    return (EPOCH + span).date() if kinds[tag].nanoseconds >= 1000 * MICROSECONDS_A_DAY else EPOCH + span
+
+
+cdef int64_t _epoch_day(day) noexcept:
+    # Years start in March here, which puts the leap day last.
+    cdef int64_t month = (PyDateTime_GET_MONTH(day) + 9) % 12
+    cdef int64_t year = PyDateTime_GET_YEAR(day) - (month >= 10)
+    cdef int64_t leap_days = year // 4 - year // 100 + year // 400
+    return 365 * year + leap_days + (153 * month + 2) // 5 + PyDateTime_GET_DAY(day) - 719_469
+
+
+cdef int64_t wall_microseconds(moment) noexcept:
+    """Since 1970, on the wall clock of a `datetime`."""
+    cdef int64_t hours = _epoch_day(moment) * 24 + PyDateTime_DATE_GET_HOUR(moment)
+    cdef int64_t seconds = (hours * 60 + PyDateTime_DATE_GET_MINUTE(moment)) * 60 + PyDateTime_DATE_GET_SECOND(moment)
+    return seconds * 1_000_000 + PyDateTime_DATE_GET_MICROSECOND(moment)
+
+
+cdef wide _span_nanoseconds(span) noexcept:
+    cdef wide seconds = <int64_t>timedelta_days(span) * 86_400 + timedelta_seconds(span)
+    return (seconds * 1_000_000 + timedelta_microseconds(span)) * 1000
+
+
+cdef int _read_datetime(moment, Reading* reading) except -1:
+    reading.family = INSTANT
+    reading.whole = <wide>wall_microseconds(moment) * 1000
+    if type(moment) is not datetime:
+        reading.whole += <int>getattr(moment, "nanosecond", 0)
+    offset = moment.utcoffset()
+    if offset is not None:
+        reading.family = ZONED
+        reading.whole -= _span_nanoseconds(offset)
+    return 0
+
+
+cdef int _read_numpy_time(value, Reading* reading) except -1:
+    unit, count = np.datetime_data(value.dtype)
+    if np.isnat(value):
+        reading.family = MISSING
+    elif unit in "YM" and value.dtype.kind == "M":
+        _read_numpy_time(value.astype("datetime64[D]"), reading)
+    elif unit in UNIT_NANOSECONDS:
+        reading.family = INSTANT if value.dtype.kind == "M" else DURATION
+        reading.whole = int(value.view("int64")) * count * UNIT_NANOSECONDS[unit]
+    else:
+        reading.family = OTHER
+    return 0
+
+
+cdef int _read_integer(value, Reading* reading) except -1:
+    if -WIDEST < value < WIDEST:
+        reading.family, reading.whole = INTEGER, value
+        return 0
+    reading.family, reading.real = HUGE, min(max(value, -DBL_MAX), DBL_MAX)
+    nearest = int(reading.real)
+    reading.whole = (value > nearest) - (value < nearest)
+    return 0
+
+
+cdef int _read_number(value, Reading* reading) except -1:
+    """A Decimal, a Fraction or a float of another width: whole ones stay exact."""
+    reading.family = REAL
+    try:
+        reading.real = float(value)
+    except (TypeError, ValueError, OverflowError):
+        reading.family = OTHER
+        return 0
+    if reading.real != reading.real:
+        reading.family = MISSING
+    elif 2.0**53 <= abs(reading.real) <= DBL_MAX and int(value) == value:
+        _read_integer(int(value), reading)
+    return 0
+
+
+cdef int read_object(value, Reading* reading) except -1:
+    if isinstance(value, str):
+        reading.family = TEXT
+    elif type(value) is datetime:
+        _read_datetime(value, reading)
+    elif isinstance(value, float):
+        reading.real = value
+        reading.family = REAL if reading.real == reading.real else MISSING
+    elif isinstance(value, int):
+        _read_integer(value, reading)
+    else:
+        _read_other(value, _reader_for(type(value)), reading)
+    return 0
+
+
+cdef enum Reader:
+    AS_MISSING
+    AS_TIMESTAMP
+    AS_DATETIME
+    AS_DATE
+    AS_SPAN
+    AS_NUMPY_TIME
+    AS_INTEGER
+    AS_NUMBER
+    AS_OBJECT
+
+
+@lru_cache(256)
+def _reader_for(kind):
+    """Asked once for each type, since a test against an abstract class takes longer than all the rest."""
+    if kind.__name__ in MISSING_TYPES:
+        return AS_MISSING
+    if kind.__name__ == "Timestamp" and kind.__module__.startswith("pandas") and issubclass(kind, datetime):
+        return AS_TIMESTAMP
+    for bases, reader in [
+        (datetime, AS_DATETIME),
+        (date, AS_DATE),
+        (timedelta, AS_SPAN),
+        ((np.datetime64, np.timedelta64), AS_NUMPY_TIME),
+        ((numbers.Integral, np.bool_), AS_INTEGER),
+        ((complex, np.complexfloating), AS_OBJECT),
+        (numbers.Number, AS_NUMBER),
+    ]:
+        if issubclass(kind, bases):
+            return reader
+    return AS_OBJECT
+
+
+cdef int _read_other(value, Reader reader, Reading* reading) except -1:
+    if reader == AS_MISSING:
+        reading.family = MISSING
+    elif reader == AS_TIMESTAMP and 1678 < PyDateTime_GET_YEAR(value) < 2262:  # its `utcoffset` is very slow
+        reading.family, reading.whole = INSTANT if datetime_tzinfo(value) is None else ZONED, <int64_t>value.value
+    elif reader == AS_TIMESTAMP or reader == AS_DATETIME:
+        _read_datetime(value, reading)
+    elif reader == AS_DATE:
+        reading.family, reading.whole = INSTANT, <wide>_epoch_day(value) * MICROSECONDS_A_DAY * 1000
+    elif reader == AS_SPAN:
+        reading.family, reading.whole = DURATION, _span_nanoseconds(value) + <int>getattr(value, "nanoseconds", 0)
+    elif reader == AS_NUMPY_TIME:
+        _read_numpy_time(value, reading)
+    elif reader == AS_INTEGER:
+        _read_integer(int(value), reading)
+    elif reader == AS_NUMBER:
+        _read_number(value, reading)
+    else:
+        reading.family = OTHER if _is_hashable(value) else UNHASHABLE
+    return 0
+
+
+cdef bint _is_hashable(value) except -1:
+    if type(value) is list or type(value) is dict:
+        return False
+    try:
+        hash(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+cdef int read_iso_text(text, Reading* reading) except -1:
+    """Reads ISO 8601 text as a date-time. Any other text stays TEXT."""
+    try:
+        _read_datetime(datetime.fromisoformat(text), reading)
+    except ValueError:
+        reading.family = TEXT
+        return 0
+    if len(text) > 22 and (digits := PAST_MICROSECONDS.search(text)):
+        reading.whole += <int>int(digits[1].ljust(3, "0"))
+    return 0
+
+
+def measure(value, bint iso_text=False):
+    """The value's family as a one-bit mask (0 if it is missing), and its exact size if it has one.
+
+    Times are in nanoseconds. With `iso_text`, ISO 8601 text counts as a date-time.
+    """
+    cdef Reading reading
+    read_object(value, &reading)
+    if iso_text and reading.family == TEXT:
+        read_iso_text(value, &reading)
+    if reading.family == MISSING:
+        return 0, None
+    if reading.family == REAL:
+        return 1 << REAL, reading.real
+    if reading.family == HUGE:
+        return 1 << HUGE, int(value)
+    if reading.family >= TEXT:
+        return 1 << reading.family, None
+    return 1 << reading.family, reading.whole

@@ -1,0 +1,79 @@
+# A few words for each of an operator's rows, by slot, in memory that follows the rows that the operator is given:
+# an array while those are a good share of the store, and otherwise a hash table with linear probing.
+
+from libc.stdint cimport int32_t, uint32_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.types cimport slot_t
+
+cdef enum:
+    ABSENT = -1  # no entry's first word may be this
+
+
+cdef cppclass SlotMap:
+    vector[int32_t] cells  # dense: `words` for each slot; hashed: a slot or ABSENT, then `words`, for each bucket
+    int words
+    bint dense
+    int shift              # hashed: turns a hash into a bucket
+    Py_ssize_t extent      # slots or buckets
+    Py_ssize_t count
+
+
+# Picks the form that suits `rows` rows in a store of `capacity` slots.
+cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 nogil
+# Appends those of these slots that are present, in any order.
+cdef int list_present(SlotMap* table, const slot_t* slots, Py_ssize_t count, vector[slot_t]& present) except -1 nogil
+cdef void forget_all(SlotMap* table) noexcept nogil
+cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil
+cdef void erase_hashed(SlotMap* table, slot_t slot) noexcept nogil
+
+
+cdef inline Py_ssize_t home_bucket(const SlotMap* table, slot_t slot) noexcept nogil:
+    return (<uint32_t>slot * <uint32_t>2654435769U) >> table.shift
+
+
+cdef inline int32_t* bucket_of(SlotMap* table, slot_t slot) noexcept nogil:
+    """The bucket that holds this slot, or the empty one that would."""
+    cdef Py_ssize_t bucket = home_bucket(table, slot)
+    cdef int32_t* cell = &table.cells[bucket * (table.words + 1)]
+    while cell[0] != slot and cell[0] != ABSENT:
+        bucket = (bucket + 1) & (table.extent - 1)
+        cell = &table.cells[bucket * (table.words + 1)]
+    return cell
+
+
+cdef inline int32_t* entry(SlotMap* table, slot_t slot) noexcept nogil:
+    """The words of a slot that is present. They move when any slot is inserted or erased."""
+    if table.dense:
+        return &table.cells[<Py_ssize_t>slot * table.words]
+    return bucket_of(table, slot) + 1
+
+
+cdef inline bint contains(SlotMap* table, slot_t slot) noexcept nogil:
+    if table.dense:
+        return slot < table.extent and table.cells[<Py_ssize_t>slot * table.words] != ABSENT
+    return table.count != 0 and bucket_of(table, slot)[0] == slot
+
+
+cdef inline void fetch(SlotMap* table, slot_t slot) noexcept nogil:
+    """Ask for the memory in which this slot would be."""
+    if table.dense and slot < table.extent:
+        prefetch(entry(table, slot))
+    elif not table.dense and table.count:
+        prefetch(&table.cells[home_bucket(table, slot) * (table.words + 1)])
+
+
+cdef inline int32_t* insert(SlotMap* table, slot_t slot) except NULL nogil:
+    """The words of a new slot, for the caller to fill."""
+    cdef int32_t* words = entry(table, slot) if table.dense and slot < table.extent else make_room(table, slot)
+    table.count += 1
+    return words
+
+
+cdef inline void erase(SlotMap* table, slot_t slot) noexcept nogil:
+    table.count -= 1
+    if table.dense:
+        entry(table, slot)[0] = ABSENT
+    else:
+        erase_hashed(table, slot)

@@ -1,0 +1,67 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.window.clock cimport Clock, ClockState, Pane
+from thsub_engine._core.store.derived cimport CodeColumn
+from thsub_engine._core.table.scalars cimport wide
+from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
+from thsub_engine._core.store.store cimport LINGERS, PHASE, WAITING, Store
+from thsub_engine._core.table.table cimport Table
+from thsub_engine._core.types cimport code_t, slot_t
+
+cdef enum:
+    KEPT_SCRATCH = 1 << 15
+
+
+cdef struct KeyRows:
+    slot_t live     # or NO_SLOT
+    slot_t waiting  # the newest of a chain, or NO_SLOT
+
+
+cdef struct Link:
+    slot_t older
+    slot_t newer
+
+
+@cython.final
+cdef class Timeline:
+    cdef Store store
+    cdef Clock clock
+    cdef CodeColumn keys            # or None
+    cdef ExpiryQueue waiting, live     # unused without a window
+    cdef Py_ssize_t held            # rows that are waiting or live
+    cdef Pane pane                  # of the last row, to spare a division
+    cdef int64_t now                # the step being made, or else the last one made
+
+    # The step being made, which stands until `finish_step`.
+    cdef vector[slot_t] arrivals, departures
+    cdef bint one_expiry            # the arrivals are known to expire together
+    cdef bint is_gathering          # the two lists are being filled, and no state has changed yet
+    cdef vector[slot_t] retired     # rows that no step will name again
+    cdef vector[slot_t] late        # rows to report as late
+
+    # Only with a key.
+    cdef vector[KeyRows] by_key
+    cdef vector[slot_t] due         # scratch: a step's arrivals, before each key keeps one
+    cdef vector[Link] links         # by slot: a key's waiting rows
+    cdef vector[uint32_t] spots     # by slot: where it is in a schedule, or in `arrivals`
+    cdef vector[wide] times         # by slot, in a time window
+
+    cdef int make_room(self, Py_ssize_t count) except -1
+    cdef Py_ssize_t admit(self, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil
+    cdef int place(self, const slot_t* slots, Py_ssize_t count) except -1
+    cdef int delete(self, vector[code_t]& codes, bint spare_waiting) except -1
+    cdef int next_step(self) except -1 nogil
+    cdef int finish_step(self) except -1 nogil
+    cdef int live_rows(self, vector[slot_t]& slots) except -1 nogil
+    cdef Py_ssize_t held_after(self, Table batch, const ClockState* hands, vector[code_t]& deleted) except -1
+    cdef int restore(self, slot_t slot, Py_ssize_t row, bint waiting) except -1
+    cdef int rebuild(self) except -1
+
+
+cdef inline int64_t expiry_of(Timeline timeline, slot_t slot) noexcept nogil:
+    cdef uint8_t state = timeline.store.states[slot]
+    if state & PHASE != WAITING:
+        return timeline.store.stamps[slot]
+    return timeline.store.stamps[slot] + timeline.clock.lifetime + (state & LINGERS != 0)

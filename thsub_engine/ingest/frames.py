@@ -1,0 +1,127 @@
+"""Columns of pandas, polars and Arrow tables, without the losses of `to_numpy`. Imported when one arrives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from thsub_engine._core.errors import InputError, short_repr
+from thsub_engine._core.table.arrays import Typed, is_known_zone
+from thsub_engine._core.table.table import Table
+from thsub_engine._core.util.extras import require
+
+ARROW_TEXT = "string", "large_string"
+FEW_ROWS = 500  # converting this many costs less than a call to a frame library
+
+
+class Frame:
+    """A pandas, polars or Arrow table, or whatever else has an Arrow stream."""
+
+    def __init__(self, native: Any) -> None:
+        if not (nw.dependencies.is_pandas_dataframe(native) or nw.dependencies.is_polars_dataframe(native)):
+            if not hasattr(native, "__arrow_c_stream__") or hasattr(native, "dtype"):
+                raise InputError(f"a {type(native).__name__} is not a table of rows; collect it into a data frame")
+            if not nw.dependencies.is_pyarrow_table(native):
+                native = require("pyarrow", "arrow").table(native)
+        self._native = native
+        self.columns = names = tuple(
+            native.column_names if nw.dependencies.is_pyarrow_table(native) else native.columns
+        )
+        if len(set(names)) < len(names):
+            twice = next(name for i, name in enumerate(names) if name in names[:i])
+            raise InputError(f"two columns are named {short_repr(twice)}; rename or drop one", None, str(twice))
+
+    def arrays(self, names: Sequence[str] | None = None) -> dict[str, Any]:
+        """These columns, or all, as `Table.from_columns` takes them."""
+        return {name: column_of(self._native[name]) for name in (self.columns if names is None else names)}
+
+    def select(self, names: Sequence[str], borrow: bool = True) -> Table:
+        # With no name, one column is read all the same, since the rows still count.
+        return Table.from_columns(self.arrays(names or self.columns[:1]), borrow).select(names)
+
+    def take(self, positions: NDArray[np.int64]) -> Table:
+        if len(self._native) <= FEW_ROWS:
+            return self.select(self.columns).take(positions)
+        return Table.from_columns({name: column_of(_taken(self._native[name], positions)) for name in self.columns})
+
+
+def column_of(native: Any) -> Any:
+    """What `Table.from_columns` takes, for a series or an Arrow array."""
+    if isinstance(native, list | np.ndarray):
+        return native
+    if isinstance(getattr(native, "dtype", None), np.dtype):
+        return native.to_numpy()
+    native = _unpacked(native)
+    if nw.dependencies.is_pyarrow_chunked_array(native) and str(native.type) in ARROW_TEXT:
+        return _arrow_text(native)
+    if _is_plain(native):
+        return native.to_numpy()
+    series = nw.from_native(native, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series):
+        return list(native)
+    dtype = series.dtype
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
+        if is_known_zone(dtype.time_zone, dtype.time_unit):
+            naive = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            return Typed(naive.to_numpy(), None, dtype.time_zone)
+    elif isinstance(dtype, nw.Datetime | nw.Duration):
+        return series.to_numpy()
+    nulls = series.is_null().to_numpy() if series.null_count() else None
+    if dtype == nw.Boolean or dtype.is_float() or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+        filled = series if nulls is None else series.fill_null(False if dtype == nw.Boolean else 0)
+        return Typed(filled.to_numpy(), nulls)
+    if dtype == nw.Date:
+        return Typed(series.to_numpy().astype("datetime64[D]"), nulls)
+    if dtype == nw.String:
+        return Typed(native.to_numpy(), nulls)  # of objects, where narwhals would pad all to the longest
+    values = series.to_list()
+    return values if nulls is None else [None if null else value for value, null in zip(values, nulls, strict=True)]
+
+
+def _unpacked(native: Any) -> Any:
+    """Arrow data, in pandas too, as a chunked array of a type that Arrow's kernels take. Anything else as it is."""
+    if getattr(getattr(native, "dtype", None), "storage", None) == "pyarrow":
+        native = getattr(native, "array", native).__arrow_array__()
+    if not type(native).__module__.startswith("pyarrow"):
+        return native
+    arrow = require("pyarrow", "arrow")
+    if arrow.types.is_run_end_encoded(native.type):
+        native = require("pyarrow.compute", "arrow").run_end_decode(native)
+    if arrow.types.is_dictionary(native.type) and str(native.type.value_type) in (*ARROW_TEXT, "string_view"):
+        native = native.cast(arrow.dictionary(native.type.index_type, arrow.large_string())).cast(arrow.large_string())
+    if plain := {"string_view": "large_string", "binary_view": "large_binary"}.get(str(native.type)):
+        native = native.cast(plain)
+    return native if hasattr(native, "chunks") else arrow.chunked_array([native])
+
+
+def _arrow_text(native: Any) -> Any:
+    """Where a column has few values, its rows share one Python string for each."""
+    if len(native) > 10 * FEW_ROWS and len(native[: 2 * FEW_ROWS].unique()) < FEW_ROWS:
+        coded = native.dictionary_encode(null_encoding="encode").combine_chunks()
+        return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
+    return native.to_numpy()
+
+
+def _taken(native: Any, positions: NDArray[np.int64]) -> Any:
+    if nw.dependencies.is_polars_series(native):
+        return native.gather(positions)
+    if isinstance(getattr(native, "dtype", None), np.dtype):
+        return native.to_numpy()[positions]
+    native = _unpacked(native)
+    if nw.dependencies.is_pyarrow_chunked_array(native) and native.type.num_fields:
+        return [native[position].as_py() for position in positions]  # a nested type may hold views
+    return native.take(positions)
+
+
+def _is_plain(native: Any) -> bool:
+    """The commonest cases, which need not pay for going through narwhals."""
+    if nw.dependencies.is_polars_series(native):
+        kind = str(native.dtype)
+        return kind == "String" or (kind in ("Float64", "Int64") and not native.null_count())
+    return (
+        nw.dependencies.is_pyarrow_chunked_array(native)
+        and str(native.type) in ("double", "int64")
+        and not native.null_count
+    )

@@ -1,0 +1,140 @@
+"""Every form of input becomes a `Table`, and keys to delete become a list."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thsub_engine._core.errors import InputError, did_you_mean, short_repr
+from thsub_engine._core.limits import MAX_ROWS, too_many_rows
+from thsub_engine._core.table import scalars
+from thsub_engine._core.table.arrays import Typed
+from thsub_engine._core.table.table import Table
+
+if TYPE_CHECKING:
+    from thsub_engine.ingest.frames import Frame
+
+Columns = tuple[str, ...] | None
+FORMS = "a list of dicts, a mapping of columns, a structured array or a data frame"
+
+
+def read(rows: Any, columns: Columns = None, borrow: bool = False, most: int = MAX_ROWS) -> Table:
+    """The rows as a table, with only `columns` if given. With `borrow` it may share the caller's arrays.
+
+    More than `most` rows is a `LimitError`, raised without reading the rest.
+    """
+    if type(rows) is dict and columns is None:
+        table = Table.from_columns(rows, borrow, _as_column, most)
+    else:
+        table = _read_any(rows, columns, borrow, most)
+    if len(table) > most:
+        raise too_many_rows(most)
+    return table
+
+
+def source_of(rows: Any) -> "Table | Frame":
+    """The rows as something to `select` and `take` from. Of a data frame, only what is asked for is converted."""
+    if not _is_frame(rows):
+        return read(rows, None, True)
+    from thsub_engine.ingest.frames import Frame
+
+    return Frame(rows)
+
+
+def _is_frame(rows: Any) -> bool:
+    is_tabular = hasattr(rows, "__arrow_c_stream__") or hasattr(type(rows), "columns")
+    return is_tabular and not isinstance(rows, Mapping | Table)
+
+
+def _read_any(rows: Any, columns: Columns, borrow: bool, most: int) -> Table:
+    if type(rows) is list:
+        return _read_rows(rows, columns, most)
+    if isinstance(rows, Table):
+        return rows.select(_declared(rows.columns, columns)).rebased()
+    if isinstance(rows, np.ndarray) and (rows.dtype.names or rows.ndim != 1):
+        rows = _array_columns(rows, columns)
+    elif _is_frame(rows):
+        from thsub_engine.ingest.frames import Frame
+
+        frame = Frame(rows)
+        return frame.select(_declared(frame.columns, columns), borrow)
+    if isinstance(rows, Mapping):
+        return _read_columns(rows, columns, borrow, most)
+    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+        raise InputError(f"{short_repr(rows)} is not a batch of rows; give {FORMS}")
+    return _read_rows(rows, columns, most)
+
+
+def _read_columns(given: Mapping[str, Any], columns: Columns, borrow: bool, most: int) -> Table:
+    kept = given if columns is None else {name: given[name] for name in _declared(given, columns)}
+    return Table.from_columns(kept, borrow, _as_column, most)
+
+
+def _declared(names: Collection[str], columns: Columns) -> list[str]:
+    """Were none of a table's columns declared, all of its data would be dropped."""
+    kept = [name for name in names if columns is None or name in columns]
+    if columns and names and not kept:
+        first = next(iter(names))
+        problem = f"the batch has none of the declared columns; its first is {short_repr(first)}"
+        raise InputError(f"{problem}{did_you_mean(str(first), columns) or '; rename its columns'}")
+    return kept
+
+
+def _read_rows(rows: Iterable[Any], columns: Columns, most: int) -> Table:
+    if type(rows) is not list or len(rows) > most:
+        rows = islice(rows, most + 1)
+    elif columns and set(map(type, rows[:1])) <= {tuple, list} and _are_plain(rows, len(columns)):
+        return Table.from_columns({name: [row[i] for row in rows] for i, name in enumerate(columns)})
+    return Table.from_rows(rows, columns)
+
+
+def _are_plain(rows: list[Any], width: int) -> bool:
+    return set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {width}
+
+
+def _array_columns(array: np.ndarray[Any, Any], columns: Columns) -> dict[str, Any]:
+    if array.dtype.names and array.ndim == 1:
+        return {name: array[name] for name in array.dtype.names}
+    if array.ndim != 2 or array.dtype.names:
+        raise InputError(f"an array of shape {array.shape} is not a batch of rows; give one row to each line")
+    if columns is None:
+        raise InputError("a 2-D array has no column names; make the engine with columns=")
+    if array.shape[1] != len(columns):
+        raise InputError(f"the array has {array.shape[1]} columns, and columns= names {len(columns)}")
+    plain = np.asarray(array) if isinstance(array, np.matrix) else array
+    return {name: plain[:, i] for i, name in enumerate(columns)}
+
+
+def _as_column(values: Any, name: str) -> Any:
+    if isinstance(values, np.ndarray | Typed):
+        return values
+    if type(values).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow") and hasattr(values, "__len__"):
+        from thsub_engine.ingest import frames
+
+        return frames.column_of(values)
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        problem = f"column {short_repr(name)} is {short_repr(values)}, not a sequence of values"
+        raise InputError(f"{problem}; give one row to push_one(), or put it in a list", None, name)
+    return values
+
+
+def read_keys(keys: Any, key: tuple[str, ...], listed: bool) -> list[Any]:
+    """Keys for `delete`. `listed` says that the engine's key was given as a list, so a key may be a 1-tuple."""
+    if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
+        raise InputError(f"delete takes a list of keys, not {short_repr(keys)}; put a single key in a list")
+    if type(keys) not in (list, tuple, set):
+        if isinstance(keys, Mapping | Table) or hasattr(type(keys), "columns"):
+            raise InputError(f"delete takes a list of keys, not a {type(keys).__name__}; give just the keys in it")
+        keys = Table.from_columns({"key": keys if isinstance(keys, Set) else _as_column(keys, "key")}).tolist("key")
+    return list(_checked_keys(keys, key, listed))
+
+
+def _checked_keys(values: Iterable[Any], key: tuple[str, ...], listed: bool) -> Iterator[Any]:
+    for value in values:
+        is_whole = isinstance(value, tuple) and len(value) == len(key)
+        if len(key) > 1 and not is_whole:
+            raise InputError(f"delete: {short_repr(value)} is not a key; give a list of tuples like {short_repr(key)}")
+        if not isinstance(value, str | int) and scalars.measure(value)[0] == scalars.UNHASHABLES:
+            raise InputError(f"delete: {short_repr(value)} cannot be a key; use text, a number or a tuple of them")
+        yield value[0] if listed and is_whole and len(key) == 1 else value

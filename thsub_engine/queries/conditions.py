@@ -1,0 +1,122 @@
+"""The conditions of `where=`: a value, a set of values, a `Range`, or `Not` of one of those."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from thsub_engine._core.errors import LimitError, QueryError, short_repr
+from thsub_engine._core.limits import MAX_LISTED_VALUES
+from thsub_engine._core.table import scalars
+
+Closed: TypeAlias = Literal["both", "left", "right", "neither"]
+
+# What can be compared with what. Each is a mask of the families in `_core.scalars`.
+DOMAINS = {
+    scalars.NUMBERS: "numbers",
+    scalars.TEXTS: "text",
+    scalars.INSTANTS: "date-times without a zone",
+    scalars.ZONED_INSTANTS: "date-times with a zone",
+    scalars.DURATIONS: "durations",
+}
+
+
+def plain_text(name: str) -> str:
+    """A name may come as an enum's member or a NumPy string, and the core takes only `str` itself."""
+    return str.__str__(name)
+
+
+def domain_of(family: int) -> int:
+    return scalars.NUMBERS if family & scalars.NUMBERS else family
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """Numbers, date-times or durations from `low` to `high`. A bound of None is no bound."""
+
+    low: Any = field(default=None, compare=False)
+    high: Any = field(default=None, compare=False)
+    closed: Closed = "both"
+    # Equal ranges are those whose bounds are equally large, in whatever type they came.
+    domain: int = field(init=False, repr=False)
+    exact_low: float | None = field(init=False, repr=False)
+    exact_high: float | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.closed, str) or self.closed not in ("both", "left", "right", "neither"):
+            raise QueryError(f"Range: closed={short_repr(self.closed)}; give 'both', 'left', 'right' or 'neither'")
+        (low_domain, low), (high_domain, high) = _measured_bound(self.low), _measured_bound(self.high)
+        if low is not None and high is not None:
+            if low_domain != high_domain:
+                kinds = f"{DOMAINS[low_domain]} and {DOMAINS[high_domain]}"
+                raise QueryError(
+                    f"Range: {short_repr(self.low)} and {short_repr(self.high)} mix {kinds}; give two of one kind"
+                )
+            if low > high:
+                raise QueryError(f"Range: low {short_repr(self.low)} is above high {short_repr(self.high)}; swap them")
+        object.__setattr__(self, "domain", low_domain | high_domain)
+        object.__setattr__(self, "exact_low", low)
+        object.__setattr__(self, "exact_high", high)
+
+
+def _measured_bound(bound: object) -> tuple[int, float | None]:
+    if bound is None:
+        return 0, None
+    family, size = scalars.measure(bound, True)
+    if size is None:
+        raise QueryError(
+            f"Range: {short_repr(bound)} cannot be a bound; give a number or a date-time, or None for no bound"
+        )
+    return domain_of(family), size
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    """Values that are present and do not meet the condition."""
+
+    condition: Any
+
+    def __post_init__(self) -> None:
+        if isinstance(self.condition, Not):
+            raise QueryError("Not(Not(...)) is the condition itself; give that")
+        object.__setattr__(self, "condition", checked_condition(self.condition, "Not"))
+
+
+def checked_condition(condition: object, label: str) -> object:
+    """The condition as an immutable value: a collection becomes a frozenset."""
+    if isinstance(condition, Range | Not):
+        return condition
+    if isinstance(condition, np.ndarray) and condition.ndim == 0:
+        condition = condition[()]
+    if isinstance(condition, Iterator):
+        condition = list(islice(condition, MAX_LISTED_VALUES + 1))
+    elif hasattr(condition, "to_pylist"):  # Arrow
+        condition = condition.to_pylist()
+    if isinstance(condition, Collection) and not isinstance(condition, str | bytes | Mapping):
+        if len(condition[: MAX_LISTED_VALUES + 1] if isinstance(condition, range) else condition) > MAX_LISTED_VALUES:
+            raise LimitError(
+                f"{label}: a condition lists at most {MAX_LISTED_VALUES:,} values; give a Range(low, high)"
+            )
+        return frozenset(checked_value(value, label) for value in condition)
+    return checked_value(condition, label)
+
+
+def checked_value(value: object, label: str) -> object:
+    family, _ = scalars.measure(value)
+    if family == scalars.UNHASHABLES or isinstance(value, Range | Not) or callable(value):
+        raise QueryError(
+            f"{label}: {short_repr(value)} is not a value; give a value, a list of values, a Range or a Not"
+        )
+    if not family:
+        return None
+    return value.item() if isinstance(value, np.generic) and value.dtype.kind in "fiubU" else value
+
+
+def unwrapped(condition: object) -> tuple[Range | frozenset[object], bool]:
+    """A checked condition as a bounded range or a set, and whether it is negated."""
+    inner, negated = (condition.condition, True) if isinstance(condition, Not) else (condition, False)
+    if isinstance(inner, Range):
+        return (inner, negated) if inner.domain else (frozenset(), not negated)
+    return inner if isinstance(inner, frozenset) else frozenset([inner]), negated

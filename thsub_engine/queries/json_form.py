@@ -1,0 +1,132 @@
+"""A query's arguments as strict JSON, and back.
+
+A condition is a value, a list of values, `{"low":, "high":, "closed":}` or `{"not": condition}`. A value that JSON
+has no form for is a one-key object, such as `{"datetime": "2026-03-04T10:30:00"}`.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, timedelta
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from thsub_engine._core.errors import QueryError, short_repr
+from thsub_engine._core.table import scalars
+from thsub_engine.queries.conditions import Not, Range
+
+DEEPEST = 20
+
+
+def _nanoseconds(count: int) -> timedelta | np.timedelta64:
+    return np.timedelta64(count, "ns") if count % 1000 else timedelta(microseconds=count // 1000)
+
+
+READERS: dict[str, Callable[[Any], object]] = {
+    "float": float,
+    "datetime": datetime.fromisoformat,
+    "date": date.fromisoformat,
+    "datetime64": np.datetime64,
+    "nanoseconds": _nanoseconds,
+    "bytes": bytes.fromhex,
+    "decimal": lambda text: import_module("decimal").Decimal(text),
+    "uuid": lambda text: import_module("uuid").UUID(text),
+}
+
+
+def encode_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    form: dict[str, Any] = {
+        name: list(value) if isinstance(value, tuple) else value for name, value in arguments.items()
+    }
+    if "within" in form:
+        form["within"] = _encode_value(form["within"])
+    if "where" in form:
+        form["where"] = {name: _encode_condition(condition) for name, condition in form["where"].items()}
+    if weights := form.get("weights"):
+        by_text = all(isinstance(key, str) for key in weights)
+        form["weights"] = dict(weights) if by_text else [[_encode_value(key), weights[key]] for key in weights]
+    return form
+
+
+def decode_arguments(form: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = dict(form)
+    if "within" in form:
+        arguments["within"] = _decode_value(form["within"])
+    if isinstance(form.get("where"), Mapping):
+        arguments["where"] = {name: _decode_condition(condition) for name, condition in form["where"].items()}
+    if isinstance(pairs := form.get("weights"), list):
+        try:
+            arguments["weights"] = {_decode_value(key): weight for key, weight in pairs}
+        except (TypeError, ValueError) as error:
+            raise QueryError(
+                f"weights {short_repr(pairs)}: give an object, or a list of [key, weight] pairs"
+            ) from error
+    return arguments
+
+
+def _encode_condition(condition: object) -> Any:
+    if isinstance(condition, Not):
+        return {"not": _encode_condition(condition.condition)}
+    if isinstance(condition, frozenset):
+        return sorted(map(_encode_value, condition), key=repr)
+    if isinstance(condition, Range):
+        return {"low": _encode_bound(condition.low), "high": _encode_bound(condition.high), "closed": condition.closed}
+    return _encode_value(condition)
+
+
+def _decode_condition(form: object, negated: bool = False) -> object:
+    if isinstance(form, list):
+        return [_decode_value(value) for value in form]
+    if isinstance(form, Mapping) and form.keys() == {"not"} and not negated:
+        return Not(_decode_condition(form["not"], True))
+    if isinstance(form, Mapping) and form and form.keys() <= {"low", "high", "closed"}:
+        return Range(_decode_value(form.get("low")), _decode_value(form.get("high")), form.get("closed", "both"))
+    return _decode_value(form)
+
+
+def _encode_bound(bound: Any) -> Any:
+    family, size = scalars.measure(bound)
+    if family & (scalars.INSTANTS | scalars.ZONED_INSTANTS):
+        if isinstance(bound, date):
+            return bound.isoformat()
+        return str(bound.astype(np.promote_types(bound.dtype, "datetime64[s]")))
+    return _encode_value(size if family & scalars.NUMBERS else bound)
+
+
+def _encode_value(value: object) -> Any:
+    family, size = scalars.measure(value)
+    if isinstance(value, float) and math.isinf(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, tuple):
+        return {"tuple": [_encode_value(part) for part in value]}
+    if family == scalars.DURATIONS:
+        return {"nanoseconds": size}
+    if isinstance(value, date) and size is not None and size % 1000 == 0:
+        return {"datetime" if isinstance(value, datetime) else "date": value.isoformat()}
+    if family == scalars.INSTANTS:
+        return {"datetime64": str(value)}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if (module := type(value).__module__) in ("decimal", "uuid"):
+        return {module: str(value)}
+    raise QueryError(
+        f"{short_repr(value)} has no JSON form; use text, a number or a date-time in a query that is saved"
+    )
+
+
+def _decode_value(form: object, depth: int = 0) -> object:
+    if not isinstance(form, Mapping):
+        return form
+    if len(form) == 1 and depth < DEEPEST:
+        ((kind, content),) = form.items()
+        if kind == "tuple" and isinstance(content, list):
+            return tuple(_decode_value(part, depth + 1) for part in content)
+        if kind in READERS and type(content) is (int if kind == "nanoseconds" else str):
+            try:
+                return READERS[kind](content)
+            except (ValueError, ArithmeticError) as error:
+                raise QueryError(f"{short_repr(content)} is not a valid {kind}") from error
+    raise QueryError(f"{short_repr(form)} is not a condition; give a value, a list, {{'low':, 'high':}} or {{'not':}}")

@@ -1,0 +1,302 @@
+"""Queries: immutable values, checked when they are made."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from itertools import islice
+from numbers import Integral
+from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar
+
+from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
+from thsub_engine._core.limits import MAX_COLUMNS, MAX_K, MAX_RANKED_COLUMNS
+from thsub_engine._core.table import scalars
+from thsub_engine.queries import json_form
+from thsub_engine.queries.conditions import checked_condition, checked_value, plain_text
+
+Names: TypeAlias = str | Iterable[str] | None
+Where: TypeAlias = Mapping[str, Any] | None
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class FrozenMap(dict[K, V]):
+    """A dict that cannot change, and so has a hash."""
+
+    __slots__ = ()
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError("a query cannot be changed; make a new one")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenMap, (dict(self),)
+
+
+EVERY_ROW: FrozenMap[str, Any] = FrozenMap()
+_set = object.__setattr__
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Query:
+    """The base of all queries."""
+
+    type_name: ClassVar[str]
+    is_scored: ClassVar[bool] = False  # its answer has `_score` and `_rank`
+    where: Mapping[str, Any]
+    per: tuple[str, ...]
+
+    def _scope(self, where: Where, per: Names = None) -> None:
+        label = type(self).__name__
+        if where is not None and not isinstance(where, Mapping):
+            raise QueryError(f"{label}: where={short_repr(where)}; give a mapping of column names to conditions")
+        where = where or {}
+        names = column_names(list(where), f"{label}: where")
+        conditions = {name: checked_condition(where[name], f"{label}: where[{name!r}]") for name in names}
+        _set(self, "where", FrozenMap(conditions) if conditions else EVERY_ROW)
+        _set(self, "per", column_names(per, f"{label}: per"))
+
+    @property
+    def ranked(self) -> tuple[str, ...]:
+        """The columns whose numbers decide the answer."""
+        return ()
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """Every column that it ranks, tests or groups by."""
+        return tuple(dict.fromkeys((*self.ranked, *self.where, *self.per)))
+
+    def _arguments(self) -> dict[str, Any]:
+        """What the constructor needs to make this again."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
+        every = {**own, "where": self.where, "per": self.per}
+        return {name: value for name, value in every.items() if value != () and value is not EVERY_ROW}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, which `query_from_dict` reads."""
+        return {"type": self.type_name, **json_form.encode_arguments(self._arguments())}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remake, (type(self), self._arguments())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._arguments().items())})"
+
+
+def _remake(kind: type[Query], arguments: dict[str, Any]) -> Query:
+    return kind(**arguments)
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Dominance(Query):
+    """The base of the queries that compare rows by dominance."""
+
+    k: int
+    min: tuple[str, ...]
+    max: tuple[str, ...]
+
+    def __init__(self, k: int, *, min: Names = None, max: Names = None, where: Where = None, per: Names = None) -> None:
+        label = type(self).__name__
+        smaller, larger = _directions(min, max, label)
+        _set(self, "k", checked_k(k, label))
+        _set(self, "min", smaller)
+        _set(self, "max", larger)
+        _check_ranked(self.ranked, label)
+        self._scope(where, per)
+
+    @property
+    def ranked(self) -> tuple[str, ...]:
+        return tuple(sorted(self.min + self.max))
+
+
+class Skyline(Dominance):
+    """The rows that no row dominates: the Pareto front."""
+
+    __slots__ = ()
+    type_name = "skyline"
+
+    def __init__(self, min: Names = None, max: Names = None, *, where: Where = None, per: Names = None) -> None:
+        super().__init__(1, min=min, max=max, where=where, per=per)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in super()._arguments().items() if name != "k"}
+
+
+class Skyband(Dominance):
+    """The rows that fewer than `k` rows dominate."""
+
+    __slots__ = ()
+    type_name = "skyband"
+
+
+class TopKDominating(Dominance):
+    """The `k` rows that dominate the most rows."""
+
+    __slots__ = ()
+    type_name = "top_k_dominating"
+    is_scored = True
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class TopK(Query):
+    """The `k` rows with the highest weighted sums. `min="loss"` is a weight of -1, and `max=` one of 1."""
+
+    type_name = "top_k"
+    is_scored = True
+    k: int
+    weights: Mapping[str, float]
+
+    def __init__(
+        self,
+        k: int,
+        weights: Mapping[str, float] | None = None,
+        *,
+        min: Names = None,
+        max: Names = None,
+        where: Where = None,
+        per: Names = None,
+    ) -> None:
+        if weights is None:
+            smaller, larger = _directions(min, max, "TopK")
+            weights = dict.fromkeys(smaller, -1.0) | dict.fromkeys(larger, 1.0)
+        elif min is not None or max is not None:
+            raise QueryError("TopK: give weights, or min= and max=, but not both")
+        elif isinstance(weights, str | list):
+            raise QueryError(
+                f"TopK: weights={short_repr(weights)}; give a mapping of names to numbers, or use min= or max="
+            )
+        nonzero = _checked_weights(weights, "TopK")
+        _check_ranked(column_names(list(nonzero), "TopK: weights"), "TopK")
+        _set(self, "k", checked_k(k, "TopK"))
+        _set(self, "weights", FrozenMap(sorted((plain_text(name), weight) for name, weight in nonzero.items())))
+        self._scope(where, per)
+
+    @property
+    def ranked(self) -> tuple[str, ...]:
+        return tuple(self.weights)
+
+
+class Match(Query):
+    """The rows that satisfy `where`."""
+
+    __slots__ = ()
+    type_name = "match"
+
+    def __init__(self, where: Where = None) -> None:
+        self._scope(where)
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class BoundedSum(Query):
+    """A weighted sum of column `of` over keys (or, for None, over every row), kept right to `within`."""
+
+    type_name = "bounded_sum"
+    weights: Mapping[Any, float] | None
+    of: str
+    within: float
+
+    def __init__(
+        self,
+        weights: Mapping[Any, float] | None = None,
+        of: str | None = None,
+        within: float = 0.0,
+        *,
+        where: Where = None,
+    ) -> None:
+        if not isinstance(of, str):
+            raise QueryError(f"BoundedSum: of={short_repr(of)}; give the name of the column to add up")
+        bound = _real(within)
+        if not bound >= 0:
+            raise QueryError(f"BoundedSum: within={short_repr(within)}; give a number that is 0 or more")
+        if weights is not None:
+            nonzero = _checked_weights(weights, "BoundedSum")
+            weights = FrozenMap((checked_value(key, "BoundedSum"), weight) for key, weight in nonzero.items())
+            if not weights or None in weights:
+                raise QueryError("BoundedSum: give each weight a key, and at least one key a weight that is not 0")
+        _set(self, "weights", weights)
+        _set(self, "of", plain_text(of))
+        _set(self, "within", bound)
+        self._scope(where)
+
+    @property
+    def ranked(self) -> tuple[str, ...]:
+        return (self.of,)
+
+
+TYPES: dict[str, type[Query]] = {
+    kind.type_name: kind for kind in (Skyline, Skyband, TopK, TopKDominating, Match, BoundedSum)
+}
+
+
+def query_from_dict(form: Mapping[str, Any]) -> Query:
+    """The query that `to_dict` gave this form for."""
+    name = form.get("type") if isinstance(form, Mapping) else None
+    if not isinstance(name, str) or name not in TYPES:
+        raise QueryError(
+            f"a query's dictionary needs a known 'type', not {short_repr(name)}{did_you_mean(name, TYPES)}"
+        )
+    arguments = json_form.decode_arguments({key: value for key, value in form.items() if key != "type"})
+    code = TYPES[name].__init__.__code__
+    allowed = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    for key in arguments:
+        if key not in allowed:
+            raise QueryError(f"a {name} query has no {short_repr(key)}{did_you_mean(key, allowed)}")
+    return _remake(TYPES[name], {"k": None, **arguments} if "k" in allowed else arguments)
+
+
+def column_names(names: Names, label: str) -> tuple[str, ...]:
+    """One name or several, each once."""
+    if names is None or isinstance(names, str):
+        return () if names is None else (plain_text(names),)
+    listed = tuple(islice(names, MAX_COLUMNS + 1)) if isinstance(names, Iterable) else (names,)
+    if len(listed) > MAX_COLUMNS:
+        raise LimitError(f"{label} names more columns than the limit of {MAX_COLUMNS:,}")
+    for name in listed:
+        if not isinstance(name, str):
+            raise QueryError(f"{label}: {short_repr(name)} is not a column name; give text")
+    return tuple(dict.fromkeys(map(plain_text, sorted(listed) if isinstance(names, set | frozenset) else listed)))
+
+
+def checked_k(k: object, label: str) -> int:
+    if not isinstance(k, int | Integral) or isinstance(k, bool) or int(k) < 1:
+        raise QueryError(f"{label}: k={short_repr(k)}; give a whole number that is 1 or more")
+    if int(k) > MAX_K:
+        raise LimitError(f"{label}: k={short_repr(k)}, and the limit is {MAX_K:,}")
+    return int(k)
+
+
+def _directions(smaller: Names, larger: Names, label: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    low, high = column_names(smaller, f"{label}: min"), column_names(larger, f"{label}: max")
+    if both := set(low).intersection(high):
+        raise QueryError(f"{label}: column {short_repr(min(both))} is in both min and max; keep it in one")
+    return low, high
+
+
+def _check_ranked(names: tuple[str, ...], label: str) -> None:
+    if not names:
+        raise QueryError(f"{label} ranks by no column; name one in min= or max=, or give one a weight that is not 0")
+    if len(names) > MAX_RANKED_COLUMNS:
+        raise LimitError(f"{label} ranks by {len(names)} columns, and the limit is {MAX_RANKED_COLUMNS}")
+
+
+def _real(value: object) -> float:
+    """NaN if it is not a number that a float can hold."""
+    family, size = scalars.measure(value)
+    if not family & scalars.NUMBERS or size is None or (isinstance(size, int) and size.bit_length() > 1023):
+        return math.nan
+    return float(size)
+
+
+def _checked_weights(weights: object, label: str) -> dict[Any, float]:
+    if not isinstance(weights, Mapping):
+        raise QueryError(f"{label}: weights={short_repr(weights)}; give a mapping of names to numbers")
+    checked = {name: _real(weight) for name, weight in weights.items()}
+    for name, weight in checked.items():
+        if not math.isfinite(weight):
+            raise QueryError(
+                f"{label}: the weight of {short_repr(name)} is {short_repr(weights[name])}; give a finite number"
+            )
+    return {name: weight for name, weight in checked.items() if weight}
