@@ -71,7 +71,7 @@ def announce(Pipeline pipeline not None, list fresh_routes not None, list querie
     if not out.removed.empty():
         _cancel(out.removed, out.added)
     if not (out.removed.empty() and out.added.empty()):
-        pipeline.log.seal(&out, pipeline.timeline.now, pipeline.clock.hands.pushed)
+        pipeline.log.seal(&out, pipeline.timeline.now, pipeline.clock.state.pushed)
     pipeline.tally(&out)
 
 
@@ -82,7 +82,7 @@ def pending(Pipeline pipeline not None):
 
 def tidy(Pipeline pipeline not None):
     """Free what queries that have left still take up."""
-    if pipeline.outbox is None and pipeline.log.sections.empty():
+    if pipeline.change_buffer is None and pipeline.log.sections.empty():
         pipeline.log.close_gaps()
         pipeline.nothing = None
 

@@ -60,7 +60,7 @@ cdef int _check_keys(Timeline timeline, set waiting, set live) except -1:
             chained.append(slot)
             slot = timeline.links[slot].older
     assert sorted(holders) == sorted(live) and sorted(chained) == sorted(waiting)
-    assert len({timeline.store.places[slot] for slot in live}) == len(live), "two rows share a place in ties"
+    assert len({timeline.store.tie_breaks[slot] for slot in live}) == len(live), "two rows share a place in ties"
     return 0
 
 
@@ -75,5 +75,5 @@ cdef int _check_columns(Store store, set free) except -1:
             for slot in range(store.facts.capacity):
                 if slot not in free and coded.codes[slot] != MISSING_CODE:
                     uses[coded.codes[slot]] = uses.get(coded.codes[slot], 0) + 1
-            assert all([coded.book.entries[code].references >= count for code, count in uses.items()])
+            assert all([coded.dictionary.entries[code].references >= count for code, count in uses.items()])
     return 0

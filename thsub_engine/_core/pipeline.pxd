@@ -30,13 +30,13 @@ cdef class Pipeline:
     cdef public object review       # if set, called with the columns' families before a push changes them
 
     cdef Output output              # of the step being run
-    cdef ChangeBuffer outbox        # changes not yet handed to the caller, or None
+    cdef ChangeBuffer change_buffer        # changes not yet handed to the caller, or None
     cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
     cdef Changes nothing            # the answer to a call that changed nothing, or None
     cdef OneRow one_row
     cdef vector[slot_t] slots       # of the chunk being taken
 
-    cdef EngineLock turnstile
+    cdef EngineLock lock
     cdef bint damaged               # a step was cut short, so operators and schedules must be rebuilt
     cdef bint unsettled             # a call was cut short, so steps may be due
     cdef bint is_logged             # the timeline's step has been logged, but not finished

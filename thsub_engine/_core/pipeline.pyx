@@ -50,14 +50,14 @@ cdef class Pipeline:
         if self.store.facts.windowed and not key:  # rows leave only as they expire
             self.router.facts = &self.store.facts
         reset_output(&self.output)
-        self.turnstile, self.one_row = EngineLock(), OneRow((), None)
+        self.lock, self.one_row = EngineLock(), OneRow((), None)
 
     def __enter__(self):
         _enter(self)
         return self
 
     def __exit__(self, *error):
-        leave(self.turnstile)
+        leave(self.lock)
 
     def push(self, Table batch not None, list deleted=None, bint rehearse=False):
         """With `rehearse`, only raise what the push would."""
@@ -65,7 +65,7 @@ cdef class Pipeline:
         try:
             return _push(self, batch, deleted, rehearse)
         finally:
-            leave(self.turnstile)
+            leave(self.lock)
 
     def push_dict(self, dict row not None, /):
         _enter(self)
@@ -75,7 +75,7 @@ cdef class Pipeline:
             return _push(self, self.one_row.batch, None, False)
         finally:
             empty_row(self.one_row)
-            leave(self.turnstile)
+            leave(self.lock)
 
     def evict(self, list keys not None):
         """Remove the live rows of these keys, and leave their waiting ones."""
@@ -89,26 +89,26 @@ cdef class Pipeline:
             return self.hand_over()
 
     def advance(self, time):
-        cdef ClockState hands
+        cdef ClockState state
         cdef wide ticks
         if self.clock.measure != BY_TIME:
             raise InputError("advance() needs a TimeWindow; other windows close as rows are pushed")
         with self:
-            hands = self.clock.hands
-            ticks = self.clock.ticks_of(time, &hands)
-            if ticks > hands.horizon:
-                hands.horizon = ticks
-            return _close_through(self, &hands, ticks)
+            state = self.clock.state
+            ticks = self.clock.ticks_of(time, &state)
+            if ticks > state.horizon:
+                state.horizon = ticks
+            return _close_through(self, &state, ticks)
 
     def finish(self):
-        cdef ClockState hands
+        cdef ClockState state
         cdef Pane pane = Pane(0, 0, 0, False)
         with self:
-            self.finished, hands = True, self.clock.hands
-            if self.clock.measure == NO_WINDOW or hands.greatest < hands.closed_end or self.timeline.held == 0:
+            self.finished, state = True, self.clock.state
+            if self.clock.measure == NO_WINDOW or state.greatest < state.closed_end or self.timeline.held == 0:
                 return self.hand_over()
-            locate(self.clock, hands.greatest, &pane)
-            return _close_through(self, &hands, self.clock.offset + self.clock.slide * pane.step)
+            locate(self.clock, state.greatest, &pane)
+            return _close_through(self, &state, self.clock.offset + self.clock.slide * pane.step)
 
     def undelivered(self):
         """The changes that a call cut short has left. They still come with the next call."""
@@ -122,7 +122,7 @@ cdef class Pipeline:
 
     def counts(self):
         """Rows pushed, held, late and skipped, and dominance tests."""
-        return self.clock.hands.pushed, self.timeline.held, self.late, self.skipped, self.dominance_tests
+        return self.clock.state.pushed, self.timeline.held, self.late, self.skipped, self.dominance_tests
 
     cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1:
         """Load a window's rows into a router's empty operators. Its matches write their answers to `matches`."""
@@ -149,15 +149,15 @@ cdef class Pipeline:
     cdef Changes hand_over(self):
         """All pending changes."""
         _flush(self)
-        if self.outbox is not None or self.overdue is not None:
+        if self.change_buffer is not None or self.overdue is not None:
             changes = _pending(self)
             PyErr_CheckSignals()  # now, or Ctrl-C would strike as the call returns, and the changes be lost
-            self.outbox = self.overdue = None
+            self.change_buffer = self.overdue = None
             return changes
         if self.nothing is None:
-            outbox = ChangeBuffer(self.clock, self.key)
-            (<ChangeBuffer>outbox).take(self.log, self.timeline.late)
-            self.nothing = changes_in(outbox)
+            change_buffer = ChangeBuffer(self.clock, self.key)
+            (<ChangeBuffer>change_buffer).take(self.log, self.timeline.late)
+            self.nothing = changes_in(change_buffer)
         return self.nothing
 
 
@@ -169,28 +169,28 @@ cdef void reset_output(Output* out) noexcept nogil:
 
 
 cdef Changes _pending(Pipeline pipeline):
-    if pipeline.outbox is None:
+    if pipeline.change_buffer is None:
         return pipeline.overdue
-    cdef Changes fresh = changes_in(pipeline.outbox), overdue = pipeline.overdue
+    cdef Changes fresh = changes_in(pipeline.change_buffer), overdue = pipeline.overdue
     if overdue is None:
         return fresh
     return Changes.of([*overdue, *fresh], Table.concat([overdue.late, fresh.late]))
 
 
 cdef inline int _enter(Pipeline pipeline) except -1:
-    enter(pipeline.turnstile)
+    enter(pipeline.lock)
     if pipeline.unsettled:
         try:
             _settle(pipeline)
         except BaseException:
-            leave(pipeline.turnstile)
+            leave(pipeline.lock)
             raise
     return 0
 
 
 cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
     cdef vector[code_t] codes
-    cdef ClockState hands = pipeline.clock.hands
+    cdef ClockState state = pipeline.clock.state
     cdef Py_ssize_t written = 0
     cdef dict families = pipeline.store.families
     if deleted is not None:
@@ -199,16 +199,16 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
         raise InputError("finish() has been called, so this engine takes no more rows; make a new one")
     try:
         if batch.size:
-            families = _plan(pipeline, batch, codes, &hands)
+            families = _plan(pipeline, batch, codes, &state)
         if rehearse:
             return None
-        if batch.size and (families is not pipeline.store.families or pipeline.clock.hands.pushed == 0):
+        if batch.size and (families is not pipeline.store.families or pipeline.clock.state.pushed == 0):
             if pipeline.review is not None:
                 pipeline.review(families)
             pipeline.nothing = None
         if batch.size:
-            pipeline.store.adopt(batch, families, pipeline.clock.hands.pushed)
-        pipeline.clock.hands.family = hands.family
+            pipeline.store.adopt(batch, families, pipeline.clock.state.pushed)
+        pipeline.clock.state.family = state.family
         pipeline.unsettled = True
         _commit(pipeline, batch, codes, &written)
         pipeline.unsettled = False
@@ -229,15 +229,15 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
     return 0
 
 
-cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockState* hands):
+cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockState* state):
     """Stage the batch, and raise whatever is wrong with it."""
     cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row.batch)
     pipeline.store.stage(batch, families)
     for column in pipeline.key_columns:
         _check_keys(column, batch)
-    pipeline.clock.plan(batch, hands)
+    pipeline.clock.plan(batch, state)
     if pipeline.timeline.held + batch.size > pipeline.max_rows:
-        held = pipeline.timeline.held_after(batch, hands, deleted)
+        held = pipeline.timeline.held_after(batch, state, deleted)
         if held > pipeline.max_rows:
             raise LimitError(
                 f"this push would leave {held:,} rows held, and max_rows is {pipeline.max_rows:,}; "
@@ -283,7 +283,7 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
             _flush(pipeline)
             PyErr_CheckSignals()
             pipeline.damaged = True
-        pipeline.store.write(start, count, pipeline.clock.hands.pushed, pipeline.slots)
+        pipeline.store.write(start, count, pipeline.clock.state.pushed, pipeline.slots)
         written[0] += count
         pipeline.timeline.make_room(count)
         if not windowed:
@@ -308,7 +308,7 @@ cdef int _admit(Pipeline pipeline, Py_ssize_t start, Py_ssize_t count) except -1
 
 
 cdef inline int _run_due(Pipeline pipeline) except -1 nogil:
-    while pipeline.timeline.now < pipeline.clock.hands.closed and pipeline.timeline.next_step():
+    while pipeline.timeline.now < pipeline.clock.state.closed and pipeline.timeline.next_step():
         _run_step(pipeline)
     return 0
 
@@ -336,17 +336,17 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
     )
     pipeline.router.dispatch(&step, out, out)
     if not (out.removed.empty() and out.added.empty()):
-        pipeline.log.seal(out, step.now, pipeline.clock.hands.pushed)
+        pipeline.log.seal(out, step.now, pipeline.clock.state.pushed)
     pipeline.tally(out)
     return 0
 
 
-cdef Changes _close_through(Pipeline pipeline, ClockState* hands, wide time):
-    if time + pipeline.clock.lateness >= hands.next_close:
-        hands.setter = -1
-        hands.setter_time = time
-        pipeline.clock.close_through(hands, time)
-    pipeline.clock.hands = hands[0]
+cdef Changes _close_through(Pipeline pipeline, ClockState* state, wide time):
+    if time + pipeline.clock.lateness >= state.next_close:
+        state.setter = -1
+        state.setter_time = time
+        pipeline.clock.close_through(state, time)
+    pipeline.clock.state = state[0]
     pipeline.nothing = None
     pipeline.unsettled = pipeline.damaged = True
     with nogil:
@@ -359,10 +359,10 @@ cdef int _flush(Pipeline pipeline) except -1:
     """Copy out the logged and late rows; only then can retired slots be used again."""
     cdef size_t late = pipeline.timeline.late.size()
     if late or not pipeline.log.sections.empty():
-        if pipeline.outbox is None:
-            pipeline.outbox = ChangeBuffer.__new__(ChangeBuffer, pipeline.clock, pipeline.key)
+        if pipeline.change_buffer is None:
+            pipeline.change_buffer = ChangeBuffer.__new__(ChangeBuffer, pipeline.clock, pipeline.key)
         try:
-            pipeline.outbox.take(pipeline.log, pipeline.timeline.late)
+            pipeline.change_buffer.take(pipeline.log, pipeline.timeline.late)
         finally:
             pipeline.late += late - pipeline.timeline.late.size()
     if not pipeline.timeline.retired.empty():

@@ -35,10 +35,10 @@ def take(Pipeline pipeline not None):
     cdef uint8_t[::1] flags = np.empty(slots.size(), np.uint8)
     for i in range(slots.size()):
         state = store.states[slots[i]]
-        places[i] = store.facts.place[slots[i]] if state & PHASE == LIVE else store.seqs[slots[i]]
+        places[i] = store.facts.tie_break[slots[i]] if state & PHASE == LIVE else store.seqs[slots[i]]
         flags[i] = IS_WAITING * (state & PHASE == WAITING) + WAS_SKIPPED * (state & SKIPPED != 0)
     facts = {
-        "clock": pipeline.clock.state(),
+        "clock": pipeline.clock.to_dict(),
         "columns": {name: [(<Cells>cells).since, store.families[name]] for name, cells in store.columns.items()},
         "finished": pipeline.finished,
         "late": pipeline.late,
@@ -56,12 +56,12 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
     cdef slot_t slot
     cdef Table batch = new_table({name: rows.cells[name] for name in facts["columns"]}, 0, rows.size)
     pipeline.clock.restore(facts["clock"])
-    pipeline.timeline.now = pipeline.clock.hands.closed
-    _check_numbering(seqs, places, flags, pipeline.clock.hands.pushed)
+    pipeline.timeline.now = pipeline.clock.state.closed
+    _check_numbering(seqs, places, flags, pipeline.clock.state.pushed)
     if rows.start or rows.size > pipeline.max_rows:
         raise ValueError("there are more rows than the engine may hold")
     if rows.size and pipeline.clock.measure == BY_TIME:
-        pipeline.clock.read_times(batch, &pipeline.clock.hands)
+        pipeline.clock.read_times(batch, &pipeline.clock.state)
     try:
         families = store.match(batch, False).copy()
         for name, (_, mask) in facts["columns"].items():
@@ -79,7 +79,7 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
         slot = pipeline.slots[i]
         store.seqs[slot] = seqs[i]
         if pipeline.keys is not None:
-            store.places[slot] = places[i]
+            store.tie_breaks[slot] = places[i]
             if pipeline.keys.codes[slot] == MISSING_CODE:
                 raise ValueError("a row has no key")
         pipeline.timeline.restore(slot, i, flags[i] & IS_WAITING)

@@ -23,7 +23,7 @@ cdef enum:
 
 cdef struct RowFacts:
     Py_ssize_t capacity     # every slot is below this
-    const int64_t* place    # of equal scores, the lower place ranks first; distinct among the rows of one window
+    const int64_t* tie_break  # of equal scores, the lower ranks first; distinct among the rows of one window
     const int64_t* expiry   # the step in which the row departs, unless it is replaced or deleted first
     bint keyed              # if false, no row departs before its expiry
     bint windowed           # if false, every expiry is NEVER

@@ -44,7 +44,7 @@ cdef class Numbering(Derived):
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         if self.keys is not None:
-            self.moments.resize(self.keys.book.entries.size())
+            self.moments.resize(self.keys.dictionary.entries.size())
         return 0
 
     cdef int resize(self, Py_ssize_t capacity) except -1:

@@ -31,17 +31,17 @@ cdef class Directory:
     """A hash places only new keys, so nodes may join and leave, and rows may be pushed to chosen nodes, in any mix."""
 
     cdef ValueColumn column
-    cdef Dictionary book
+    cdef Dictionary dictionary
     cdef vector[Listing] listings  # by code
     cdef int64_t closed
     cdef Py_ssize_t sweep_at
 
     def __cinit__(self):
         self.column = ValueColumn("key")
-        self.book, self.closed, self.sweep_at = self.column.book, INT64_MIN, 1024
+        self.dictionary, self.closed, self.sweep_at = self.column.dictionary, INT64_MIN, 1024
 
     def __len__(self):
-        return len(self.book)
+        return len(self.dictionary)
 
     def home(self, key):
         """The node of one key, or None."""
@@ -85,7 +85,7 @@ cdef class Directory:
             for i in range(keys.size):
                 listing = &self.listings[self.column.staged[i]]
                 if listing.node == NOWHERE:
-                    self.book.entries[self.column.staged[i]].references += 1
+                    self.dictionary.entries[self.column.staged[i]].references += 1
                     listing.expiry = INT64_MIN
                 listing.node = homes[i]
                 listing.expiry = INT64_MAX if expiries is None else max(listing.expiry, expiries[i])
@@ -110,17 +110,17 @@ cdef class Directory:
         """Say which window has closed. Expired keys are dropped each time that the directory has doubled."""
         cdef size_t code
         self.closed = closed
-        if len(self.book) >= self.sweep_at:
+        if len(self.dictionary) >= self.sweep_at:
             for code in range(self.listings.size()):
                 if self.listings[code].node != NOWHERE and not self._is_current(code):
                     self._drop(code)
-            self.sweep_at = max(2 * len(self.book), <Py_ssize_t>self.listings.size() // 2) + 1024
+            self.sweep_at = max(2 * len(self.dictionary), <Py_ssize_t>self.listings.size() // 2) + 1024
 
     cdef int _stage(self, Table keys) except -1:
         keys = keys.rebased()
         (cells,) = keys.cells.values()
         self.column.stage(<Cells>cells, keys, None)
-        self.listings.resize(self.book.entries.size(), Listing(NOWHERE, 0))
+        self.listings.resize(self.dictionary.entries.size(), Listing(NOWHERE, 0))
         return 0
 
     cdef inline bint _is_current(self, size_t code) noexcept:
@@ -129,14 +129,14 @@ cdef class Directory:
 
     cdef int _drop(self, code_t code) except -1:
         self.listings[code].node = NOWHERE
-        return self.book.release(code)
+        return self.dictionary.release(code)
 
     cdef int64_t _hash(self, code_t code) except -1:
         """32 bits, the same in every process, which Python's own hash of text is not."""
-        cdef uint64_t mixed = self.book.entries[code].word
+        cdef uint64_t mixed = self.dictionary.entries[code].word
         cdef Py_UCS4 character
-        if self.book.entries[code].form == HASHED:
-            key, mixed = self.book.objects[code], 0
+        if self.dictionary.entries[code].form == HASHED:
+            key, mixed = self.dictionary.objects[code], 0
             for character in <str>key if type(key) is str else _spelled(key):
                 mixed = (mixed ^ <uint64_t>character) * MIXER
         mixed *= MIXER

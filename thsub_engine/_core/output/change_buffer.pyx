@@ -104,46 +104,46 @@ cdef class Shapes:
     cdef dict plain, scored, summed
     cdef int64_t good_until
 
-    def __cinit__(self, ChangeBuffer outbox, int64_t pushed):
-        self.plain, self.good_until = outbox.cells, 1LL << 62
-        for name, cells in outbox.cells.items():
+    def __cinit__(self, ChangeBuffer change_buffer, int64_t pushed):
+        self.plain, self.good_until = change_buffer.cells, 1LL << 62
+        for name, cells in change_buffer.cells.items():
             if (<Cells>cells).since >= pushed and name != "_seq":
                 self.good_until = min(self.good_until, (<Cells>cells).since)
                 self.plain = {other: kept for other, kept in self.plain.items() if other != name}
 
-    cdef dict of_line(self, ChangeBuffer outbox, Py_ssize_t line):
-        cdef double score = (<double*>outbox.scores.words)[line]
+    cdef dict of_line(self, ChangeBuffer change_buffer, Py_ssize_t line):
+        cdef double score = (<double*>change_buffer.scores.words)[line]
         if score != score:
             return self.plain
-        if outbox.sums and (<Cells>outbox.cells["_seq"]).words[line] < 0:
+        if change_buffer.sums and (<Cells>change_buffer.cells["_seq"]).words[line] < 0:
             if self.summed is None:
-                self.summed = {"value": outbox.scores}
+                self.summed = {"value": change_buffer.scores}
             return self.summed
         if self.scored is None:
             self.scored = self.plain.copy()
-            self.scored["_score"] = outbox.scores
+            self.scored["_score"] = change_buffer.scores
         return self.scored
 
 
-cdef Py_ssize_t _copy_lines(ChangeBuffer outbox, ChangeLog log, Py_ssize_t count) except -1:
+cdef Py_ssize_t _copy_lines(ChangeBuffer change_buffer, ChangeLog log, Py_ssize_t count) except -1:
     """Returns how many are sums."""
-    cdef Py_ssize_t i, sums = 0, start = outbox.size
+    cdef Py_ssize_t i, sums = 0, start = change_buffer.size
     cdef const Line* lines = log.lines.data()
     cdef vector[slot_t] slots
     cdef Cells column
     slots.resize(count)
-    outbox.keys.resize(start + count)
-    outbox.scores.resize(start + count)
-    cdef uint32_t* keys = outbox.keys.data() + start
-    cdef double* scores = <double*>outbox.scores.words + start
+    change_buffer.keys.resize(start + count)
+    change_buffer.scores.resize(start + count)
+    cdef uint32_t* keys = change_buffer.keys.data() + start
+    cdef double* scores = <double*>change_buffer.scores.words + start
     cdef slot_t* rows = slots.data()
     for i in range(count):
         keys[i], scores[i], rows[i] = lines[i].key, lines[i].score, max(lines[i].slot, 0)
         sums += lines[i].slot == NO_SLOT
-    log.store.copy_out(outbox.cells, start, rows, 0 if sums == count else count)
+    log.store.copy_out(change_buffer.cells, start, rows, 0 if sums == count else count)
     if not sums:
         return 0
-    for name, column in outbox.cells.items():
+    for name, column in change_buffer.cells.items():
         if name == "_seq":
             column.own_words(start + count)
             column.size = start + count
@@ -161,29 +161,29 @@ cdef Py_ssize_t _copy_lines(ChangeBuffer outbox, ChangeLog log, Py_ssize_t count
     return sums
 
 
-cdef int _move_sums(ChangeBuffer outbox, dict cells) except -1:
+cdef int _move_sums(ChangeBuffer change_buffer, dict cells) except -1:
     """In the one table, a sum's value goes under `value`, and it has no score."""
     cdef Py_ssize_t i
-    if outbox.sums == outbox.size:
-        cells["_seq"] = _constant_column(INT_TAG, -1, outbox.size)
-        cells["_score"], cells["value"] = _constant_column(FLOAT_TAG, as_word(NAN), outbox.size), outbox.scores
+    if change_buffer.sums == change_buffer.size:
+        cells["_seq"] = _constant_column(INT_TAG, -1, change_buffer.size)
+        cells["_score"], cells["value"] = _constant_column(FLOAT_TAG, as_word(NAN), change_buffer.size), change_buffer.scores
         return 0
-    cdef Cells scores = word_cells(FLOAT_TAG, outbox.size), values = new_cells()
+    cdef Cells scores = word_cells(FLOAT_TAG, change_buffer.size), values = new_cells()
     cdef const int64_t* seqs = (<Cells>cells["_seq"]).words
     cdef vector[slot_t] every
-    fill_n(scores.words, outbox.size, as_word(NAN))
+    fill_n(scores.words, change_buffer.size, as_word(NAN))
     cells["_score"] = scores
     if "value" in cells:
-        every.resize(outbox.size)
-        for i in range(outbox.size):
+        every.resize(change_buffer.size)
+        for i in range(change_buffer.size):
             every[i] = i
-        values.gather(cells["value"], every.data(), outbox.size)
-    values.pad(outbox.size)
-    for i in range(outbox.size):
+        values.gather(cells["value"], every.data(), change_buffer.size)
+    values.pad(change_buffer.size)
+    for i in range(change_buffer.size):
         if seqs[i] < 0:
-            values.put(i, FLOAT_TAG, outbox.scores.words[i])
+            values.put(i, FLOAT_TAG, change_buffer.scores.words[i])
         else:
-            scores.words[i] = outbox.scores.words[i]
+            scores.words[i] = change_buffer.scores.words[i]
     cells["value"] = values
     return 0
 
@@ -204,18 +204,18 @@ cdef class NameLoan:
             Py_SET_SIZE(<PyVarObject*>self.column, 0)
 
 
-cdef Cells _query_column(ChangeBuffer outbox):
+cdef Cells _query_column(ChangeBuffer change_buffer):
     cdef Cells cells = new_cells()
     cdef NameLoan loan = NameLoan.__new__(NameLoan)
-    cdef const uint32_t* keys = outbox.keys.data()
+    cdef const uint32_t* keys = change_buffer.keys.data()
     cdef Py_ssize_t i
-    loan.names, loan.column = outbox.names, PyList_New(outbox.size)
+    loan.names, loan.column = change_buffer.names, PyList_New(change_buffer.size)
     PyObject_GC_UnTrack(<void*>loan.column)  # the collector must not count these references
-    cdef PyObject** names = PySequence_Fast_ITEMS(loan.names) if outbox.size else NULL
+    cdef PyObject** names = PySequence_Fast_ITEMS(loan.names) if change_buffer.size else NULL
     cdef PyObject** column = PySequence_Fast_ITEMS(loan.column)
-    for i in range(outbox.size):
+    for i in range(change_buffer.size):
         column[i] = names[keys[i] >> 1]
-    cells.objects, cells.lender, cells.tag, cells.size = loan.column, loan, OBJECT_TAG, outbox.size
+    cells.objects, cells.lender, cells.tag, cells.size = loan.column, loan, OBJECT_TAG, change_buffer.size
     return cells
 
 
@@ -235,38 +235,38 @@ cdef Cells _constant_column(uint8_t tag, int64_t word, Py_ssize_t size):
     return cells
 
 
-cdef Cells _op_column(ChangeBuffer outbox):
-    cdef Cells cells = word_cells(INT_TAG, outbox.size)
-    cdef const uint32_t* keys = outbox.keys.data()
+cdef Cells _op_column(ChangeBuffer change_buffer):
+    cdef Cells cells = word_cells(INT_TAG, change_buffer.size)
+    cdef const uint32_t* keys = change_buffer.keys.data()
     cdef int64_t* words = cells.words
     cdef Py_ssize_t i
-    for i in range(outbox.size):
+    for i in range(change_buffer.size):
         words[i] = 2 * <int64_t>(keys[i] & 1) - 1
     return cells
 
 
-cdef Cells _end_column(ChangeBuffer outbox):
+cdef Cells _end_column(ChangeBuffer change_buffer):
     cdef Cells ends = new_cells(), cells = new_cells()
     cdef vector[slot_t] sections
     cdef Py_ssize_t start = 0
     cdef size_t i
-    if not outbox.clock.has_bounds(1):
-        cells.pad(outbox.size)
+    if not change_buffer.clock.has_bounds(1):
+        cells.pad(change_buffer.size)
         return cells
-    for i in range(outbox.sections.size()):
-        if outbox.clock.has_bounds(outbox.sections[i].step):
-            outbox.clock.append_time(ends, outbox.clock.end_of(outbox.sections[i].step, outbox.sections[i].pushed))
+    for i in range(change_buffer.sections.size()):
+        if change_buffer.clock.has_bounds(change_buffer.sections[i].step):
+            change_buffer.clock.append_time(ends, change_buffer.clock.end_of(change_buffer.sections[i].step, change_buffer.sections[i].pushed))
         else:
             ends.pad(i + 1)
-    if outbox.sections.empty():
-        outbox.clock.append_time(ends, outbox.clock.offset)  # only to give the empty column its type
+    if change_buffer.sections.empty():
+        change_buffer.clock.append_time(ends, change_buffer.clock.offset)  # only to give the empty column its type
     if ends.tags.empty() and ends.words != NULL:
-        cells = word_cells(ends.tag, outbox.size)
-        for i in range(outbox.sections.size()):
-            fill_n(cells.words + start, outbox.sections[i].stop - start, ends.words[i])
-            start = outbox.sections[i].stop
+        cells = word_cells(ends.tag, change_buffer.size)
+        for i in range(change_buffer.sections.size()):
+            fill_n(cells.words + start, change_buffer.sections[i].stop - start, ends.words[i])
+            start = change_buffer.sections[i].stop
         return cells
-    for i in range(outbox.sections.size()):
-        sections.resize(outbox.sections[i].stop, i)
-    cells.gather(ends, sections.data(), outbox.size)
+    for i in range(change_buffer.sections.size()):
+        sections.resize(change_buffer.sections[i].stop, i)
+    cells.gather(ends, sections.data(), change_buffer.size)
     return cells

@@ -282,7 +282,7 @@ cdef int _sort_by_rank(ChangeLog log, Line* lines, size_t count) except -1 nogil
     for i in range(1, count + 1):
         if i == count or lines[i].score != lines[start].score:
             if i - start > 1:
-                _sort_by_number(log, lines + start, i - start, log.store.facts.place)
+                _sort_by_number(log, lines + start, i - start, log.store.facts.tie_break)
             start = i
     return 0
 

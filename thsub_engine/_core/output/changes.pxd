@@ -6,10 +6,10 @@ from thsub_engine._core.table.table cimport Table
 
 @cython.final
 cdef class Changes:
-    cdef ChangeBuffer outbox  # None if it was made from deltas
+    cdef ChangeBuffer change_buffer  # None if it was made from deltas
     cdef list deltas    # these three are made when first asked for
     cdef Table whole
     cdef Table late_rows
 
 
-cdef Changes changes_in(ChangeBuffer outbox)
+cdef Changes changes_in(ChangeBuffer change_buffer)

@@ -32,19 +32,19 @@ cdef class Changes:
     def table(self):
         """Every removed and added row in one `Table`, with the extra columns `_query`, `_end` and `_op`."""
         if self.whole is None:
-            self.whole = self.outbox.table() if self.outbox is not None else _table_of(_deltas(self))
+            self.whole = self.change_buffer.table() if self.change_buffer is not None else _table_of(_deltas(self))
         return self.whole
 
     @property
     def late(self):
         """The rows that came late, with `_seq`."""
         if self.late_rows is None:
-            self.late_rows = self.outbox.late() if self.outbox is not None else Table()
+            self.late_rows = self.change_buffer.late() if self.change_buffer is not None else Table()
         return self.late_rows
 
     def __bool__(self):
-        if self.outbox is not None:
-            return self.outbox.size + self.outbox.late_size > 0
+        if self.change_buffer is not None:
+            return self.change_buffer.size + self.change_buffer.late_size > 0
         return bool(self.deltas or self.late_rows)
 
     def __len__(self):
@@ -81,15 +81,15 @@ def _unpickle(deltas, late):
     return Changes.of(deltas, late)
 
 
-cdef Changes changes_in(ChangeBuffer outbox):
+cdef Changes changes_in(ChangeBuffer change_buffer):
     cdef Changes changes = Changes.__new__(Changes)
-    changes.outbox = outbox
+    changes.change_buffer = change_buffer
     return changes
 
 
 cdef inline list _deltas(Changes changes):
     if changes.deltas is None:
-        changes.deltas = changes.outbox.deltas() if changes.outbox is not None else []
+        changes.deltas = changes.change_buffer.deltas() if changes.change_buffer is not None else []
     return changes.deltas
 
 

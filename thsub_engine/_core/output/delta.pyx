@@ -52,14 +52,14 @@ cdef Table _without(Table table, Table other, tuple key):
     names = key or ("_seq",)
     if not (len(table) and len(other) and all([name in table.cells and name in other.cells for name in names])):
         return table
-    cdef Dictionary book = Dictionary()  # so that keys compare as they do in the engine
-    others = set(_keys(other, names, book))
-    return table.take([i for i, own in enumerate(_keys(table, names, book)) if own not in others])
+    cdef Dictionary dictionary = Dictionary()  # so that keys compare as they do in the engine
+    others = set(_keys(other, names, dictionary))
+    return table.take([i for i, own in enumerate(_keys(table, names, dictionary)) if own not in others])
 
 
-cdef object _keys(Table table, tuple names, Dictionary book):
+cdef object _keys(Table table, tuple names, Dictionary dictionary):
     cdef Py_ssize_t i
     columns = []
     for name in names:
-        columns.append([book.code_of_cell(table.cells[name], table.start + i, True) for i in range(table.size)])
+        columns.append([dictionary.code_of_cell(table.cells[name], table.start + i, True) for i in range(table.size)])
     return zip(*columns)

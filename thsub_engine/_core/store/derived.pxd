@@ -42,7 +42,7 @@ cdef class RangeColumn(NumberColumn):
 
 cdef class CodeColumn(Derived):
     cdef Codes view
-    cdef readonly Dictionary book
+    cdef readonly Dictionary dictionary
     cdef vector[code_t] codes
     cdef vector[code_t] staged      # each holds a reference
 

@@ -247,7 +247,7 @@ cdef class RangeColumn(NumberColumn):
 
 cdef class CodeColumn(Derived):
     def __cinit__(self):
-        self.book, self.has_work_to_undo = Dictionary(), True
+        self.dictionary, self.has_work_to_undo = Dictionary(), True
 
     cdef code_t find(self, key) except -1:
         """The code of a value, or UNKNOWN_CODE."""
@@ -258,7 +258,7 @@ cdef class CodeColumn(Derived):
         raise NotImplementedError
 
     cdef int unpin(self, code_t code) except -1:
-        return self.book.release(code)
+        return self.dictionary.release(code)
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
         self.codes.resize(capacity)
@@ -270,13 +270,13 @@ cdef class CodeColumn(Derived):
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         while <Py_ssize_t>self.staged.size() > committed:
-            self.book.release(self.staged.back())
+            self.dictionary.release(self.staged.back())
             self.staged.pop_back()
         clear_and_cap(self.staged, KEPT_SCRATCH)
         return 0
 
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
-        return self.book.release_all(self.codes.data(), slots, count)
+        return self.dictionary.release_all(self.codes.data(), slots, count)
 
 
 cdef Cells _one_cell(value):
@@ -297,18 +297,18 @@ cdef class ValueColumn(CodeColumn):
         if cells is None:
             return 0
         if cells.tags.empty() and kinds[cells.tag].family == INTEGER:
-            return self.book.acquire_words(cells.words, batch.size, self.staged.data())
+            return self.dictionary.acquire_words(cells.words, batch.size, self.staged.data())
         if cells.objects is not None:
-            return self.book.acquire_objects(cells, batch.size, self.staged.data())
+            return self.dictionary.acquire_objects(cells, batch.size, self.staged.data())
         for i in range(batch.size):
-            self.staged[i] = self.book.code_of_cell(cells, i, True)
+            self.staged[i] = self.dictionary.code_of_cell(cells, i, True)
         return 0
 
     cdef code_t find(self, key) except -1:
-        return self.book.code_of_cell(_one_cell(key), 0, False)
+        return self.dictionary.code_of_cell(_one_cell(key), 0, False)
 
     cdef code_t pin(self, key) except -1:
-        return self.book.code_of_cell(_one_cell(key), 0, True)
+        return self.dictionary.code_of_cell(_one_cell(key), 0, True)
 
 
 cdef inline int64_t _paired(code_t left, code_t right) noexcept:
@@ -325,22 +325,22 @@ cdef class PairColumn(CodeColumn):
         cdef Py_ssize_t i
         self.staged.resize(batch.size)
         for i in range(batch.size):
-            self.staged[i] = self.book.code_of(WHOLE, _paired(self.left.staged[i], self.right.staged[i]), None, True)
+            self.staged[i] = self.dictionary.code_of(WHOLE, _paired(self.left.staged[i], self.right.staged[i]), None, True)
         return 0
 
     cdef code_t find(self, key) except -1:
         cdef code_t left = self.left.find(_all_but_last(key)), right = self.right.find(key[len(key) - 1])
         if left == UNKNOWN_CODE or right == UNKNOWN_CODE:
             return UNKNOWN_CODE
-        return self.book.code_of(WHOLE, _paired(left, right), None, False)
+        return self.dictionary.code_of(WHOLE, _paired(left, right), None, False)
 
     cdef code_t pin(self, key) except -1:
         cdef code_t left = self.left.pin(_all_but_last(key)), right = self.right.pin(key[len(key) - 1])
-        return self.book.code_of(WHOLE, _paired(left, right), None, True)
+        return self.dictionary.code_of(WHOLE, _paired(left, right), None, True)
 
     cdef int unpin(self, code_t code) except -1:
-        cdef int64_t both = self.book.entries[code].word
-        self.book.release(code)
+        cdef int64_t both = self.dictionary.entries[code].word
+        self.dictionary.release(code)
         self.left.unpin(both >> 32)
         return self.right.unpin(<code_t>both)
 

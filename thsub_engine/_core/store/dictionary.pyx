@@ -142,27 +142,27 @@ cdef class Dictionary:
         return 0
 
 
-cdef inline bint _has_few_values(Dictionary book, Py_ssize_t rows) noexcept:
+cdef inline bint _has_few_values(Dictionary dictionary, Py_ssize_t rows) noexcept:
     """Then a table of the codes last seen, on the stack, answers for most rows."""
-    return rows >= sized(RECENT // 4, 4) and 1 < book.entries.size() <= <size_t>sized(RECENT // 2, 8)
+    return rows >= sized(RECENT // 4, 4) and 1 < dictionary.entries.size() <= <size_t>sized(RECENT // 2, 8)
 
 
-cdef int _acquire_few_words(Dictionary book, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
+cdef int _acquire_few_words(Dictionary dictionary, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
     cdef code_t recent[RECENT]
     cdef code_t* guess
     cdef Py_ssize_t i
     memset(recent, 0, sizeof(recent))
     for i in range(count):
         guess = &recent[words[i] & (RECENT - 1)]
-        if guess[0] != MISSING_CODE and book.entries[guess[0]].word == words[i]:
-            book.entries[guess[0]].references += 1
+        if guess[0] != MISSING_CODE and dictionary.entries[guess[0]].word == words[i]:
+            dictionary.entries[guess[0]].references += 1
         else:
-            guess[0] = book.code_of(WHOLE, words[i], None, True)
+            guess[0] = dictionary.code_of(WHOLE, words[i], None, True)
         codes[i] = guess[0]
     return 0
 
 
-cdef int _acquire_few_objects(Dictionary book, Cells cells, Py_ssize_t count, code_t* codes) except -1:
+cdef int _acquire_few_objects(Dictionary dictionary, Cells cells, Py_ssize_t count, code_t* codes) except -1:
     """Rows often share one object for each value."""
     cdef PyObject* seen[RECENT]
     cdef code_t recent[RECENT]
@@ -172,9 +172,9 @@ cdef int _acquire_few_objects(Dictionary book, Cells cells, Py_ssize_t count, co
     for i in range(count):
         at = _hash(<size_t>objects[i]) & (RECENT - 1)
         if seen[at] == objects[i] and objects[i] != <PyObject*>None:
-            book.entries[recent[at]].references += recent[at] != MISSING_CODE
+            dictionary.entries[recent[at]].references += recent[at] != MISSING_CODE
         else:
-            seen[at], recent[at] = objects[i], book.code_of_cell(cells, i, True)
+            seen[at], recent[at] = objects[i], dictionary.code_of_cell(cells, i, True)
         codes[i] = recent[at]
     return 0
 
@@ -188,59 +188,59 @@ cdef inline uint32_t _hash_of_text(value) except? 0:
     return _hash(hash(value)) if type(value) is str else 0
 
 
-cdef inline code_t _likely_code(Dictionary book, uint32_t mixed) noexcept:
+cdef inline code_t _likely_code(Dictionary dictionary, uint32_t mixed) noexcept:
     """The first with this hash, or MISSING_CODE."""
-    cdef size_t at = mixed >> book.shift
-    while book.buckets[at].hash != mixed and book.buckets[at].code != MISSING_CODE:
-        at = (at + 1) & (book.buckets.size() - 1)
-    return book.buckets[at].code
+    cdef size_t at = mixed >> dictionary.shift
+    while dictionary.buckets[at].hash != mixed and dictionary.buckets[at].code != MISSING_CODE:
+        at = (at + 1) & (dictionary.buckets.size() - 1)
+    return dictionary.buckets[at].code
 
 
-cdef inline void _place(Dictionary book, Bucket bucket) noexcept:
-    cdef size_t at = bucket.hash >> book.shift
-    while book.buckets[at].code != MISSING_CODE:
-        at = (at + 1) & (book.buckets.size() - 1)
-    book.buckets[at] = bucket
+cdef inline void _place(Dictionary dictionary, Bucket bucket) noexcept:
+    cdef size_t at = bucket.hash >> dictionary.shift
+    while dictionary.buckets[at].code != MISSING_CODE:
+        at = (at + 1) & (dictionary.buckets.size() - 1)
+    dictionary.buckets[at] = bucket
 
 
-cdef int _double(Dictionary book) except -1:
+cdef int _double(Dictionary dictionary) except -1:
     cdef vector[Bucket] old
-    old.resize(2 * book.buckets.size())
-    book.unused.reserve(book.buckets.size())  # so that `release` never allocates
-    old.swap(book.buckets)
-    book.shift -= 1
+    old.resize(2 * dictionary.buckets.size())
+    dictionary.unused.reserve(dictionary.buckets.size())  # so that `release` never allocates
+    old.swap(dictionary.buckets)
+    dictionary.shift -= 1
     for bucket in old:
         if bucket.code != MISSING_CODE:
-            _place(book, bucket)
+            _place(dictionary, bucket)
     return 0
 
 
-cdef code_t _add(Dictionary book, Form form, int64_t word, value) except -1:
-    if book.unused.empty():
-        if 2 * book.entries.size() > book.buckets.size():
-            _double(book)
-        book.entries.push_back(Entry(0, 0, WHOLE))
-        book.unused.push_back(book.entries.size() - 1)
-    cdef code_t code = book.unused.back()
+cdef code_t _add(Dictionary dictionary, Form form, int64_t word, value) except -1:
+    if dictionary.unused.empty():
+        if 2 * dictionary.entries.size() > dictionary.buckets.size():
+            _double(dictionary)
+        dictionary.entries.push_back(Entry(0, 0, WHOLE))
+        dictionary.unused.push_back(dictionary.entries.size() - 1)
+    cdef code_t code = dictionary.unused.back()
     if form == HASHED:
-        while len(book.objects) <= code:
-            book.objects.append(None)
-        book.objects[code] = value
-    book.unused.pop_back()
-    book.entries[code] = Entry(word, 1, form)
-    _place(book, Bucket(_hash(word), code))
+        while len(dictionary.objects) <= code:
+            dictionary.objects.append(None)
+        dictionary.objects[code] = value
+    dictionary.unused.pop_back()
+    dictionary.entries[code] = Entry(word, 1, form)
+    _place(dictionary, Bucket(_hash(word), code))
     return code
 
 
-cdef void _vacate(Dictionary book, code_t code) noexcept:
+cdef void _vacate(Dictionary dictionary, code_t code) noexcept:
     """Empty the code's bucket, and move later ones back so that no probe stops short."""
-    cdef size_t mask = book.buckets.size() - 1, hole = _hash(book.entries[code].word) >> book.shift, at
-    while book.buckets[hole].code != code:
+    cdef size_t mask = dictionary.buckets.size() - 1, hole = _hash(dictionary.entries[code].word) >> dictionary.shift, at
+    while dictionary.buckets[hole].code != code:
         hole = (hole + 1) & mask
     at = (hole + 1) & mask
-    while book.buckets[at].code != MISSING_CODE:
-        if (at - (book.buckets[at].hash >> book.shift)) & mask >= (at - hole) & mask:
-            book.buckets[hole] = book.buckets[at]
+    while dictionary.buckets[at].code != MISSING_CODE:
+        if (at - (dictionary.buckets[at].hash >> dictionary.shift)) & mask >= (at - hole) & mask:
+            dictionary.buckets[hole] = dictionary.buckets[at]
             hole = at
         at = (at + 1) & mask
-    book.buckets[hole].code = MISSING_CODE
+    dictionary.buckets[hole].code = MISSING_CODE

@@ -33,7 +33,7 @@ cdef class Store:
     cdef list derived               # each after those that it is made from
     cdef bint is_unfollowed         # a column has changed in a way that the derived ones have yet to follow
     cdef vector[int64_t] seqs
-    cdef vector[int64_t] places     # only with a key; without, a row's place in ties is its seq
+    cdef vector[int64_t] tie_breaks  # only with a key; without, a row's tie-break is its seq
     cdef vector[int64_t] stamps     # a waiting row's first step, and a live row's expiry; NEVER without a window
     cdef vector[uint8_t] states
     cdef vector[slot_t] free        # from `first_free` on, in the order in which they were freed

@@ -336,8 +336,8 @@ cdef int _grow(Store store, Py_ssize_t needed) except -1:
     store.free.reserve(store.free.size() + capacity - old)
     store.seqs.resize(capacity)
     if store.facts.keyed:
-        store.places.resize(capacity)
-    store.facts.place = store.places.data() if store.facts.keyed else store.seqs.data()
+        store.tie_breaks.resize(capacity)
+    store.facts.tie_break = store.tie_breaks.data() if store.facts.keyed else store.seqs.data()
     store.stamps.resize(capacity, NEVER)
     store.facts.expiry = store.stamps.data()
     store.states.resize(capacity)

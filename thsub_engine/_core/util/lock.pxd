@@ -16,14 +16,14 @@ cdef class EngineLock:
     cdef void wake(self) noexcept
 
 
-cdef inline int enter(EngineLock turnstile) except -1:
-    if turnstile.owner or turnstile.waiters:
-        turnstile.wait()
-    turnstile.owner = PyThread_get_thread_ident()
+cdef inline int enter(EngineLock lock) except -1:
+    if lock.owner or lock.waiters:
+        lock.wait()
+    lock.owner = PyThread_get_thread_ident()
     return 0
 
 
-cdef inline void leave(EngineLock turnstile) noexcept:
-    turnstile.owner = 0
-    if turnstile.is_locked:
-        turnstile.wake()
+cdef inline void leave(EngineLock lock) noexcept:
+    lock.owner = 0
+    if lock.is_locked:
+        lock.wake()

@@ -58,7 +58,7 @@ cdef class Clock:
     cdef OnLate on_late
     cdef readonly str column
     cdef bint dated             # times are date-times
-    cdef ClockState hands
+    cdef ClockState state
 
     # The times of the batch being pushed; see `time_of`.
     cdef const int64_t* words   # the batch's own, or NULL
@@ -67,15 +67,15 @@ cdef class Clock:
     cdef vector[Span] spans     # of each whole block of rows
     cdef int block_bits
 
-    cdef int read_times(self, Table batch, ClockState* hands) except -1
-    cdef int plan(self, Table batch, ClockState* hands) except -1
+    cdef int read_times(self, Table batch, ClockState* state) except -1
+    cdef int plan(self, Table batch, ClockState* state) except -1
     cdef void forget_times(self) noexcept
-    cdef wide ticks_of(self, time, ClockState* hands) except? -1
+    cdef wide ticks_of(self, time, ClockState* state) except? -1
     cdef int append_time(self, Cells cells, wide ticks) except -1
     cdef wide end_of(self, int64_t step, int64_t pushed) noexcept
     cdef bint has_bounds(self, int64_t step) noexcept
     cdef tuple bounds(self, int64_t step, int64_t pushed)
-    cdef void close_through(self, ClockState* hands, wide time) noexcept nogil
+    cdef void close_through(self, ClockState* state, wide time) noexcept nogil
 
 
 cdef inline wide time_of(Clock clock, Py_ssize_t row) noexcept nogil:
@@ -83,25 +83,25 @@ cdef inline wide time_of(Clock clock, Py_ssize_t row) noexcept nogil:
 
 
 cdef inline bint is_quiet(
-    Clock clock, const ClockState* hands, Py_ssize_t row, Py_ssize_t stop, wide low, wide high
+    Clock clock, const ClockState* state, Py_ssize_t row, Py_ssize_t stop, wide low, wide high
 ) noexcept nogil:
     """Whether a whole block starts at `row`, with times in [low, high), none of which is late or closes a window."""
     cdef Py_ssize_t block = 1 << clock.block_bits
     if row & (block - 1) or row + block > stop:
         return False
     cdef const Span* span = &clock.spans[row >> clock.block_bits]
-    return span.least >= max(low, hands.closed_end) and span.greatest < min(high, hands.next_close)
+    return span.least >= max(low, state.closed_end) and span.greatest < min(high, state.next_close)
 
 
 cdef inline Py_ssize_t accept_quiet(
-    Clock clock, ClockState* hands, Py_ssize_t start, Py_ssize_t stop, wide low, wide high
+    Clock clock, ClockState* state, Py_ssize_t start, Py_ssize_t stop, wide low, wide high
 ) noexcept nogil:
-    """Move the hands past the quiet blocks from `start` on, and return how many rows that is."""
+    """Move the state past the quiet blocks from `start` on, and return how many rows that is."""
     cdef Py_ssize_t row = start
-    while is_quiet(clock, hands, row, stop, low, high):
-        accept_time(clock, hands, clock.spans[row >> clock.block_bits].greatest)
+    while is_quiet(clock, state, row, stop, low, high):
+        accept_time(clock, state, clock.spans[row >> clock.block_bits].greatest)
         row += 1 << clock.block_bits
-    hands.pushed += row - start
+    state.pushed += row - start
     return row - start
 
 
@@ -109,7 +109,7 @@ cdef inline void locate(Clock clock, wide time, Pane* pane) noexcept nogil:
     if pane.low <= time < pane.high:
         return
     # Measured from the last closed window, the dividend nearly always fits 64 bits.
-    cdef int64_t base = clock.hands.closed if clock.hands.closed != NO_STEP else 0
+    cdef int64_t base = clock.state.closed if clock.state.closed != NO_STEP else 0
     cdef wide origin = clock.offset + clock.slide * base
     cdef wide slides = floor_divide(time - origin, clock.slide)
     cdef wide start = origin + slides * clock.slide
@@ -123,20 +123,20 @@ cdef inline void locate(Clock clock, wide time, Pane* pane) noexcept nogil:
         pane.high = turn
 
 
-cdef inline bint is_accepted(Clock clock, const ClockState* hands, wide time) noexcept nogil:
+cdef inline bint is_accepted(Clock clock, const ClockState* state, wide time) noexcept nogil:
     """Whether a row at this time moves the clock."""
-    return time >= hands.closed_end or clock.on_late == ADMIT
+    return time >= state.closed_end or clock.on_late == ADMIT
 
 
-cdef inline bint accept_time(Clock clock, ClockState* hands, wide time) noexcept nogil:
+cdef inline bint accept_time(Clock clock, ClockState* state, wide time) noexcept nogil:
     """Move the clock for the row just pushed, and say whether that closed a window."""
-    if time > hands.greatest:
-        hands.greatest = time
-        if time > hands.horizon:
-            hands.horizon = time
-        if time >= hands.next_close:
-            hands.setter = hands.pushed - 1
-            hands.setter_time = time
-            clock.close_through(hands, time - clock.lateness)
+    if time > state.greatest:
+        state.greatest = time
+        if time > state.horizon:
+            state.horizon = time
+        if time >= state.next_close:
+            state.setter = state.pushed - 1
+            state.setter_time = time
+            clock.close_through(state, time - clock.lateness)
             return True
     return False

@@ -64,51 +64,51 @@ cdef class Clock:
         self.column, self.dated, self.on_late = column, dated, ON_LATE[on_late]
         reach = min((INT64_MAX - size // slide - 4) * slide, 2**118)
         self.earliest, self.latest = lateness - reach, reach
-        self.hands = ClockState(0, NO_STEP, LONG_AGO, LONG_AGO, LONG_AGO, LONG_AGO, -1, 0, MISSING)
+        self.state = ClockState(0, NO_STEP, LONG_AGO, LONG_AGO, LONG_AGO, LONG_AGO, -1, 0, MISSING)
         if self.measure == BY_COUNT:
             self.lateness = -1  # a window closes with its own last row
         if self.measure != BY_TIME:
-            self.close_through(&self.hands, 0)
+            self.close_through(&self.state, 0)
 
     @property
     def closed_window(self):
         """The bounds of the last closed window, or None."""
-        bounds = self.bounds(self.hands.closed, self.hands.pushed)
+        bounds = self.bounds(self.state.closed, self.state.pushed)
         return None if bounds[1] is None else bounds
 
-    def state(self):
+    def to_dict(self):
         """All that moves, as JSON can hold it."""
-        cdef ClockState* hands = &self.hands
+        cdef ClockState* state = &self.state
         return {
-            "pushed": hands.pushed,
-            "closed": None if hands.closed == NO_STEP else hands.closed,
-            "greatest": None if hands.greatest == LONG_AGO else <object>hands.greatest,
-            "horizon": None if hands.horizon == LONG_AGO else <object>hands.horizon,
-            "setter": [hands.setter, hands.setter_time],
-            "times": {family: name for name, family in FAMILIES.items()}[hands.family],
+            "pushed": state.pushed,
+            "closed": None if state.closed == NO_STEP else state.closed,
+            "greatest": None if state.greatest == LONG_AGO else <object>state.greatest,
+            "horizon": None if state.horizon == LONG_AGO else <object>state.horizon,
+            "setter": [state.setter, state.setter_time],
+            "times": {family: name for name, family in FAMILIES.items()}[state.family],
         }
 
-    def restore(self, state):
-        cdef ClockState* hands = &self.hands
-        times = [LONG_AGO if state[name] is None else state[name] for name in ("greatest", "horizon")]
-        end = None if state["closed"] is None else state["closed"] * <object>self.slide + <object>self.offset
+    def restore(self, saved):
+        cdef ClockState* state = &self.state
+        times = [LONG_AGO if saved[name] is None else saved[name] for name in ("greatest", "horizon")]
+        end = None if saved["closed"] is None else saved["closed"] * <object>self.slide + <object>self.offset
         for time in *times, end:
             if time is not None and time != LONG_AGO and not -self.latest - self.slide <= time <= self.latest:
                 raise ValueError("the clock is out of range")
-        if not 0 <= state["pushed"] < 2**62:
+        if not 0 <= saved["pushed"] < 2**62:
             raise ValueError("the count of rows is out of range")
-        hands.pushed, hands.family = state["pushed"], FAMILIES[state["times"]]
-        hands.greatest, hands.horizon = times
-        hands.setter, hands.setter_time = state["setter"]
+        state.pushed, state.family = saved["pushed"], FAMILIES[saved["times"]]
+        state.greatest, state.horizon = times
+        state.setter, state.setter_time = saved["setter"]
         if end is not None:
-            self.close_through(hands, end)
+            self.close_through(state, end)
 
     def ticks(self, times):
         """A time, or a list for a table's time column, in ticks. They are checked as `advance` and `push` do."""
         if not isinstance(times, Table):
-            return self.ticks_of(times, &self.hands)
+            return self.ticks_of(times, &self.state)
         cdef Table batch = times.rebased()
-        self.read_times(batch, &self.hands)
+        self.read_times(batch, &self.state)
         return [time_of(self, row) for row in range(batch.size)]
 
     def time_at(self, ticks):
@@ -117,24 +117,24 @@ cdef class Clock:
         self.append_time(cells, ticks)
         return value_at(cells, 0)
 
-    cdef void close_through(self, ClockState* hands, wide time) noexcept nogil:
+    cdef void close_through(self, ClockState* state, wide time) noexcept nogil:
         """Close each window that ends at or before `time`."""
         cdef wide step
-        if hands.closed != NO_STEP and time < hands.closed_end + 2 * self.slide:
-            step = hands.closed + (time >= hands.closed_end + self.slide)
+        if state.closed != NO_STEP and time < state.closed_end + 2 * self.slide:
+            step = state.closed + (time >= state.closed_end + self.slide)
         else:
             step = floor_divide(time - self.offset, self.slide)
-        hands.closed = step
-        hands.closed_end = self.offset + step * self.slide
-        hands.next_close = hands.closed_end + self.slide + self.lateness
+        state.closed = step
+        state.closed_end = self.offset + step * self.slide
+        state.next_close = state.closed_end + self.slide + self.lateness
 
-    cdef int read_times(self, Table batch, ClockState* hands) except -1:
+    cdef int read_times(self, Table batch, ClockState* state) except -1:
         cdef Cells cells = batch.cells.get(self.column)
         self.words = NULL
         self.block_bits = sized(5, 1)
         self.spans.resize(batch.size >> self.block_bits)
-        if self.spans.empty() or not _borrow_words(self, cells, batch.size, hands):
-            _convert_times(self, cells, batch, hands)
+        if self.spans.empty() or not _borrow_words(self, cells, batch.size, state):
+            _convert_times(self, cells, batch, state)
         return 0
 
     cdef void forget_times(self) noexcept:
@@ -142,39 +142,39 @@ cdef class Clock:
         clear_and_cap(self.times, 1 << 14)
         clear_and_cap(self.spans, 1 << 14)
 
-    cdef wide ticks_of(self, time, ClockState* hands) except? -1:
+    cdef wide ticks_of(self, time, ClockState* state) except? -1:
         cdef Reading reading
         cdef wide ticks = 0
         read_object(time, &reading)
         if reading.family == TEXT and self.dated:
             read_iso_text(time, &reading)
-        if not _to_ticks(self, &reading, hands, &ticks):
-            raise InputError(f"advance: {short_repr(time)} {_problem(self, &reading, hands)}", None, self.column)
+        if not _to_ticks(self, &reading, state, &ticks):
+            raise InputError(f"advance: {short_repr(time)} {_problem(self, &reading, state)}", None, self.column)
         return ticks
 
-    cdef int plan(self, Table batch, ClockState* hands) except -1:
-        """Move a copy of the hands as the batch would, and raise what it would."""
+    cdef int plan(self, Table batch, ClockState* state) except -1:
+        """Move a copy of the state as the batch would, and raise what it would."""
         cdef Py_ssize_t i = 0
         cdef wide time
         if self.measure != BY_TIME:
-            hands.pushed += batch.size
+            state.pushed += batch.size
             if self.measure == BY_COUNT and batch.size:
-                accept_time(self, hands, hands.pushed - 1)
+                accept_time(self, state, state.pushed - 1)
             return 0
-        self.read_times(batch, hands)
+        self.read_times(batch, state)
         while True:
-            i += accept_quiet(self, hands, i, batch.size, LONG_AGO, _too_far(self, hands))
+            i += accept_quiet(self, state, i, batch.size, LONG_AGO, _too_far(self, state))
             if i == batch.size:
                 return 0
             time = time_of(self, i)
-            hands.pushed += 1
-            if time < hands.closed_end and self.on_late == RAISE:
-                raise _late(self, batch, i, hands)
-            if time >= _too_far(self, hands) and hands.horizon != LONG_AGO:
-                problem = f"is more than max_jump past the greatest time so far, {self.time_at(hands.horizon)}"
+            state.pushed += 1
+            if time < state.closed_end and self.on_late == RAISE:
+                raise _late(self, batch, i, state)
+            if time >= _too_far(self, state) and state.horizon != LONG_AGO:
+                problem = f"is more than max_jump past the greatest time so far, {self.time_at(state.horizon)}"
                 raise refuse(batch, i, self.column, f"{problem}; if the gap is real, call advance() first")
-            if is_accepted(self, hands, time):
-                accept_time(self, hands, time)
+            if is_accepted(self, state, time):
+                accept_time(self, state, time)
             i += 1
 
     cdef int append_time(self, Cells cells, wide ticks) except -1:
@@ -182,7 +182,7 @@ cdef class Clock:
         cdef wide grain = 1 if self.measure == BY_COUNT else 1000 if self.dated else TICKS
         cdef wide whole = floor_divide(ticks, grain)
         cdef bint exact = whole * grain == ticks and self.slide % grain == 0 and self.size % grain == 0
-        cdef bint zoned = self.hands.family == ZONED
+        cdef bint zoned = self.state.family == ZONED
         if exact and whole == <int64_t>whole:
             if self.dated:
                 return cells.append_word(ZONED_MICROSECONDS if zoned else DATETIME_TAG, <int64_t>whole)
@@ -214,12 +214,12 @@ cdef class Clock:
         return value_at(cells, 0), value_at(cells, 1)
 
 
-cdef inline wide _too_far(Clock clock, const ClockState* hands) noexcept:
+cdef inline wide _too_far(Clock clock, const ClockState* state) noexcept:
     """The least time that is more than `max_jump` ahead."""
-    return hands.horizon + clock.max_jump + 1 if clock.max_jump >= 0 else -LONG_AGO
+    return state.horizon + clock.max_jump + 1 if clock.max_jump >= 0 else -LONG_AGO
 
 
-cdef bint _borrow_words(Clock clock, Cells cells, Py_ssize_t size, ClockState* hands) except -1:
+cdef bint _borrow_words(Clock clock, Cells cells, Py_ssize_t size, ClockState* state) except -1:
     """Read a column of whole numbers or date-times where it lies, if all of them are good times."""
     cdef Py_ssize_t block, rows = 1 << clock.block_bits
     if cells is None or not cells.tags.empty() or cells.tag == OBJECT_TAG:
@@ -237,7 +237,7 @@ cdef bint _borrow_words(Clock clock, Cells cells, Py_ssize_t size, ClockState* h
     cdef Reading first
     cdef wide ticks
     read_cell(cells, 0, &first)
-    if _to_ticks(clock, &first, hands, &ticks):
+    if _to_ticks(clock, &first, state, &ticks):
         clock.words = cells.words
     return clock.words != NULL
 
@@ -250,7 +250,7 @@ cdef inline Span _span_of(const int64_t* words, Py_ssize_t count, int64_t scale)
     return Span(<wide>least * scale, <wide>greatest * scale)
 
 
-cdef int _convert_times(Clock clock, Cells cells, Table batch, ClockState* hands) except -1:
+cdef int _convert_times(Clock clock, Cells cells, Table batch, ClockState* state) except -1:
     cdef Py_ssize_t i, block, rows = 1 << clock.block_bits
     cdef Reading reading
     cdef Span span
@@ -261,8 +261,8 @@ cdef int _convert_times(Clock clock, Cells cells, Table batch, ClockState* hands
             read_cell(cells, i, &reading)
         if reading.family == TEXT and clock.dated:
             read_iso_text(cells.objects[i], &reading)
-        if not _to_ticks(clock, &reading, hands, &clock.times[i]):
-            raise refuse(batch, i, clock.column, _problem(clock, &reading, hands))
+        if not _to_ticks(clock, &reading, state, &clock.times[i]):
+            raise refuse(batch, i, clock.column, _problem(clock, &reading, state))
     for block in range(<Py_ssize_t>clock.spans.size()):
         span = Span(-LONG_AGO, LONG_AGO)
         for i in range(block * rows, (block + 1) * rows):
@@ -271,11 +271,11 @@ cdef int _convert_times(Clock clock, Cells cells, Table batch, ClockState* hands
     return 0
 
 
-cdef inline bint _to_ticks(Clock clock, const Reading* reading, ClockState* hands, wide* ticks) noexcept:
+cdef inline bint _to_ticks(Clock clock, const Reading* reading, ClockState* state, wide* ticks) noexcept:
     cdef double whole
     if clock.dated:
-        if reading.family != hands.family:
-            if hands.family != MISSING or (reading.family != INSTANT and reading.family != ZONED):
+        if reading.family != state.family:
+            if state.family != MISSING or (reading.family != INSTANT and reading.family != ZONED):
                 return False
         elif reading.family == MISSING:
             return False
@@ -293,11 +293,11 @@ cdef inline bint _to_ticks(Clock clock, const Reading* reading, ClockState* hand
         return False
     if not clock.earliest <= ticks[0] <= clock.latest:
         return False
-    hands.family = reading.family if clock.dated else INTEGER
+    state.family = reading.family if clock.dated else INTEGER
     return True
 
 
-cdef str _problem(Clock clock, const Reading* reading, const ClockState* hands):
+cdef str _problem(Clock clock, const Reading* reading, const ClockState* state):
     cdef bint is_number = REAL <= reading.family <= HUGE
     cdef bint is_instant = reading.family == INSTANT or reading.family == ZONED
     if reading.family == MISSING:
@@ -306,7 +306,7 @@ cdef str _problem(Clock clock, const Reading* reading, const ClockState* hands):
         return "is a number, but the window's durations are not; say what it counts with unit='s', 'ms', 'us' or 'ns'"
     if clock.dated and not is_instant:
         return "is not a date-time; give a datetime, a datetime64 or ISO 8601 text such as '2026-03-04T10:30:00'"
-    if clock.dated and hands.family != MISSING and hands.family != reading.family:
+    if clock.dated and state.family != MISSING and state.family != reading.family:
         has, had = ("a zone", "none") if reading.family == ZONED else ("no zone", "one")
         return f"has {has}, and earlier times had {had}; give all times a zone, or none"
     if not clock.dated and not is_number:
@@ -314,17 +314,17 @@ cdef str _problem(Clock clock, const Reading* reading, const ClockState* hands):
     return "is out of range for this window's slide; check its unit"
 
 
-cdef object _late(Clock clock, Table batch, Py_ssize_t row, const ClockState* hands):
-    cdef Family family = clock.hands.family
-    clock.hands.family = hands.family  # a first batch's zone is not yet the clock's
-    end, set_at = clock.time_at(hands.closed_end), clock.time_at(hands.setter_time)
-    clock.hands.family = family
-    if hands.setter < 0:
+cdef object _late(Clock clock, Table batch, Py_ssize_t row, const ClockState* state):
+    cdef Family family = clock.state.family
+    clock.state.family = state.family  # a first batch's zone is not yet the clock's
+    end, set_at = clock.time_at(state.closed_end), clock.time_at(state.setter_time)
+    clock.state.family = family
+    if state.setter < 0:
         cause = f"advance({set_at})"
-    elif hands.setter >= clock.hands.pushed:
-        cause = f"row {hands.setter - clock.hands.pushed} of this batch, at {set_at}"
+    elif state.setter >= clock.state.pushed:
+        cause = f"row {state.setter - clock.state.pushed} of this batch, at {set_at}"
     else:
-        cause = f"the row with _seq {hands.setter}, at {set_at}"
+        cause = f"the row with _seq {state.setter}, at {set_at}"
     error = refuse(
         batch, row, clock.column,
         f"is late: the window that ends at {end} was closed by {cause}. Sort the rows by time, or give the window "

@@ -40,7 +40,7 @@ cdef inline void look_ahead(
 
 cdef inline void _fetch_facts(Timeline timeline, slot_t slot, bint is_chained) noexcept nogil:
     prefetch(&timeline.store.states[slot])
-    prefetch(&timeline.store.places[slot])
+    prefetch(&timeline.store.tie_breaks[slot])
     if timeline.clock.measure != NO_WINDOW:
         prefetch(&timeline.spots[slot])
         prefetch(&timeline.store.stamps[slot])
@@ -95,7 +95,7 @@ cdef inline void depart_early(Timeline timeline, slot_t slot) noexcept nogil:
 
 cdef inline void take_key(Timeline timeline, slot_t slot, slot_t holder) noexcept nogil:
     """The row arrives, in place of its key's live row if there is one."""
-    cdef int64_t* places = timeline.store.places.data()
+    cdef int64_t* places = timeline.store.tie_breaks.data()
     cdef const int64_t* seqs = timeline.store.seqs.data()
     cdef bint is_windowed = timeline.clock.measure != NO_WINDOW
     places[slot] = seqs[slot] if holder == NO_SLOT else places[holder]

@@ -30,7 +30,7 @@ def hold_back(Clock clock not None):
     """Make a new engine's clock close windows only in `advance`, and leave `max_jump` to the cluster."""
     cdef wide forever = FOREVER
     clock.lateness, clock.max_jump = forever, -1
-    clock.hands.next_close = forever - 2 * clock.latest
+    clock.state.next_close = forever - 2 * clock.latest
 
 
 @cython.final
@@ -41,7 +41,7 @@ cdef class Steps:
     def __cinit__(self, Clock clock not None):
         """The clock must be new, and is used up."""
         clock.on_late = ADMIT
-        self.clock, self.start = clock, clock.hands
+        self.clock, self.start = clock, clock.state
 
     def of_rows(self, Table rows not None, latest, int64_t closed):
         """For a node whose windows have closed as far as `closed`: the set of later steps in which these rows move.
@@ -89,10 +89,10 @@ cdef class Steps:
 
     def of_time(self, time, latest):
         """The last step whose window ends at or before `time`, and the new `latest`."""
-        cdef ClockState hands = self._hands(latest)
-        cdef wide ticks = self.clock.ticks_of(time, &hands)
+        cdef ClockState state = self._hands(latest)
+        cdef wide ticks = self.clock.ticks_of(time, &state)
         cdef int64_t step = floor_divide(ticks - self.clock.offset, self.clock.slide)
-        return step, time if ticks > hands.horizon else latest
+        return step, time if ticks > state.horizon else latest
 
     def bounds(self, int64_t step, latest):
         """The start and end of a window."""
@@ -109,12 +109,12 @@ cdef class Steps:
     cdef object _read(self, Table rows, latest, vector[Run]& runs):
         """Returns the new `latest`. The times are checked as by `push`, except for lateness."""
         cdef Clock clock = self.clock
-        cdef ClockState hands = self._hands(latest)
-        cdef wide time, greatest = hands.horizon, low = 0, high = 0
+        cdef ClockState state = self._hands(latest)
+        cdef wide time, greatest = state.horizon, low = 0, high = 0
         cdef Pane pane = Pane(0, 0, 0, False)
         cdef Py_ssize_t i, setter = -1
         rows = rows.rebased()
-        clock.plan(rows, &hands)
+        clock.plan(rows, &state)
         for i in range(rows.size):
             time = time_of(clock, i)
             if not low <= time < high:
@@ -131,8 +131,8 @@ cdef class Steps:
         return latest if setter < 0 else value_at(rows.cells[clock.column], setter)
 
     cdef ClockState _hands(self, latest) except *:
-        cdef ClockState hands = self.start
+        cdef ClockState state = self.start
         if latest is not None:
-            hands.horizon = self.clock.ticks_of(latest, &hands)
-        self.clock.hands.family = hands.family
-        return hands
+            state.horizon = self.clock.ticks_of(latest, &state)
+        self.clock.state.family = state.family
+        return state

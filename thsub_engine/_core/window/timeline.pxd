@@ -55,7 +55,7 @@ cdef class Timeline:
     cdef int next_step(self) except -1 nogil
     cdef int finish_step(self) except -1 nogil
     cdef int live_rows(self, vector[slot_t]& slots) except -1 nogil
-    cdef Py_ssize_t held_after(self, Table batch, const ClockState* hands, vector[code_t]& deleted) except -1
+    cdef Py_ssize_t held_after(self, Table batch, const ClockState* state, vector[code_t]& deleted) except -1
     cdef int restore(self, slot_t slot, Py_ssize_t row, bint waiting) except -1
     cdef int rebuild(self) except -1
 

@@ -39,7 +39,7 @@ from thsub_engine._core.types cimport NEVER, NO_SLOT, code_t, slot_t
 @cython.final
 cdef class Timeline:
     def __init__(self, Store store not None, Clock clock not None, CodeColumn keys):
-        self.store, self.clock, self.keys, self.now = store, clock, keys, clock.hands.closed
+        self.store, self.clock, self.keys, self.now = store, clock, keys, clock.state.closed
         self.one_expiry = clock.measure == NO_WINDOW
         self.waiting, self.live = ExpiryQueue(store), ExpiryQueue(store)
         if keys is not None:
@@ -51,7 +51,7 @@ cdef class Timeline:
         _reserve(self.retired, count)
         if self.keys is None:
             return 0
-        self.by_key.resize(self.keys.book.entries.size(), KeyRows(NO_SLOT, NO_SLOT))
+        self.by_key.resize(self.keys.dictionary.entries.size(), KeyRows(NO_SLOT, NO_SLOT))
         self.spots.resize(capacity)
         if self.clock.measure != NO_WINDOW:
             self.links.resize(capacity)
@@ -64,7 +64,7 @@ cdef class Timeline:
         if self.clock.measure == BY_COUNT:
             return _admit_counted(self, slots, count)
         locate(self.clock, time_of(self.clock, start), &self.pane)
-        if is_quiet(self.clock, &self.clock.hands, start, start + count, self.pane.low, self.pane.high):
+        if is_quiet(self.clock, &self.clock.state, start, start + count, self.pane.low, self.pane.high):
             return _admit_quiet(self, slots, start, count)
         return _admit_timed(self, slots, start, count)
 
@@ -79,7 +79,7 @@ cdef class Timeline:
             while next_piece(&piece, slots + count):
                 fill[uint8_t](self.store.states.data(), piece, LIVE)
             self.held += count
-            self.clock.hands.pushed += count
+            self.clock.state.pushed += count
             return 0
         _reserve(self.departures, count)
         for i in range(count):
@@ -91,7 +91,7 @@ cdef class Timeline:
             else:
                 self.held += 1
                 take_key(self, slot, holder)
-            self.clock.hands.pushed += 1
+            self.clock.state.pushed += 1
         return 0
 
     cdef int delete(self, vector[code_t]& codes, bint spare_waiting) except -1:
@@ -113,8 +113,8 @@ cdef class Timeline:
     cdef int next_step(self) except -1 nogil:
         """Make the next closed window in which a row moves, if there is one."""
         cdef int64_t step = min(first_stamp(self.waiting), first_stamp(self.live))
-        if self.now >= self.clock.hands.closed or step > self.clock.hands.closed:
-            self.now = self.clock.hands.closed
+        if self.now >= self.clock.state.closed or step > self.clock.state.closed:
+            self.now = self.clock.state.closed
             return False
         step = max(step, self.now + 1)
         cdef bint in_order = self.waiting.strays.empty()
@@ -158,7 +158,7 @@ cdef class Timeline:
             return self.store.slots_in(LIVE, LIVE, slots)
         return self.live.peek(NEVER, slots)
 
-    cdef Py_ssize_t held_after(self, Table batch, const ClockState* hands, vector[code_t]& deleted) except -1:
+    cdef Py_ssize_t held_after(self, Table batch, const ClockState* state, vector[code_t]& deleted) except -1:
         """How many rows will be held once a planned batch is in. It costs what the batch would move."""
         cdef vector[slot_t] moved
         cdef vector[pair[int64_t, int64_t]] kept    # a key keeps one live row, and one for each step to come
@@ -166,26 +166,26 @@ cdef class Timeline:
         cdef slot_t slot
         cdef Pane pane = Pane(0, 0, 0, False)
         cdef int64_t expiry = NEVER, owner
-        self.waiting.peek(hands.closed, moved)
-        self.live.peek(hands.closed, moved)
+        self.waiting.peek(state.closed, moved)
+        self.live.peek(state.closed, moved)
         if self.keys is not None:
             widen_to_keys(self, moved, deleted)
         gone = set(deleted)
         for slot in moved:
             owner = slot if self.keys is None else self.keys.codes[slot]
-            if expiry_of(self, slot) > hands.closed and owner not in gone:
-                pane.step = self.store.stamps[slot] if self.store.states[slot] & PHASE == WAITING else hands.closed
-                kept.push_back(pair[int64_t, int64_t](owner, max(pane.step, hands.closed)))
-        cdef ClockState moving = self.clock.hands
+            if expiry_of(self, slot) > state.closed and owner not in gone:
+                pane.step = self.store.stamps[slot] if self.store.states[slot] & PHASE == WAITING else state.closed
+                kept.push_back(pair[int64_t, int64_t](owner, max(pane.step, state.closed)))
+        cdef ClockState moving = self.clock.state
         pane.step = 0
         for i in range(batch.size):
             if self.clock.measure != NO_WINDOW:
                 if not _simulate(self.clock, &moving, i, &pane):
                     continue
                 expiry = pane.step + self.clock.lifetime + pane.lingers
-            if expiry > hands.closed:
+            if expiry > state.closed:
                 owner = -1 - i if self.keys is None else self.keys.staged[i]
-                kept.push_back(pair[int64_t, int64_t](owner, max(pane.step, hands.closed)))
+                kept.push_back(pair[int64_t, int64_t](owner, max(pane.step, state.closed)))
         sort(kept.begin(), kept.end())
         return self.held - moved.size() + (unique(kept.begin(), kept.end()) - kept.begin())
 
@@ -201,7 +201,7 @@ cdef class Timeline:
                 self.times[slot] = time
         locate(self.clock, time, &self.pane)
         self.store.stamps[slot], self.store.states[slot] = self.pane.step, WAITING | LINGERS * self.pane.lingers
-        if expiry_of(self, slot) <= self.clock.hands.closed + waiting:
+        if expiry_of(self, slot) <= self.clock.state.closed + waiting:
             raise ValueError("a row has expired")
         if not waiting:
             self.store.stamps[slot], self.store.states[slot] = expiry_of(self, slot), LIVE
@@ -271,12 +271,12 @@ cdef inline void _stamp(
 
 
 cdef Py_ssize_t _admit_counted(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
-    cdef ClockState* hands = &timeline.clock.hands
-    locate(timeline.clock, hands.pushed, &timeline.pane)
-    if timeline.pane.high - hands.pushed < count:
-        count = timeline.pane.high - hands.pushed
-    hands.pushed += count
-    accept_time(timeline.clock, hands, hands.pushed - 1)
+    cdef ClockState* state = &timeline.clock.state
+    locate(timeline.clock, state.pushed, &timeline.pane)
+    if timeline.pane.high - state.pushed < count:
+        count = timeline.pane.high - state.pushed
+    state.pushed += count
+    accept_time(timeline.clock, state, state.pushed - 1)
     _enqueue_pane(timeline, slots, count)
     return count
 
@@ -284,9 +284,9 @@ cdef Py_ssize_t _admit_counted(Timeline timeline, const slot_t* slots, Py_ssize_
 cdef Py_ssize_t _admit_quiet(
     Timeline timeline, const slot_t* slots, Py_ssize_t start, Py_ssize_t count
 ) except -1 nogil:
-    cdef ClockState* hands = &timeline.clock.hands
+    cdef ClockState* state = &timeline.clock.state
     cdef Py_ssize_t i
-    count = accept_quiet(timeline.clock, hands, start, start + count, timeline.pane.low, timeline.pane.high)
+    count = accept_quiet(timeline.clock, state, start, start + count, timeline.pane.low, timeline.pane.high)
     if timeline.keys is not None:
         for i in range(count):
             timeline.times[slots[i]] = time_of(timeline.clock, start + i)
@@ -298,7 +298,7 @@ cdef Py_ssize_t _admit_timed(
     Timeline timeline, const slot_t* slots, Py_ssize_t start, Py_ssize_t count
 ) except -1 nogil:
     """Row by row, until a quiet block starts."""
-    cdef ClockState* hands = &timeline.clock.hands
+    cdef ClockState* state = &timeline.clock.state
     cdef Pane* pane = &timeline.pane
     cdef Py_ssize_t i
     cdef bint joins = True
@@ -306,12 +306,12 @@ cdef Py_ssize_t _admit_timed(
     for i in range(count):
         time = time_of(timeline.clock, start + i)
         locate(timeline.clock, time, pane)
-        if time < hands.closed_end:
+        if time < state.closed_end:
             timeline.late.push_back(slots[i])
-            joins = _joins_late(timeline.clock, hands, pane)
-            if is_accepted(timeline.clock, hands, time):
-                accept_time(timeline.clock, hands, time)
-        hands.pushed += 1
+            joins = _joins_late(timeline.clock, state, pane)
+            if is_accepted(timeline.clock, state, time):
+                accept_time(timeline.clock, state, time)
+        state.pushed += 1
         if not joins:
             _enqueue(timeline, slots, i)
             timeline.retired.push_back(slots[i])
@@ -320,8 +320,8 @@ cdef Py_ssize_t _admit_timed(
         timeline.store.states[slots[i]] = WAITING | LINGERS * pane.lingers
         if timeline.keys is not None:
             timeline.times[slots[i]] = time
-        if accept_time(timeline.clock, hands, time) or is_quiet(
-            timeline.clock, hands, start + i + 1, start + count, pane.low, pane.high
+        if accept_time(timeline.clock, state, time) or is_quiet(
+            timeline.clock, state, start + i + 1, start + count, pane.low, pane.high
         ):
             count = i + 1
             break
@@ -329,20 +329,20 @@ cdef Py_ssize_t _admit_timed(
     return count
 
 
-cdef inline bint _joins_late(Clock clock, const ClockState* hands, const Pane* pane) noexcept nogil:
-    return clock.on_late == ADMIT and pane.step + clock.lifetime + pane.lingers > hands.closed + 1
+cdef inline bint _joins_late(Clock clock, const ClockState* state, const Pane* pane) noexcept nogil:
+    return clock.on_late == ADMIT and pane.step + clock.lifetime + pane.lingers > state.closed + 1
 
 
-cdef bint _simulate(Clock clock, ClockState* hands, Py_ssize_t row, Pane* pane) noexcept:
-    """Move a copy of the hands past one row of the batch, and say whether the row will be held."""
-    cdef wide time = hands.pushed
+cdef bint _simulate(Clock clock, ClockState* state, Py_ssize_t row, Pane* pane) noexcept:
+    """Move a copy of the state past one row of the batch, and say whether the row will be held."""
+    cdef wide time = state.pushed
     if clock.measure == BY_TIME:
         time = time_of(clock, row)
-    hands.pushed += 1
+    state.pushed += 1
     locate(clock, time, pane)
-    cdef bint joins = time >= hands.closed_end or _joins_late(clock, hands, pane)
-    if is_accepted(clock, hands, time):
-        accept_time(clock, hands, time)
+    cdef bint joins = time >= state.closed_end or _joins_late(clock, state, pane)
+    if is_accepted(clock, state, time):
+        accept_time(clock, state, time)
     return joins
 
 

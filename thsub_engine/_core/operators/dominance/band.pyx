@@ -320,7 +320,7 @@ cdef int _vacate(Band* band, int32_t position) except -1 nogil:
 
 cdef void _seat(Workspace* space, Point* point, Py_ssize_t index, slot_t slot) noexcept nogil:
     """Put a row at this index of the point's rows, or, if they are a heap by place, where it belongs from there."""
-    cdef const int64_t* place = space.facts.place
+    cdef const int64_t* place = space.facts.tie_break
     cdef Py_ssize_t other, count = point.rows.size()
     while space.by_place:
         other = (index - 1) >> 1
@@ -375,7 +375,7 @@ cdef Py_ssize_t _check_rows(Band* band, Workspace* space, int32_t position) exce
         assert not may_have_twins(node), "a row may be under its equal, which is a point"
         assert node.children == 0 or point.rows[i] == point.bearer and _is_shield(point, space), "a false witness"
         if space.by_place and i:
-            assert space.facts.place[point.rows[(i - 1) // 2]] < space.facts.place[point.rows[i]], "the heap is broken"
+            assert space.facts.tie_break[point.rows[(i - 1) // 2]] < space.facts.tie_break[point.rows[i]], "the heap is broken"
     return point.rows.size() + _check_descendants(space, point.bearer)
 
 

@@ -75,7 +75,7 @@ cdef class DominatingOperator(DominanceOperator):
         gather(&self.space, self.slots.data(), self.slots.size(), &rows)
         places.resize(rows.count)
         for i in range(rows.count):
-            places[i] = self.facts.place[self.slots[i]]
+            places[i] = self.facts.tie_break[self.slots[i]]
         find_top_dominating(rows, self.space.k, places.data(), self.solution, &self.space.tests)
         sort(self.solution.begin(), self.solution.end(), _earlier_row)
         return 0
@@ -353,7 +353,7 @@ cdef int64_t _rank_near(DominatingOperator op, Contest* contest, Band* band) exc
 cdef inline Claim _claim(Band* band, Workspace* space, int32_t position, int32_t index) noexcept nogil:
     cdef Claim claim
     claim.first.first = band.points[position].score
-    claim.first.second = -space.facts.place[band.points[position].rows[index]]
+    claim.first.second = -space.facts.tie_break[band.points[position].rows[index]]
     claim.second.first, claim.second.second = position, index
     return claim
 

@@ -135,7 +135,7 @@ cdef inline int enlarge(Desk* desk, Inbox* inbox) except -1 nogil:
 
 
 cdef inline int displace(Desk* desk, Inbox* inbox, Entry entry) except -1 nogil:
-    cdef const int64_t* places = desk.roster.facts.place
+    cdef const int64_t* places = desk.roster.facts.tie_break
     cdef Entry* entries = &desk.pool[inbox.start]
     if not inbox.overflowed:
         inbox.is_sorted = are_few(inbox.size)

@@ -26,7 +26,7 @@ cdef int step_handful(Handful* handful, const Roster* roster, const Step* step, 
     _divide(handful, step, &stay, &go)
     _rank(&come, roster, 0, step.arrivals, step.arrived, &out.skipped)
     _write_changes(&stay, &come, &go, roster, 0, out)
-    _join(&stay, &come, roster.facts.place, _resize(handful, stay.total + come.total))
+    _join(&stay, &come, roster.facts.tie_break, _resize(handful, stay.total + come.total))
     for i in range(stay.total if roster.queries.size() > 1 else 0):
         slots[i] = stay.entries[i].slot
     for seat in range(1, <seat_t>roster.queries.size()):
@@ -134,8 +134,8 @@ cdef inline int _write_changes(
     const Ranking* stay, const Ranking* come, const Ranking* go, const Roster* roster, seat_t seat, Output* out
 ) except -1 nogil:
     cdef const Query* query = &roster.queries[seat]
-    cdef Py_ssize_t entered = _count_in_answer(come, stay, query.k, roster.facts.place)
-    cdef Py_ssize_t left = _count_in_answer(go, stay, query.k, roster.facts.place)
+    cdef Py_ssize_t entered = _count_in_answer(come, stay, query.k, roster.facts.tie_break)
+    cdef Py_ssize_t left = _count_in_answer(go, stay, query.k, roster.facts.tie_break)
     cdef Py_ssize_t before = min(stay.size, query.k - left), after = min(stay.size, query.k - entered)
     if entered + left == 0:
         return 0
@@ -163,7 +163,7 @@ cdef inline int _rank(
         if accepted and skipped != NULL:
             skipped.push_back(slots[i])
     for i in range(size):
-        ranking.entries[_position(scores, taken, size, i, roster.facts.place)] = Entry(scores[i], taken[i], 0)
+        ranking.entries[_position(scores, taken, size, i, roster.facts.tie_break)] = Entry(scores[i], taken[i], 0)
     ranking.size, ranking.total = size, count
     return 0
 

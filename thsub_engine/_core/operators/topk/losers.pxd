@@ -28,7 +28,7 @@ cdef inline int note_loser(Losers* losers, const Roster* roster, slot_t slot) ex
     cdef size_t axis, cell = loser_cell(roster, slot), axes = roster.values.size()
     losers.values.resize(axes << LOSER_BITS)
     losers.table.resize(1 << LOSER_BITS)
-    losers.table[cell] = Loser(row_bits(roster, slot), roster.facts.place[slot], losers.era)
+    losers.table[cell] = Loser(row_bits(roster, slot), roster.facts.tie_break[slot], losers.era)
     for axis in range(axes):
         losers.values[cell * axes + axis] = roster.values[axis][slot]
     return 0
@@ -43,7 +43,7 @@ cdef inline bint follows_loser(const Losers* losers, const Roster* roster, slot_
     for axis in range(axes):
         if losers.values[cell * axes + axis] != roster.values[axis][slot]:
             return False
-    return roster.facts.place[slot] >= losers.table[cell].place
+    return roster.facts.tie_break[slot] >= losers.table[cell].place
 
 
 cdef inline size_t loser_cell(const Roster* roster, slot_t slot) noexcept nogil:

@@ -250,7 +250,7 @@ cdef class TopKOperator(Operator):
         state.board.now = now
         self.boards += 1
         if count:
-            _sort_by_place(slots, count, self.facts.place)
+            _sort_by_place(slots, count, self.facts.tie_break)
             add_rows(&state.board.rows, slots, count)
         empty_handful(&state.handful)
         return seat_queries(state.board, &self.desk)

@@ -173,4 +173,4 @@ cdef inline bint outranks(double score, int64_t place, Rank other) noexcept nogi
 
 cdef inline bint row_outranks(const Roster* roster, double score, slot_t slot, Rank other) noexcept nogil:
     """Reads the row's place only in a tie. A NaN score outranks nothing."""
-    return score >= other.score and (score > other.score or roster.facts.place[slot] < other.place)
+    return score >= other.score and (score > other.score or roster.facts.tie_break[slot] < other.place)

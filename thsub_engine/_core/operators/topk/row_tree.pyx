@@ -32,7 +32,7 @@ cdef int uproot(RowTree* tree, const Roster* roster, slot_t slot) except -1 nogi
     """Drop a row. Returns its USED bit, or NOT_FOUND."""
     cdef Node* leaf = tree.root
     while not is_leaf(leaf):
-        leaf = leaf.children[_goes_second(leaf, roster.values[leaf.axis], roster.facts.place, slot)]
+        leaf = leaf.children[_goes_second(leaf, roster.values[leaf.axis], roster.facts.tie_break, slot)]
     cdef ticket_t* tickets = tickets_of(leaf, roster)
     cdef int32_t i, found = 0
     for i in range(leaf.count):
@@ -111,7 +111,7 @@ cdef Py_ssize_t _partition(const Node* node, const Roster* roster, ticket_t* tic
         ticket = tickets[i]
         tickets[i] = tickets[firsts]
         tickets[firsts] = ticket
-        firsts += 1 - _goes_second(node, values, roster.facts.place, slot_of(ticket))
+        firsts += 1 - _goes_second(node, values, roster.facts.tie_break, slot_of(ticket))
     return firsts
 
 
@@ -181,7 +181,7 @@ cdef void _choose_split(Node* node, const Roster* roster, const ticket_t* ticket
         for i in range(size):
             jitter = (<uint64_t>(count + i) * 0x9E3779B97F4A7C15ULL) >> 32
             slot = slot_of(tickets[i * count // size + <Py_ssize_t>(jitter * stride >> 32)])
-            sample[i].first, sample[i].second = roster.values[node.axis][slot], roster.facts.place[slot]
+            sample[i].first, sample[i].second = roster.values[node.axis][slot], roster.facts.tie_break[slot]
             varies |= sample[i].first != sample[0].first
         if varies:
             break
@@ -251,7 +251,7 @@ cdef void _enclose_rows(Node* leaf, const Roster* roster, const ticket_t* ticket
             extent = Extent(min(extent.low, value), max(extent.high, value))
         box_of(leaf)[axis] = extent
     for i in range(count):
-        first_place = min(first_place, roster.facts.place[slot_of(tickets[i])])
+        first_place = min(first_place, roster.facts.tie_break[slot_of(tickets[i])])
     leaf.first_place = first_place
 
 
@@ -291,10 +291,10 @@ cdef int _check_row(const Node* node, const Roster* roster, slot_t slot) except 
     while node != NULL:
         for axis in range(roster.values.size()):
             assert box_of(node)[axis].low <= roster.values[axis][slot] <= box_of(node)[axis].high, "a row is unboxed"
-        assert node.first_place <= roster.facts.place[slot], "a row is ahead of its node's first place"
+        assert node.first_place <= roster.facts.tie_break[slot], "a row is ahead of its node's first place"
         parent = node.parent
         if parent != NULL:
-            side = _goes_second(parent, roster.values[parent.axis], roster.facts.place, slot)
+            side = _goes_second(parent, roster.values[parent.axis], roster.facts.tie_break, slot)
             assert parent.children[<int>side] == node, "a row is on the wrong side of a split"
         node = parent
     return 0

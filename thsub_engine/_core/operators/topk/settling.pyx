@@ -106,7 +106,7 @@ cdef int check_board(Board* board, const Roster* roster) except -1:
     if board.screen != NULL:
         check_query_tree(&board.screen.tree)
     for seat in range(<seat_t>board.buffers.size()):
-        check_buffer(&board.buffers[seat], roster.queries[seat].k, roster.facts.place)
+        check_buffer(&board.buffers[seat], roster.queries[seat].k, roster.facts.tie_break)
         assert _entries(board, roster, seat) == _rows_over_bar(board, roster, seat, tickets), "a buffer is wrong"
     return 0
 
@@ -187,10 +187,10 @@ cdef inline int _settle(Desk* desk, seat_t seat, Output* out) except -1 nogil:
     if inbox != NULL:
         _merge_inbox(desk, inbox, out)
         if inbox.overflowed or buffer.size > query.k + 2 * spare:
-            trim(buffer, query.k + spare, desk.roster.facts.place)
+            trim(buffer, query.k + spare, desk.roster.facts.tie_break)
             _move_bar(desk, seat, False)
     elif buffer.published < query.k:
-        absorb(buffer, NULL, 0, query, desk.roster.facts.place, out)
+        absorb(buffer, NULL, 0, query, desk.roster.facts.tie_break, out)
     return _note_if_short(desk, seat)
 
 
@@ -221,7 +221,7 @@ cdef inline void _move_bar(Desk* desk, seat_t seat, bint fell) noexcept nogil:
 cdef inline int _merge_inbox(Desk* desk, const Inbox* inbox, Output* out) except -1 nogil:
     cdef Buffer* buffer = &desk.board.buffers[inbox.seat]
     cdef Entry* entries = desk.pool.data() + inbox.start
-    cdef const int64_t* places = desk.roster.facts.place
+    cdef const int64_t* places = desk.roster.facts.tie_break
     buffer.inbox = 0
     if not inbox.is_sorted:
         sort_entries(entries, inbox.size, places)

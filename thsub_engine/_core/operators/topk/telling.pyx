@@ -298,7 +298,7 @@ cdef inline int _judge(Desk* desk, seat_t seat, slot_t slot, double score, bint 
 
 
 cdef int _leave(Desk* desk, seat_t seat, Entry row) except -1 nogil:
-    if erase(&desk.board.buffers[seat], &row, desk.roster.facts.place):
+    if erase(&desk.board.buffers[seat], &row, desk.roster.facts.tie_break):
         desk.out.removed.push_back(Change(desk.roster.queries[seat].id, row.slot, row.score))
         inbox_of(desk, seat)
     return TAKEN
