@@ -121,7 +121,7 @@ def test_case_12_expired_rows_groups_and_payloads_are_freed():
     del rows
     gc.collect()
     (operator,) = engine._pipeline.router.operators()
-    assert (engine.stats().held, operator.groups, len(engine._pipeline.keys.book), len(alive)) == (10, 10, 10, 10)
+    assert (engine.stats().held, operator.groups, len(engine._pipeline.keys.dictionary), len(alive)) == (10, 10, 10, 10)
 
 
 def test_case_13_advance_empties_a_window_whose_input_stopped():

@@ -128,7 +128,7 @@ def test_a_bad_key_is_refused(row):
     engine = Engine(key=["a", "b"])
     with pytest.raises(InputError, match="key") as caught:
         engine.push([{"a": 1, "b": 2}, row])
-    assert (caught.value.row, caught.value.column, len(engine._pipeline.keys.book)) == (1, "b", 0)
+    assert (caught.value.row, caught.value.column, len(engine._pipeline.keys.dictionary)) == (1, "b", 0)
 
 
 @pytest.mark.parametrize(
