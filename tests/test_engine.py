@@ -123,6 +123,56 @@ def test_keys_compare_as_in_python():
     assert engine.rows().tolist("v") == [4, 5, 9]
 
 
+def test_upserting_an_equal_row_gives_no_delta():
+    engine = Engine(key="id")
+    engine.subscribe("all", Match({}))
+    deltas = [delta for _ in range(1000) for delta in engine.push_one({"id": "a", "x": math.nan, "note": None})]
+    assert len(deltas) == 1
+    assert (engine.stats().pushed, engine.stats().held) == (1000, 1)
+
+
+def test_a_row_moves_between_groups():
+    engine = Engine(key="id", columns=["id", "city", "v"])
+    engine.subscribe("best", TopK(1, max="v", per="city"))
+    engine.push([("p", "Oslo", 9), ("q", "Oslo", 5), ("r", "Rome", 2)])
+    (delta,) = engine.push_one(("p", "Oslo", 1))
+    assert (delta.removed.tolist("id"), delta.added.tolist("id")) == (["p"], ["q"])
+    (delta,) = engine.push_one(("q", "Rome", 5))
+    assert [(row["city"], row["id"]) for row in delta.removed] == [("Oslo", "q"), ("Rome", "r")]
+    assert [(row["city"], row["id"]) for row in delta.added] == [("Rome", "q"), ("Oslo", "p")]
+
+
+def test_deleting_the_leaders_refills():
+    engine = Engine(key="v")
+    engine.subscribe("best", TopK(1, max="v"))
+    engine.push({"v": range(1, 51)})
+    engine.delete(range(46, 51))
+    engine.push_one({"v": 0})
+    leaders = []
+    while best := engine.result("best").tolist("v"):
+        leaders += best
+        engine.delete(best)
+    assert leaders == list(range(45, -1, -1))
+
+
+class Payload:
+    pass
+
+
+def test_expired_rows_groups_and_payloads_are_freed():
+    engine, alive = Engine(CountWindow(10, 1), key="id"), weakref.WeakSet()
+    engine.subscribe("best", TopK(1, max="v", per="group"))
+    for start in range(0, 100_000, 1000):
+        rows = [{"id": f"k{i}", "group": i, "v": 1, "payload": Payload()} for i in range(start, start + 1000)]
+        alive.update(row["payload"] for row in rows)
+        engine.push(rows[:-1])
+        engine.push_one(rows[-1])
+    del rows
+    gc.collect()
+    (operator,) = engine._pipeline.router.operators()
+    assert (engine.stats().held, operator.groups, len(engine._pipeline.keys.dictionary), len(alive)) == (10, 10, 10, 10)
+
+
 @pytest.mark.parametrize("row", [{"a": 1}, {"a": 1, "b": None}, {"a": 1, "b": math.nan}, {"a": 1, "b": [2]}])
 def test_a_bad_key_is_refused(row):
     engine = Engine(key=["a", "b"])

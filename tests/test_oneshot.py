@@ -31,12 +31,12 @@ def test_the_docstrings_examples():
 
 @by_each_method
 @pytest.mark.parametrize("n", [2, 65, 5000])
-def test_case_1_copies_all_stay(n, method):
+def test_copies_all_stay(n, method):
     assert skyline([(2, 7)] * n + [(8, 8)], method=method).tolist() == [True] * n + [False]
 
 
 @by_each_method
-def test_case_2_copies_all_count(method):
+def test_copies_all_count(method):
     points = np.repeat([(1, 2, 3, 4, 5), (5, 4, 3, 2, 1), (6, 6, 6, 6, 6)], 40, axis=0)
     assert skyline(points, method=method).tolist() == skyband(points, 80).tolist() == [True] * 80 + [False] * 40
     assert skyband(points, 81).all()
@@ -44,21 +44,21 @@ def test_case_2_copies_all_count(method):
 
 @by_each_method
 @pytest.mark.parametrize("kind", [list, tuple, np.array])
-def test_case_3_a_direction_for_each_column(method, kind):
+def test_a_direction_for_each_column(method, kind):
     points = [(9, 5, 9, 5), (3, 2, 3, 2), (3, 5, 3, 5)]
     assert skyline(points, kind([True, False, True, False]), method).tolist() == [True, True, False]
 
 
 @by_each_method
-def test_case_4_infinities_are_ordinary(method):
+def test_infinities_are_ordinary(method):
     assert skyline([(-inf, 9), (3, 3), (3, inf), (inf, -inf)], method=method).tolist() == [True, True, False, True]
 
 
-def test_case_6_a_chain():
+def test_each_row_of_a_chain_dominates_all_after_it():
     assert top(np.arange(50_000).repeat(2).reshape(-1, 2), 2) == [[0, 1], [49_999, 49_998]]
 
 
-def test_case_9_fewer_rows_than_k():
+def test_fewer_rows_than_k():
     assert top([(2, 2), (1, 1)], 4) == [[1, 0], [1, 0]]
     assert top(np.empty((0, 2)), 4) == [[], []]
     assert skyband([(2, 2), (1, 1)], 4).all()

@@ -2,6 +2,7 @@
 
 import contextlib
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thsub_engine import CountWindow, Engine, InputError, LateRowError, Match, QueryError, TimeWindow
+from thsub_engine import CountWindow, Engine, InputError, LateRowError, Match, QueryError, TimeWindow, TopK
 from thsub_engine.windows import parse_duration
 
 
@@ -45,6 +46,49 @@ def test_every_form_of_date_time(times):
 )
 def test_zoned_times_are_instants(times):
     assert first_bounds(TimeWindow("t", "1h", "1h"), times)[1] == datetime(2026, 1, 1, 1, tzinfo=UTC)
+
+
+def moves(changes, column):
+    return [(delta.removed.tolist(column), delta.added.tolist(column)) for delta in changes]
+
+
+def test_advance_empties_a_window_whose_input_stopped():
+    engine = Engine(TimeWindow("t", 10, 1))
+    engine.subscribe("best", TopK(1, max="t", per="city"))
+    engine.push([{"t": 0, "city": "quiet"}, {"t": 5, "city": "busy"}, {"t": 6, "city": "busy"}])
+    assert [(delta.end, delta.removed.tolist("t")) for delta in engine.advance(1000)] == [
+        (7, [5]),
+        (11, [0]),
+        (17, [6]),
+    ]
+    assert len(engine.result("best")) == len(engine.rows()) == engine.stats().held == 0
+
+
+def test_the_two_folds_are_an_hour_apart():
+    first = datetime(2025, 10, 26, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+    engine = Engine(TimeWindow("t", "45m", "1m"))
+    engine.subscribe("all", Match({}))
+    deltas = [*engine.push([{"t": first}, {"t": first.replace(fold=1)}]), *engine.finish()]
+    assert moves(deltas, "_seq") == [([], [0]), ([0], []), ([], [1])]
+    assert deltas[2].end - deltas[0].end == timedelta(hours=1)
+    assert [row["t"].fold for row in engine.rows()] == [1]
+
+
+@pytest.mark.parametrize(
+    ("window", "dtype"),
+    [
+        (TimeWindow("t", 1, 1), "i8"),
+        (TimeWindow("t", "1ns", "1ns", unit="ns"), "i8"),
+        (TimeWindow("t", "1ns", "1ns"), "M8[ns]"),
+    ],
+)
+def test_nanoseconds_are_exact(window, dtype):
+    times = (18 * 10**17 + np.array([0, 2, 3])).view(dtype)
+    engine = Engine(window)
+    engine.subscribe("all", Match({}))
+    deltas = [*engine.push({"t": times}), *engine.finish()]
+    assert moves(deltas, "_seq") == [([], [0]), ([0], []), ([], [1]), ([1], [2])]
+    assert deltas[-1].start == times[2]
 
 
 @given(st.datetimes(datetime(1, 1, 2), datetime(9999, 12, 30)))

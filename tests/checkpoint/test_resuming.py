@@ -76,7 +76,7 @@ print([(delta.query, delta.end, list(delta.removed), list(delta.added)) for delt
 """
 
 
-def test_case_17_save_in_mid_window_and_advance_in_a_new_process(tmp_path):
+def test_save_in_mid_window_and_advance_in_a_new_process(tmp_path):
     engine = Engine(TimeWindow("t", 10, 5))
     engine.subscribe_many({"front": Skyline(min=["x", "y"]), "best": TopK(2, max="x")})
     assert engine.push([{"t": t, "x": t * 7 % 5, "y": t * 3 % 7} for t in range(13)])

@@ -83,7 +83,7 @@ def test_each_form_gives_the_clean_result(thsub, form):
     assert outcome.err == "thsub: missing values: 1 in 'price'\n"
 
 
-def test_case_22_late_decimals_ids_as_typed_and_an_extra_cell(thsub):
+def test_late_decimals_ids_as_typed_and_an_extra_cell(thsub):
     rows = "id,city,price\n" + "".join(f"{n},Oslo,{13 + n % 50}\n" for n in range(30_000)) + "008,NA,12.6\n#7,NA,12.7\n"
     found = thsub("top 2 FILE --min price --key id --per city --where city=NA", rows).rows
     assert [(row["id"], row["city"], row["price"]) for row in found] == [("008", "NA", 12.6), ("#7", "NA", 12.7)]

@@ -101,7 +101,7 @@ def test_hashed_keys_are_found_again_after_a_join():
 
 
 @every_protocol
-def test_case_4_infinities_and_a_zero_weight(protocol):
+def test_infinities_and_a_zero_weight(protocol):
     cluster = Cluster(2, key="id", protocol=protocol)
     cluster.push({"id": range(4), "x": [-inf, 3, 3, inf], "y": [9, 3, inf, -inf]})
     cluster.subscribe_many({"q": TopK(4, {"x": 1, "y": 1}), "x": TopK(4, {"x": 1, "y": 0}), "s": Skyline(["x", "y"])})
@@ -109,14 +109,14 @@ def test_case_4_infinities_and_a_zero_weight(protocol):
 
 
 @pytest.mark.parametrize("copies", [2, 65, 5000])
-def test_case_1_equal_rows_on_many_nodes_all_stay(copies):
+def test_equal_rows_on_many_nodes_all_stay(copies):
     cluster = Cluster(4, key="id")
     cluster.subscribe("q", Skyline(["x", "y"]))
     cluster.push({"id": range(copies + 1), "x": [2] * copies + [8], "y": [7] * copies + [8]})
     assert keys(cluster) == list(range(copies))
 
 
-def test_case_6_top_dominating_on_a_chain():
+def test_top_dominating_on_a_chain():
     cluster = Cluster(4, key="id")
     cluster.subscribe("q", TopKDominating(2, min=["x", "y"]))
     cluster.push(dict.fromkeys(["id", "x", "y"], np.arange(50_000)))
@@ -125,7 +125,7 @@ def test_case_6_top_dominating_on_a_chain():
 
 
 @every_protocol
-def test_case_7_polling_the_same_row_is_quiet_and_free(protocol):
+def test_polling_the_same_row_is_quiet_and_free(protocol):
     cluster = Cluster(3, key="id", protocol=protocol)
     cluster.subscribe("q", TopK(1, max="v"))
     assert len(cluster.push([{"id": "a", "v": 1}])) == 1
@@ -135,7 +135,7 @@ def test_case_7_polling_the_same_row_is_quiet_and_free(protocol):
 
 
 @every_protocol
-def test_case_8_and_9_missing_values_and_fewer_than_k_rows(protocol):
+def test_missing_values_and_fewer_than_k_rows(protocol):
     cluster = Cluster(3, key="id", protocol=protocol)
     assert not cluster.subscribe("q", TopK(4, max="v"))
     assert len(cluster.result("q")) == 0
@@ -144,7 +144,7 @@ def test_case_8_and_9_missing_values_and_fewer_than_k_rows(protocol):
 
 
 @every_protocol
-def test_case_11_deleting_the_leader_again_and_again(protocol):
+def test_deleting_the_leader_again_and_again(protocol):
     with tiny_protocols():
         cluster = Cluster(4, key="id", protocol=protocol)
         cluster.push({"id": range(1, 51), "v": range(1, 51)})
@@ -163,7 +163,7 @@ class Payload:
 
 
 @every_protocol
-def test_case_12_expired_rows_are_freed_everywhere(protocol):
+def test_expired_rows_are_freed_everywhere(protocol):
     cluster = Cluster(2, TimeWindow("t", 2, 1), key="id", protocol=protocol)
     cluster.subscribe_many({"q": TopK(1, max="t"), "each": TopK(1, max="t", per="id", where={"few": True})})
     alive = weakref.WeakSet()
@@ -178,7 +178,7 @@ def test_case_12_expired_rows_are_freed_everywhere(protocol):
     assert keys(cluster) == [58 * 200]
 
 
-def test_case_13_windows_wait_for_the_slowest_node_or_for_advance():
+def test_windows_wait_for_the_slowest_node_or_for_advance():
     cluster = Cluster(2, TimeWindow("t", "10m", "1ms"), key="id")
     cluster.subscribe("q", Match())
     start = datetime(2026, 1, 1, tzinfo=UTC)
@@ -190,7 +190,7 @@ def test_case_13_windows_wait_for_the_slowest_node_or_for_advance():
 
 
 @pytest.mark.parametrize(("base", "slide"), [(1_800_000_000_000_000_000, 1), (1.7e12, 0.1), (-7, 1)])
-def test_case_15_large_and_negative_times_close_as_in_an_engine(base, slide):
+def test_large_and_negative_times_close_as_in_an_engine(base, slide):
     window = TimeWindow("t", 2 * slide, slide)
     rows = [{"id": i, "t": base + i * slide} for i in (0, 2, 3, 4, 9)]
     engine, cluster = Engine(window, key="id"), Cluster(2, window, key="id")

@@ -99,6 +99,13 @@ def test_declared_columns_set_the_order_and_drop_the_rest(form):
     assert plain(table) == [{"price": 2.5, "absent": None, "id": 1}, {"price": 1.5, "absent": None, "id": 2}]
 
 
+def test_arrow_values_come_back_as_pushed():
+    table = pa.table({"tag": pa.array(["a", None, "b"]).dictionary_encode(), "n": [2**53 + 1, None, 1]})
+    answer = evaluate(Match({}), table)
+    assert answer.tolist("tag") == answer["tag"].tolist() == ["a", None, "b"]
+    assert answer.tolist("n") == answer["n"].tolist() == [2**53 + 1, None, 1]
+
+
 @pytest.mark.parametrize("rows", [TUPLES, tuple(TUPLES), [list(row) for row in TUPLES], np.array(TUPLES, object)])
 def test_unnamed_rows_need_declared_columns(rows):
     assert plain(held(rows, columns=NAMES)) == ROWS

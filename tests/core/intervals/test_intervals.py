@@ -66,14 +66,14 @@ def test_any_sequence_of_changes_agrees_with_brute_force(shape):
         assert hits(index, values if step % 3 else values.tolist()) == brute_force(held, values)
 
 
-def test_case_18_bounds_are_closed_and_may_be_equal():
+def test_bounds_are_closed_and_may_be_equal():
     index = IntervalIndex()
     index.add([2, 2, 6, np.nextafter(6, 7)], [6, np.nextafter(6, 5), 6, 9])
     assert hits(index, [6]) == [(0, 0), (0, 2)]
 
 
 @pytest.mark.usefixtures("any_blocks")
-def test_case_19_the_largest_float_and_infinity():
+def test_the_largest_float_and_infinity():
     index = IntervalIndex()
     index.add(np.arange(1, 301), HUGE)
     for low in range(1, 301):

@@ -149,9 +149,21 @@ def test_a_pane_too_large_for_one_cull(rng):
     assert engine.result("q")["_seq"].tolist() == (150_000 + np.flatnonzero(~values[150_000:].any(1))).tolist()
 
 
+@pytest.mark.parametrize("copies", [2, 65, 5000])
+@pytest.mark.parametrize("window", [None, CountWindow(6000, 1), CountWindow(6000, 6000)])
+@pytest.mark.parametrize("singly", [False, True])
+def test_equal_rows_all_stay(copies, window, singly):
+    engine, rows = Engine(window), [{"x": 2, "y": 7}] * copies + [{"x": 8, "y": 8}]
+    engine.subscribe("front", Skyline(min=["x", "y"]))
+    for batch in [[row] for row in rows] if singly else [rows]:
+        engine.push(batch)
+    engine.finish()
+    assert engine.result("front")["_seq"].tolist() == list(range(copies))
+
+
 @pytest.mark.parametrize(("k", "rows"), [(1, 80), (80, 80), (81, 120)])
 @pytest.mark.parametrize("window", [None, CountWindow(120, 1)])
-def test_case_2_each_copy_counts_as_a_dominator(scale, k, rows, window):
+def test_each_copy_counts_as_a_dominator(scale, k, rows, window):
     engine = Engine(window, columns=names(5))
     engine.subscribe("q", Skyband(k, min=names(5)))
     for row in [(1, 2, 3, 4, 5), (5, 4, 3, 2, 1), (6, 6, 6, 6, 6)] * 40:
@@ -160,7 +172,7 @@ def test_case_2_each_copy_counts_as_a_dominator(scale, k, rows, window):
 
 
 @pytest.mark.parametrize("window", [None, CountWindow(50_000, 500)])
-def test_case_6_a_long_chain(window):
+def test_a_long_chain(window):
     engine = Engine(window)
     engine.subscribe("q", TopKDominating(2, min=["x", "y"]))
     for part in np.split(np.arange(50_000), 10):

@@ -139,7 +139,7 @@ def test_ties_overflow_and_infinities(terms, total):
 
 
 @pytest.mark.parametrize("first", [1e18, 1e300, INF, -INF])
-def test_case_16_a_value_that_has_left_leaves_no_trace(first):
+def test_a_value_that_has_left_leaves_no_trace(first):
     engine = Engine(CountWindow(2, 1))
     engine.subscribe("sum", BoundedSum(None, of="x", within=0))
     assert announced(engine.push({"x": [first, 3, 4, 0, 0]}))[-3:] == [7, 4, 0]
@@ -157,7 +157,7 @@ def test_a_named_sum_is_empty_while_a_key_is_out_of_the_time_window():
     ]
 
 
-def test_case_17_a_loaded_sum_measures_from_what_was_last_announced(tmp_path):
+def test_a_loaded_sum_measures_from_what_was_last_announced(tmp_path):
     engine = Engine(key="id", columns=["id", "x"])
     engine.subscribe("sum", BoundedSum({"a": 1}, of="x", within=5))
     engine.push([("a", 100)])

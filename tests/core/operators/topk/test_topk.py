@@ -218,7 +218,7 @@ def test_large_k_deltas_add_up_to_the_answer(k, slope):
 
 
 @pytest.mark.parametrize("queries", [1, 12])
-def test_case_11_deleting_every_leader_of_a_large_table(any_blocks, queries):
+def test_deleting_every_leader_of_a_large_table(any_blocks, queries):
     scores, engine = np.random.default_rng(1).permutation(3000), Engine(key="x")
     engine.push({"x": scores})
     engine.subscribe_many({str(i): TopK(1, {"x": i + 1}) for i in range(queries)})
@@ -229,7 +229,7 @@ def test_case_11_deleting_every_leader_of_a_large_table(any_blocks, queries):
 
 @pytest.mark.parametrize("queries", [1, 12])
 @pytest.mark.parametrize("before", [0, 100])
-def test_case_4_a_nan_score_is_skipped_and_counted(queries, before):
+def test_a_nan_score_is_skipped_and_counted(queries, before):
     engine = Engine()
     engine.subscribe_many({str(i): TopK(1, {"x": i + 1, "y": i + 1}) for i in range(queries)})
     engine.subscribe("overflows", TopK(1, {"x": 1e300, "y": 1e300}))
