@@ -273,7 +273,7 @@ def test_columns_are_judged_over_all_nodes():
 
 def test_a_column_that_no_query_ranks_by_any_more_may_hold_text():
     cluster = Cluster(2, key="id")
-    cluster.subscribe_many({"wide": TopK(1, max=["a", "b"]), "q": TopK(1, max="a")})
+    cluster.subscribe_many({"wide": TopK(1, {"a": 1, "b": 1}), "q": TopK(1, max="a")})
     cluster.push([{"id": 0, "a": 1, "b": 1}])
     cluster.unsubscribe("wide")
     assert not cluster.push([{"id": 1, "a": 0, "b": "text"}])

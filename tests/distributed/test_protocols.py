@@ -129,7 +129,7 @@ def test_the_protocols_keep_their_order_of_cost_on_the_papers_workload():
 
 def test_traffic_counts_by_the_papers_sizes():
     cluster = Cluster(2, key="id", protocol="central", object_bytes=300)
-    cluster.subscribe("q", TopK(1, max=["x", "y", "z"]))
+    cluster.subscribe("q", TopK(1, {"x": 1, "y": 1, "z": 1}))
     cluster.push(rows(uniform(10, 3)), node=0)
     cluster.delete([3, 4])
     traffic = cluster.traffic()
@@ -140,7 +140,7 @@ def test_traffic_counts_by_the_papers_sizes():
 
     cluster = Cluster(1, key="id")
     cluster.push(rows(uniform(5000, 3)))
-    cluster.subscribe("q", TopK(1, max=["x", "y", "z"]))
+    cluster.subscribe("q", TopK(1, {"x": 1, "y": 1, "z": 1}))
     traffic = cluster.traffic()
     for kind, size in {"tuple": 28, "subscription": 36, "fetch": 4, "object": 4 + 4 * 8}.items():
         assert traffic.by_kind[kind] == size * traffic.items[kind]

@@ -111,6 +111,14 @@ def test_a_malformed_query_is_refused_when_it_is_made(make, message):
         make()
 
 
+@pytest.mark.parametrize("columns", [{"max": ["pts", "gd"]}, {"min": ["pts", "gd"]}, {"max": "pts", "min": "gd"}])
+def test_top_k_refuses_several_columns_in_min_and_max(columns):
+    for make in lambda: TopK(2, **columns), lambda: query_from_dict({"type": "top_k", "k": 2, **columns}):
+        with pytest.raises(QueryError, match=r"names one column, not 2.*weights=\{'gd': -?1, 'pts': -?1\}"):
+            make()
+    assert TopK(2, max=["pts"]) == TopK(2, {"pts": 1})
+
+
 def test_limits():
     assert len(Skyline(min=[f"c{i}" for i in range(64)]).ranked) == 64
     with pytest.raises(LimitError, match="64"):

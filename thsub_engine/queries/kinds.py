@@ -142,7 +142,7 @@ class TopKDominating(Dominance):
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class TopK(Query):
-    """The `k` rows with the highest weighted sums. `min="loss"` is a weight of -1, and `max=` one of 1."""
+    """The `k` rows with the highest weighted sums. `min=` or `max=` names one column, with a weight of -1 or 1."""
 
     type_name = "top_k"
     is_scored = True
@@ -161,9 +161,14 @@ class TopK(Query):
     ) -> None:
         if weights is None:
             smaller, larger = _directions(min, max, "TopK")
-            weights = dict.fromkeys(smaller, -1.0) | dict.fromkeys(larger, 1.0)
+            weights = dict.fromkeys(smaller, -1) | dict.fromkeys(larger, 1)
+            if len(weights) > 1:
+                raise QueryError(
+                    f"TopK: min= or max= names one column, not {len(weights)}; "
+                    f"to rank by their sum, give weights={short_repr(weights)}"
+                )
         elif min is not None or max is not None:
-            raise QueryError("TopK: give weights, or min= and max=, but not both")
+            raise QueryError("TopK: give weights, or min= or max=, but not both")
         elif isinstance(weights, str | list):
             raise QueryError(
                 f"TopK: weights={short_repr(weights)}; give a mapping of names to numbers, or use min= or max="
