@@ -14,8 +14,7 @@ from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.table import Table
 from thsub_engine.engine import Engine, Stats
-from thsub_engine.evaluation import evaluate
-from thsub_engine.oneshot import skyband, skyline, top_k_dominating
+from thsub_engine.oneshot import evaluate, skyband, skyline, top_k_dominating
 from thsub_engine.queries.conditions import Not, Range
 from thsub_engine.queries.kinds import BoundedSum, Match, Query, Skyband, Skyline, TopK, TopKDominating, query_from_dict
 from thsub_engine.windows import CountWindow, TimeWindow

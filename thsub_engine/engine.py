@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from os import PathLike
 from threading import Lock
 from types import MappingProxyType
@@ -10,26 +9,16 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from thsub_engine import ingest
 from thsub_engine._core import answers
-from thsub_engine._core.errors import (
-    CheckpointError,
-    LimitError,
-    QueryError,
-    ThsubError,
-    UnknownQueryError,
-    did_you_mean,
-    short_repr,
-)
-from thsub_engine._core.limits import DEFAULT_MAX_ROWS, MAX_QUERIES, MAX_ROWS
+from thsub_engine._core.errors import CheckpointError, QueryError, ThsubError, short_repr
+from thsub_engine._core.limits import DEFAULT_MAX_ROWS
 from thsub_engine._core.output.changes import Changes
-from thsub_engine._core.pipeline import Pipeline
-from thsub_engine._core.store.store import OUTPUT_NAMES
 from thsub_engine._core.table.records import as_dict
 from thsub_engine._core.table.table import Table
-from thsub_engine._core.window.clock import Clock
+from thsub_engine.facade import EngineSettings, check_query_count, checked_name, checked_queries, registered_query
 from thsub_engine.planning.planner import Planner
 from thsub_engine.planning.schema_checker import SchemaChecker, fault
-from thsub_engine.queries.kinds import BoundedSum, Names, Query, column_names
-from thsub_engine.windows import CountWindow, TimeWindow, Window
+from thsub_engine.queries.kinds import Names, Query
+from thsub_engine.windows import Window
 
 if TYPE_CHECKING:
     from thsub_engine.checkpoint.snapshot import Snapshot
@@ -60,19 +49,11 @@ class Engine:
     def __init__(
         self, window: Window = None, *, key: Names = None, columns: Names = None, max_rows: int = DEFAULT_MAX_ROWS
     ) -> None:
-        if window is not None and not isinstance(window, CountWindow | TimeWindow):
-            raise QueryError(f"window={short_repr(window)}; give a CountWindow, a TimeWindow or None")
-        self._window = window
-        self._key = column_names(key, "key")
-        self._key_is_listed = not isinstance(key, str)
-        self._columns = None if columns is None else _declared(columns)
-        self._max_rows = _checked_max_rows(max_rows)
-        for name in (*self._key, *([window.on] if isinstance(window, TimeWindow) else [])):
-            if self._columns is not None and name not in self._columns:
-                raise QueryError(f"column {short_repr(name)} is not in columns={did_you_mean(name, self._columns)}")
+        self._settings = settings = EngineSettings.checked(window, key, columns, max_rows)
+        self._columns = settings.columns
         # With a window or a key, a batch may be larger than what is left of it.
-        self._largest_batch = max(self._max_rows, DEFAULT_MAX_ROWS) if window or self._key else self._max_rows
-        self._pipeline = Pipeline(window.clock() if window else Clock(), self._key, self._columns, self._max_rows)
+        self._largest_batch = max(settings.max_rows, DEFAULT_MAX_ROWS if window or settings.key else 0)
+        self._pipeline = settings.new_pipeline()
         self._planner = Planner(self._pipeline)
         self._schema_checker = self._pipeline.review = SchemaChecker(self._planner.queries)
         self._meta: Any = None
@@ -80,12 +61,12 @@ class Engine:
 
     @property
     def window(self) -> Window:
-        return self._window
+        return self._settings.window
 
     @property
     def key(self) -> tuple[str, ...]:
         """The key's columns; empty without a key."""
-        return self._key
+        return self._settings.key
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -94,7 +75,7 @@ class Engine:
 
     @property
     def max_rows(self) -> int:
-        return self._max_rows
+        return self._settings.max_rows
 
     @property
     def queries(self) -> Mapping[str, Query]:
@@ -124,7 +105,7 @@ class Engine:
         pandas, polars or Arrow table; or, with `columns=`, plain tuples or a 2-D array.
         """
         batch = ingest.read(rows, self._columns, True, self._largest_batch)
-        return self._pipeline.push(batch, None if delete is None else self._keys(delete))
+        return self._pipeline.push(batch, None if delete is None else self._settings.read_keys(delete))
 
     def push_one(self, row: Any) -> Changes:
         """Take one row."""
@@ -136,7 +117,7 @@ class Engine:
 
     def delete(self, keys: Iterable[Any]) -> Changes:
         """Remove every held row with one of these keys. Unknown keys are ignored; a composite key is a tuple."""
-        return self._pipeline.push(NO_ROWS, self._keys(keys))
+        return self._pipeline.push(NO_ROWS, self._settings.read_keys(keys))
 
     def advance(self, time: Any) -> Changes:
         """Say that no row before `time` will come: close each time window that ends at or before it."""
@@ -151,19 +132,14 @@ class Engine:
 
         A name in use keeps its place in the order, gets the new query, and the difference is returned.
         """
-        _check_name(name)
-        return self.subscribe_many({name: query})
+        return self.subscribe_many({checked_name(name): query})
 
     def subscribe_many(self, queries: Mapping[str, Query]) -> Changes:
         """`subscribe` for each name and query, all or none."""
-        if not isinstance(queries, Mapping):
-            raise QueryError(f"{short_repr(queries)} is not a mapping of names to queries")
-        _check_query_count(len(queries))
-        queries = dict(queries)
+        queries = checked_queries(queries, self._settings.key)
         with self._pipeline:
-            _check_query_count(len(self._planner.queries) + sum(name not in self._planner.queries for name in queries))
+            check_query_count(len(self._planner.queries) + sum(name not in self._planner.queries for name in queries))
             for name, query in queries.items():
-                self._check_query(name, query)
                 self._check_fit(name, query)
             changes = self._planner.subscribe(queries)
             self._schema_checker.warned.difference_update(queries)
@@ -172,14 +148,14 @@ class Engine:
     def unsubscribe(self, name: str) -> None:
         """Drop a query."""
         with self._pipeline:
-            self._query(name)
+            registered_query(name, self._planner.queries)
             self._planner.unsubscribe(name)
             self._schema_checker.warned.discard(name)
 
     def result(self, name: str) -> Table:
         """A query's current answer."""
         with self._pipeline:
-            query = self._query(name)
+            query = registered_query(name, self._planner.queries)
             if name in self._schema_checker.warned:  # no other can be at fault
                 self._check_fit(name, query)
             return self._planner.result(name)
@@ -219,12 +195,12 @@ class Engine:
         from thsub_engine._core.snapshot import take
         from thsub_engine.checkpoint.snapshot import Snapshot
 
-        key = (list(self._key) or None) if self._key_is_listed else self._key[0]
+        key = (list(self.key) or None) if self._settings.key_is_listed else self.key[0]
         with self._pipeline:
             queries, announced = dict(self._planner.queries), self._planner.announced()
             rows, places, flags, facts = take(self._pipeline)
             undelivered = self._pipeline.undelivered()
-        settings = self._window, key, self._columns, self._max_rows
+        settings = self.window, key, self.columns, self.max_rows
         return Snapshot(*settings, queries, announced, rows, places, flags, facts, undelivered, meta)
 
     @classmethod
@@ -233,9 +209,7 @@ class Engine:
 
         engine = cls(saved.window, key=saved.key, columns=saved.columns, max_rows=saved.max_rows)
         restore(engine._pipeline, saved.rows, saved.places, saved.flags, saved.facts)
-        for name, query in saved.queries.items():
-            engine._check_query(name, query)
-        engine._planner.restore(saved.queries, saved.announced)
+        engine._planner.restore(checked_queries(saved.queries, engine.key), saved.announced)
         restore_counts(engine._pipeline, saved.facts)
         if engine._pipeline.counts()[0]:
             engine._schema_checker.newly_at_fault(engine._pipeline.store.families)
@@ -244,36 +218,12 @@ class Engine:
         return engine
 
     def __repr__(self) -> str:
-        key = f", key={list(self._key)}" if self._key else ""
+        key = f", key={list(self.key)}" if self.key else ""
         count = len(self._planner.queries)
-        return f"<Engine({self._window!r}{key}) with {count:,} {'query' if count == 1 else 'queries'}>"
+        return f"<Engine({self.window!r}{key}) with {count:,} {'query' if count == 1 else 'queries'}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an Engine cannot be pickled or copied; use save() and Engine.load()")
-
-    def _keys(self, keys: Iterable[Any]) -> list[Any]:
-        return ingest.read_keys(keys, self._key, self._key_is_listed)
-
-    def _query(self, name: str) -> Query:
-        _check_name(name)
-        if name not in self._planner.queries:
-            raise UnknownQueryError(f"no query is named {short_repr(name)}{did_you_mean(name, self._planner.queries)}")
-        return self._planner.queries[name]
-
-    def _check_query(self, name: str, query: Query) -> None:
-        _check_name(name)
-        if not isinstance(query, Query):
-            raise QueryError(
-                f"query {short_repr(name)} is {short_repr(query)}; give a Skyline, a TopK or another query"
-            )
-        if isinstance(query, BoundedSum) and query.weights is not None:
-            if not self._key:
-                raise QueryError(f"query {short_repr(name)} weighs keys, so the engine needs key=")
-            for key in query.weights if len(self._key) > 1 else ():
-                if not isinstance(key, tuple) or len(key) != len(self._key):
-                    raise QueryError(
-                        f"query {short_repr(name)} weighs {short_repr(key)}; give tuples like {short_repr(self._key)}"
-                    )
 
     def _check_fit(self, name: str, query: Query) -> None:
         known = self._columns is not None or self._pipeline.counts()[0] > 0
@@ -286,31 +236,3 @@ class Engine:
 
         with self._pipeline:
             invariants.check(self._pipeline)
-
-
-def _check_name(name: object) -> None:
-    if not isinstance(name, str):
-        raise QueryError(f"a query's name must be text, not {short_repr(name)}")
-
-
-def _check_query_count(count: int) -> None:
-    if count > MAX_QUERIES:
-        raise LimitError(f"that would make {count:,} queries, and an engine holds at most {MAX_QUERIES:,}")
-
-
-def _declared(columns: Names) -> tuple[str, ...]:
-    listed = columns if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
-    names = column_names(listed, "columns")
-    if not names or (isinstance(listed, list) and len(listed) > len(names)):
-        raise QueryError(f"columns={short_repr(listed)}; name each of the stream's columns once")
-    if reserved := OUTPUT_NAMES.intersection(names):
-        raise QueryError(f"columns: {min(reserved)!r} is a name that the output uses; choose another")
-    return names
-
-
-def _checked_max_rows(max_rows: object) -> int:
-    if not isinstance(max_rows, Integral) or isinstance(max_rows, bool) or int(max_rows) < 1:
-        raise QueryError(f"max_rows={short_repr(max_rows)}; give a whole number that is 1 or more")
-    if int(max_rows) > MAX_ROWS:
-        raise LimitError(f"max_rows={short_repr(max_rows)}, and an engine can hold at most {MAX_ROWS:,} rows")
-    return int(max_rows)

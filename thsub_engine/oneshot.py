@@ -1,17 +1,48 @@
-"""Skylines, skybands and top-k dominating of points that are all at hand, without an engine."""
+"""Answers over rows that are all at hand, without an engine: `evaluate` for a query, and functions for points."""
 
 from collections.abc import Sequence
-from typing import Literal, SupportsIndex, TypeAlias
+from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from thsub_engine import ingest
 from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.pareto import arrays
+from thsub_engine._core.store.store import check_names
+from thsub_engine._core.table.table import Table
+from thsub_engine.facade import EngineSettings, check_query
 from thsub_engine.ingest.points import PointsLike, as_points
-from thsub_engine.queries.kinds import checked_k
+from thsub_engine.planning.planner import Planner
+from thsub_engine.planning.schema_checker import fault
+from thsub_engine.queries.kinds import BoundedSum, Query, checked_k
 
 Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_]
+
+
+def evaluate(query: Query, rows: Any) -> Table:
+    """A query's answer over these rows, in any form that `Engine.push` takes. `_seq` is the row's position."""
+    check_query(None, query, key=())
+    source = ingest.source_of(rows)
+    check_names(source.columns)
+    named = query.named
+    # Only the columns that decide the answer go through the core. If one is absent, the error needs them all.
+    deciding = named if named and set(named) <= set(source.columns) else source.columns
+    answer = _answer(query, source.select(deciding))
+    if isinstance(query, BoundedSum) or (deciding == source.columns and len(answer)):
+        return answer
+    extra = answer.select([name for name in answer.columns if name not in deciding])
+    return source.take(answer["_seq"]).beside(extra)
+
+
+def _answer(query: Query, rows: Table) -> Table:
+    pipeline = EngineSettings().new_pipeline()
+    pipeline.push(rows.rebased())
+    if problem := fault(None, query, pipeline.store.families, len(rows) > 0):
+        raise QueryError(problem)
+    planner = Planner(pipeline)
+    planner.subscribe({"query": query}, quietly=not isinstance(query, BoundedSum))  # a sum's value is the one announced
+    return planner.result("query")
 
 
 def skyline(

@@ -17,8 +17,7 @@ from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.pareto.arrays import count_dominated, count_dominators
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.columns import Floats, Group, Ints, oriented_points, positions_by_group
-from thsub_engine.evaluation import evaluate
-from thsub_engine.oneshot import skyband
+from thsub_engine.oneshot import evaluate, skyband
 from thsub_engine.queries.kinds import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
 
 Batches = Iterable[pa.RecordBatch]

@@ -265,12 +265,17 @@ def column_names(names: Names, label: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(plain_text, sorted(listed) if isinstance(names, set | frozenset) else listed)))
 
 
+def checked_count(value: object, label: str, limit: int) -> int:
+    """Check that the argument called `label` is a whole number from 1 to `limit`."""
+    if not isinstance(value, int | Integral) or isinstance(value, bool) or int(value) < 1:
+        raise QueryError(f"{label}={short_repr(value)}; give a whole number that is 1 or more")
+    if int(value) > limit:
+        raise LimitError(f"{label}={short_repr(value)}, and the limit is {limit:,}")
+    return int(value)
+
+
 def checked_k(k: object, label: str) -> int:
-    if not isinstance(k, int | Integral) or isinstance(k, bool) or int(k) < 1:
-        raise QueryError(f"{label}: k={short_repr(k)}; give a whole number that is 1 or more")
-    if int(k) > MAX_K:
-        raise LimitError(f"{label}: k={short_repr(k)}, and the limit is {MAX_K:,}")
-    return int(k)
+    return checked_count(k, f"{label}: k", MAX_K)
 
 
 def _directions(smaller: Names, larger: Names, label: str) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -1,0 +1,100 @@
+"""What `Engine`, `Cluster` and `evaluate` have in common: the settings, and the checks of a caller's arguments."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from thsub_engine import ingest
+from thsub_engine._core.errors import LimitError, QueryError, UnknownQueryError, did_you_mean, short_repr
+from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS
+from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.store.store import OUTPUT_NAMES
+from thsub_engine._core.window.clock import Clock
+from thsub_engine.queries.kinds import BoundedSum, Names, Query, checked_count, column_names
+from thsub_engine.windows import CountWindow, TimeWindow, Window
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """The arguments that an engine or a cluster is made with. The defaults hold every row that is pushed."""
+
+    window: Window = None
+    key: tuple[str, ...] = ()
+    columns: tuple[str, ...] | None = None
+    max_rows: int = MAX_ROWS
+    key_is_listed: bool = True  # `key=` was a list, so even a key of one column may be given as a tuple
+
+    @classmethod
+    def checked(cls, window: Window, key: Names, columns: Names, max_rows: int) -> Self:
+        """Make the settings from a caller's arguments."""
+        if window is not None and not isinstance(window, CountWindow | TimeWindow):
+            raise QueryError(f"window={short_repr(window)}; give a CountWindow, a TimeWindow or None")
+        key_columns = column_names(key, "key")
+        declared = None if columns is None else _declared_columns(columns)
+        max_rows = checked_count(max_rows, "max_rows", MAX_ROWS)
+        for name in (*key_columns, *([window.on] if isinstance(window, TimeWindow) else [])):
+            if declared is not None and name not in declared:
+                raise QueryError(f"column {short_repr(name)} is not in columns={did_you_mean(name, declared)}")
+        return cls(window, key_columns, declared, max_rows, not isinstance(key, str))
+
+    def new_pipeline(self) -> Pipeline:
+        return Pipeline(self.window.clock() if self.window else Clock(), self.key, self.columns, self.max_rows)
+
+    def read_keys(self, keys: Iterable[Any]) -> list[Any]:
+        """Check and list the keys of a deletion."""
+        return ingest.read_keys(keys, self.key, self.key_is_listed)
+
+
+def _declared_columns(columns: Names) -> tuple[str, ...]:
+    listed = columns if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
+    names = column_names(listed, "columns")
+    if not names or (isinstance(listed, list) and len(listed) > len(names)):
+        raise QueryError(f"columns={short_repr(listed)}; name each of the stream's columns once")
+    if reserved := OUTPUT_NAMES.intersection(names):
+        raise QueryError(f"columns: {min(reserved)!r} is a name that the output uses; choose another")
+    return names
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise QueryError(f"a query's name must be text, not {short_repr(name)}")
+    return name
+
+
+def registered_query(name: str, registered: Mapping[str, Query]) -> Query:
+    """Look a query up by a name that a caller gave."""
+    if checked_name(name) not in registered:
+        raise UnknownQueryError(f"no query is named {short_repr(name)}{did_you_mean(name, registered)}")
+    return registered[name]
+
+
+def checked_queries(queries: Mapping[str, Query], key: tuple[str, ...]) -> dict[str, Query]:
+    """Check and copy the argument of `subscribe_many`."""
+    if not isinstance(queries, Mapping):
+        raise QueryError(f"{short_repr(queries)} is not a mapping of names to queries")
+    check_query_count(len(queries))
+    copied = dict(queries)
+    for name, query in copied.items():
+        check_query(checked_name(name), query, key)
+    return copied
+
+
+def check_query(name: str | None, query: Query, key: tuple[str, ...]) -> None:
+    """Raise unless this is a query that an engine with this key can answer. `evaluate`'s query has no name."""
+    problem = None
+    if not isinstance(query, Query):
+        problem = f"is {short_repr(query)}; give a Skyline, a TopK or another query"
+    elif isinstance(query, BoundedSum) and query.weights is not None:
+        if not key:
+            problem = "weighs keys, so it needs an Engine with key="
+        for weighed in query.weights if len(key) > 1 else ():
+            if not isinstance(weighed, tuple) or len(weighed) != len(key):
+                problem = f"weighs {short_repr(weighed)}; give tuples like {short_repr(key)}"
+                break
+    if problem:
+        raise QueryError(f"the query {problem}" if name is None else f"query {short_repr(name)} {problem}")
+
+
+def check_query_count(count: int) -> None:
+    if count > MAX_QUERIES:
+        raise LimitError(f"that would make {count:,} queries, and an engine holds at most {MAX_QUERIES:,}")
