@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t
 from libcpp.algorithm cimport sort, unique
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pareto.sorting cimport key_of
+from thsub_engine._core.util.sorting cimport key_of
 
 
 cdef int fit_cells(

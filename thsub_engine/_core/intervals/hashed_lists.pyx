@@ -20,7 +20,7 @@ from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
 from thsub_engine._core.util.platform cimport leading_zeros, prefetch, trailing_zeros
-from thsub_engine._core.pareto.sorting cimport key_of
+from thsub_engine._core.util.sorting cimport key_of
 from thsub_engine._core.intervals.cells cimport (
     MAX_BOUNDARY,
     MAX_INTERVALS,

@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.util.platform cimport prefetch, trailing_zeros
-from thsub_engine._core.pareto.sorting cimport key_of
+from thsub_engine._core.util.sorting cimport key_of
 from thsub_engine._core.intervals.cells cimport Partial, Tier, Whole, cell_of, edge_over, ordinal_t
 
 cdef enum:

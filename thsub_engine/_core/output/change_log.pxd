@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pareto.sorting cimport Sorted
+from thsub_engine._core.util.sorting cimport Sorted
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport Codes, Output, query_t, slot_t
 

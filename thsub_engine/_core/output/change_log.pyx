@@ -11,7 +11,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.util.platform cimport bit_length
-from thsub_engine._core.pareto.sorting cimport key_of, row_at, sort_by_keys
+from thsub_engine._core.util.sorting cimport key_of, row_at, sort_by_keys
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.util.tuning cimport sized

@@ -7,7 +7,7 @@ has k.
 
 from libc.math cimport pow
 
-from thsub_engine._core.pareto.buffers cimport Buffer
+from thsub_engine._core.util.buffer cimport Buffer
 from thsub_engine._core.pareto.coarse cimport count_coarsely
 from thsub_engine._core.pareto.counts cimport count_by_scans
 from thsub_engine._core.pareto.grid cimport WIDEST_GRID, thin_by_grid

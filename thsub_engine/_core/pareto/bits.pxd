@@ -52,7 +52,6 @@ cdef extern from * nogil:
         bint any() const
         int count() const
 
-    uint64_t double_bits "thsub::bits_of<uint64_t, double>"(double)
     int32_t float_bits "thsub::bits_of<int32_t, float>"(float)
 
 

@@ -10,7 +10,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport SCAN, scan_dominated, scan_dominators
 from thsub_engine._core.pareto.ranks cimport Ranked, column_of, rank_points
-from thsub_engine._core.pareto.sorting cimport Sorted, row_at, sort_by_all_columns, sort_by_keys
+from thsub_engine._core.util.sorting cimport Sorted, row_at, sort_by_all_columns, sort_by_keys
 from thsub_engine._core.util.threads cimport check_interrupt
 
 cdef enum:
@@ -53,7 +53,7 @@ cdef int classic_skyline(Points points, bint presorted, uint8_t* on_front) excep
 cdef int _find_equals(Points points, vector[int32_t]& first_equal) except -1 nogil:
     cdef Py_ssize_t i, first = 0
     cdef Sorted order
-    sort_by_all_columns(points, &order)
+    sort_by_all_columns(points.values, points.count, points.width, &order)
     first_equal.resize(points.count)
     for i in range(points.count):
         first = first_equal[row_at(&order, i)] = first if order.tied[i] else row_at(&order, i)

@@ -14,7 +14,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates, same
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.pareto.bits cimport BLOCK, Bits, Members, fill_sets, members_of, next_member
-from thsub_engine._core.pareto.buffers cimport Buffer
+from thsub_engine._core.util.buffer cimport Buffer
 from thsub_engine._core.pareto.scales cimport CELLS, MOST_MARKS, Scale, cell_of, fit_scale
 from thsub_engine._core.util.threads cimport check_interrupt, run_parallel, workers_for
 from thsub_engine._core.util.tuning cimport sized

@@ -8,9 +8,9 @@ from libc.math cimport pow
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pareto.buffers cimport Buffer
+from thsub_engine._core.util.buffer cimport Buffer
 from thsub_engine._core.pareto.scales cimport CELLS, MOST_MARKS, Scale, cell_of, fit_scale, nth_cell
-from thsub_engine._core.pareto.sorting cimport Sorted, row_at, sort_by_column
+from thsub_engine._core.util.sorting cimport Sorted, row_at, sort_by_column
 from thsub_engine._core.pareto.views cimport draw_sample, fetch_ahead, gather, join, points_of, view_of
 from thsub_engine._core.util.threads cimport check_interrupt, run_parallel, workers_for
 from thsub_engine._core.util.tuning cimport sized
@@ -73,7 +73,7 @@ cdef int _cut_column(Grid* grid, Points sample, int column, uint32_t stride) exc
     cdef double marks[MOST_MARKS]
     cdef uint32_t offset = 0
     cdef Sorted order
-    sort_by_column(sample, column, 1, &order)
+    sort_by_column(sample.values + column, sample.count, sample.width, 1, &order)
     for i in range(cuts):
         cell = <Py_ssize_t>(sample.count * pow((i + 1.0) / (cuts + 1), 3))
         marks[i] = sample.values[row_at(&order, cell) * sample.width + column]

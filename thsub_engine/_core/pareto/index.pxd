@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.bits cimport Bits
-from thsub_engine._core.pareto.buffers cimport Buffer
+from thsub_engine._core.util.buffer cimport Buffer
 from thsub_engine._core.pareto.ranks cimport Ranked
 
 

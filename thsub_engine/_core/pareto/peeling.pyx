@@ -9,7 +9,7 @@ from libc.string cimport memset
 
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates
 from thsub_engine._core.util.platform cimport trailing_zeros
-from thsub_engine._core.pareto.sorting cimport key_of
+from thsub_engine._core.util.sorting cimport key_of
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:

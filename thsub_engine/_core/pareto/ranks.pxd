@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport Points
-from thsub_engine._core.pareto.buffers cimport Buffer
+from thsub_engine._core.util.buffer cimport Buffer
 
 
 # Points with each value replaced by an integer that compares as it does. Column 0 is extra: one more than the sum of

@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
 from thsub_engine._core.util.platform cimport bit_length
-from thsub_engine._core.pareto.sorting cimport Sorted, key_of, row_at, search_keys, sort_by_column, sort_by_keys
+from thsub_engine._core.util.sorting cimport Sorted, key_of, row_at, search_keys, sort_by_column, sort_by_keys
 from thsub_engine._core.util.threads cimport check_interrupt, run_over_rows, run_parallel, workers_for
 
 from thsub_engine._core.errors import LimitError
@@ -105,7 +105,7 @@ cdef int _rank_column(void* context, Py_ssize_t column, int worker) except -1 no
     cdef uint32_t* ranks = column_of(job.ranked, column + 1)
     cdef uint32_t step = 1 if job.cuts.empty() else 2, rank = -1
     cdef Py_ssize_t i
-    sort_by_column(job.points, column, job.sign, order)
+    sort_by_column(job.points.values + column, job.points.count, job.points.width, job.sign, order)
     cdef const uint8_t* tied = order.tied.data()
     for i in range(job.points.count):
         rank += step * (not tied[i])

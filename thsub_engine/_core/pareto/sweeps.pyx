@@ -10,8 +10,8 @@ from libcpp.algorithm cimport upper_bound
 from libcpp.vector cimport vector
 
 from thsub_engine._core.util.platform cimport leading_zeros, prefetch, trailing_zeros
-from thsub_engine._core.pareto.buffers cimport Buffer
-from thsub_engine._core.pareto.sorting cimport Sorted, row_at, sort_by_all_columns, sort_by_column
+from thsub_engine._core.util.buffer cimport Buffer
+from thsub_engine._core.util.sorting cimport Sorted, row_at, sort_by_all_columns, sort_by_column
 from thsub_engine._core.util.threads cimport check_interrupt, run_over_rows, run_parallel, workers_for
 
 cdef enum:
@@ -55,7 +55,7 @@ cdef int _sort_into_slabs(Sweep* job) except -1 nogil:
     """A slab begins where the first column changes."""
     cdef Py_ssize_t at = 0, count = job.points.count
     cdef int slab, slabs = min(workers_for(10 * count), MOST_SLABS)
-    sort_by_all_columns(job.points, &job.order)
+    sort_by_all_columns(job.points.values, count, job.points.width, &job.order)
     job.slabs.push_back(0)
     for slab in range(1, slabs):
         at = max(at + 1, slab * count // slabs)
@@ -111,7 +111,7 @@ cdef int sweep_space(Points points, int32_t* counts, int64_t* tests) except -1 n
     _sort_into_slabs(&job)
     job.across.keys.swap(job.order.keys)  # their memory is used again
     job.across.spare.swap(job.order.spare)
-    sort_by_column(points, 1, 1, &job.across)
+    sort_by_column(points.values + 1, points.count, 3, 1, &job.across)
     job.steps.resize(points.count)
     run_parallel(_number_steps, &job, job.slabs.size() - 1, job.slabs.size() - 1)
     tests[0] += points.count

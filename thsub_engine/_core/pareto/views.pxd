@@ -5,7 +5,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport Points
 from thsub_engine._core.util.platform cimport prefetch
-from thsub_engine._core.pareto.buffers cimport Buffer
+from thsub_engine._core.util.buffer cimport Buffer
 
 cdef enum:
     FETCHED_AHEAD = 1024  # values

@@ -9,7 +9,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates, same
 from thsub_engine._core.util.platform cimport trailing_zeros
-from thsub_engine._core.pareto.sorting cimport key_of
+from thsub_engine._core.util.sorting cimport key_of
 
 cdef enum:
     STRIDE = 4  # words of a line that are read at once

@@ -3,7 +3,7 @@ from libc.string cimport memcpy
 from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pareto.sorting cimport key_of
+from thsub_engine._core.util.sorting cimport key_of
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libcpp.algorithm cimport copy_n
 
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates
-from thsub_engine._core.pareto.sorting cimport key_of, search_keys
+from thsub_engine._core.util.sorting cimport key_of, search_keys
 from thsub_engine._core.operators.dominance.pointset cimport PointSet, Search, aim_search, find_bucket, fit, line_at
 from thsub_engine._core.operators.dominance.workspace cimport Workspace, read_rows
 from thsub_engine._core.types cimport slot_t

@@ -1,5 +1,7 @@
-# A vector whose `resize` leaves new elements unset. So a long one is first touched, and its pages mapped, by the
-# threads that fill it. Like NumPy, it asks for huge pages, which cut the cost of that mapping and of random reads.
+# `Buffer`: a vector whose `resize` leaves new elements uninitialised.
+#
+# The threads that fill a long one are then the first to touch its pages. Like NumPy, it asks for huge pages from
+# 4 MiB up, which makes page faults and random reads cheaper.
 
 cdef extern from * nogil:
     """
@@ -7,8 +9,8 @@ cdef extern from * nogil:
     #include <sys/mman.h>
     #include <vector>
     namespace thsub {
-    template <class T> struct Unset : std::allocator<T> {
-        template <class U> struct rebind { typedef Unset<U> other; };
+    template <class T> struct Uninitialized : std::allocator<T> {
+        template <class U> struct rebind { typedef Uninitialized<U> other; };
         template <class U> void construct(U* at) { ::new (at) U; }
         T* allocate(size_t count) {
             T* start = std::allocator<T>::allocate(count);
@@ -19,13 +21,12 @@ cdef extern from * nogil:
             return start;
         }
     };
-    template <class T> using Buffer = std::vector<T, Unset<T>>;
+    template <class T> using Buffer = std::vector<T, Uninitialized<T>>;
     }
     """
     cdef cppclass Buffer "thsub::Buffer" [T]:
         T& operator[](size_t)
         T* data()
         size_t size() const
-        bint clear_and_cap() const
         void resize(size_t) except +
         void swap(Buffer&)
