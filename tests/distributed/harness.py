@@ -71,10 +71,10 @@ class UnreliableDriver(LocalDriver):
     def doom(self, node, letters=0):
         self._lives[node] = letters
 
-    def start(self, node):
-        super().start(node)
-        self.started.append(node)
-        self._lives.pop(node, None)
+    def start(self, nodes):
+        super().start(nodes)
+        self.started += nodes
+        self._lives.update(dict.fromkeys(nodes, inf))
 
     def deliver(self, mail):
         for node in self._random.sample(list(mail), len(mail)):
@@ -85,8 +85,7 @@ class UnreliableDriver(LocalDriver):
 def unreliable(cluster, seed=0):
     """Give a new cluster an `UnreliableDriver`, and return it."""
     driver = cluster._session.driver = UnreliableDriver(cluster._settings, seed)
-    for node in cluster.nodes:
-        driver.start(node)
+    driver.start(cluster.nodes)
     driver.started.clear()
     return driver
 

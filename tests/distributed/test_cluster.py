@@ -200,6 +200,19 @@ def test_large_and_negative_times_close_as_in_an_engine(base, slide):
     assert described(cluster.finish()) == described(engine.finish())
 
 
+@pytest.mark.parametrize("deleted", [[1, 2, 3], [3], [1, 2], []])
+@pytest.mark.parametrize("times", [[0, 1, 2], [0, 6, 7], [0, 1, 30]])
+def test_finish_closes_the_same_windows_as_an_engine_whatever_is_left(times, deleted):
+    window = TimeWindow("t", 10, 5)
+    engine, cluster = Engine(window, key="id"), Cluster(2, window, key="id")
+    for target in engine, cluster:
+        target.subscribe("q", Match())
+        target.push({"id": [1, 2, 3], "t": times})
+        target.delete(deleted)
+    assert described(cluster.finish()) == described(engine.finish())
+    assert cluster.closed_window == engine.closed_window
+
+
 @pytest.mark.parametrize("protocol", ["thsub", "skyband", "filter"])
 def test_a_query_that_a_protocol_cannot_answer_exactly_is_refused(protocol):
     cluster = Cluster(2, key="id", protocol=protocol)

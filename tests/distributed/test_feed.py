@@ -1,8 +1,10 @@
 """Nodes that read their own sources, and what happens when they die."""
 
 import random
+import weakref
 from dataclasses import dataclass, field
 from itertools import islice
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.distributed.harness import EVERY_PROTOCOL, tiny_protocols, unreliable
 from tests.support.model import described
-from thsub_engine import Engine, InputError, LateRowError, Match, Skyline, TimeWindow, TopK, TopKDominating
+from thsub_engine import Engine, InputError, LateRowError, Match, Skyline, ThsubError, TimeWindow, TopK, TopKDominating
 from thsub_engine.distributed import Cluster, NodeLostError
 
 QUERIES = {
@@ -140,10 +142,28 @@ def test_a_source_that_replays_other_rows_is_caught():
 def test_a_node_that_keeps_dying_is_given_up(monkeypatch):
     cluster, driver = subscribed()
     start = driver.start
-    monkeypatch.setattr(driver, "start", lambda node: (start(node), driver.doom(node, 1)))
+    monkeypatch.setattr(driver, "start", lambda nodes: (start(nodes), driver.doom(*nodes, 1)))
     driver.doom(0, 2)
     with pytest.raises(NodeLostError, match=r"node 0.*3 times"):
         list(cluster.feed(Source()))
+
+
+def test_a_dead_node_that_cannot_be_started_again_is_lost(monkeypatch):
+    cluster, driver = subscribed()
+    monkeypatch.setattr(driver, "start", mock.Mock(side_effect=ThsubError("no machine has site-0")))
+    driver.doom(0, 2)
+    with pytest.raises(NodeLostError, match=r"node 0.*no machine has site-0"):
+        list(cluster.feed(Source()))
+    cluster.leave(0)
+    assert len(cluster.result("best")) == 3
+
+
+def test_nodes_let_go_of_a_source_that_has_ended():
+    cluster, source = Cluster(2, key="id"), Source(ticks=2)
+    alive = weakref.ref(source)
+    list(cluster.feed(source))
+    del source
+    assert alive() is None
 
 
 def test_a_node_whose_times_cannot_be_compared_with_the_others_is_named():

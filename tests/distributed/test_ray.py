@@ -1,16 +1,19 @@
 """Real Ray: two machines on loopback, with one node on each."""
 
+import gc
 import os
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from benchmarks.support.loopback_ray import loopback_ray
 from benchmarks.versus.cluster_scaling import WINDOW, Source, standing_queries
 from tests.support.model import described
-from thsub_engine import InputError, Match, Skyline, TopK, TopKDominating
+from thsub_engine import InputError, Match, Skyline, ThsubError, TopK, TopKDominating
 from thsub_engine.distributed import Cluster, NodeLostError
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("ray")]
@@ -112,3 +115,51 @@ def test_pushed_rows_reach_two_machines_and_a_dead_node_is_named(ray):
             cluster.result("best")
         cluster.leave(0)
         assert cluster.result("all").tolist("id") == ["c"]
+
+
+def test_a_reply_that_is_lost_with_its_machine_is_a_lost_node(ray):
+    with Cluster(1, key="id", backend="ray") as cluster:
+        cluster.subscribe("all", Match())
+        lost = ray.exceptions.ObjectLostError("00", None, "")
+        with mock.patch.object(ray, "get", side_effect=lost), pytest.raises(NodeLostError, match="node 0"):
+            cluster.push([{"id": 1}])
+
+
+@pytest.mark.parametrize("options", [{"resources": {"site-9": 1}}, {"num_cpus": 2}, {"num_gpus": 1}])
+def test_a_node_that_no_machine_can_run_is_refused_at_once(ray, options):
+    with pytest.raises(ThsubError, match=r"node 0 needs.*no machine"):
+        Cluster(1, backend="ray", ray_options={0: options})
+
+
+def test_a_node_that_does_not_start_in_time_is_refused_and_the_others_go_on(ray):
+    with Cluster(1, backend="ray", ray_options={1: {"resources": {"site-9": 1}}}, start_timeout=600) as cluster:
+        cluster._session.driver._start_timeout = 0.5
+        with pytest.raises(ThsubError, match=r"not started node 1.*site-9.*start_timeout"):
+            cluster.join()
+        cluster.push([{"v": 1}])
+        assert (cluster.nodes, len(cluster.subscribe("all", Match())[0].added)) == ((0,), 1)
+
+
+def test_ray_frees_the_objects_that_a_source_or_a_deleted_row_referred_to(ray):
+    def count_held():
+        held = ray._private.worker.global_worker.core_worker.get_all_reference_counts()
+        return sum(name in repr(held) for name in names)
+
+    def source_of(batch):
+        return lambda node, start: [ray.get(batch)]
+
+    batch, attachment = ray.put([{"id": 1}]), ray.put("attachment")
+    names = {batch.hex(), attachment.hex()}
+    with Cluster(1, key="id", backend="ray") as cluster:
+        cluster.subscribe("all", Match())
+        list(cluster.feed(source_of(batch)))
+        cluster.push([{"id": 2, "attachment": attachment}])
+        assert ray.get(cluster.result("all").tolist("attachment")[1]) == "attachment"
+        assert count_held() == 2
+        cluster.delete([2])
+        del batch, attachment
+        deadline = time.monotonic() + 20
+        while count_held() and time.monotonic() < deadline:
+            cluster.push([{"id": 1}])
+            gc.collect()
+        assert count_held() == 0

@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 from collections import Counter
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from operator import itemgetter
@@ -107,6 +108,16 @@ def read_files(session, folder):
     )
 
 
+@contextmanager
+def session_zone(session, zone):
+    before = session.conf.get("spark.sql.session.timeZone")
+    session.conf.set("spark.sql.session.timeZone", zone)
+    try:
+        yield
+    finally:
+        session.conf.set("spark.sql.session.timeZone", before)
+
+
 def drain(writer, checkpoint):
     writer.option("checkpointLocation", str(checkpoint)).trigger(availableNow=True).start().awaitTermination()
 
@@ -164,6 +175,32 @@ def test_a_stream_of_flights_gives_each_window_once_across_a_restart(session, fl
     until = flights["departure"][3999].as_py() - timedelta(minutes=30)
     found = collected(session.read.parquet(str(tmp_path / "out")))
     assert bag(found) == bag(window_answers(query, flights[:4000], window, until))
+
+
+def test_a_stream_restarted_with_another_query_or_window_is_refused_and_loses_nothing(session, tmp_path):
+    def run(query, window):
+        answers = spark.evaluate_windows(query, read_files(session, tmp_path / "in"), window)
+        drain(answers.writeStream.format("parquet").option("path", str(tmp_path / "out")), tmp_path / "state")
+
+    query, window = TopK(1, max="x"), TimeWindow("t", "1h", "1h", on_late="admit")
+    write_files(tmp_path / "in", [pa.table({"t": [datetime(2025, 1, 1, 0, 30)] * 2, "x": [1, 2]})])
+    run(query, window)
+    write_files(tmp_path / "in", [pa.table({"t": [datetime(2025, 1, 1, 5)], "x": [3]})], first=1)
+    for other in (TopK(1, min="x"), window), (query, TimeWindow("t", "2h", "1h", on_late="admit")):
+        with pytest.raises(Exception, match="give a new checkpointLocation"):
+            run(*other)
+    run(query, TimeWindow("t", "60m", "60m", lateness="1m", on_late="admit"))
+    assert [row["x"] for row in collected(session.read.parquet(str(tmp_path / "out")))] == [2]
+
+
+@pytest.mark.parametrize("zone", ["GMT+08:00", "PST", "Z"])
+def test_the_sessions_zone_may_have_any_name_that_java_knows(session, zone):
+    times = [datetime(2025, 1, 1, hour, tzinfo=UTC) for hour in range(4)]
+    table = pa.table({"t": times, "x": [1, 1, 1, 0], "stops": [[{"at": time}] for time in times]})
+    query = TopKDominating(1, max="t", where={"t": Range(high=times[2])})
+    with session_zone(session, zone):
+        found = collected(spark.evaluate(query, session.createDataFrame(table)))
+    assert found == [table.to_pylist()[2] | {"_score": 2, "_rank": 1}]
 
 
 def test_fdtopk_runs_on_each_window_of_a_stream(session, flights, tmp_path):

@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -80,3 +81,17 @@ def test_the_filter_leaves_little_more_than_the_skyband():
     survivors = list(task.sift(task.filter_of(pa.Table.from_batches(shared)), pruned))
     before, after, band = (sum(map(len, rows)) for rows in (pruned, survivors, task.finish(survivors)))
     assert band == skyband(np.hstack(points).T, 10).sum() <= after < 1.2 * band < before / 5
+
+
+@pytest.mark.parametrize("zone", ["GMT+08:00", "PST", "Z", "+08:00"])
+def test_tasks_read_instants_as_utc_whatever_their_label(zone):
+    """UTC is also the label that the engine reads without making an object of each value."""
+
+    def rows(zone):
+        instant = pa.timestamp("us", zone)
+        nested = pa.list_(pa.struct({"at": instant})), pa.map_(pa.string(), instant)
+        columns = [1, 1, 0], [[{"at": 2}], [{"at": 1}], []], [[("a", 1)]] * 3
+        return pa.table(list(map(pa.array, columns, (instant, *nested))), ["t", "stops", "named"])
+
+    task = Task(TopK(1, max="t"), ("t", "stops", "named"))
+    assert pa.Table.from_batches(task.prune(rows(zone).to_batches())) == rows("UTC")[1:2]

@@ -1,7 +1,8 @@
 """`Cluster`: the facade over a coordinator and its nodes."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from numbers import Integral
+from math import inf
+from numbers import Integral, Real
 from threading import RLock
 from types import MappingProxyType
 from typing import Any, Self
@@ -24,7 +25,6 @@ from thsub_engine.distributed.bare_engine import Settings
 from thsub_engine.distributed.coordinator import PROTOCOLS, Coordinator, Subscription
 from thsub_engine.distributed.dispatch import Dispatcher
 from thsub_engine.distributed.drivers import Driver, LocalDriver
-from thsub_engine.distributed.ray_driver import RayDriver
 from thsub_engine.distributed.session import Session
 from thsub_engine.distributed.sources import Source
 from thsub_engine.distributed.timekeeper import Timekeeper
@@ -50,6 +50,8 @@ class Cluster:
             `"central"`.
         object_bytes: The size that `traffic` gives a whole row. Otherwise each row is sized by its values.
         ray_options: For some nodes, the options of their actors, such as the `resources` that pin one to a machine.
+        start_timeout: The seconds that Ray may take to start a node, as when an autoscaler must add a machine. By
+            default it has a minute, and a node whose resources no machine has is refused at once.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Cluster:
         object_bytes: int | None = None,
         max_rows: int = DEFAULT_MAX_ROWS,
         ray_options: Mapping[int, Mapping[str, Any]] | None = None,
+        start_timeout: float | None = None,
     ) -> None:
         _check_choice("backend", backend, ("local", "ray"))
         _check_choice("protocol", protocol, PROTOCOLS)
@@ -74,15 +77,20 @@ class Cluster:
         self._settings = settings = Settings(window, like.key, like.columns, like.max_rows)
         self._key_is_listed = not isinstance(key, str)
         meter = Meter(None if object_bytes is None else _counted("object_bytes", object_bytes))
-        driver: Driver = RayDriver(settings, ray_options or {}) if backend == "ray" else LocalDriver(settings)
+        if start_timeout is not None and not (isinstance(start_timeout, Real) and 0 < start_timeout < inf):
+            raise QueryError(f"start_timeout={short_repr(start_timeout)}; give a number of seconds above 0")
+        driver: Driver = LocalDriver(settings)
+        if backend == "ray":
+            from thsub_engine.distributed.ray_driver import RayDriver
+
+            driver = RayDriver(settings, ray_options or {}, start_timeout)
         self._coordinator = Coordinator(protocol, settings.key, settings.columns)
         self._session = Session(self._coordinator, driver, Timekeeper(window) if window else None, meter)
         self._dispatcher = Dispatcher(self._session, settings)
         self._lock = RLock()
         self._closed = self._finished = False
         self._nodes_made = int(nodes)
-        for node in range(nodes):
-            self._session.join(node)
+        self._session.join(range(nodes))
 
     @property
     def nodes(self) -> tuple[int, ...]:
@@ -114,7 +122,7 @@ class Cluster:
             for name, query in queries.items():
                 _check_name(name)
                 self._coordinator.check(name, query)
-            self._session.driver.check(dict(queries))
+            self._session.driver.check_sendable(dict(queries))
             self._session.subscribe(dict(queries))
             return self._published()
 
@@ -160,7 +168,7 @@ class Cluster:
             raise InputError(
                 f"feed takes a function source(node, start) that returns batches, not {short_repr(source)}"
             )
-        self._session.driver.check(source)
+        self._session.driver.check_sendable(source)
         if not isinstance(shared_keys, bool):
             raise InputError(f"shared_keys={short_repr(shared_keys)}; give True or False")
         return self._feed(source, last, shared_keys and bool(self._settings.key))
@@ -179,7 +187,7 @@ class Cluster:
         with self._lock:
             self._prepare()
             self._finished = True
-            if self._session.time:
+            if self._session.time and self._session.holds_rows():
                 self._session.time.finish()
             return self._published()
 
@@ -188,8 +196,8 @@ class Cluster:
         with self._lock:
             self._prepare()
             _check_room(len(self._coordinator.nodes) + 1)
+            self._session.join([self._nodes_made])
             self._nodes_made += 1
-            self._session.join(self._nodes_made - 1)
             self._session.publish()
             return self._nodes_made - 1
 

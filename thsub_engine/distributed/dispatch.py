@@ -65,7 +65,7 @@ class Dispatcher:
             self._deliver()
             session.publish()
             return
-        session.driver.check(rows)
+        session.driver.check_sendable(rows)
         self._gate.rehearse(rows, [])
         check_ranked(rows, self._coordinator.ranked_columns(), self._coordinator.families)
         plan = time.plan(rows, node) if time else None

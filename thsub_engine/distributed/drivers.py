@@ -1,6 +1,6 @@
 """What carries letters to nodes: the interface, and the driver that keeps every node in this process."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from thsub_engine.distributed.bare_engine import Settings
@@ -9,12 +9,12 @@ from thsub_engine.distributed.node import Node
 
 
 class Driver(Protocol):
-    def start(self, node: int) -> None:
-        """Make an empty node, in place of any that has this number."""
+    def start(self, nodes: Iterable[int]) -> None:
+        """Make empty nodes, in place of any that have these numbers. If one cannot start, raise a `ThsubError`."""
 
     def stop(self, node: int) -> None: ...
 
-    def check(self, cargo: object) -> None:
+    def check_sendable(self, value: object) -> None:
         """Raise an `InputError` if this cannot travel to a node."""
 
     def deliver(self, mail: Mail) -> Iterator[tuple[int, list[Reply] | None]]:
@@ -26,13 +26,13 @@ class LocalDriver:
         self.nodes: dict[int, Node] = {}
         self._settings = settings
 
-    def start(self, node: int) -> None:
-        self.nodes[node] = Node(node, self._settings)
+    def start(self, nodes: Iterable[int]) -> None:
+        self.nodes.update((node, Node(node, self._settings)) for node in nodes)
 
     def stop(self, node: int) -> None:
         del self.nodes[node]
 
-    def check(self, cargo: object) -> None:
+    def check_sendable(self, value: object) -> None:
         """Anything can."""
 
     def deliver(self, mail: Mail) -> Iterator[tuple[int, list[Reply] | None]]:

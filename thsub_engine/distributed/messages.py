@@ -78,6 +78,10 @@ class Verify(NamedTuple):
     columns: list[str]
 
 
+class CountRows(NamedTuple):
+    """Reply with a `RowCount`."""
+
+
 class Reset(NamedTuple):
     """Keep the rows, and forget every query and all that was sent."""
 
@@ -242,6 +246,12 @@ class Progress(NamedTuple):
     exhausted: bool
 
 
+class RowCount(NamedTuple):
+    """How many rows the node holds, in the window or waiting for it."""
+
+    count: int
+
+
 class Late(NamedTuple):
     ids: list[int]
     rows: list[Row]
@@ -352,9 +362,9 @@ class Counts(NamedTuple):
 
 SpaceOrder: TypeAlias = Bind | Relevel | Unbind | Survey | Band | Filter | Fetch
 SpaceReply: TypeAlias = Tuples | Sampled | Gone | Fetched | Frontier | Box | Histogram | Flooded
-RowOrder: TypeAlias = Check | Take | Attach | Read | Close | Verify | Reset
+RowOrder: TypeAlias = Check | Take | Attach | Read | Close | Verify | CountRows | Reset
 Order: TypeAlias = RowOrder | Guard | Claim | Evict | Open | Drop | Watch | Forget | Candidates | SpaceOrder
-RowReply: TypeAlias = Refused | Columns | Clock | Numbered | Progress | Late
+RowReply: TypeAlias = Refused | Columns | Clock | Numbered | Progress | RowCount | Late
 Reply: TypeAlias = RowReply | Held | Sighted | Shelved | Partial | Counts | SpaceReply
 Message: TypeAlias = Order | Reply
 Mail: TypeAlias = dict[int, list[Order]]  # a letter for each of some nodes

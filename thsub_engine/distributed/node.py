@@ -63,10 +63,14 @@ class Node:
                 self._witness.guard(order.every_key)
             case m.Check():
                 self._holdings.engine.rehearse(order.rows, order.delete)
+            case m.Attach(source=None):
+                self._reader = None
             case m.Attach():
-                self._reader = order.source and Reader(order.source, self._number, order.start, self._settings.key)
+                self._reader = Reader(order.source, self._number, order.start, self._settings.key)
             case m.Verify():
                 self._holdings.verify(order.columns)
+            case m.CountRows():
+                self._holdings.reply(m.RowCount(self._holdings.pipeline.counts()[1]))
             case m.Reset():
                 self._reset()
             case m.Open():

@@ -1,6 +1,6 @@
 """Joins a coordinator to a driver: it carries the mail, closes windows, and deals with nodes that die."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from thsub_engine._core.errors import InputError, ThsubError, short_repr
@@ -42,12 +42,14 @@ class Session:
         self.lost: dict[int, str] = {}  # each with why it has not been rebuilt
         self._stale = False  # some work was cut short, so the coordinator and the nodes may disagree
         self._late: list[m.Row] = []
+        self._row_counts: dict[int, int] = {}  # by node: the replies to `CountRows`
 
-    def join(self, node: int) -> None:
-        self.driver.start(node)
-        self.coordinator.join(node)
-        if self.time:
-            self.time.join(node)
+    def join(self, nodes: Sequence[int]) -> None:
+        self.driver.start(nodes)
+        for node in nodes:
+            self.coordinator.join(node)
+            if self.time:
+                self.time.join(node)
 
     def leave(self, node: int) -> None:
         if self._stale:
@@ -79,6 +81,12 @@ class Session:
                 problem = f"query {short_repr(rankers[str(error.column)])}: at node {node}, {error}"
                 raise InputError(problem, error.row, error.column)
         self._guarded(self.coordinator.subscribe, queries)
+
+    def holds_rows(self) -> bool:
+        """Ask the nodes whether any has a row, in the window or waiting for it."""
+        self._row_counts = {}
+        self.ask(dict.fromkeys(self.coordinator.nodes, m.CountRows()))
+        return any(self._row_counts.values())
 
     def ask(self, orders: Mapping[int, m.Order]) -> None:
         """Deliver an order that changes nothing to each of some nodes: again, if one dies and is rebuilt."""
@@ -202,6 +210,8 @@ class Session:
         match reply:
             case m.Numbered():
                 self.next_id = max(self.next_id, reply.next_id)
+            case m.RowCount():
+                self._row_counts[node] = reply.count
             case m.Late():
                 self._late += [{**row, "_seq": id} for id, row in zip(reply.ids, reply.rows, strict=True)]
             case m.Progress():
@@ -239,7 +249,10 @@ class Session:
 
     def _replay(self, feed: Feed, node: int) -> str | None:
         """Try once to rebuild a node. Return why that is hopeless, if it is."""
-        self.driver.start(node)
+        try:
+            self.driver.start([node])
+        except ThsubError as error:
+            return f"it has died, and no new one could be started ({error})"
         for letter, goal in feed.replay(node):
             ((_, replies),) = self.driver.deliver({node: letter})
             if replies is None:

@@ -1,7 +1,6 @@
 """A node's reading of its own source."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import Any, TypeAlias
 from zlib import crc32
 
@@ -17,14 +16,11 @@ Source: TypeAlias = Callable[[int, int], Iterable[Any]]
 class Reader:
     def __init__(self, source: Source, node: int, start: Position, key: tuple[str, ...]) -> None:
         self.position = start
-        self._open = partial(source, node, start.batches)
-        self._batches: Iterator[Any] | None = None
+        self._batches = _batches(source, node, start.batches)
         self._key = key
 
     def next_batch(self) -> Any | None:
         """The next batch, in any form that `push` takes, or None at the end. A lone row is a batch of one."""
-        if self._batches is None:
-            self._batches = iter(self._open())
         for batch in self._batches:
             return [] if batch is None else [batch] if _is_row(batch) else batch
         return None
@@ -33,6 +29,11 @@ class Reader:
         ends = list(rows.select(self._key).take([0, len(rows) - 1])) if len(rows) else []
         digest = crc32(repr((len(rows), ends)).encode(), self.position.digest)
         self.position = Position(self.position.batches + 1, self.position.rows + len(rows), digest)
+
+
+def _batches(source: Source, node: int, start: int) -> Iterator[Any]:
+    """Open a source at the first read, and let go of it after the last."""
+    yield from source(node, start)
 
 
 def _is_row(batch: object) -> bool:

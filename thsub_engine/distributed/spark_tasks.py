@@ -173,7 +173,23 @@ def _taken(rows: pa.Table, answer: Table, scored: bool = False) -> pa.Table:
 
 def _joined(batches: Batches) -> pa.Table | None:
     filled = [batch for batch in batches if len(batch)]
-    return pa.Table.from_batches(filled) if filled else None
+    if not filled:
+        return None
+    rows = pa.Table.from_batches(filled)
+    schema = pa.schema(map(_in_utc, rows.schema))
+    return rows if schema == rows.schema else rows.cast(schema)
+
+
+def _in_utc(field: pa.Field) -> pa.Field:
+    """Relabel a field's instants as UTC. Spark labels them with the session's zone, by a name only Java may know."""
+    kind = field.type
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return field.with_type(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_in_utc, kind)))
+    if pa.types.is_map(kind):
+        return field.with_type(pa.map_(_in_utc(kind.key_field), _in_utc(kind.item_field)))
+    return field.with_type(pa.list_(_in_utc(kind.value_field))) if pa.types.is_list(kind) else field
 
 
 def _chunks(batches: Batches) -> Iterator[pa.Table]:
@@ -181,8 +197,8 @@ def _chunks(batches: Batches) -> Iterator[pa.Table]:
     for batch in batches:
         waiting.append(batch)
         size += batch.nbytes
-        if size >= CHUNK_BYTES:
-            yield pa.Table.from_batches(waiting)
+        if size >= CHUNK_BYTES and (chunk := _joined(waiting)) is not None:
+            yield chunk
             waiting, size = [], 0
     if (rest := _joined(waiting)) is not None:
         yield rest

@@ -1,5 +1,7 @@
 """Time windows over a Structured Streaming query, kept in Spark's own state store and closed by its watermark."""
 
+import hashlib
+import json
 import math
 from dataclasses import replace
 from functools import partial
@@ -22,6 +24,9 @@ SLICES = 64
 # What the engine calls a pane's or a window's end, when it groups by that.
 END = "end of the thsub window"
 
+DIGEST_DIGITS = 12  # hexadecimal
+RESTART_ADVICE = "after changing the thsub query or window or columns give a new checkpointLocation"
+
 
 class Windows:
     """Durations are in microseconds, which is what Spark's times count."""
@@ -39,7 +44,8 @@ class Windows:
         start = (self.offset - self.size) % self.slide
         window = sql.window(clock, *(f"{length} microseconds" for length in (self.size, self.slide, start)))
         time_slice = _floor(sql.unix_micros(clock), max(1, self.size // SLICES), 0)
-        held = self._pruned().groupBy(window.alias("window"), time_slice.alias("slice"))
+        guard = [self._restart_guard()] if self.rows.frame.isStreaming else []
+        held = self._pruned().groupBy(window.alias("window"), time_slice.alias("slice"), *guard)
         stored = held.agg(sql.collect_list(sql.struct(*columns)).alias("rows"))
         end = sql.unix_micros("window.end").alias(alias(len(columns)))
         return Rows(stored.select(sql.inline("rows"), end), self._grouped(self.rows.task.query))
@@ -61,6 +67,28 @@ class Windows:
         # Any row may count towards a dominating score.
         task = self._grouped(Match(query.where) if isinstance(query, TopKDominating) else query)
         return paned.mapInArrow(partial(_prune_timed, task, self.on), paned.schema)
+
+    def _restart_guard(self) -> Column:
+        """A null column for the state's key, whose type spells a digest of all that the stored rows depend on.
+
+        The stored rows were pruned for one query. Spark knows nothing of that, but it refuses to restart from a
+        checkpoint whose key has other types, before it changes anything. Its message shows the column's name.
+        """
+        task, column_types = self.rows.task, [field.dataType.simpleString() for field in self.rows.frame.schema.fields]
+        facts = (
+            task.query.to_dict(),
+            task.ties_by,
+            task.names,
+            column_types,
+            self.on,
+            self.size,
+            self.slide,
+            self.offset,
+        )
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:DIGEST_DIGITS]
+        digits = ", ".join(f"d{i}: decimal(18, {int(digit, 16)})" for i, digit in enumerate(digest))
+        never = sql.unix_micros("clock") == -(2**63)  # Spark would drop a constant from the key
+        return sql.when(never, sql.array().cast(f"array<struct<{digits}>>")).alias(RESTART_ADVICE)
 
     def _grouped(self, query: Query) -> Task:
         grouped = query if isinstance(query, Match) else altered(query, per=[END, *query.per])
