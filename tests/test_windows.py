@@ -83,7 +83,7 @@ def test_the_two_folds_are_an_hour_apart():
     ],
 )
 def test_nanoseconds_are_exact(window, dtype):
-    times = (18 * 10**17 + np.array([0, 2, 3])).view(dtype)
+    times = (17 * 10**17 + np.array([0, 2, 3])).view(dtype)
     engine = Engine(window)
     engine.subscribe("all", Match({}))
     deltas = [*engine.push({"t": times}), *engine.finish()]
@@ -94,8 +94,8 @@ def test_nanoseconds_are_exact(window, dtype):
 @given(st.datetimes(datetime(1, 1, 2), datetime(9999, 12, 30)))
 def test_any_year(moment):
     midnight = datetime.combine(moment.date(), datetime.min.time())
-    assert first_bounds(TimeWindow("t", "1d", "1d"), [moment]) == (midnight, midnight + timedelta(1))
-    assert first_bounds(TimeWindow("t", "1d", "1d"), [moment.date()])[0] == midnight
+    assert first_bounds(TimeWindow("t", "1d", "1d", max_jump=None), [moment]) == (midnight, midnight + timedelta(1))
+    assert first_bounds(TimeWindow("t", "1d", "1d", max_jump=None), [moment.date()])[0] == midnight
 
 
 def test_numbers_with_a_unit_and_an_offset():
@@ -113,7 +113,7 @@ def test_iso_text_keeps_nanoseconds():
 
 
 def test_a_gap_of_years_costs_nothing():
-    engine = watching(TimeWindow("t", "1s", "1ms"))
+    engine = watching(TimeWindow("t", "1s", "1ms", max_jump=None))
     changes = engine.push({"t": [date(1900, 1, 1), date(2100, 1, 1)]})
     assert [delta.end for delta in changes] == [datetime(1900, 1, 1, 0, 0, second, 1000) for second in (0, 1)]
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from numbers import Integral
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -49,6 +49,9 @@ class TimeWindow:
 
     Durations are numbers for numeric times. They are text such as "10m" or "1h30m", or timedeltas, for date-times,
     and for numbers that count the given `unit`.
+
+    `max_jump` refuses a row whose time is implausibly far ahead. A duration counts from the greatest time so far, and
+    None allows any time. "auto" allows a day ahead of the machine's clock, or for plain numbers a million sizes.
     """
 
     on: str
@@ -59,7 +62,7 @@ class TimeWindow:
     on_late: Literal["raise", "admit", "skip"] = "raise"
     unit: Literal["s", "ms", "us", "ns"] | None = None
     offset: Duration = 0
-    max_jump: Duration | None = None
+    max_jump: Duration | None = "auto"
 
     def __post_init__(self) -> None:
         if not isinstance(self.on, str):
@@ -85,13 +88,21 @@ class TimeWindow:
         """Whether times are date-times, and not numbers."""
         return self.unit is None and not scalars.measure(self.size)[0] & scalars.NUMBERS
 
+    @property
+    def given_max_jump(self) -> bool:
+        """Whether `max_jump` is a duration, and not "auto" or None."""
+        return self.max_jump is not None and not (isinstance(self.max_jump, str) and self.max_jump == "auto")
+
     def ticks(self) -> dict[str, int]:
         """Each duration in nanoseconds if `dated`, or else in millionths of what the times count."""
-        names = "size", "slide", "lateness", "offset", *(["max_jump"] if self.max_jump is not None else [])
+        names = "size", "slide", "lateness", "offset", *(["max_jump"] if self.given_max_jump else [])
         return {name: self._in_ticks(getattr(self, name), f"TimeWindow: {name}") for name in names}
 
     def clock(self) -> Clock:
-        return Clock(**self.ticks(), column=self.on, dated=self.dated, on_late=self.on_late)
+        settings: dict[str, Any] = {"max_jump": self.max_jump} | self.ticks()
+        if self.dated or self.unit:
+            settings["ticks_a_second"] = self._in_ticks("1s", "a second")
+        return Clock(**settings, column=self.on, dated=self.dated, on_late=self.on_late)
 
     def _in_ticks(self, duration: object, label: str) -> int:
         label = f"{label}={short_repr(duration)}"

@@ -55,7 +55,7 @@ def test_the_changes_add_up_to_the_answers(thsub, window):
 
 def test_zoned_times_and_a_gap_of_years(thsub):
     data = "t,v\n2026-01-01T01:00:00.5+01:00,1\n2030-01-01T00:00:00Z,2\n"
-    rows = thsub("top 1 - --max v --time t --size 1ms --emit answers", data).rows
+    rows = thsub("top 1 - --max v --time t --size 1ms --max-jump 2000d --emit answers", data).rows
     assert [(row["t"], row["_end"]) for row in rows] == [
         ("2026-01-01T00:00:00.500Z", "2026-01-01T00:00:00.501Z"),
         ("2030-01-01T00:00:00Z", "2030-01-01T00:00:00.001Z"),

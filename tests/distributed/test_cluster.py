@@ -179,7 +179,7 @@ def test_expired_rows_are_freed_everywhere(protocol):
 
 
 def test_windows_wait_for_the_slowest_node_or_for_advance():
-    cluster = Cluster(2, TimeWindow("t", "10m", "1ms"), key="id")
+    cluster = Cluster(2, TimeWindow("t", "10m", "1ms", max_jump=None), key="id")
     cluster.subscribe("q", Match())
     start = datetime(2026, 1, 1, tzinfo=UTC)
     assert not cluster.push([{"id": 1, "t": start}, {"id": 2, "t": start + timedelta(days=900)}], node=0)

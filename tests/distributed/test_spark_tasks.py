@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import model
-from thsub_engine import Match, Range, Skyband, TopK, TopKDominating, skyband
+from thsub_engine import InputError, Match, Range, Skyband, TimeWindow, TopK, TopKDominating, skyband
 from thsub_engine.distributed import spark_tasks
-from thsub_engine.distributed.spark_tasks import Task
+from thsub_engine.distributed.spark_tasks import Task, with_times
 
 SCHEMA = pa.schema(
     {"x": pa.float64(), "y": pa.int64(), "g": pa.string(), "id": pa.int64(), "tags": pa.list_(pa.int8())}
@@ -95,3 +95,10 @@ def test_tasks_read_instants_as_utc_whatever_their_label(zone):
 
     task = Task(TopK(1, max="t"), ("t", "stops", "named"))
     assert pa.Table.from_batches(task.prune(rows(zone).to_batches())) == rows("UTC")[1:2]
+
+
+def test_an_implausible_time_fails_the_task_before_it_can_move_the_watermark():
+    batches = [pa.record_batch({"t": pa.array(np.array(["2026", "2206"], "M8[us]"), pa.timestamp("us", "UTC"))})]
+    with pytest.raises(InputError, match=r"2206-01-01.*max_jump=None"):
+        list(with_times(batches, TimeWindow("t", "1h", "1h")))
+    assert list(with_times(batches, TimeWindow("t", "1h", "1h", max_jump=None))) == batches

@@ -45,7 +45,7 @@ def interpret(form: Form, blocks: BlockReader) -> Snapshot:
     rows = tables.decode(form["columns"], len(flags), blocks)
     window, announced, meta = objects.decode(form["extras"], blocks)
     return Snapshot(
-        window=None if window is None else WINDOWS[window[0]](**window[1]),
+        window=None if window is None else _window(*window),
         key=form["key"],
         columns=None if form["declared"] is None else tuple(form["declared"]),
         max_rows=form["max_rows"],
@@ -86,9 +86,17 @@ def _window_form(window: Window) -> tuple[str, Form] | None:
         return None
     name = "count" if isinstance(window, CountWindow) else "time"
     settings = {field.name: getattr(window, field.name) for field in fields(WINDOWS[name])}
+    if settings.get("max_jump", "") is None:
+        settings["max_jump"] = "off"  # a stored None is the default of release 0.1.0
     return name, {
         setting: str.__str__(value) if isinstance(value, str) else value for setting, value in settings.items()
     }
+
+
+def _window(name: str, settings: Form) -> Window:
+    if name == "time" and isinstance(max_jump := settings["max_jump"], str | None):
+        settings["max_jump"] = {None: "auto", "off": None}.get(max_jump, max_jump)
+    return WINDOWS[name](**settings)
 
 
 def _query_form(name: str, query: Query) -> Form:

@@ -19,6 +19,7 @@ from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.columns import Floats, Group, Ints, oriented_points, positions_by_group
 from thsub_engine.oneshot import evaluate, skyband
 from thsub_engine.queries.kinds import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
+from thsub_engine.windows import TimeWindow
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -151,11 +152,23 @@ class Task:
         return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
 
 
-def with_times(batches: Batches, name: str) -> Iterator[pa.RecordBatch]:
-    """Check the last column, for Spark would drop a row without a time in silence."""
+def with_times(batches: Batches, window: TimeWindow) -> Iterator[pa.RecordBatch]:
+    """Check the times in the last column.
+
+    Spark would drop a row without a time in silence, and after an implausible time it would drop all later rows.
+    """
+    name, clock = window.on, window.clock()
     for batch in batches:
         if batch.columns[-1].null_count:
             raise InputError(f"a row has no time in column {short_repr(name)}; filter such rows out first", None, name)
+        microseconds = pc.max(batch.columns[-1]).value if len(batch) else None
+        if microseconds is not None and not clock.is_plausible(1000 * microseconds, None):
+            raise InputError(
+                f"the time {np.datetime64(microseconds, 'us')} in column {short_repr(name)} is more than a day ahead "
+                "of this machine's clock; filter such rows out, or if they are real give the window max_jump=None",
+                None,
+                name,
+            )
         yield batch
 
 

@@ -35,6 +35,7 @@ class Windows:
         _check(window, rows)
         self.rows = rows
         self.on = window.on
+        self.window = window if rows.frame.isStreaming else replace(window, max_jump=None)  # which has no watermark
         self.kind = rows.frame.schema[rows.alias_of(window.on)].dataType
         self.size, self.slide, self.lateness, self.offset = _microseconds(window)
 
@@ -66,7 +67,7 @@ class Windows:
         paned = timed.select(*self.rows.frame.columns, pane.alias("pane"), "clock")
         # Any row may count towards a dominating score.
         task = self._grouped(Match(query.where) if isinstance(query, TopKDominating) else query)
-        return paned.mapInArrow(partial(_prune_timed, task, self.on), paned.schema)
+        return paned.mapInArrow(partial(_prune_timed, task, self.window), paned.schema)
 
     def _restart_guard(self) -> Column:
         """A null column for the state's key, whose type spells a digest of all that the stored rows depend on.
@@ -107,8 +108,8 @@ class Windows:
         return _naive_epoch() + (microseconds.cast("decimal(20, 0)") / 10**6).cast("interval day to second")
 
 
-def _prune_timed(task: Task, on: str, batches: Batches) -> Batches:
-    return task.prune(with_times(batches, on))
+def _prune_timed(task: Task, window: TimeWindow, batches: Batches) -> Batches:
+    return task.prune(with_times(batches, window))
 
 
 def _naive_epoch() -> Column:
@@ -146,5 +147,5 @@ def _check(window: TimeWindow, rows: Rows) -> None:
         raise QueryError("Spark lets a late row join the windows still open, and no others; give on_late='admit'")
     if any("spark.watermarkDelayMs" in field.metadata for field in rows.frame.schema.fields):
         raise QueryError("the stream already has a watermark; leave that out, and give the window lateness= instead")
-    if window.max_jump is not None:
-        raise QueryError("Spark's watermark cannot keep max_jump; filter out impossible times instead")
+    if window.given_max_jump:
+        raise QueryError("on Spark, max_jump cannot be a duration; leave it out, and filter out impossible times")

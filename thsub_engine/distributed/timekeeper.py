@@ -106,8 +106,7 @@ class Timekeeper:
         cause = "earlier rows of this batch" if closed > self.due() else "advance(), or every node's rows"
         return LateRowError(
             f"row {row}, column {short_repr(column)}: {short_repr(rows.tolist(column)[row])} is late: the window that ends at "
-            f"{end} was closed by {cause}. Sort the rows by time, or give the window a greater lateness=, or "
-            "on_late='admit' or 'skip'",
+            f"{end} was closed by {cause}. {self._steps.late_advice(rows.tolist(column)[row], closed, latest)}",
             row,
             column,
         )

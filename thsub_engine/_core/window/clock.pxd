@@ -22,6 +22,14 @@ cdef enum OnLate:
     SKIP
 
 
+# What makes a row's time implausible.
+cdef enum JumpRule:
+    ANY_JUMP
+    GIVEN_JUMP      # more than `max_jump` past the greatest time
+    SIZES_JUMP      # the same, with the default for plain numbers
+    MACHINE_CLOCK   # the default for real times: more than `max_jump`, a day, ahead of the machine's clock
+
+
 # All that moves in a clock. Times are in ticks: nanoseconds, or millionths of a number.
 cdef struct ClockState:
     int64_t pushed      # rows so far
@@ -52,7 +60,10 @@ cdef struct Span:
 cdef class Clock:
     cdef Measure measure
     cdef wide size, slide, offset, lateness
-    cdef wide max_jump          # negative for none
+    cdef JumpRule jump_rule
+    cdef wide max_jump
+    cdef int64_t ticks_a_second # 0 for plain numbers
+    cdef wide machine_limit     # a day ahead of the machine's clock, when that was last read
     cdef int64_t lifetime       # size // slide
     cdef wide earliest, latest  # times beyond these would overflow a step
     cdef OnLate on_late

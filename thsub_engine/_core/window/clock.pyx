@@ -36,14 +36,22 @@ from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.util.tuning cimport sized
 
+from time import time_ns
+
 import numpy as np
 
 TICKS_A_UNIT = 1_000_000
+
+cdef enum:
+    SECONDS_AHEAD = 86_400      # of the machine's clock that a real time may be; it covers any zone's naive times
+    SIZES_AHEAD = 1_000_000     # of the greatest time that a plain number may be
+    VERY_LATE_SIZES = 10        # a row later than this suggests that the time which set the clock was wrong
 
 cdef int64_t TICKS = TICKS_A_UNIT
 cdef wide LONG_AGO = -(<wide>1 << 120)
 cdef wide LARGEST_NUMBER = <wide>1 << 90
 cdef dict ON_LATE = {"raise": RAISE, "admit": ADMIT, "skip": SKIP}
+cdef str LATE_ADVICE = "Sort the rows by time, or give the window a greater lateness=, or on_late='admit' or 'skip'"
 cdef dict FAMILIES = {"none": MISSING, "number": INTEGER, "naive": INSTANT, "zoned": ZONED}
 cdef int ZONED_MICROSECONDS = tag_for(np.dtype("datetime64[us]"), "UTC")
 cdef int ZONED_NANOSECONDS = tag_for(np.dtype("datetime64[ns]"), "UTC")
@@ -55,12 +63,19 @@ cdef class Clock:
     """With no size there is no window; with no column it counts rows. Durations are in ticks."""
 
     def __init__(
-        self, size=None, slide=1, *, column=None, dated=False, offset=0, lateness=0, on_late="raise", max_jump=None
+        self, size=None, slide=1, *, column=None, dated=False, offset=0, lateness=0, on_late="raise", max_jump=None,
+        ticks_a_second=0,
     ):
         self.measure = NO_WINDOW if size is None else BY_COUNT if column is None else BY_TIME
         size = size or 1
         self.size, self.slide, self.offset, self.lateness = size, slide, offset % slide, lateness
-        self.lifetime, self.max_jump = size // slide, -1 if max_jump is None else max_jump
+        self.lifetime, self.ticks_a_second, self.machine_limit = size // slide, ticks_a_second, LONG_AGO
+        if max_jump != "auto":
+            self.jump_rule, self.max_jump = ANY_JUMP if max_jump is None else GIVEN_JUMP, max_jump or 0
+        elif ticks_a_second:
+            self.jump_rule, self.max_jump = MACHINE_CLOCK, SECONDS_AHEAD * ticks_a_second
+        else:
+            self.jump_rule, self.max_jump = SIZES_JUMP, SIZES_AHEAD * size
         self.column, self.dated, self.on_late = column, dated, ON_LATE[on_late]
         reach = min((INT64_MAX - size // slide - 4) * slide, 2**118)
         self.earliest, self.latest = lateness - reach, reach
@@ -117,6 +132,33 @@ cdef class Clock:
         self.append_time(cells, ticks)
         return value_at(cells, 0)
 
+    def end_after(self, wide time):
+        """The end of the first window that ends after `time`. This and the next four methods count in ticks."""
+        return self.offset + (floor_divide(time - self.offset, self.slide) + 1) * self.slide
+
+    def first_open_end(self, wide greatest):
+        """The end of the first window that a row at time `greatest` leaves open."""
+        return self.end_after(greatest - self.lateness)
+
+    def closes_at(self, wide end):
+        """The least time of a row that closes the window with this end."""
+        return end + self.lateness
+
+    def is_plausible(self, wide time, greatest):
+        """Whether `max_jump` allows `time`, given the greatest time accepted or advanced to, or None."""
+        if greatest is None:
+            return self.jump_rule != MACHINE_CLOCK or time <= _latest_plausible(self, LONG_AGO)
+        return time <= _latest_plausible(self, greatest)
+
+    def late_advice(self, wide time, wide closed_end):
+        """The end of the message about a late row, when it was a row that closed the window."""
+        if closed_end - time <= VERY_LATE_SIZES * self.size:
+            return LATE_ADVICE
+        return (
+            "That is far ahead of this row. If the time that closed the window is wrong, start again without it, and "
+            "give the window a max_jump= that refuses such times; otherwise sort the rows by time"
+        )
+
     cdef void close_through(self, ClockState* state, wide time) noexcept nogil:
         """Close each window that ends at or before `time`."""
         cdef wide step
@@ -162,17 +204,21 @@ cdef class Clock:
                 accept_time(self, state, state.pushed - 1)
             return 0
         self.read_times(batch, state)
+        cdef wide limit = self.machine_limit  # plausible for certain; worked out anew for a time past it
+        if self.jump_rule != MACHINE_CLOCK:
+            limit = _latest_plausible(self, state.horizon)
         while True:
-            i += accept_quiet(self, state, i, batch.size, LONG_AGO, _too_far(self, state))
+            i += accept_quiet(self, state, i, batch.size, LONG_AGO, limit + 1)
             if i == batch.size:
                 return 0
             time = time_of(self, i)
             state.pushed += 1
             if time < state.closed_end and self.on_late == RAISE:
                 raise _late(self, batch, i, state)
-            if time >= _too_far(self, state) and state.horizon != LONG_AGO:
-                problem = f"is more than max_jump past the greatest time so far, {self.time_at(state.horizon)}"
-                raise refuse(batch, i, self.column, f"{problem}; if the gap is real, call advance() first")
+            if time > limit:
+                limit = _latest_plausible(self, state.horizon)
+                if time > limit and (state.horizon != LONG_AGO or self.jump_rule == MACHINE_CLOCK):
+                    raise refuse(batch, i, self.column, _why_implausible(self, state))
             if is_accepted(self, state, time):
                 accept_time(self, state, time)
             i += 1
@@ -214,9 +260,34 @@ cdef class Clock:
         return value_at(cells, 0), value_at(cells, 1)
 
 
-cdef inline wide _too_far(Clock clock, const ClockState* state) noexcept:
-    """The least time that is more than `max_jump` ahead."""
-    return state.horizon + clock.max_jump + 1 if clock.max_jump >= 0 else -LONG_AGO
+cdef wide _latest_plausible(Clock clock, wide greatest) except? -1:
+    """The latest time that the next row may have, given the greatest time accepted or advanced to."""
+    if clock.jump_rule == ANY_JUMP:
+        return -LONG_AGO
+    if clock.jump_rule == MACHINE_CLOCK:
+        clock.machine_limit = <wide>time_ns() * clock.ticks_a_second // 1_000_000_000 + clock.max_jump
+        if greatest <= clock.machine_limit:
+            return clock.machine_limit
+        # Only `advance` takes a stream past that limit. It then keeps its own time.
+    return greatest + clock.max_jump
+
+
+cdef str _why_implausible(Clock clock, const ClockState* state):
+    advice = "If the gap is real, call advance() first, or give the window a greater max_jump=, or None for no limit"
+    if clock.jump_rule == MACHINE_CLOCK and state.horizon <= clock.machine_limit:
+        return f"is more than a day ahead of this machine's clock; check its year and its unit. {advice}"
+    gap = {GIVEN_JUMP: "max_jump", SIZES_JUMP: "a million window sizes", MACHINE_CLOCK: "a day"}[clock.jump_rule]
+    return f"is more than {gap} past the greatest time so far, {_shown(clock, state.horizon, state)}. {advice}"
+
+
+cdef object _shown(Clock clock, wide ticks, const ClockState* state):
+    """A time for a message about a batch that is being planned."""
+    cdef Family family = clock.state.family
+    clock.state.family = state.family  # a first batch's zone is not yet the clock's
+    try:
+        return clock.time_at(ticks)
+    finally:
+        clock.state.family = family
 
 
 cdef bint _borrow_words(Clock clock, Cells cells, Py_ssize_t size, ClockState* state) except -1:
@@ -315,19 +386,13 @@ cdef str _problem(Clock clock, const Reading* reading, const ClockState* state):
 
 
 cdef object _late(Clock clock, Table batch, Py_ssize_t row, const ClockState* state):
-    cdef Family family = clock.state.family
-    clock.state.family = state.family  # a first batch's zone is not yet the clock's
-    end, set_at = clock.time_at(state.closed_end), clock.time_at(state.setter_time)
-    clock.state.family = family
+    end, set_at = _shown(clock, state.closed_end, state), _shown(clock, state.setter_time, state)
+    advice = LATE_ADVICE if state.setter < 0 else clock.late_advice(time_of(clock, row), state.closed_end)
     if state.setter < 0:
         cause = f"advance({set_at})"
     elif state.setter >= clock.state.pushed:
         cause = f"row {state.setter - clock.state.pushed} of this batch, at {set_at}"
     else:
         cause = f"the row with _seq {state.setter}, at {set_at}"
-    error = refuse(
-        batch, row, clock.column,
-        f"is late: the window that ends at {end} was closed by {cause}. Sort the rows by time, or give the window "
-        "a greater lateness=, or on_late='admit' or 'skip'",
-    )
+    error = refuse(batch, row, clock.column, f"is late: the window that ends at {end} was closed by {cause}. {advice}")
     return LateRowError(str(error), row, clock.column)

@@ -8,7 +8,7 @@ cimport cython
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.window.clock cimport ADMIT, NO_STEP, Clock, ClockState, Pane, locate, time_of
+from thsub_engine._core.window.clock cimport ADMIT, ANY_JUMP, NO_STEP, Clock, ClockState, Pane, locate, time_of
 from thsub_engine._core.table.column cimport value_at
 from thsub_engine._core.table.scalars cimport floor_divide, wide
 from thsub_engine._core.table.table cimport Table
@@ -29,7 +29,7 @@ cdef struct Run:
 def hold_back(Clock clock not None):
     """Make a new engine's clock close windows only in `advance`, and leave `max_jump` to the cluster."""
     cdef wide forever = FOREVER
-    clock.lateness, clock.max_jump = forever, -1
+    clock.lateness, clock.jump_rule = forever, ANY_JUMP
     clock.state.next_close = forever - 2 * clock.latest
 
 
@@ -105,6 +105,12 @@ cdef class Steps:
         if isinstance(end, float):
             return self.clock.time_at(self.clock.end_of(step, 0) + floor_divide(self.clock.slide, 2))
         return end
+
+    def late_advice(self, time, int64_t closed, latest):
+        """The end of the message about a row at `time`, which is late for the window of step `closed`."""
+        cdef ClockState state = self._hands(latest)
+        advice = self.clock.late_advice(self.clock.ticks_of(time, &state), self.clock.end_of(closed, 0))
+        return f"The greatest time is {latest}. {advice}"
 
     cdef object _read(self, Table rows, latest, vector[Run]& runs):
         """Returns the new `latest`. The times are checked as by `push`, except for lateness."""
