@@ -1,7 +1,6 @@
 """Single values: what a Python object or a tagged word means, and the way back to a plain Python value."""
 
 import numbers
-import re
 from datetime import date, datetime, timedelta, timezone
 from functools import lru_cache
 
@@ -24,8 +23,11 @@ from cpython.datetime cimport (
     timedelta_new,
     timedelta_seconds,
 )
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.float cimport DBL_MAX
 from libc.stdint cimport int64_t, uint8_t
+
+from thsub_engine._core.table.iso8601 cimport IsoTime, days_since_1970, parse_iso
 
 import_datetime()
 
@@ -39,7 +41,6 @@ cdef object UTC = timezone.utc
 cdef object EPOCH = datetime(1970, 1, 1)
 cdef object ZONED_EPOCH = EPOCH.replace(tzinfo=UTC)
 cdef object WIDEST = 2**126
-cdef object PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 cdef frozenset MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 
 # What `Engine` has seen in a column is a mask of these.
@@ -137,11 +138,7 @@ cdef object _box_time(uint8_t tag, int64_t word):
 
 
 cdef int64_t _epoch_day(day) noexcept:
-    # Years start in March here, which puts the leap day last.
-    cdef int64_t month = (PyDateTime_GET_MONTH(day) + 9) % 12
-    cdef int64_t year = PyDateTime_GET_YEAR(day) - (month >= 10)
-    cdef int64_t leap_days = year // 4 - year // 100 + year // 400
-    return 365 * year + leap_days + (153 * month + 2) // 5 + PyDateTime_GET_DAY(day) - 719_469
+    return days_since_1970(PyDateTime_GET_YEAR(day), PyDateTime_GET_MONTH(day), PyDateTime_GET_DAY(day))
 
 
 cdef int64_t wall_microseconds(moment) noexcept:
@@ -289,13 +286,13 @@ cdef bint _is_hashable(value) except -1:
 
 cdef int read_iso_text(text, Reading* reading) except -1:
     """Reads ISO 8601 text as a date-time. Any other text stays TEXT."""
-    try:
-        _read_datetime(datetime.fromisoformat(text), reading)
-    except ValueError:
-        reading.family = TEXT
-        return 0
-    if len(text) > 22 and (digits := PAST_MICROSECONDS.search(text)):
-        reading.whole += <int>int(digits[1].ljust(3, "0"))
+    cdef IsoTime time
+    cdef Py_ssize_t size = 0
+    cdef const char* start = PyUnicode_AsUTF8AndSize(text, &size) if text.isascii() else NULL
+    reading.family = TEXT
+    if start != NULL and parse_iso(start, start + size, &time):
+        reading.family = ZONED if time.zoned else INSTANT
+        reading.whole = <wide>time.seconds * 1_000_000_000 + time.nanoseconds
     return 0
 
 
