@@ -1,8 +1,6 @@
 """Whole answers, over the last closed window. The caller holds the pipeline's lock."""
 
 from libc.stdint cimport int64_t
-from libcpp cimport bool as cpp_bool
-from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
 from thsub_engine._core.output.change_log cimport Line
@@ -14,6 +12,7 @@ from thsub_engine._core.util.slot_ranges cimport sort_by
 from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, as_word
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, query_t, slot_t
+from thsub_engine._core.util.netting cimport net_changes
 
 
 def rows(Pipeline pipeline not None):
@@ -69,7 +68,7 @@ def announce(Pipeline pipeline not None, list fresh_routes not None, list querie
             pipeline.log.reported[query] = pipeline.log.reported[replaced]
             out.removed.push_back(Change(query, NO_SLOT, pipeline.log.reported[replaced]))
     if not out.removed.empty():
-        _cancel(out.removed, out.added)
+        net_changes(out.removed, out.added)
     if not (out.removed.empty() and out.added.empty()):
         pipeline.log.seal(&out, pipeline.timeline.now, pipeline.clock.state.pushed)
     pipeline.tally(&out)
@@ -107,32 +106,3 @@ cdef tuple _scores_and_ranks(vector[Line]& lines, const Codes* grouping):
         rank += 1
         scores.words[i], ranks.words[i] = as_word(lines[i].score), rank
     return scores, ranks
-
-
-cdef cpp_bool _before(const Change& one, const Change& other) noexcept nogil:
-    return one.query < other.query or (one.query == other.query and one.slot < other.slot)
-
-
-cdef int _cancel(vector[Change]& removed, vector[Change]& added) except -1:
-    """Drop each row that both lists have, for one query and with one score."""
-    cdef vector[Change] only_removed, only_added
-    cdef size_t i = 0, j = 0
-    sort(removed.begin(), removed.end(), _before)
-    sort(added.begin(), added.end(), _before)
-    while i < removed.size() or j < added.size():
-        if j == added.size() or (i < removed.size() and _before(removed[i], added[j])):
-            only_removed.push_back(removed[i])
-            i += 1
-        elif i == removed.size() or _before(added[j], removed[i]) or _differ(removed[i].score, added[j].score):
-            only_added.push_back(added[j])
-            j += 1
-        else:
-            i += 1
-            j += 1
-    removed.swap(only_removed)
-    added.swap(only_added)
-    return 0
-
-
-cdef inline bint _differ(double one, double other) noexcept:
-    return one != other and (one == one or other == other)

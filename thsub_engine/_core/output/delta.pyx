@@ -52,14 +52,17 @@ cdef Table _without(Table table, Table other, tuple key):
     names = key or ("_seq",)
     if not (len(table) and len(other) and all([name in table.cells and name in other.cells for name in names])):
         return table
-    cdef Dictionary dictionary = Dictionary()  # so that keys compare as they do in the engine
-    others = set(_keys(other, names, dictionary))
-    return table.take([i for i, own in enumerate(_keys(table, names, dictionary)) if own not in others])
+    codes, other_codes = row_codes([table, other], names)
+    others = set(other_codes)
+    return table.take([i for i, own in enumerate(codes) if own not in others])
 
 
-cdef object _keys(Table table, tuple names, Dictionary dictionary):
+def row_codes(tables, names):
+    """For each table, list a tuple for each row, equal where an engine takes these columns as one key or group."""
+    cdef Dictionary dictionary = Dictionary()
+    return [list(zip(*[_codes(table, name, dictionary) for name in names])) for table in tables]
+
+
+cdef list _codes(Table table, name, Dictionary dictionary):
     cdef Py_ssize_t i
-    columns = []
-    for name in names:
-        columns.append([dictionary.code_of_cell(table.cells[name], table.start + i, True) for i in range(table.size)])
-    return zip(*columns)
+    return [dictionary.code_of_cell(table.cells[name], table.start + i, True) for i in range(table.size)]
