@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
-from threading import Lock
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -14,6 +13,7 @@ from thsub_engine._core.limits import DEFAULT_MAX_ROWS
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.table.records import as_dict
 from thsub_engine._core.table.table import Table
+from thsub_engine._core.util.lock import EngineLock
 from thsub_engine.facade import EngineSettings, check_query_count, checked_name, checked_queries, registered_query
 from thsub_engine.planning.planner import Planner
 from thsub_engine.planning.schema_checker import SchemaChecker, fault
@@ -57,7 +57,7 @@ class Engine:
         self._planner = Planner(self._pipeline)
         self._schema_checker = self._pipeline.review = SchemaChecker(self._planner.queries)
         self._meta: Any = None
-        self._saving = Lock()
+        self._saving = EngineLock()
 
     @property
     def window(self) -> Window:

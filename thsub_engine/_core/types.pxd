@@ -1,13 +1,13 @@
-# The types that the store, timeline, router, operators and change log have in common.
+# The types that the store, timeline, router, operators and change log share.
 
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
-# Where the store keeps a row. Slots are small numbers, and are used again after their rows have left.
+# Where the store keeps a row. Slots are small numbers, and are reused after their rows have left.
 ctypedef int32_t slot_t
-# A registered query. Ids are small numbers, and are used again after `unsubscribe`.
+# A registered query. Ids are small numbers, and are reused after `unsubscribe`.
 ctypedef int32_t query_t
-# Stands for a value of a key, group or category while some row or query holds that value.
+# A dictionary code: it stands for a value of a key, group or category while some row or query holds that value.
 ctypedef int32_t code_t
 
 cdef extern from "<cstdint>":
@@ -16,17 +16,18 @@ cdef extern from "<cstdint>":
 
 cdef enum:
     NO_SLOT = -1
-    MISSING_CODE = 0
+    MISSING_CODE = 0    # the dictionary code of a missing value
 
 
-# The three structs below stay at one address, but the arrays in them move between steps as the store grows.
+# The next three structs are the operators' view of the store. Each stays at one address, but its arrays move between
+# steps as the store grows.
 
 cdef struct RowFacts:
-    Py_ssize_t capacity     # every slot is below this
-    const int64_t* tie_break  # of equal scores, the lower ranks first; distinct among the rows of one window
-    const int64_t* expiry   # the step in which the row departs, unless it is replaced or deleted first
-    bint keyed              # if false, no row departs before its expiry
-    bint windowed           # if false, every expiry is NEVER
+    Py_ssize_t capacity         # every slot is below this
+    const int64_t* tie_break    # by slot: among equal scores the lower ranks first; distinct within a window
+    const int64_t* expiry       # by slot: the step in which the row departs, unless it is replaced or deleted first
+    bint keyed                  # if false, no row departs before its expiry
+    bint windowed               # if false, every expiry is NEVER
 
 
 cdef struct Numbers:
@@ -39,19 +40,21 @@ cdef struct Codes:
     const code_t* codes     # by slot
 
 
-# One window's net movement of rows. No slot is in both lists. A departing row's values are still readable.
+# The rows that enter and leave from one closed window to the next; without a window, in one call.
+# No slot is in both lists. A departing row's values are still readable.
 # Arrivals tend to come in order of `_seq`, and departures in order of arrival, but neither is promised.
 cdef struct Step:
-    int64_t now             # never decreases; a departure is early if its expiry is after this
+    int64_t now             # the step's number, which never decreases; a departure is early if its expiry is after this
     const slot_t* arrivals
-    Py_ssize_t arrived
+    Py_ssize_t arrived      # how many
     const slot_t* departures
-    Py_ssize_t departed
-    bint loading            # the arrivals are a whole window, of any expiries, for an empty operator; no change is read
+    Py_ssize_t departed     # how many
+    bint loading            # an empty operator is given a whole window, of any expiries, and its output is ignored
     bint one_expiry         # the arrivals are known to expire together
     const double* reported  # by query: the value that a sum last announced, or NaN for none
 
 
+# A row that enters or leaves one query's answer.
 cdef struct Change:
     query_t query
     slot_t slot             # NO_SLOT for a sum's one row
@@ -63,4 +66,4 @@ cdef cppclass Output:
     vector[Change] removed
     vector[Change] added
     vector[slot_t] skipped  # arrivals that took no part in a query, for a missing value or a NaN score
-    int64_t dominance_tests
+    int64_t dominance_tests  # for `Engine.stats`

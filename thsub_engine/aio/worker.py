@@ -13,6 +13,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, TypeAlias, TypeVar
 
+from thsub_engine import ThsubError
+
 T = TypeVar("T")
 Callback: TypeAlias = Callable[[], object]
 
@@ -31,6 +33,8 @@ class Worker:
         outcome = asyncio.get_running_loop().create_future()
         if self._thread is None:
             self._thread = _started(self._jobs)
+        elif not self._thread.is_alive():
+            raise ThsubError("this AsyncEngine's thread did not survive a fork; wrap its engine in a new one")
         self.unfinished += 1
         self._jobs.put(partial(self._run, job, outcome))
         return outcome

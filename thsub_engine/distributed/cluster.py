@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from math import inf
 from numbers import Integral, Real
-from threading import RLock
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -20,6 +19,7 @@ from thsub_engine._core.errors import (
 from thsub_engine._core.limits import DEFAULT_MAX_ROWS
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.table.table import Table
+from thsub_engine._core.util.lock import EngineLock
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import Settings
 from thsub_engine.distributed.coordinator import PROTOCOLS, Coordinator, Subscription
@@ -87,7 +87,7 @@ class Cluster:
         self._coordinator = Coordinator(protocol, settings.key, settings.columns)
         self._session = Session(self._coordinator, driver, Timekeeper(window) if window else None, meter)
         self._dispatcher = Dispatcher(self._session, settings)
-        self._lock = RLock()
+        self._lock = EngineLock(reentrant=True)
         self._closed = self._finished = False
         self._nodes_made = int(nodes)
         self._session.join(range(nodes))

@@ -6,7 +6,6 @@ is learnt from each predicate's cost, selectivity and participation (Kumar and S
 
 import inspect
 import re
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 
 from thsub_engine._core.errors import InputError, QueryError, short_repr
 from thsub_engine._core.table.table import Table
+from thsub_engine._core.util.lock import EngineLock
 from thsub_engine.filters.order import Evidence, choose_order
 from thsub_engine.filters.rows import Rows
 
@@ -89,7 +89,7 @@ class SharedFilters:
         self, queries: Mapping[str, _Conjunction] | None = None, *, clock: Callable[[], float] = time.perf_counter
     ) -> None:
         self._clock = clock
-        self._lock = threading.RLock()
+        self._lock = EngineLock(reentrant=True)
         self._queries: dict[str, tuple[Predicate, ...]] = {}
         self._shared: dict[object, _Shared] = {}
         self._order: list[_Shared] | None = None

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -84,6 +85,19 @@ def test_several_callers_at_once():
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(skyline, inputs))
     assert np.array_equal(together, [skyline(points) for points in inputs])
+
+
+@pytest.mark.parametrize("failing", [{0}, {1}, {0, 1}])
+def test_a_workers_exception_reaches_the_caller_as_it_is(failing):
+    both_started = threading.Barrier(2, timeout=60)
+
+    def task(index, worker):
+        both_started.wait()
+        if worker in failing:
+            raise LookupError(worker)
+
+    with pytest.raises(LookupError, match=str(min(failing))):
+        threads.run_in_parallel(task, 2, 2)
 
 
 def test_a_forked_child_starts_its_own_threads():

@@ -15,7 +15,7 @@ cdef enum:
     LIVE = 2            # in the last closed window
     RETIRED = 3         # in neither, but its values may yet be copied out
     PHASE = 3
-    LINGERS = 4         # is in one window more than size // slide
+    EXTRA_STEP = 4      # is in one window more than size // slide
     ARRIVING = 8        # became live in the step that is being made
     SKIPPED = 16        # has been counted as skipped
     BEING_FREED = 32    # only within `recycle`

@@ -13,7 +13,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.table.column cimport Cells, fill_slots, new_cells, same_value
 from thsub_engine._core.store.derived cimport CodeColumn, Derived, NumberColumn, PairColumn, note_gaps
 from thsub_engine._core.operators.base cimport Inputs
-from thsub_engine._core.util.slot_ranges cimport Piece, before, count_up, fill, is_run, next_piece
+from thsub_engine._core.util.slot_ranges cimport Piece, before, count_up, fill, is_range, next_piece
 from thsub_engine._core.table.scalars cimport INT_TAG, NONE_TAG
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.util.tuning cimport sized
@@ -141,7 +141,7 @@ cdef class Store:
             self.free.insert(self.free.end(), slots.begin(), slots.end())
         while next_piece(&piece, freed + count):
             fill[uint8_t](self.states.data(), piece, FREE)
-            self.scattered += 0 if piece.is_run else piece.count
+            self.scattered += 0 if piece.is_range else piece.count
         if min(self.scattered, free_count(self)) > self.facts.capacity // 2 + sized(1 << 14, 2):
             _order_free(self)
         for column in self.derived:
@@ -303,7 +303,7 @@ cdef void _sort_if_close(Store store, vector[slot_t]& slots) noexcept:
     """Rows that came a little out of order leave so. Were their slots used again in that order, runs would crumble."""
     cdef slot_t* freed = slots.data()
     cdef Py_ssize_t i, slot, count = slots.size()
-    if count < sized(32, 2) or is_run(freed, count):
+    if count < sized(32, 2) or is_range(freed, count):
         return
     cdef slot_t least = freed[0], greatest = freed[0]
     for i in range(count):

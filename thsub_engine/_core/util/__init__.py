@@ -1,0 +1,9 @@
+"""Small tools that know nothing of queries or windows. Each stands alone, so read the one that you need.
+
+- `tuning`: the switch with which tests shrink every block size.
+- `platform`, `memory`, `buffer`: what Cython cannot spell, from `platform.h`. Vector instructions are in `simd.h`.
+- `slot_ranges`, `slot_map`: lists of slots, and maps from slots.
+- `score`, `sorting`: a row's weighted sum, and sorts.
+- `lock`, `threads`: one caller at a time, and one job on several threads.
+- `extras`: imports of optional packages.
+"""

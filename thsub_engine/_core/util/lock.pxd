@@ -1,16 +1,17 @@
-# A lock that costs nothing while only one thread wants it: the GIL guards these fields, and the real lock is
-# taken only once a second thread has to wait.
-
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident, PyThread_type_lock
 
 
+# The GIL guards these fields, so the system's lock is needed only when a second thread has to wait.
 @cython.final
 cdef class EngineLock:
-    cdef size_t owner           # the thread that is inside, or 0
-    cdef int waiters
-    cdef bint is_locked         # `lock` is held on the owner's behalf
+    cdef size_t owner               # the thread that is inside, or 0
+    cdef int waiters                # threads that are blocked on `lock`
     cdef PyThread_type_lock lock
+    cdef bint is_locked             # `lock` is held on the owner's behalf
+    cdef bint is_reentrant          # the owner may enter again, by `with`
+    cdef int reentries              # how many times it has
+    cdef object __weakref__
 
     cdef int wait(self) except -1
     cdef void wake(self) noexcept

@@ -2,22 +2,16 @@
 
 from libc.stdint cimport uint64_t
 
-cdef extern from * nogil:
-    """
-    // GCC drops a call to a function that only prefetches, unless it has the empty asm.
-    static inline void thsub_prefetch(const void* address) {
-        __builtin_prefetch(address);
-        __asm__ volatile("");
-    }
-    """
-    void prefetch "thsub_prefetch"(const void* address)
+cdef extern from "util/platform.h" nogil:
+    # Starts to load this address into the cache. Any address is safe.
+    void prefetch "thsub::prefetch"(const void* address)
     # Neither may be given 0.
     int trailing_zeros "__builtin_ctzll"(uint64_t bits)
     int leading_zeros "__builtin_clzll"(uint64_t bits)
 
 
 cdef enum:
-    AHEAD = 8  # how many rows early to ask for memory, so that cache misses overlap
+    AHEAD = 8  # how many rows early to prefetch, so that cache misses overlap
 
 
 cdef inline int bit_length(uint64_t bits) noexcept nogil:

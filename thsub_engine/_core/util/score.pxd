@@ -4,7 +4,7 @@
 # one place that adds; the other functions name a layout of the values, and inlining leaves only that layout's code.
 
 from thsub_engine._core.types cimport slot_t
-from thsub_engine._core.util.slot_ranges cimport is_run
+from thsub_engine._core.util.slot_ranges cimport is_range
 
 cdef enum:
     SCORED_AT_ONCE = 8  # rows whose sums fit in registers
@@ -38,7 +38,7 @@ cdef inline void score_slots(
 ) noexcept nogil:
     """Score many rows, several at a time, so that their sums and cache misses overlap."""
     cdef Py_ssize_t done = 0
-    cdef bint consecutive = count >= SCORED_AT_ONCE and is_run(slots, count)
+    cdef bint consecutive = count >= SCORED_AT_ONCE and is_range(slots, count)
     while consecutive and done + SCORED_AT_ONCE <= count:
         _add_up_scores(weights, width, CONSECUTIVE_SLOTS, columns, slots + done, SCORED_AT_ONCE, scores + done)
         done += SCORED_AT_ONCE

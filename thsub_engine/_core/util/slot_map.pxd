@@ -1,5 +1,5 @@
-# A few words for each of an operator's rows, by slot, in memory that follows the rows that the operator is given:
-# an array while those are a good share of the store, and otherwise a hash table with linear probing.
+# A map from a slot to a few 32-bit words, whose memory is proportional to the rows that an operator is given.
+# It is an array (dense) while those are a large share of the store, and otherwise a hash table with linear probing.
 
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
@@ -13,23 +13,26 @@ cdef enum:
 
 cdef cppclass SlotMap:
     vector[int32_t] cells  # dense: `words` for each slot; hashed: a slot or ABSENT, then `words`, for each bucket
-    int words
+    int words              # in an entry
     bint dense
-    int shift              # hashed: turns a hash into a bucket
-    Py_ssize_t extent      # slots or buckets
-    Py_ssize_t count
+    int shift              # hashed: a hash, shifted right by this, is a bucket
+    Py_ssize_t extent      # how many slots or buckets `cells` has
+    Py_ssize_t count       # entries
 
 
 # Picks the form that suits `rows` rows in a store of `capacity` slots.
 cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 nogil
-# Appends those of these slots that are present, in any order.
+# Appends to `present` those of the slots that are in the map, in any order.
 cdef int list_present(SlotMap* table, const slot_t* slots, Py_ssize_t count, vector[slot_t]& present) except -1 nogil
+# Empties the map, and frees its memory.
 cdef void forget_all(SlotMap* table) noexcept nogil
+# The slow halves of `insert` and `erase`.
 cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil
 cdef void erase_hashed(SlotMap* table, slot_t slot) noexcept nogil
 
 
 cdef inline Py_ssize_t home_bucket(const SlotMap* table, slot_t slot) noexcept nogil:
+    """The bucket at which probing starts, by Fibonacci hashing: the factor is 2^32 over the golden ratio."""
     return (<uint32_t>slot * <uint32_t>2654435769U) >> table.shift
 
 
@@ -57,7 +60,7 @@ cdef inline bint contains(SlotMap* table, slot_t slot) noexcept nogil:
 
 
 cdef inline void fetch(SlotMap* table, slot_t slot) noexcept nogil:
-    """Ask for the memory in which this slot would be."""
+    """Prefetch this slot's entry."""
     if table.dense and slot < table.extent:
         prefetch(entry(table, slot))
     elif not table.dense and table.count:
@@ -65,7 +68,7 @@ cdef inline void fetch(SlotMap* table, slot_t slot) noexcept nogil:
 
 
 cdef inline int32_t* insert(SlotMap* table, slot_t slot) except NULL nogil:
-    """The words of a new slot, for the caller to fill."""
+    """Add a slot that is absent, and return its words for the caller to fill."""
     cdef int32_t* words = entry(table, slot) if table.dense and slot < table.extent else make_room(table, slot)
     table.count += 1
     return words

@@ -22,7 +22,7 @@ cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 n
 cdef int list_present(SlotMap* table, const slot_t* slots, Py_ssize_t count, vector[slot_t]& present) except -1 nogil:
     cdef Piece piece = before(slots)
     while table.count and next_piece(&piece, slots + count):
-        if piece.is_run and not table.dense and table.extent < 2 * piece.count:
+        if piece.is_range and not table.dense and table.extent < 2 * piece.count:
             _list_between(table, piece.slots[0], piece.count, present)
         else:
             _look_up(table, piece.slots, piece.count, present)

@@ -1,5 +1,11 @@
-# Lists of slots, taken in pieces. The store hands slots out in the order in which they were freed, so rows that come
-# and go in order lie in long runs of consecutive slots, which are filled and copied at the speed of memory.
+# Reads and writes arrays that are indexed by slot, for a list of slots.
+#
+# The store reuses slots in the order in which they were freed, so rows that come and go in order lie in slot ranges:
+# consecutive slots, which can be filled or copied whole. A list is therefore taken in pieces, each a range or not:
+#
+#     cdef Piece piece = before(slots)
+#     while next_piece(&piece, slots + count):
+#         fill(by_slot, piece, value)
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
@@ -21,31 +27,33 @@ ctypedef fused whole_t:
     int64_t
 
 cdef enum:
-    RUN_BLOCK = 64  # slots that are tested at once
+    RANGE_BLOCK = 64        # slots that one vectorised loop tests
+    SHORTEST_RANGE = 16     # fewer consecutive slots are not worth a piece of their own
 
 
+# A part of a list of slots.
 cdef struct Piece:
     const slot_t* slots
     Py_ssize_t count
-    bint is_run  # slots[i] is slots[0] + i
+    bint is_range  # slots[i] is slots[0] + i
 
 
-cdef inline bint is_block_run(const slot_t* slots) noexcept nogil:
-    """Whether these RUN_BLOCK slots are consecutive."""
-    cdef slot_t i, stray = 0
-    for i in range(RUN_BLOCK):
-        stray |= (slots[i] - i) ^ slots[0]
-    return stray == 0
+cdef inline bint is_block_range(const slot_t* slots) noexcept nogil:
+    """Whether these RANGE_BLOCK slots are consecutive."""
+    cdef slot_t i, differing = 0
+    for i in range(RANGE_BLOCK):
+        differing |= (slots[i] - i) ^ slots[0]
+    return differing == 0
 
 
 cdef inline Piece first_piece(const slot_t* slots, Py_ssize_t count) noexcept nogil:
-    """The run with which the list starts, or else what comes before the next run that shows."""
+    """The slot range with which the list starts, or else the slots before what looks like the next range."""
     cdef Py_ssize_t end = 0
     if count < 2:
         return Piece(slots, count, False)
-    cdef Py_ssize_t shortest = sized(16, 2)
-    while end + RUN_BLOCK <= count and slots[end] - slots[0] == end and is_block_run(slots + end):
-        end += RUN_BLOCK
+    cdef Py_ssize_t shortest = sized(SHORTEST_RANGE, 2)
+    while end + RANGE_BLOCK <= count and slots[end] - slots[0] == end and is_block_range(slots + end):
+        end += RANGE_BLOCK
     while end < count and slots[end] - slots[0] == end:
         end += 1
     if end >= shortest:
@@ -57,25 +65,27 @@ cdef inline Piece first_piece(const slot_t* slots, Py_ssize_t count) noexcept no
     return Piece(slots, count, False)
 
 
-cdef inline bint is_run(const slot_t* slots, Py_ssize_t count) noexcept nogil:
+cdef inline bint is_range(const slot_t* slots, Py_ssize_t count) noexcept nogil:
+    """Whether the whole list is one slot range."""
     cdef Piece piece = first_piece(slots, count)
-    return piece.is_run and piece.count == count
+    return piece.is_range and piece.count == count
 
 
 cdef inline bint next_piece(Piece* piece, const slot_t* end) noexcept nogil:
-    """Go on to the piece that follows, if there is one before `end`. Start from `before(slots)`."""
+    """Move to the next piece, and say whether there is one before `end`."""
     cdef const slot_t* slots = piece.slots + piece.count
     piece[0] = first_piece(slots, end - slots)
     return slots != end
 
 
 cdef inline Piece before(const slot_t* slots) noexcept nogil:
+    """The empty piece from which `next_piece` starts."""
     return Piece(slots, 0, False)
 
 
 cdef inline void fill(item_t* by_slot, Piece piece, item_t value) noexcept nogil:
     cdef Py_ssize_t i
-    if piece.is_run:
+    if piece.is_range:
         by_slot += piece.slots[0]
         for i in range(piece.count):
             by_slot[i] = value
@@ -86,7 +96,7 @@ cdef inline void fill(item_t* by_slot, Piece piece, item_t value) noexcept nogil
 
 cdef inline void scatter(item_t* by_slot, Piece piece, const item_t* values) noexcept nogil:
     cdef Py_ssize_t i
-    if piece.is_run:
+    if piece.is_range:
         memcpy(by_slot + piece.slots[0], values, piece.count * sizeof(item_t))
     else:
         for i in range(piece.count):
@@ -94,8 +104,9 @@ cdef inline void scatter(item_t* by_slot, Piece piece, const item_t* values) noe
 
 
 cdef inline void count_up(int64_t* by_slot, Piece piece, int64_t first) noexcept nogil:
+    """Number the piece's slots from `first` up."""
     cdef Py_ssize_t i
-    if piece.is_run:
+    if piece.is_range:
         by_slot += piece.slots[0]
         for i in range(piece.count):
             by_slot[i] = first + i
@@ -105,15 +116,16 @@ cdef inline void count_up(int64_t* by_slot, Piece piece, int64_t first) noexcept
 
 
 cdef inline bint all_equal(const whole_t* by_slot, const slot_t* slots, Py_ssize_t count) noexcept nogil:
+    """Whether these slots, of which there is at least one, all have the same value."""
     cdef Piece piece = before(slots)
     cdef whole_t first = by_slot[slots[0]], differing = 0
-    cdef const whole_t* run
+    cdef const whole_t* values
     cdef Py_ssize_t i
     while differing == 0 and next_piece(&piece, slots + count):
-        if piece.is_run:
-            run = by_slot + piece.slots[0]
+        if piece.is_range:
+            values = by_slot + piece.slots[0]
             for i in range(piece.count):
-                differing |= run[i] ^ first
+                differing |= values[i] ^ first
         else:
             for i in range(piece.count):
                 differing |= by_slot[piece.slots[i]] ^ first
@@ -121,6 +133,7 @@ cdef inline bint all_equal(const whole_t* by_slot, const slot_t* slots, Py_ssize
 
 
 cdef inline int sort_by(const int64_t* keys, vector[slot_t]& slots) except -1 nogil:
+    """Sort slots by `keys[slot]`."""
     cdef vector[pair[int64_t, slot_t]] keyed
     cdef size_t i
     cdef bint in_order = True

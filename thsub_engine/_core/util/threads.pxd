@@ -1,7 +1,7 @@
-# One piece of a parallel job. No two tasks run at once with the same `worker`, so it can number scratch space.
+# One part of a parallel job. No two tasks run at once with the same `worker`, so it can index scratch space.
 ctypedef int (*Task)(void* context, Py_ssize_t index, int worker) except -1 nogil
 
-# The same for the rows from `start` up to `stop`.
+# One part of a job over rows: those from `start` up to `stop`.
 ctypedef int (*RowsTask)(void* context, Py_ssize_t start, Py_ssize_t stop) except -1 nogil
 
 cdef int thread_count() noexcept nogil

@@ -6,7 +6,7 @@ from thsub_engine._core.window.clock cimport Clock, ClockState, Pane
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.table.scalars cimport wide
 from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
-from thsub_engine._core.store.store cimport LINGERS, PHASE, WAITING, Store
+from thsub_engine._core.store.store cimport EXTRA_STEP, PHASE, WAITING, Store
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport code_t, slot_t
 
@@ -64,4 +64,4 @@ cdef inline int64_t expiry_of(Timeline timeline, slot_t slot) noexcept nogil:
     cdef uint8_t state = timeline.store.states[slot]
     if state & PHASE != WAITING:
         return timeline.store.stamps[slot]
-    return timeline.store.stamps[slot] + timeline.clock.lifetime + (state & LINGERS != 0)
+    return timeline.store.stamps[slot] + timeline.clock.lifetime + (state & EXTRA_STEP != 0)

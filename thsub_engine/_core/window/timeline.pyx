@@ -31,7 +31,7 @@ from thsub_engine._core.util.slot_ranges cimport Piece, all_equal, before, fill,
 from thsub_engine._core.table.scalars cimport wide
 from thsub_engine._core.window.expiry_queue cimport ExpiryQueue, first_stamp
 from thsub_engine._core.util.memory cimport clear_and_cap
-from thsub_engine._core.store.store cimport ARRIVING, LINGERS, LIVE, PHASE, RETIRED, WAITING, Store, free_count
+from thsub_engine._core.store.store cimport ARRIVING, EXTRA_STEP, LIVE, PHASE, RETIRED, WAITING, Store, free_count
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport NEVER, NO_SLOT, code_t, slot_t
 
@@ -200,7 +200,7 @@ cdef class Timeline:
             if self.keys is not None:
                 self.times[slot] = time
         locate(self.clock, time, &self.pane)
-        self.store.stamps[slot], self.store.states[slot] = self.pane.step, WAITING | LINGERS * self.pane.lingers
+        self.store.stamps[slot], self.store.states[slot] = self.pane.step, WAITING | EXTRA_STEP * self.pane.lingers
         if expiry_of(self, slot) <= self.clock.state.closed + waiting:
             raise ValueError("a row has expired")
         if not waiting:
@@ -317,7 +317,7 @@ cdef Py_ssize_t _admit_timed(
             timeline.retired.push_back(slots[i])
             return i + 1
         timeline.store.stamps[slots[i]] = pane.step
-        timeline.store.states[slots[i]] = WAITING | LINGERS * pane.lingers
+        timeline.store.states[slots[i]] = WAITING | EXTRA_STEP * pane.lingers
         if timeline.keys is not None:
             timeline.times[slots[i]] = time
         if accept_time(timeline.clock, state, time) or is_quiet(
@@ -353,7 +353,7 @@ cdef inline int _enqueue(Timeline timeline, const slot_t* slots, Py_ssize_t coun
 
 cdef inline int _enqueue_pane(Timeline timeline, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     """Stamp and enqueue rows of the timeline's pane."""
-    _stamp(timeline.store, slots, count, timeline.pane.step, WAITING | LINGERS * timeline.pane.lingers)
+    _stamp(timeline.store, slots, count, timeline.pane.step, WAITING | EXTRA_STEP * timeline.pane.lingers)
     timeline.waiting.push_alike(slots, count)
     return _count_in(timeline, slots, count)
 

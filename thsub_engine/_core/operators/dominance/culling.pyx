@@ -11,13 +11,13 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
 from thsub_engine._core.util.platform cimport bit_length, trailing_zeros
-from thsub_engine._core.util.slot_ranges cimport RUN_BLOCK, is_block_run
+from thsub_engine._core.util.slot_ranges cimport RANGE_BLOCK, is_block_range
 from thsub_engine._core.operators.dominance.codes cimport SAMPLE, Ruler, code_of, make_ruler, span_of
 from thsub_engine._core.operators.dominance.workspace cimport Axis, Workspace, block_of, read_row
 from thsub_engine._core.types cimport slot_t
 
 cdef enum:
-    LANES = RUN_BLOCK
+    LANES = RANGE_BLOCK
     SPENT = 255     # the weakness of a row that is culled, or has had its pass
     PASS_ROWS_PER_OFFER = 1024  # a row that is kept costs later as much as a pass over this many
     PASS_OVERHEAD = 256         # in rows
@@ -118,7 +118,7 @@ cdef double _best_value(Axis axis, const slot_t* slots, Py_ssize_t count) noexce
 cdef inline void _encode_stripe(
     uint8_t* stripe, Workspace* space, const Ruler* rulers, const slot_t* slots, Py_ssize_t rows
 ) noexcept nogil:
-    cdef bint in_a_run = rows == LANES and is_block_run(slots)
+    cdef bint in_a_run = rows == LANES and is_block_range(slots)
     cdef int j, shift = bit_length(space.width - 1)
     cdef double scattered[LANES]
     cdef uint16_t sums[LANES]

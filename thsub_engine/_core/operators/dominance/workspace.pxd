@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport Points
-from thsub_engine._core.util.slot_ranges cimport RUN_BLOCK
+from thsub_engine._core.util.slot_ranges cimport RANGE_BLOCK
 from thsub_engine._core.util.slot_map cimport SlotMap
 from thsub_engine._core.types cimport RowFacts, slot_t
 
@@ -49,13 +49,13 @@ cdef inline void read_row(const Workspace* space, slot_t slot, double* values) n
 cdef inline const double* block_of(
     const double* column, const slot_t* slots, Py_ssize_t rows, bint in_a_run, double* scratch
 ) noexcept nogil:
-    """RUN_BLOCK values that start with those of these rows: the column's own, or else copies in `scratch`."""
+    """RANGE_BLOCK values that start with those of these rows: the column's own, or else copies in `scratch`."""
     cdef Py_ssize_t i
     if in_a_run:
         return column + slots[0]
     for i in range(rows):
         scratch[i] = column[slots[i]]
-    for i in range(rows, RUN_BLOCK):
+    for i in range(rows, RANGE_BLOCK):
         scratch[i] = 0
     return scratch
 

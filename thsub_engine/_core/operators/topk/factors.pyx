@@ -23,7 +23,7 @@ from thsub_engine._core.operators.topk.query_tree cimport lanes_of
 from thsub_engine._core.operators.topk.roster cimport Roster
 from thsub_engine._core.operators.topk.screen cimport Frame, Screen, framed, is_tame, margin_of
 from thsub_engine._core.operators.topk.tour cimport STRETCH
-from thsub_engine._core.util.slot_ranges cimport is_run
+from thsub_engine._core.util.slot_ranges cimport is_range
 from thsub_engine._core.types cimport slot_t
 
 cdef enum:
@@ -106,7 +106,7 @@ cdef inline void _frame_stretch(
     cdef const double* column
     cdef float* values
     cdef Frame frame
-    cdef bint gaps = not is_run(slots, count)
+    cdef bint gaps = not is_range(slots, count)
     for axis in range(roster.ranked):
         frame, column = frames[axis], roster.values[axis]
         values = factors.for_leaves.fine.data() + axis * factors.rows + start

@@ -14,7 +14,7 @@ from thsub_engine._core.operators.topk.lanes cimport (
     store_doubles,
     zero_doubles,
 )
-from thsub_engine._core.util.slot_ranges cimport is_run
+from thsub_engine._core.util.slot_ranges cimport is_range
 from thsub_engine._core.types cimport Codes, Numbers, RowFacts, code_t, query_t, slot_t
 
 # A query's number within its operator. Seats have no gaps: the last query takes the seat of one that leaves.
@@ -83,7 +83,7 @@ cdef inline void score_rows(
 ) noexcept nogil:
     """`score_of` for many rows, several at a time, so that their sums and cache misses overlap."""
     cdef Py_ssize_t done = 0
-    cdef bint consecutive = count >= ABREAST and is_run(slots, count)
+    cdef bint consecutive = count >= ABREAST and is_range(slots, count)
     while consecutive and done + ABREAST <= count:
         score_abreast(roster, weights, slots + done, True, scores + done)
         done += ABREAST
