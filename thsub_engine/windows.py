@@ -89,6 +89,11 @@ class TimeWindow:
         return self.unit is None and not scalars.measure(self.size)[0] & scalars.NUMBERS
 
     @property
+    def ticks_a_second(self) -> int:
+        """How many ticks a second has; 0 if times are numbers of no known unit."""
+        return self._in_ticks("1s", "a second") if self.dated or self.unit else 0
+
+    @property
     def given_max_jump(self) -> bool:
         """Whether `max_jump` is a duration, and not "auto" or None."""
         return self.max_jump is not None and not (isinstance(self.max_jump, str) and self.max_jump == "auto")
@@ -99,9 +104,7 @@ class TimeWindow:
         return {name: self._in_ticks(getattr(self, name), f"TimeWindow: {name}") for name in names}
 
     def clock(self) -> Clock:
-        settings: dict[str, Any] = {"max_jump": self.max_jump} | self.ticks()
-        if self.dated or self.unit:
-            settings["ticks_a_second"] = self._in_ticks("1s", "a second")
+        settings: dict[str, Any] = {"max_jump": self.max_jump, "ticks_a_second": self.ticks_a_second} | self.ticks()
         return Clock(**settings, column=self.on, dated=self.dated, on_late=self.on_late)
 
     def _in_ticks(self, duration: object, label: str) -> int:

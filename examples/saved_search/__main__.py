@@ -52,7 +52,7 @@ async def serve(state: Path, port: int, demo: bool) -> None:
     listener = socket.create_server(("127.0.0.1", port))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
     async with board.live, asyncio.TaskGroup() as tasks:
-        background = [tasks.create_task(board.live.run_ticker(every=0.1))]
+        background = [tasks.create_task(board.live.run_ticker(every=0.1, grace=0))]
         if demo:
             background.append(tasks.create_task(post_invented_listings(board)))
         await Server(board).serve([listener])

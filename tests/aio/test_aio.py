@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from thsub_engine import (
 from thsub_engine.aio import AsyncEngine
 from thsub_engine.aio import watch as watch_module
 
+OSLO = ZoneInfo("Europe/Oslo")
 QUERIES = {
     "front": Skyline(min=["x", "y"], per="g"),
     "best": TopK(3, {"x": 1, "y": 2}, per="g"),
@@ -130,6 +132,33 @@ async def test_a_backlog_becomes_one_ordered_delta_and_holds_no_more():
     assert (len(delta.left), delta.entered.tolist("id")) == (0, [3, 1, 2])
 
 
+@pytest.mark.filterwarnings("ignore::thsub_engine.QueryWarning")
+@in_a_loop
+async def test_a_backlog_groups_its_rows_as_the_engine_does():
+    async with AsyncEngine(engine_with(TopK(1, max="x", per="g"), key="id")) as live:
+        slow, quick = live.watch("q", backlog=1), live.watch("q")
+        for x, group in enumerate([["a"], "b", "c"]):
+            await live.push_one({"id": x, "x": x, "g": group})
+    assert [delta.added.tolist("x") async for delta in slow] == [[2, 1, 0]]
+    assert [delta.added.tolist("x") async for delta in quick] == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize("good_nettings", [0, 3], ids=["in a push", "in catching up"])
+@in_a_loop
+async def test_a_readers_failure_ends_only_that_reader(monkeypatch, good_nettings):
+    nettings = iter([watch_module.net_deltas] * good_nettings)
+    monkeypatch.setattr(watch_module, "net_deltas", lambda *arguments: next(nettings, None)(*arguments))
+    async with AsyncEngine(engine_with(Match())) as live:
+        slow, quick = live.watch("q", backlog=1), live.watch("q")
+        for x in range(3):
+            await live.push_one({"x": x})
+        with pytest.raises(TypeError):
+            await anext(slow)
+        await live.push_one({"x": 3})
+    assert [delta async for delta in slow] == []
+    assert [delta.added.tolist("x") async for delta in quick] == [[0], [1], [2], [3]]
+
+
 @in_a_loop
 async def test_a_backlog_that_cancels_out_is_no_delta():
     async with AsyncEngine(engine_with(Match(), key="id")) as live:
@@ -205,6 +234,8 @@ async def test_mistakes_reach_the_caller():
             await live.run_ticker()
         with pytest.raises(QueryError, match="every=0"):
             await live.run_ticker(0)
+        with pytest.raises(QueryError, match="grace=-1"):
+            await live.run_ticker(grace=-1)
 
 
 @in_a_loop
@@ -302,7 +333,7 @@ async def test_the_ticker_empties_a_window_whose_input_stops(unit, now, clock):
     async with AsyncEngine(engine_with(Match(), TimeWindow("t", "20ms", "10ms", unit=unit))) as live:
         watch = live.watch("q")
         await live.push_one({"t": now()})
-        ticker = asyncio.create_task(live.run_ticker(0.005, clock=clock))
+        ticker = asyncio.create_task(live.run_ticker(0.005, clock=clock, grace=0.01))
         assert [len((await anext(watch)).added), len((await anext(watch)).removed)] == [1, 1]
     await ticker
 
@@ -314,6 +345,8 @@ async def test_the_ticker_empties_a_window_whose_input_stops(unit, now, clock):
         (TimeWindow("t", 10, 1, lateness=2.5), 100.5, 98),
         (TimeWindow("t", 10, 1, lateness=3), 1_800_000_000_000_000_005, 1_800_000_000_000_000_002),
         (TimeWindow("t", "1d", "1d", lateness=timedelta(1)), datetime(2026, 3, 4, 5), datetime(2026, 3, 3)),
+        (TimeWindow("t", "1s", "1ms", unit="ms"), 5000, 4000),
+        (TimeWindow("t", "1s", "1ms", unit="ms", lateness="5ms"), 5000, 4000),
     ],
 )
 @in_a_loop
@@ -325,3 +358,42 @@ async def test_the_ticker_leaves_room_for_late_rows(window, now, end):
         assert live.engine.closed_window[1] == end
         await live.finish()
         await ticker
+
+
+@pytest.mark.parametrize(
+    ("now", "end"),
+    [
+        (datetime(2026, 3, 29, 3, 5, tzinfo=OSLO), datetime(2026, 3, 29, 0, 55, tzinfo=UTC)),
+        (datetime(2026, 10, 25, 2, 5, fold=1, tzinfo=OSLO), datetime(2026, 10, 25, 0, 55, tzinfo=UTC)),
+    ],
+    ids=["spring", "autumn"],
+)
+@in_a_loop
+async def test_the_ticker_counts_in_instants_when_the_clocks_change(now, end):
+    async with AsyncEngine(Engine(TimeWindow("t", "1h", "1m", lateness="10m"))) as live:
+        ticker = asyncio.create_task(live.run_ticker(0.001, clock=lambda: now))
+        await asyncio.sleep(0)
+    await ticker
+    assert live.engine.closed_window[1] == end
+
+
+@pytest.mark.parametrize(
+    ("window", "clock", "stamp"),
+    [
+        (TimeWindow("t", "50ms", "1ms"), None, lambda: datetime.now(UTC) - timedelta(milliseconds=20)),
+        (TimeWindow("t", "50ms", "1ms", unit="ms"), None, lambda: time.time() * 1000 - 20),
+        (TimeWindow("t", 50, 1), lambda: time.monotonic() * 1000, lambda: time.monotonic() * 1000 - 20),
+    ],
+    ids=["date-times", "a unit", "no known unit"],
+)
+@in_a_loop
+async def test_the_ticker_waits_for_rows_that_are_on_their_way(window, clock, stamp):
+    async with AsyncEngine(engine_with(Match(), window), inline=True) as live:
+        ticker = asyncio.create_task(live.run_ticker(0.001, clock=clock))
+        for _ in range(10):
+            await asyncio.sleep(0.002)
+            await live.push_one({"t": stamp()})
+        while (await live.stats()).held:
+            await asyncio.sleep(0.01)
+    await ticker
+    assert (live.engine.stats().pushed, live.engine.stats().late) == (10, 0)

@@ -1,6 +1,7 @@
 """`AsyncEngine`: an engine, the one thread that calls it, and its readers."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
@@ -10,12 +11,12 @@ from weakref import WeakSet
 
 from thsub_engine import Changes, Delta, Engine, Query, QueryError, Stats, Table
 from thsub_engine._core.errors import short_repr
-from thsub_engine.aio.ticking import horizon
+from thsub_engine.aio.ticker import watermarks
 from thsub_engine.aio.watch import Backlog, Watch
-from thsub_engine.aio.worker import Worker, heard
+from thsub_engine.aio.worker import EngineThread, result_of
 
-LONG_LIST: Final = 5000
-QUIET_CALLS: Final = 32  # made inline, before other tasks get a turn
+LONG_LIST: Final = 5000  # rows that take about a millisecond to read
+MOST_INLINE_CALLS: Final = 32  # in a row, before other tasks get a turn
 
 T = TypeVar("T")
 
@@ -34,10 +35,10 @@ class AsyncEngine:
         self, engine: Engine, *, on_changes: Callable[[Changes], object] | None = None, inline: bool = False
     ) -> None:
         self._engine, self._on_changes, self._inline = engine, on_changes, inline
-        self._worker = Worker()
-        self._quiet_calls = 0
+        self._worker = EngineThread()
+        self._inline_calls = 0
         self._closing: asyncio.Future[None] | None = None
-        self._readers: dict[str, WeakSet[Backlog]] = {}  # only jobs touch it
+        self._readers: dict[str, WeakSet[Backlog]] = {}  # by query; only jobs touch it
 
     @property
     def engine(self) -> Engine:
@@ -58,7 +59,7 @@ class AsyncEngine:
 
     async def push(self, rows: Any, *, delete: Iterable[Any] | None = None) -> Changes:
         if type(rows) is list and len(rows) > LONG_LIST and not self._inline:
-            # Compiled code would read the whole list in one hold of the GIL. Between Python's steps, the loop runs.
+            # Compiled code would hold the GIL for the whole list. A generator lets the loop run between rows.
             rows = (row for row in rows)
         return await self._change(partial(self._engine.push, rows, delete=delete))
 
@@ -96,31 +97,37 @@ class AsyncEngine:
 
     async def save(self, path: str | PathLike[str], meta: Any = None) -> None:
         """Checkpoint the state that the calls made so far lead to."""
-        await heard(self._submit(partial(self._engine.save, path, meta)))
+        await result_of(self._submit(partial(self._engine.save, path, meta)))
 
     def watch(self, name: str, *, backlog: int = 64) -> Watch:
-        """A query's deltas, for `async for`. The first adds its answer as of this call, unless that is empty.
+        """Iterate over a query's deltas with `async for`. The first adds its answer as of this call, if it has one.
 
         When more than `backlog` are unread, they and all that follow are netted into one, until that is read.
         """
         if not isinstance(backlog, int) or backlog < 1:
             raise QueryError(f"backlog={short_repr(backlog)}; give a whole number of deltas, 1 or more")
-        news, loop = asyncio.Event(), asyncio.get_running_loop()
-        reader = Backlog(backlog, self._engine.key, partial(self._worker.tell, loop, news.set))
-        self._submit(partial(self._start, name, reader, loop))
-        return Watch(reader, news, lambda job: self._closing or self._submit(job))
+        woken, loop = asyncio.Event(), asyncio.get_running_loop()
+        reader = Backlog(backlog, partial(self._worker.call_after_job, loop, woken.set))
+        self._submit(partial(self._add_reader, name, reader, loop))
+        return Watch(reader, woken, lambda job: self._closing or self._submit(job))
 
-    async def run_ticker(self, every: float = 1.0, *, clock: Callable[[], Any] | None = None) -> None:
-        """Every so many seconds, advance to the clock's time less the window's lateness, until closed or finished.
+    async def run_ticker(
+        self, every: float = 1.0, *, clock: Callable[[], Any] | None = None, grace: float = 1.0
+    ) -> None:
+        """Advance the window by a clock every so many seconds, until the engine is closed or finished.
 
+        It stays behind the clock by the window's lateness, and by at least `grace` seconds, for rows on their way.
         The default clock gives zoned date-times, or Unix time in the window's `unit`. For times without a zone, give
         one such as `datetime.now`.
         """
         if not every > 0:
             raise QueryError(f"every={short_repr(every)}; give a number of seconds above 0")
-        time = horizon(self._engine.window, clock)
+        if not 0 <= grace < math.inf:
+            raise QueryError(f"grace={short_repr(grace)}; give a number of seconds, 0 or more")
+        watermark = watermarks(self._engine.window, clock, grace)
         while not (self._closing or self._engine.finished):
-            await self.advance(time())
+            if (time := watermark()) is not None:
+                await self.advance(time)
             await asyncio.sleep(every)
 
     def _submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
@@ -131,17 +138,18 @@ class AsyncEngine:
     def _call(self, job: Callable[[], T]) -> Awaitable[T]:
         if self._inline and not (self._worker.unfinished or self._closing):
             return self._call_inline(job)
-        return heard(self._submit(job))
+        return result_of(self._submit(job))
 
     async def _call_inline(self, job: Callable[[], T]) -> T:
         result = job()
-        self._quiet_calls += 1
-        if self._worker.deliver(asyncio.get_running_loop()) or self._quiet_calls >= QUIET_CALLS:
-            self._quiet_calls = 0
+        self._inline_calls += 1
+        if self._worker.send_callbacks(asyncio.get_running_loop()) or self._inline_calls >= MOST_INLINE_CALLS:
+            self._inline_calls = 0
             await asyncio.sleep(0)
         return result
 
     def _change(self, call: Callable[[], Changes]) -> Awaitable[Changes]:
+        """Make a call whose changes also go to `on_changes` and the readers."""
         return self._call(partial(self._publish, call, asyncio.get_running_loop()))
 
     # The rest runs in jobs, one at a time.
@@ -149,26 +157,25 @@ class AsyncEngine:
     def _publish(self, call: Callable[[], Changes], loop: asyncio.AbstractEventLoop) -> Changes:
         changes = call()
         if changes and self._on_changes:
-            self._worker.tell(loop, partial(loop.call_soon, self._on_changes, changes))
+            self._worker.call_after_job(loop, partial(loop.call_soon, self._on_changes, changes))
         if changes and self._readers:
-            self._hand_out(changes)
+            self._send_to_readers(changes)
         if self._engine.finished:
             self._end_all()
         return changes
 
-    def _hand_out(self, changes: Changes) -> None:
+    def _send_to_readers(self, changes: Changes) -> None:
         watched = defaultdict(list)
         for delta in changes:
             if delta.query in self._readers:
                 watched[delta.query].append(delta)
         for name, deltas in watched.items():
             for reader in self._readers[name]:
-                reader.per = self._engine.queries[name].per
-                reader.add(deltas)
+                reader.add(deltas, self._engine.queries[name].per)
             if not self._readers[name]:
                 del self._readers[name]
 
-    def _start(self, name: str, reader: Backlog, loop: asyncio.AbstractEventLoop) -> None:
+    def _add_reader(self, name: str, reader: Backlog, loop: asyncio.AbstractEventLoop) -> None:
         try:
             # Deltas left by a call that was cut short are in the answer already, so they must go out before it.
             self._publish(partial(self._engine.subscribe_many, {}), loop)
@@ -179,7 +186,7 @@ class AsyncEngine:
         if len(answer):
             added = answer.select([column for column in answer.columns if column != "_rank"])
             start, end = self._engine.closed_window or (None, None)
-            reader.add([Delta(name, start, end, added.take([]), added, self._engine.key)])
+            reader.add([Delta(name, start, end, added.take([]), added, self._engine.key)], ())
         if self._engine.finished:
             reader.end()
         else:
