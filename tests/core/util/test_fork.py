@@ -63,10 +63,14 @@ def another_thread_in(call):
         thread.join()
 
 
-@pytest.mark.parametrize("make", [Engine, lambda key: Cluster(2, key=key)], ids=["engine", "cluster"])
-def test_only_an_engine_that_was_in_a_call_refuses_in_the_child(make):
+@pytest.mark.parametrize(
+    ("make", "push_one"),
+    [(Engine, Engine.push_one), (lambda key: Cluster(2, key=key), lambda cluster, row: cluster.push([row]))],
+    ids=["engine", "cluster"],
+)
+def test_only_an_engine_that_was_in_a_call_refuses_in_the_child(make, push_one):
     busy, idle = make(key="id"), make(key="id")
-    with another_thread_in(lambda pause: busy.push_one({"id": pause})):
+    with another_thread_in(lambda pause: push_one(busy, {"id": pause})):
         waiter = threading.Thread(target=busy.push, args=[[{"id": 1}]])
         waiter.start()
         time.sleep(0.05)
@@ -131,6 +135,7 @@ def test_calls_that_take_no_lock_work_in_the_child():
             work()
 
     index, points, done = IntervalIndex(), np.random.default_rng(1).random((100_000, 4)), threading.Event()
+    work()  # a first call imports modules, and Python's own import locks do not survive a fork
     thread = threading.Thread(target=keep_working)
     thread.start()
     try:
