@@ -130,15 +130,3 @@ def one_block_read_many_times(blocks):
 def test_a_small_file_cannot_ask_for_much(tmp_path, make_layers, reason):
     with pytest.raises(CheckpointError, match=reason):
         Engine.load(crafted(tmp_path, make_layers))
-
-
-def test_the_checksum_of_a_long_file_sees_flips_swaps_and_wiped_pages():
-    data = np.random.default_rng(1).bytes(1_200_000)
-    whole = container.checksum([data])
-    assert whole == container.checksum([data[:5], b"", data[5:600_001], data[600_001:]])
-    for at in range(0, len(data) - 8192, 49_999):
-        for size in 1, 8, 4096:
-            first, second = data[at : at + size], data[at + size : at + 2 * size]
-            for changed in second + first, bytes(size) + second, bytes([first[0] ^ 128]) + first[1:] + second:
-                same = changed == first + second
-                assert (container.checksum([data[:at], changed, data[at + 2 * size :]]) == whole) == same

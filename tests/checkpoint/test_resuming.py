@@ -1,15 +1,31 @@
 """A loaded engine goes on as the saved one would have."""
 
+import gzip
+import random
+import re
 import subprocess
 import sys
 from dataclasses import astuple
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 from tests.checkpoint.payloads import spelled
 from tests.checkpoint.stories import META, STORIES
-from thsub_engine import Changes, Engine, InputError, Skyline, TimeWindow, TopK
+from thsub_engine import (
+    BoundedSum,
+    Changes,
+    CheckpointError,
+    CountWindow,
+    Engine,
+    InputError,
+    Match,
+    QueryError,
+    Skyline,
+    TimeWindow,
+    TopK,
+)
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 
@@ -51,6 +67,77 @@ def test_files_of_format_1_open_and_go_on(story):
     ends = [getattr(delta.end, "minute", delta.end) for delta in deltas]
     told = [(d.query, end, d.removed.tolist(name), d.added.tolist(name)) for d, end in zip(deltas, ends, strict=True)]
     assert told == CONTINUATIONS[story]
+
+
+def test_a_large_file_of_format_1_opens_and_its_checksum_is_verified(tmp_path):
+    path, whole = tmp_path / "large", gzip.decompress((FORMAT_1 / "large.thsub.gz").read_bytes())
+    path.write_bytes(whole)
+    rows = Engine.load(path).rows()
+    assert rows.tolist("x") == list(range(1000))
+    assert all(rows.tolist(f"c{i}") == [i] * 1000 for i in range(140))
+    path.write_bytes(whole[:600_000] + b"\1" + whole[600_001:])
+    with pytest.raises(CheckpointError, match="checksum"):
+        Engine.load(path)
+
+
+def test_a_file_of_format_1_keeps_its_undelivered_deltas():
+    changes = Engine.load(FORMAT_1 / "undelivered.thsub").push([])
+    assert [(d.end, d.removed.tolist("id"), d.added.tolist("id")) for d in changes] == [
+        (1, [], ["a"]),
+        (2, ["a"], ["b"]),
+    ]
+
+
+@pytest.mark.parametrize("name", ["future", "max_jump"])
+def test_a_file_of_format_1_keeps_rows_from_the_far_future(name):
+    engine = Engine.load(FORMAT_1 / f"{name}.thsub")
+    engine.advance(datetime(2206, 1, 1, 0, 4))
+    assert (engine.rows().tolist("v"), engine.result("best").tolist("v")) == ([1, 2, 3], [3])
+
+
+def test_a_file_of_format_1_keeps_its_max_jump():
+    with pytest.raises(InputError, match="max_jump"):
+        Engine.load(FORMAT_1 / "max_jump.thsub").push_one({"at": datetime(2206, 1, 1, 2), "v": 0})
+
+
+def test_a_file_of_format_1_keeps_queries_and_values_that_are_now_refused():
+    engine = Engine.load(FORMAT_1 / "awkward.thsub")
+    assert list(engine.queries) == ["two columns", "max and min", "by title", "per tags", "branch", "stray", "unseen"]
+    assert [(row["title"], row["tags"]) for row in engine.rows()] == [("Emma", ["x"]), (1984, "y")]
+    answers = {name: engine.result(name).tolist("id") for name in ("two columns", "max and min", "branch", "stray")}
+    assert answers == {"two columns": ["B", "A"], "max and min": ["A"], "branch": ["A"], "stray": []}
+    with pytest.raises(QueryError, match="unseen"):
+        engine.result("unseen")
+
+
+@pytest.fixture(scope="module")
+def resume():
+    """The function that the manual gives for bringing clients back in step."""
+    page = (Path(__file__).parents[2] / "docs/checkpoints.md").read_text()
+    exec(re.search(r"^def resume.*?\n\n\n", page, re.M | re.S)[0], names := {"Engine": Engine})
+    return names["resume"]
+
+
+@pytest.mark.parametrize("window", [None, CountWindow(6, 2), TimeWindow("t", 6, 2)])
+def test_the_manuals_way_brings_a_client_back_in_step_after_a_crash(resume, window, tmp_path):
+    dice, engine = random.Random(0), Engine(window, key="id")
+    rows = [{"id": dice.randrange(4), "t": t, "v": dice.randrange(9)} for t in range(200)]
+    engine.subscribe_many(
+        {"best": TopK(1, min="v"), "low": Match({"v": [0, 1]}), "sum": BoundedSum(None, of="v", within=3)}
+    )
+    for offset in range(0, len(rows), 10):
+        # As if Ctrl-C had cut this push short, so that the file holds its deltas.
+        engine._pipeline.overdue = engine.push(rows[offset : offset + 5]) or None
+        engine.save(tmp_path / "state")
+        engine, answers = resume(tmp_path / "state")
+        client = {name: list(answer.select(set(answer.columns) - {"_rank"})) for name, answer in answers.items()}
+        for delta in engine.push(rows[offset + 5 : offset + 10]):
+            for row in delta.removed:
+                client[delta.query].remove(row)
+            client[delta.query] += delta.added
+        for name, shown in client.items():
+            column = "value" if name == "sum" else "_seq"
+            assert sorted(row[column] for row in shown) == sorted(engine.result(name).tolist(column))
 
 
 @pytest.mark.parametrize("story", STORIES)

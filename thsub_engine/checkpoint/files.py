@@ -1,5 +1,6 @@
-"""Replacing a file so that a kill or a power cut leaves the old one or the new one, whole."""
+"""Opens a checkpoint for reading, and replaces one so that a kill or a power cut leaves the old file or the new."""
 
+import errno
 import fcntl
 import os
 import stat
@@ -11,10 +12,15 @@ from pathlib import Path
 from thsub_engine._core.errors import CheckpointError
 
 OWNER_ONLY = 0o600
+# Linux keeps a file's access control list (ACL) in one of these extended attributes.
+POSIX_ACL, NFS4_ACL = "system.posix_acl_access", "system.nfs4_acl"
+# The errors with which a system declines a kind of sync, as opposed to trying it and failing.
+DECLINED = {errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ENOTTY, errno.EPERM}
 
 
 @contextmanager
 def reading(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
+    """Open a regular file. O_NONBLOCK keeps a named pipe from blocking before it can be refused."""
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         _require_regular(os.fstat(file.fileno()))
         yield file
@@ -22,48 +28,70 @@ def reading(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
-    """A draft that takes the place of `path`, or of what it links to, when the block ends well."""
+    """Open a draft that replaces `path`, or the file that it links to, if the block ends without an error."""
     target = Path(os.path.realpath(os.fsdecode(path)))
-    old = target.stat() if target.exists() else None
-    if old:
-        _require_regular(old)
-    # Every save drafts under the same name, so killed ones do not pile up.
+    if target.exists():
+        _require_regular(target.stat())
+    # One name for all saves, so that killed ones do not pile up. 60 characters fit in a name's 255 bytes.
     draft = target.with_name(f".{target.name[:60]}.saving")
-    with _claim(draft) as file:
+    with _create_locked(draft) as file:
         try:
             yield file
             file.flush()
-            if old:
-                _copy_permissions(old, file.fileno())
-            os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                _copy_permissions(target, file.fileno())
+            _sync(file.fileno())
             draft.replace(target)
         finally:
             if _is_at(draft, file.fileno()):
                 draft.unlink()
-    with _opened(target.parent, os.O_RDONLY) as folder:
-        os.fsync(folder)
+    _sync_folder(target.parent)
 
 
-def _claim(draft: Path) -> BufferedWriter:
-    """A new file, locked until it is closed. Only the holder of a draft's lock may rename or remove it."""
+@contextmanager
+def _create_locked(draft: Path) -> Iterator[BufferedWriter]:
+    """Create the draft and hold its lock. Only the holder of that lock may rename or remove it."""
     while True:
         try:
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY)
         except FileExistsError:
-            _remove_if_abandoned(draft)
+            with suppress(FileNotFoundError):
+                _remove_if_abandoned(draft)
             continue
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        if _is_at(draft, descriptor):
-            return open(descriptor, "wb")
-        os.close(descriptor)
+        with open(descriptor, "wb") as file:
+            if _lock(draft, descriptor, fcntl.LOCK_EX):
+                yield file
+                return
 
 
 def _remove_if_abandoned(draft: Path) -> None:
-    """Waits for a save that is still writing it."""
-    with suppress(FileNotFoundError), _opened(draft, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        if _is_at(draft, descriptor):
-            draft.unlink()
+    """Wait for the save that is writing this draft, and remove the draft if that save was killed."""
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        # NFS gives an exclusive lock only on a descriptor that is open for writing.
+        with _opened(draft, os.O_RDWR | flags) as descriptor:
+            if _lock(draft, descriptor, fcntl.LOCK_EX):
+                draft.unlink()
+    except PermissionError:
+        # A draft that has taken a read-only checkpoint's mode is made writable, and removed at the next try.
+        with _opened(draft, os.O_RDONLY | flags) as descriptor:
+            if _lock(draft, descriptor, fcntl.LOCK_SH):
+                if os.fstat(descriptor).st_mode & stat.S_IWUSR:
+                    raise
+                os.fchmod(descriptor, OWNER_ONLY)
+
+
+def _lock(draft: Path, descriptor: int, kind: int) -> bool:
+    """Wait for a lock, and return whether the locked file is still the draft."""
+    fcntl.flock(descriptor, kind)
+    return _is_at(draft, descriptor)
+
+
+def _is_at(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.lstat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
 
 
 @contextmanager
@@ -75,20 +103,59 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _is_at(path: Path, descriptor: int) -> bool:
-    try:
-        return os.path.samestat(path.lstat(), os.fstat(descriptor))
-    except FileNotFoundError:
-        return False
+def _sync(descriptor: int) -> None:
+    """Write a file or folder through to the disk. On macOS, `fsync` alone stops at the drive's cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in DECLINED:
+                raise
+    os.fsync(descriptor)
 
 
-def _copy_permissions(old: os.stat_result, descriptor: int) -> None:
-    mode = stat.S_IMODE(old.st_mode)
+def _sync_folder(folder: Path) -> None:
+    """Make the rename durable, where the system allows it. Many network and FUSE file systems do not."""
     try:
+        with _opened(folder, os.O_RDONLY) as descriptor:
+            _sync(descriptor)
+    except OSError as error:
+        if error.errno not in DECLINED:
+            reason = f"the new file is in place, but may not survive a power cut ({error.strerror})"
+            raise OSError(error.errno, reason) from error
+
+
+def _copy_permissions(target: Path, descriptor: int) -> None:
+    """Give the private draft the target's owner, group, mode and ACL, as far as that gives nobody a new right."""
+    old, acl = target.stat(), _acl(target)
+    with suppress(OSError):
         os.fchown(descriptor, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
-    except PermissionError:
-        mode &= ~stat.S_IRWXG  # those rights were meant for another group
+    same_group = os.fstat(descriptor).st_gid == old.st_gid
+    if acl:
+        # This sets the mode too. Copying the mode alone would give the group the rights of the ACL's mask.
+        if same_group:
+            with suppress(OSError):
+                os.setxattr(descriptor, *acl)
+        return
+    if _acl(descriptor):  # inherited from the folder; a wider mode would bring its entries into force
+        os.removexattr(descriptor, POSIX_ACL)
+    mode = old.st_mode & (stat.S_IRWXU | stat.S_IRWXG | stat.S_IRWXO)
+    if not same_group:  # users move between "group" and "others", so both keep only the rights that both had
+        common = mode >> 3 & mode & stat.S_IRWXO
+        mode = mode & stat.S_IRWXU | common << 3 | common
     os.fchmod(descriptor, mode)
+
+
+def _acl(file: Path | int) -> tuple[str, bytes] | None:
+    """The name and value of the attribute that holds a file's ACL, if it has one."""
+    for name in (POSIX_ACL, NFS4_ACL) if hasattr(os, "getxattr") else ():
+        try:
+            return name, os.getxattr(file, name)
+        except OSError as error:
+            if error.errno not in (errno.ENODATA, errno.ENOTSUP):
+                raise
+    return None
 
 
 def _require_regular(status: os.stat_result) -> None:
