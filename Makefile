@@ -11,7 +11,7 @@ CORE := $(shell find thsub_engine/_core -name '*.pyx' -o -name '*.pxd' -o -name 
 STUBBED := $(subst /,.,$(basename $(shell find thsub_engine -name '*.pyi')))
 CHECKED := build/checked-tree
 
-.PHONY: demo test build lint bench races soak checked package clean
+.PHONY: demo test test-oldest test-newest build lint bench races soak checked package clean
 
 demo: build
 	$(BIN)/thsub demo
@@ -19,6 +19,10 @@ demo: build
 test: build $(VENV)/test.stamp
 	$(BIN)/python -m pytest -q -n 2 -m 'not cluster and not browser'
 	$(BIN)/python -m pytest -q -m 'cluster or browser'
+
+# The tests again, on the oldest and the newest versions of Python and the dependencies. Needs micromamba.
+test-oldest test-newest: test-%: build
+	BUILT_WITH=$(BIN)/python bash .ci/versions $*
 
 build: $(VENV)/core.stamp
 
@@ -55,7 +59,7 @@ package: $(VENV)/tools.stamp
 	PYTHON=$(BIN)/python bash .ci/package
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) .venv-oldest-* .venv-newest-* build dist *.egg-info
 	find thsub_engine -name '*.so' -delete
 
 $(VENV)/tools.stamp: pyproject.toml

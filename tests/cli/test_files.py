@@ -288,7 +288,7 @@ def test_json_and_compressed_files(thsub, name, data):
         ('[{"n": 1}, {"n": 2}', ["closing ]"]),
         ('{"nn": 1}\n', ["no record has the field 'n'", "'nn'"]),
         ('{"n": 1, "m": ' + "[" * 60 + "]" * 60 + "}", ["line 1", "nests"]),
-        ('{"n": 1, "m": ' + "[" * 3000, ["line 1", "nests"]),
+        ('{"n": 1, "m": ' + "[" * 3000 + "]" * 3000 + "}", ["line 1", "nests"]),
     ],
     ids=range(8),
 )

@@ -83,7 +83,7 @@ class _TupleSizes:
         totals = None if self._below is None else np.append(0, self._below.cumsum())
         sizes, start = [], 0
         for kind, members, lengths in groups:
-            ends = start + np.append(0, [] if lengths is None else lengths.cumsum()).astype(np.intp)
+            ends = start + np.concatenate([[0], [] if lengths is None else lengths.cumsum()]).astype(np.intp)
             sizes.append(1 + np.diff(ends if totals is None else totals[ends]) if kind == "tuple" else np.ones(members))
             start = ends[-1]
         self._below = np.concatenate(sizes)[slice(None) if codes is None else codes]

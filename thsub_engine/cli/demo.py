@@ -61,7 +61,8 @@ def _replay(engine: Engine, flights: dict[str, Values]) -> Iterator[tuple[str, C
     times = flights["departure"]
     first, last = times[[0, -1]].astype("datetime64[h]")
     start = 0
-    for end in np.arange(first + 1, last + 2):
+    hour = np.timedelta64(1, "h")
+    for end in np.arange(first + hour, last + 2 * hour, hour):
         stop = int(np.searchsorted(times, end))
         engine.push({name: values[start:stop] for name, values in flights.items()})
         yield f"{end.item():%a %d %b %Y %H:%M}", engine.advance(end)

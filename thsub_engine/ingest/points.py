@@ -51,7 +51,7 @@ def _from_rows(array: NDArray[Any]) -> NDArray[np.float64]:
         raise InputError(f"points must be n rows of d numbers, not {given}{advice}")
     _check_size(*array.shape)
     if _converts_exactly(array):
-        return np.require(array, np.float64, "A")
+        return np.require(array, np.float64, ["A"])
     return _from_columns(dict(enumerate(array.T)))
 
 

@@ -99,7 +99,7 @@ cdef Cells _from_array(cnp.ndarray array, zone, bint borrow):
     if tag == OBJECT_TAG or (native == np.uint64 and len(array) and array.max() > INT64_MAX):
         return _from_values(array if native.kind in "Mm" else array.tolist())
     wanted = native if kinds[tag].nanoseconds else np.float64 if kinds[tag].family == REAL else np.int64
-    return _from_words(np.require(array, wanted, "CA"), tag, borrow)
+    return _from_words(np.require(array, wanted, ["C", "A"]), tag, borrow)
 
 
 cdef Cells _from_words(cnp.ndarray array, uint8_t tag, bint borrow):
@@ -261,7 +261,7 @@ cdef Cells cells_from_parts(Py_ssize_t size, descriptions, choices, words, objec
             raise ValueError("the parts of a column differ in length")
     cdef Cells cells = new_cells()
     if size and max(present) > OBJECT_TAG:
-        words = np.require(words, np.int64, "CA").reshape(size)
+        words = np.require(words, np.int64, ["C", "A"]).reshape(size)
         cells = _from_words(words, INT_TAG, not words.flags.writeable)
     cells.tag, cells.size = present[0], size
     if size and len(present) > 1:
