@@ -37,10 +37,10 @@ def made_points(rows):
 
 
 def measure(session, points, k, partitions):
-    from thsub_engine.distributed.spark_frames import Rows
+    from thsub_engine.distributed.spark.frames import QueryFrame
 
     frame = cached_frame(session, points, partitions)
-    pruned = Rows.checked(Skyband(k, min=["x", "y", "z"]), frame, None).pruned()
+    pruned = QueryFrame.checked(Skyband(k, min=["x", "y", "z"]), frame, None).pruned()
     sharing = pruned.task.for_filter()
     counts = pruned.frame.count(), (pruned.filtered(sharing) if sharing else pruned.frame).count()
     seconds, _ = timed(fdtopk, frame, k)

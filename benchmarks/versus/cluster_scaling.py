@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.support.loopback_ray import loopback_ray
 from thsub_engine import Skyline, TimeWindow, TopK
 from thsub_engine.distributed import Cluster
-from thsub_engine.distributed.node import Node
+from thsub_engine.distributed.node.node import Node
 
 COLUMNS = ("a", "b", "c")
 WINDOW = TimeWindow("t", size=10, slide=1)
@@ -94,10 +94,10 @@ def coordinator_cost(nodes, queries, rows, ticks):
     """The processor time outside the nodes, and the serialised bytes, for each tick."""
     in_nodes, handle = 0.0, Node.handle
 
-    def timed(node, letter):
+    def timed(node, message):
         nonlocal in_nodes
         started = time.thread_time()
-        reply = handle(node, letter)
+        reply = handle(node, message)
         in_nodes += time.thread_time() - started
         return reply
 

@@ -8,10 +8,10 @@ from math import inf
 from unittest import mock
 
 from tests.support.model import Model, described, exact, listed
-from thsub_engine.distributed import reporters
-from thsub_engine.distributed.coordinator import PROTOCOLS
-from thsub_engine.distributed.drivers import LocalDriver
-from thsub_engine.distributed.protocols.base import Protocol
+from thsub_engine.distributed.coordinator.coordinator import PROTOCOLS
+from thsub_engine.distributed.drivers.local import LocalDriver
+from thsub_engine.distributed.node import space_reporter
+from thsub_engine.distributed.protocols.base import SpaceProtocol
 from thsub_engine.distributed.protocols.cuts import Cuts
 
 EVERY_PROTOCOL = list(PROTOCOLS)
@@ -19,16 +19,16 @@ EXAMPLES = int(os.environ.get("CLUSTER_EXAMPLES", "50"))
 
 
 class ClusterModel(Model):
-    """Equal scores go by key, and windows close on the slowest node's clock."""
+    """Equal scores go by key, and windows close on the slowest node's watermark."""
 
     def __init__(self, nodes, window=None):
         super().__init__(window, "id")
-        self.clocks = dict.fromkeys(range(nodes), -inf)
+        self.watermarks = dict.fromkeys(range(nodes), -inf)
         self.granted = -inf
-        self.speaker = None  # the node whose rows are being pushed; None for all
+        self.pushed_to = None  # the node whose rows are being pushed; None for all
 
     def push_at(self, node, rows, delete=()):
-        self.speaker = node
+        self.pushed_to = node
         return self.push(rows, delete)
 
     def advance(self, time):
@@ -36,16 +36,16 @@ class ClusterModel(Model):
         return self._close_through(None)
 
     def leave(self, node, keys):
-        del self.clocks[node]
+        del self.watermarks[node]
         return self.delete(keys) + (self._close_through(None) if self.window else [])
 
     def _take(self, row):
-        for node in self.clocks if self.speaker is None else [self.speaker]:
-            self.clocks[node] = max(self.clocks[node], self.time_of(row) - exact(self.window.lateness))
+        for node in self.watermarks if self.pushed_to is None else [self.pushed_to]:
+            self.watermarks[node] = max(self.watermarks[node], self.time_of(row) - exact(self.window.lateness))
         return super()._take(row)
 
     def _close_through(self, _):
-        self.granted = max(self.granted, min(self.clocks.values(), default=-inf))
+        self.granted = max(self.granted, min(self.watermarks.values(), default=-inf))
         if self.granted == -inf:
             return []
         if self.closed_end is None:
@@ -60,7 +60,7 @@ class ClusterModel(Model):
 
 
 class UnreliableDriver(LocalDriver):
-    """Replies come in any order. `doom(node, letters)` kills a node once it has had so many more letters."""
+    """Replies come in any order. `kill_after(node, messages)` kills a node once it has had so many more messages."""
 
     def __init__(self, settings, seed=0):
         super().__init__(settings)
@@ -68,18 +68,18 @@ class UnreliableDriver(LocalDriver):
         self._random = random.Random(seed)
         self._lives = {}
 
-    def doom(self, node, letters=0):
-        self._lives[node] = letters
+    def kill_after(self, node, messages=0):
+        self._lives[node] = messages
 
     def start(self, nodes):
         super().start(nodes)
         self.started += nodes
         self._lives.update(dict.fromkeys(nodes, inf))
 
-    def deliver(self, mail):
-        for node in self._random.sample(list(mail), len(mail)):
+    def deliver(self, outbox):
+        for node in self._random.sample(list(outbox), len(outbox)):
             self._lives[node] = self._lives.get(node, inf) - 1
-            yield node, self.nodes[node].handle(mail[node]) if self._lives[node] >= 0 else None
+            yield node, self.nodes[node].handle(outbox[node]) if self._lives[node] >= 0 else None
 
 
 def unreliable(cluster, seed=0):
@@ -92,11 +92,11 @@ def unreliable(cluster, seed=0):
 
 @contextmanager
 def tiny_protocols(allowance=inf):
-    """Shrink the protocols' numbers, so that a few dozen rows reach cuts, reviews and floods."""
+    """Shrink the protocols' numbers, so that a few dozen rows reach cuts, reviews and `TooManyRows`."""
     numbers = [
         (Cuts, {"depths": (4,), "depth_per_k": 1, "allowance": allowance, "most_cuts": 12}),
-        (Protocol, {"review_after": 6}),
-        (reporters, {"FLOOD": 8, "FLOOD_WITHOUT_LEVEL": 4}),
+        (SpaceProtocol, {"review_after": 6}),
+        (space_reporter, {"MOST_ROWS": 8, "MOST_ROWS_WITHOUT_LEVEL": 4}),
     ]
     with ExitStack() as stack:
         for owner, values in numbers:

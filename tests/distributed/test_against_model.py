@@ -108,8 +108,8 @@ class Machine(RuleBasedStateMachine):
         values = {column: self.value(self.rng) for column in COLUMNS}
         return {"id": self.rng.randrange(keys), "t": time, "g": self.rng.choice(["x", "y", None]), **values}
 
-    def home(self, key):
-        return self.cluster._dispatcher._directory.home(key)
+    def node_of(self, key):
+        return self.cluster._partitioner._directory.node_of(key)
 
     @precondition(lambda self: self.cluster.nodes)
     @rule(count=st.sampled_from([1, 3, 12, 30]), keys=st.sampled_from([8, 60, 60]), spread=st.booleans())
@@ -117,7 +117,7 @@ class Machine(RuleBasedStateMachine):
         node = None if spread else self.rng.choice(self.cluster.nodes)
         rows = [self.row(keys) for _ in range(count)]
         delete = self.rng.sample(range(keys), 2) if spread else []
-        moving = [row["id"] for row in rows if not spread and not self.model.window and self.home(row["id"]) != node]
+        moving = [row["id"] for row in rows if not spread and not self.model.window and self.node_of(row["id"]) != node]
         try:
             expected = self.model.push_at(node, rows, delete + moving)
         except Late:
@@ -159,13 +159,13 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: len(self.cluster.nodes) < 5)
     @rule()
     def join(self):
-        self.model.clocks[self.cluster.join()] = -inf
+        self.model.watermarks[self.cluster.join()] = -inf
 
     @precondition(lambda self: self.cluster.nodes)
     @rule()
     def leave(self):
         node = self.rng.choice(self.cluster.nodes)
-        keys = [key for key in range(60) if self.home(key) == node]
+        keys = [key for key in range(60) if self.node_of(key) == node]
         assert_same(self.cluster.leave(node), self.model.leave(node, keys))
 
     @invariant()

@@ -30,7 +30,7 @@ from thsub_engine import (
     TopKDominating,
 )
 from thsub_engine.distributed import Cluster
-from thsub_engine.distributed.node import Node
+from thsub_engine.distributed.node.node import Node
 
 every_protocol = pytest.mark.parametrize("protocol", EVERY_PROTOCOL)
 
@@ -174,7 +174,7 @@ def test_expired_rows_are_freed_everywhere(protocol):
         cluster.push({"id": ids, "t": [tick] * 200, "few": ids % 20 == 0, "payload": payloads})
     gc.collect()
     assert len(alive) <= 4 * 200
-    assert len(cluster._dispatcher._directory) < 3000
+    assert len(cluster._partitioner._directory) < 3000
     assert keys(cluster) == [58 * 200]
 
 
@@ -298,8 +298,8 @@ def test_ctrl_c_in_the_middle_of_a_call_loses_no_delta(monkeypatch):
     cluster.subscribe("q", TopK(1, max="v"))
     handle = Node.handle
 
-    def interrupted(node, letter):
-        handle(node, letter)
+    def interrupted(node, message):
+        handle(node, message)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -313,7 +313,7 @@ def test_ctrl_c_in_the_middle_of_a_call_loses_no_delta(monkeypatch):
     ("call", "error", "words"),
     [
         (lambda _: Cluster(0), QueryError, "nodes=0"),
-        (lambda _: Cluster(10**9), LimitError, "10,000 nodes"),
+        (lambda _: Cluster(10**9), LimitError, "10,000"),
         (lambda _: Cluster(2, CountWindow(2, 1)), QueryError, "TimeWindow or None"),
         (lambda _: Cluster(2, protocol="fast"), QueryError, "'cuts', 'thsub'"),
         (lambda _: Cluster(2, backend="dask"), QueryError, "'local', 'ray'"),

@@ -1,48 +1,36 @@
 """An engine for the cluster's own use, on the same pipeline and planner as `Engine`."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
 
 from thsub_engine._core import answers
 from thsub_engine._core.operators.base import Operator
 from thsub_engine._core.output.changes import Changes
-from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.routing.router import Route
 from thsub_engine._core.store.conditions import Conditions
 from thsub_engine._core.table.table import Table
-from thsub_engine._core.window.clock import Clock
 from thsub_engine._core.window.steps import hold_back
+from thsub_engine.facade import EngineSettings
 from thsub_engine.planning.planner import Planner
 from thsub_engine.queries.kinds import Query
-from thsub_engine.windows import TimeWindow
-
-
-@dataclass(frozen=True)
-class Settings:
-    window: TimeWindow | None
-    key: tuple[str, ...]
-    columns: tuple[str, ...] | None
-    max_rows: int
 
 
 class BareEngine:
-    """It sees only some of a stream, so it judges no query, and closes windows only when it is told to.
+    """An engine that sees only part of a stream: it finds no query at fault, and closes windows only when told to.
 
     Rows, keys and time go straight to `pipeline`.
     """
 
     def __init__(
-        self, settings: Settings, columns_changed: Callable[[Mapping[str, int]], None] = lambda families: None
+        self, settings: EngineSettings, columns_changed: Callable[[Mapping[str, int]], None] = lambda families: None
     ) -> None:
-        clock = settings.window.clock() if settings.window else Clock()
-        if settings.window:
-            hold_back(clock)
-        self.pipeline = Pipeline(clock, settings.key, settings.columns, settings.max_rows)
+        self.pipeline = settings.new_pipeline()
         self.pipeline.review = columns_changed
+        if settings.window:
+            hold_back(self.pipeline.clock)
         self._planner = Planner(self.pipeline, checks_rows=False)
         self._routes: dict[Operator, Route] = {}
 
-    def rehearse(self, rows: Table, delete: list[Hashable]) -> None:
+    def check_push(self, rows: Table, delete: list[Hashable]) -> None:
         """Raise what a push would, and change nothing."""
         self.pipeline.push(rows, delete, True)
 
@@ -63,7 +51,7 @@ class BareEngine:
             return answers.rows(self.pipeline)
 
     def attach(self, operator: Operator) -> None:
-        """Show an operator every step from now on."""
+        """Route every row to an operator from now on."""
         self._routes[operator] = Route(Conditions(), operator)
         self.pipeline.router.add(self._routes[operator])
 

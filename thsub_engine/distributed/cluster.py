@@ -7,43 +7,35 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from thsub_engine import ingest
-from thsub_engine._core.errors import (
-    InputError,
-    LimitError,
-    QueryError,
-    ThsubError,
-    UnknownQueryError,
-    did_you_mean,
-    short_repr,
-)
+from thsub_engine._core.errors import InputError, LimitError, QueryError, ThsubError, short_repr
 from thsub_engine._core.limits import DEFAULT_MAX_ROWS
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.bare_engine import Settings
-from thsub_engine.distributed.coordinator import PROTOCOLS, Coordinator, Subscription
-from thsub_engine.distributed.dispatch import Dispatcher
-from thsub_engine.distributed.drivers import Driver, LocalDriver
-from thsub_engine.distributed.session import Session
-from thsub_engine.distributed.sources import Source
-from thsub_engine.distributed.timekeeper import Timekeeper
-from thsub_engine.distributed.traffic import Meter, Traffic
-from thsub_engine.engine import Engine
-from thsub_engine.queries.kinds import Names, Query
+from thsub_engine.distributed.coordinator.coordinator import PROTOCOLS, Coordinator, Subscription
+from thsub_engine.distributed.coordinator.partitioner import Partitioner
+from thsub_engine.distributed.coordinator.session import Session
+from thsub_engine.distributed.coordinator.watermarks import Watermarks
+from thsub_engine.distributed.drivers import Driver
+from thsub_engine.distributed.drivers.local import LocalDriver
+from thsub_engine.distributed.traffic import Traffic, TrafficMeter
+from thsub_engine.facade import EngineSettings, check_query_count, checked_name, checked_queries, registered_query
+from thsub_engine.queries.kinds import Names, Query, checked_count
 from thsub_engine.windows import TimeWindow
 
 MAX_NODES = 10_000
+MAX_OBJECT_BYTES = 2**63 - 1
 
 
 class Cluster:
-    """Standing queries over rows that stay on their nodes, which send only those that can matter.
+    """RankKey queries over rows that stay on their nodes, which send only those that can matter.
 
     Answers are those of one `Engine` over all the nodes' rows, except that equal scores go by key.
 
     Args:
         nodes: How many nodes there are at first. They are numbered from 0.
-        window: None, or a `TimeWindow`, which closes on the slowest node's clock.
+        window: None, or a `TimeWindow`, which closes on the slowest node's watermark.
         key: As in `Engine`. So are `columns` and, for each node, `max_rows`.
         backend: `"local"` keeps the nodes in this process; `"ray"` makes each an actor on a running Ray.
         protocol: How top-k queries over all rows are answered: `"cuts"`, `"thsub"`, `"skyband"`, `"filter"` or
@@ -70,26 +62,26 @@ class Cluster:
     ) -> None:
         _check_choice("backend", backend, ("local", "ray"))
         _check_choice("protocol", protocol, PROTOCOLS)
-        _check_room(_counted("nodes", nodes))
+        nodes = checked_count(nodes, "nodes", MAX_NODES)
         if window is not None and not isinstance(window, TimeWindow):
             raise QueryError(f"window={short_repr(window)}; nodes share no count of rows, so give a TimeWindow or None")
-        like = Engine(window, key=key, columns=columns, max_rows=max_rows)  # it checks these arguments
-        self._settings = settings = Settings(window, like.key, like.columns, like.max_rows)
-        self._key_is_listed = not isinstance(key, str)
-        meter = Meter(None if object_bytes is None else _counted("object_bytes", object_bytes))
+        self._settings = settings = EngineSettings.checked(window, key, columns, max_rows)
+        meter = TrafficMeter(
+            None if object_bytes is None else checked_count(object_bytes, "object_bytes", MAX_OBJECT_BYTES)
+        )
         if start_timeout is not None and not (isinstance(start_timeout, Real) and 0 < start_timeout < inf):
             raise QueryError(f"start_timeout={short_repr(start_timeout)}; give a number of seconds above 0")
         driver: Driver = LocalDriver(settings)
         if backend == "ray":
-            from thsub_engine.distributed.ray_driver import RayDriver
+            from thsub_engine.distributed.drivers.ray import RayDriver
 
             driver = RayDriver(settings, ray_options or {}, start_timeout)
         self._coordinator = Coordinator(protocol, settings.key, settings.columns)
-        self._session = Session(self._coordinator, driver, Timekeeper(window) if window else None, meter)
-        self._dispatcher = Dispatcher(self._session, settings)
+        self._session = Session(self._coordinator, driver, Watermarks(window) if window else None, meter)
+        self._partitioner = Partitioner(self._session, settings)
         self._lock = EngineLock(reentrant=True)
         self._closed = self._finished = False
-        self._nodes_made = int(nodes)
+        self._nodes_made = nodes  # a node's number is never used again
         self._session.join(range(nodes))
 
     @property
@@ -110,20 +102,18 @@ class Cluster:
 
     def subscribe(self, name: str, query: Query) -> Changes:
         """Register a query, and return its answer. A name in use gets the new query, and the difference is returned."""
-        _check_name(name)
-        return self.subscribe_many({name: query})
+        return self.subscribe_many({checked_name(name): query})
 
     def subscribe_many(self, queries: Mapping[str, Query]) -> Changes:
         """`subscribe` for each name and query, all or none."""
-        if not isinstance(queries, Mapping):
-            raise QueryError(f"{short_repr(queries)} is not a mapping of names to queries")
+        queries = checked_queries(queries, self._settings.key)
         with self._lock:
             self._prepare()
+            check_query_count(len(self.queries) + sum(name not in self.queries for name in queries))
             for name, query in queries.items():
-                _check_name(name)
                 self._coordinator.check(name, query)
-            self._session.driver.check_sendable(dict(queries))
-            self._session.subscribe(dict(queries))
+            self._session.driver.check_sendable(queries)
+            self._session.subscribe(queries)
             return self._published()
 
     def unsubscribe(self, name: str) -> None:
@@ -144,17 +134,17 @@ class Cluster:
             self._prepare()
             batch = ingest.read(rows, self._settings.columns, borrow=True)
             self._check_open_to_rows()
-            self._dispatcher.push(batch, [] if delete is None else self._keys(delete), self._known(node))
+            self._partitioner.push(batch, [] if delete is None else self._keys(delete), self._checked_node(node))
             return self._session.changes()
 
     def delete(self, keys: Iterable[Any], *, node: int | None = None) -> Changes:
         """Remove the rows with these keys, from one node or from wherever they are. Unknown keys are ignored."""
         with self._lock:
             self._prepare()
-            self._dispatcher.push(Table(), self._keys(keys), self._known(node))
+            self._partitioner.push(Table(), self._keys(keys), self._checked_node(node))
             return self._session.changes()
 
-    def feed(self, source: Source, *, last: bool = False, shared_keys: bool = True) -> Iterator[Changes]:
+    def feed(self, source: m.Source, *, last: bool = False, shared_keys: bool = True) -> Iterator[Changes]:
         """Have each node read its own rows, and yield the changes after each round of batches.
 
         `source(node, start)` runs at the node, and returns its batches, less the first `start`. If a node dies, a new
@@ -192,10 +182,11 @@ class Cluster:
             return self._published()
 
     def join(self) -> int:
-        """Add an empty node, and return its number. No window closes until it has a clock, or `advance` is called."""
+        """Add an empty node, and return its number. No window closes until it has a row, or `advance` is called."""
         with self._lock:
             self._prepare()
-            _check_room(len(self._coordinator.nodes) + 1)
+            if len(self._coordinator.nodes) == MAX_NODES:
+                raise LimitError(f"a cluster has at most {MAX_NODES:,} nodes")
             self._session.join([self._nodes_made])
             self._nodes_made += 1
             self._session.publish()
@@ -205,10 +196,10 @@ class Cluster:
         """Remove a node, living or dead, and with it its rows."""
         with self._lock:
             self._check_running()
-            if self._known(node) is None:
+            if self._checked_node(node) is None:
                 raise InputError("leave takes the number of a node")
             self._session.leave(node)
-            self._dispatcher.leave(node)
+            self._partitioner.leave(node)
             return self._published()
 
     def traffic(self) -> Traffic:
@@ -233,7 +224,7 @@ class Cluster:
         return f"<Cluster of {len(self.nodes):,} nodes with {len(self.queries):,} queries>"
 
     def _prepare(self) -> None:
-        """The start of every call, under the lock."""
+        """Begin a call. The lock must be held."""
         self._check_running()
         self._session.prepare()
 
@@ -245,16 +236,15 @@ class Cluster:
         self._session.publish()
         return self._session.changes()
 
-    def _feed(self, source: Source, last: bool, shared_keys: bool) -> Iterator[Changes]:
+    def _feed(self, source: m.Source, last: bool, shared_keys: bool) -> Iterator[Changes]:
         session = self._session
         with self._lock:
             self._prepare()
             self._check_open_to_rows()
             if session.feed:
                 raise InputError("another feed is under way; read it to its end, or close() it")
-            if shared_keys:
-                self._coordinator.referee.suspect()
-            feed = session.begin_feed(source, self._dispatcher.begin_feed())
+            self._coordinator.key_conflicts.may_share |= shared_keys
+            feed = session.begin_feed(source, self._partitioner.begin_feed())
         try:
             while not feed.is_done():
                 with self._lock:
@@ -265,19 +255,19 @@ class Cluster:
                 yield changes
         finally:
             with self._lock:
-                session.end_feed(detach=not self._closed)
+                session.end_feed(close_sources=not self._closed)
 
     def _check_open_to_rows(self) -> None:
         if self._finished:
             raise InputError("finish() has been called, so this cluster takes no more rows; make a new one")
 
     def _keys(self, keys: Iterable[Any]) -> list[Hashable]:
-        listed = ingest.read_keys(keys, self._settings.key, self._key_is_listed)
+        listed = self._settings.read_keys(keys)
         if listed and not self._settings.key:
             raise InputError("rows can be deleted only by key; make the cluster with key=")
         return listed
 
-    def _known(self, node: object) -> int | None:
+    def _checked_node(self, node: object) -> int | None:
         if node is None:
             return None
         if isinstance(node, bool) or not isinstance(node, int | Integral) or node not in self._coordinator.nodes:
@@ -285,28 +275,10 @@ class Cluster:
         return int(node)
 
     def _subscription(self, name: str) -> Subscription:
-        _check_name(name)
-        if name not in self.queries:
-            raise UnknownQueryError(f"no query is named {short_repr(name)}{did_you_mean(name, self.queries)}")
+        registered_query(name, self.queries)
         return self._coordinator.subscriptions[name]
-
-
-def _check_name(name: object) -> None:
-    if not isinstance(name, str):
-        raise QueryError(f"a query's name must be text, not {short_repr(name)}")
 
 
 def _check_choice(name: str, value: object, choices: Iterable[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise QueryError(f"{name}={short_repr(value)}; give one of {', '.join(map(repr, choices))}")
-
-
-def _counted(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise QueryError(f"{name}={short_repr(value)}; give a whole number that is 1 or more")
-    return int(value)
-
-
-def _check_room(nodes: int) -> None:
-    if nodes > MAX_NODES:
-        raise LimitError(f"a cluster has at most {MAX_NODES:,} nodes, not {nodes:,}")

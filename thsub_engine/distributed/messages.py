@@ -1,158 +1,251 @@
 """Everything that a coordinator and a node say to each other.
 
 The rules:
-- Only the coordinator speaks first. It sends a node one letter (a list of messages), and gets one letter back.
-- A node acts on a letter's messages in order. Replies from different nodes may arrive in any order.
-- A row is known by its `_seq` in the cluster, here called its id.
-- A *space* is a set of columns and the plain top-k queries that rank by them. One protocol runs in each space.
+- Only the coordinator speaks first. It sends a node one message, a list of requests, and gets one list of replies.
+- A node acts on a message's requests in order. Different nodes' replies may arrive in any order.
+- A row is known by its `_seq` in the cluster, here called its id. A step is the number of a window.
+- A *space* is a set of columns, and the top-k queries over all rows that rank by them. Each runs one protocol.
+- Every other query is *merged*: each node answers it on its own rows, and the coordinator merges those answers.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 Row: TypeAlias = dict[str, Any]
 Point: TypeAlias = list[float]
-Recency: TypeAlias = tuple[int, int]  # a row's time and id; without a window, its moment and 0
+Recency: TypeAlias = tuple[int, int]  # a row's time and id; without a window, its batch number and 0
+Source: TypeAlias = Callable[[int, int], Iterable[Any]]  # (node, start): the node's batches, less the first `start`
 
 ID_SIZE = 8  # bytes, when packed
-NO_STEP = -(2**63)  # before every window; a step is a window's number
+NO_STEP = -(2**63)  # before every window
 
 
-# Orders about rows and time. The rows in them are born at the node, so they are not traffic.
+# Rows and time. The rows in these requests count as born at the node, so they are not traffic.
 
 
-class Check(NamedTuple):
-    """Refuse if `Take` would, and change nothing."""
-
-    rows: Any
-    delete: list[Hashable]
-
-
-class Take(NamedTuple):
-    """Delete some keys, and then push a `Table` whose rows have these ids. `latest` is as in `Read`."""
+class Push(NamedTuple):
+    """Delete some keys, and then push a `Table` whose rows have these ids."""
 
     rows: Any
     ids: Any
     delete: list[Hashable]
-    latest: Any
+    greatest_time: Any  # in the cluster, which `max_jump` counts from
 
 
-class Position(NamedTuple):
-    """How far a source has been read. The digest covers the batches' lengths and outer keys."""
+class CheckPush(NamedTuple):
+    """Refuse if `Push` would, and change nothing."""
+
+    rows: Any
+    delete: list[Hashable]
+
+
+class CheckRanked(NamedTuple):
+    """Refuse unless every held row's values in these columns can be ranked."""
+
+    columns: list[str]
+
+
+class Refused(NamedTuple):
+    """Reply: a request raised this error, and changed nothing."""
+
+    error: Exception
+
+
+class SourcePosition(NamedTuple):
+    """How far a source has been read. The digest covers each batch's length, first key and last key."""
 
     batches: int = 0
     rows: int = 0
     digest: int = 0
 
 
-class Attach(NamedTuple):
+class OpenSource(NamedTuple):
     """Open a source at `start`, or with None close the one that is open."""
 
-    source: Any
-    start: Position
+    source: Source | None
+    start: SourcePosition
 
 
-class Read(NamedTuple):
-    """Push the source's next batch, giving the source's row i the id `first + i * stride`.
+class ReadBatch(NamedTuple):
+    """Push the source's next batch."""
 
-    `latest` is the greatest time in the cluster, which `max_jump` counts from. The source's batch j comes at
-    `moment + j`, which is how the rows of different nodes are ordered when there is no window.
-    """
-
-    first: int
+    first_id: int  # the source's row i gets the id `first_id + i * stride`
     stride: int
-    latest: Any
-    moment: int
+    greatest_time: Any
+    first_batch_number: int  # its batch j gets this plus j, which orders nodes' rows when there is no window
 
 
-class Close(NamedTuple):
+class ReadProgress(NamedTuple):
+    """Reply to `ReadBatch`."""
+
+    position: SourcePosition
+    expiry: int  # the step by which the batch's rows will have left the window
+    exhausted: bool
+
+
+class NextId(NamedTuple):
+    """Reply: every row that the node has read has an id under this."""
+
+    next_id: int
+
+
+class ColumnFamilies(NamedTuple):
+    """Reply: each column that the node's rows have had, with a mask of the families of its values."""
+
+    families: dict[str, int]
+
+
+class NodeTime(NamedTuple):
+    """Reply: how far the node's rows have come in time."""
+
+    watermark: int = NO_STEP  # the last step that they let close
+    last_entry: int = NO_STEP  # the first step that covers the latest of them
+    greatest_time: Any = None  # that the node knows of, as it was given
+    next_change: int | None = None  # the next step in which some may enter or leave
+
+
+class LateRows(NamedTuple):
+    """Reply: the rows for `Changes.late`."""
+
+    ids: list[int]
+    rows: list[Row]
+
+
+class CloseWindows(NamedTuple):
     """Close the windows up to this step, by advancing to this time."""
 
     step: int
     time: Any
 
 
-class Verify(NamedTuple):
-    """Refuse unless every held row's values in these columns can be ranked."""
-
-    columns: list[str]
-
-
 class CountRows(NamedTuple):
-    """Reply with a `RowCount`."""
+    """Count the held rows, in the window or waiting for it."""
+
+
+class RowCount(NamedTuple):
+    """Reply to `CountRows`."""
+
+    held: int
 
 
 class Reset(NamedTuple):
     """Keep the rows, and forget every query and all that was sent."""
 
 
-# Orders about keys that two nodes may hold.
+# Keys that two nodes may hold.
 
 
-class Guard(NamedTuple):
-    """Forget the claims so far. With `every_key`, report the key of each row that is in the window or enters it."""
+class WatchKeys(NamedTuple):
+    """Stop watching the keys looked up so far. With `every_key`, report each key that is in the window or enters it."""
 
     every_key: bool
 
 
-class Claim(NamedTuple):
-    """Say which of these keys are in the window, and report the others when they enter it."""
+class LookUpKeys(NamedTuple):
+    """Say which of these keys are in the window, and watch for the others."""
 
     keys: list[Hashable]
 
 
-class Evict(NamedTuple):
-    """Another node has more recent rows of these claimed keys. Drop those in the window, but not those that wait."""
+class KeysFound(NamedTuple):
+    """Reply to `LookUpKeys`: the position of each key that was found, and how recent its row is."""
+
+    rows: list[tuple[int, Recency]]
+
+
+class KeysArrived(NamedTuple):
+    """Reply: these watched keys have entered the window."""
 
     keys: list[Hashable]
 
 
-# Orders about plain top-k queries.
+class EvictKeys(NamedTuple):
+    """Drop these keys' rows from the window, since another node has later ones. Rows that still wait stay."""
+
+    keys: list[Hashable]
 
 
-class Open(NamedTuple):
-    """Begin a space."""
+# Spaces.
+
+
+class OpenSpace(NamedTuple):
+    """Begin a space, and say what the node must report unasked."""
 
     space: int
     columns: tuple[str, ...]
-    whole: bool = True  # send rows whole, and not just as tuples of their ranked values
-    everything: bool = False  # send every row
-    sample: int = 0  # report the values of one row in so many
-    skyline: bool = False  # report the local skyline, and values under 0
+    whole_rows: bool = True  # send rows whole, and not just their ranked values
+    every_row: bool = False
+    sample_stride: int = 0  # report the values of one row in so many
+    skyline: bool = False  # report the local skyline, and a box if a value is under 0
     box: bool = False  # report a box around the rows
 
 
-class Drop(NamedTuple):
-    """End a space."""
-
+class CloseSpace(NamedTuple):
     space: int
 
 
-class Bind(NamedTuple):
-    """From now on, send each row whose weighted sum reaches `level`: a subscription, or a cut.
-
-    A `stale` one was set without a thought for this node's rows, so the node may answer `Flooded` instead.
-    """
+class AddThreshold(NamedTuple):
+    """From now on, send each row whose score under `weights` reaches `level`."""
 
     space: int
     id: int
     weights: Point
     level: float
-    stale: bool
+    stale: bool  # the level was chosen before this node's rows were known, so it may reply `TooManyRows`
 
 
-class Relevel(NamedTuple):
+class SetLevel(NamedTuple):
+    """Move a threshold."""
+
     space: int
     id: int
     level: float
 
 
-class Unbind(NamedTuple):
+class DropThresholds(NamedTuple):
     space: int
     ids: list[int]
 
 
-class Survey(NamedTuple):
+class PoolRows(NamedTuple):
+    """Reply: rows for the pool, each sent once."""
+
+    space: int
+    ids: list[int]
+    keys: list[Hashable]
+    values: bytes  # float64, row by row
+    rows: list[Row]  # empty unless the space sends whole rows
+
+
+class PoolDeletes(NamedTuple):
+    """Reply: rows that were sent to the pool have left the node."""
+
+    space: int
+    ids: list[int]
+
+
+class TooManyRows(NamedTuple):
+    """Reply: so many rows reached a threshold that the node held them back. The levels must be set afresh."""
+
+    space: int
+
+
+class Fetch(NamedTuple):
+    """Send these rows of the pool whole."""
+
+    space: int
+    ids: list[int]
+
+
+class Fetched(NamedTuple):
+    """Reply to `Fetch`."""
+
+    space: int
+    ids: list[int]
+    rows: list[Row]
+
+
+class CountScores(NamedTuple):
     """Count the scores from `low` up, in equal bins as far as `high`."""
 
     space: int
@@ -162,151 +255,39 @@ class Survey(NamedTuple):
     bins: int
 
 
-class Band(NamedTuple):
-    """From now on, send the local k-skyband."""
+class Histogram(NamedTuple):
+    """Reply to `CountScores`."""
+
+    space: int
+    counts: list[int]
+
+
+class SendSkyband(NamedTuple):
+    """From now on, send the rows of the local k-skyband."""
 
     space: int
     k: int
 
 
-class Filter(NamedTuple):
-    """Hold back the rows of the local skyband that one of these points dominates."""
+class SetPointFilter(NamedTuple):
+    """Hold back the rows of the local skyband that one of these `size` packed points dominates."""
 
     space: int
     size: int
     values: bytes
 
 
-class Fetch(NamedTuple):
-    """Send these rows whole."""
+class SampleDelta(NamedTuple):
+    """Reply: a change to the sample, which is no part of the pool. The ids are packed as int64."""
 
     space: int
-    ids: list[int]
-
-
-# Orders about all other queries.
-
-
-class Watch(NamedTuple):
-    """Report changes to the node's own answer. `spec` is the query."""
-
-    query: int
-    spec: Any
-
-
-class Forget(NamedTuple):
-    query: int
-
-
-class Candidates(NamedTuple):
-    """Count the rows that each of these points dominates in its group, and keep the counts up to date."""
-
-    query: int
-    dropped: list[int]
-    ids: list[int]
-    groups: list[tuple[Hashable, ...]]
-    points: list[Point]
-
-
-# Replies about rows and time.
-
-
-class Refused(NamedTuple):
-    """An order raised this error, and changed nothing."""
-
-    error: Exception
-
-
-class Columns(NamedTuple):
-    """Each column that the node's rows have had, with a mask of the kinds of its values."""
-
-    families: dict[str, int]
-
-
-class Clock(NamedTuple):
-    """The node's time, in steps."""
-
-    lets_close: int = NO_STEP
-    last: int = NO_STEP  # the first that covers its latest row
-    latest: Any = None  # the greatest time that it knows of, as it was given
-    next_change: int | None = None  # the next in which its rows may enter or leave
-
-
-class Numbered(NamedTuple):
-    """Every row that the node has read has an id under this."""
-
-    next_id: int
-
-
-class Progress(NamedTuple):
-    """The outcome of a `Read`, with the step by which the batch's rows will have left the window."""
-
-    position: Position
-    expiry: int
-    exhausted: bool
-
-
-class RowCount(NamedTuple):
-    """How many rows the node holds, in the window or waiting for it."""
-
-    count: int
-
-
-class Late(NamedTuple):
-    ids: list[int]
-    rows: list[Row]
-
-
-# Replies about keys that two nodes may hold.
-
-
-class Held(NamedTuple):
-    """The rows of claimed keys, each by its key's position in the claim."""
-
-    rows: list[tuple[int, Recency]]
-
-
-class Sighted(NamedTuple):
-    keys: list[Hashable]
-
-
-# Replies about plain top-k queries.
-
-
-class Tuples(NamedTuple):
-    """Rows for the pool, each sent once. `rows` is empty unless the space sends them whole."""
-
-    space: int
-    ids: list[int]
-    keys: list[Hashable]
-    values: bytes  # float64, row by row
-    rows: list[Row]
-
-
-class Sampled(NamedTuple):
-    """A change to the sample, which is no part of the pool. The ids are packed as int64."""
-
-    space: int
-    gone: bytes
+    removed: bytes
     ids: bytes
     values: bytes
 
 
-class Gone(NamedTuple):
-    """Rows that were sent have left."""
-
-    space: int
-    ids: list[int]
-
-
-class Fetched(NamedTuple):
-    space: int
-    ids: list[int]
-    rows: list[Row]
-
-
-class Frontier(NamedTuple):
-    """A change to the local skyline."""
+class SkylineDelta(NamedTuple):
+    """Reply: a change to the local skyline."""
 
     space: int
     removed: list[int]
@@ -314,37 +295,37 @@ class Frontier(NamedTuple):
     values: bytes
 
 
-class Box(NamedTuple):
-    """A box that has grown to hold every row that is not sent."""
+class BoundingBox(NamedTuple):
+    """Reply: the box that holds every unsent row has grown."""
 
     space: int
     low: Point
     high: Point
 
 
-class Histogram(NamedTuple):
-    space: int
-    counts: list[int]
+# Merged queries.
 
 
-class Flooded(NamedTuple):
-    """So many arrivals reached a level that the node held them back. The levels must be set afresh."""
+class Subscribe(NamedTuple):
+    """From now on, report changes to the node's own answer to a query."""
 
-    space: int
-
-
-# Replies about all other queries.
+    query: int
+    spec: Any
 
 
-class Shelved(NamedTuple):
-    """Rows that have entered one of the node's answers, and were in none."""
+class Unsubscribe(NamedTuple):
+    query: int
+
+
+class AnswerRows(NamedTuple):
+    """Reply: whole rows that have entered one of the node's answers, and were in none."""
 
     ids: list[int]
     rows: list[Row]
 
 
-class Partial(NamedTuple):
-    """A change to the node's own answer. A point is a row's score, or its values with smaller as better."""
+class AnswerDelta(NamedTuple):
+    """Reply: a change to the node's own answer. A point is a row's score, or its values with smaller as better."""
 
     query: int
     removed: list[int]
@@ -352,35 +333,50 @@ class Partial(NamedTuple):
     points: list[Point]
 
 
-class Counts(NamedTuple):
-    """Changes to the numbers of the node's rows that candidates dominate."""
+class CountDominated(NamedTuple):
+    """Change the candidates of a top-k dominating query. Keep counting the rows that each dominates in its group."""
+
+    query: int
+    removed: list[int]
+    ids: list[int]
+    groups: list[Row]  # the candidates' values in the `per` columns
+    points: list[Point]
+
+
+class CountDelta(NamedTuple):
+    """Reply: changes to the numbers of the node's rows that candidates dominate."""
 
     query: int
     ids: list[int]
     changes: list[int]
 
 
-SpaceOrder: TypeAlias = Bind | Relevel | Unbind | Survey | Band | Filter | Fetch
-SpaceReply: TypeAlias = Tuples | Sampled | Gone | Fetched | Frontier | Box | Histogram | Flooded
-RowOrder: TypeAlias = Check | Take | Attach | Read | Close | Verify | CountRows | Reset
-Order: TypeAlias = RowOrder | Guard | Claim | Evict | Open | Drop | Watch | Forget | Candidates | SpaceOrder
-RowReply: TypeAlias = Refused | Columns | Clock | Numbered | Progress | RowCount | Late
-Reply: TypeAlias = RowReply | Held | Sighted | Shelved | Partial | Counts | SpaceReply
-Message: TypeAlias = Order | Reply
-Mail: TypeAlias = dict[int, list[Order]]  # a letter for each of some nodes
+RowRequest: TypeAlias = Push | CheckPush | CheckRanked | OpenSource | ReadBatch | CloseWindows | CountRows | Reset
+KeyRequest: TypeAlias = WatchKeys | LookUpKeys | EvictKeys
+ThresholdRequest: TypeAlias = AddThreshold | SetLevel | DropThresholds
+SpaceRequest: TypeAlias = ThresholdRequest | Fetch | CountScores | SendSkyband | SetPointFilter
+MergeRequest: TypeAlias = Subscribe | Unsubscribe | CountDominated
+Request: TypeAlias = RowRequest | KeyRequest | OpenSpace | CloseSpace | SpaceRequest | MergeRequest
 
-_KINDS: tuple[Any, ...] = Message.__args__
+RowReply: TypeAlias = Refused | ReadProgress | NextId | ColumnFamilies | NodeTime | LateRows | RowCount
+PoolReply: TypeAlias = PoolRows | PoolDeletes | TooManyRows | Fetched
+SpaceReply: TypeAlias = PoolReply | Histogram | SampleDelta | SkylineDelta | BoundingBox
+Reply: TypeAlias = RowReply | KeysFound | KeysArrived | SpaceReply | AnswerRows | AnswerDelta | CountDelta
+
+Outbox: TypeAlias = dict[int, list[Request]]  # the message that waits to go to each of some nodes
+
+_KINDS: tuple[Any, ...] = (Request | Reply).__args__
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 
 
-def broadcast(mail: Mail, nodes: Iterable[int], order: Order) -> None:
+def broadcast(outbox: Outbox, nodes: Iterable[int], request: Request) -> None:
     for node in nodes:
-        mail[node].append(order)
+        outbox[node].append(request)
 
 
-def pack(letter: list[Any]) -> list[tuple[Any, ...]]:
-    """A letter as it travels: plain tuples, which are pickled without the names of classes."""
-    return [(_TAGS[type(message)], *message) for message in letter]
+def pack(message: list[Any]) -> list[tuple[Any, ...]]:
+    """Turn a message into plain tuples, which are pickled without the names of classes."""
+    return [(_TAGS[type(item)], *item) for item in message]
 
 
 def unpack(packed: list[tuple[Any, ...]]) -> list[Any]:

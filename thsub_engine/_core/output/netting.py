@@ -37,8 +37,13 @@ def in_answer_order(table: Table, per: tuple[str, ...] = ()) -> Table:
     """Sort rows by falling `_score` and then by `_seq`, and gather each group behind its first row."""
     if len(table) < 2:
         return table
-    table = table.take(np.lexsort([table["_seq"], *([-table["_score"]] if "_score" in table.columns else [])]))
-    if not (names := tuple(name for name in per if name in table.columns)):
+    order = np.lexsort([table["_seq"], *([-table["_score"]] if "_score" in table.columns else [])])
+    return gather_groups(table.take(order), per)
+
+
+def gather_groups(table: Table, per: tuple[str, ...]) -> Table:
+    """Move each group's rows up behind its first row."""
+    if len(table) < 2 or not (names := tuple(name for name in per if name in table.columns)):
         return table
     first_rows: dict[Hashable, int] = {}
     (groups,) = row_codes([table], names)

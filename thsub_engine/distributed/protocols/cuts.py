@@ -1,7 +1,7 @@
 """Cuts: nodes send the ranked values of the rows that lie beyond a few planes, and of a thin sample.
 
-Every unsent row is then inside a polytope. A query is certified when no point of the polytope can reach its k-th score
-in the pool. Each cut is placed, with the help of the sample, so that about r rows lie beyond it.
+Every unsent row is then inside a polytope. A query is certain when no point of the polytope can reach its k-th score
+in the pool. Each cut is placed, with the help of the sample, so that about `depth` rows lie beyond it.
 """
 
 from collections.abc import Iterable
@@ -12,28 +12,32 @@ from typing import ClassVar
 
 import numpy as np
 
-from thsub_engine._core.cluster.halfspaces import scores
-from thsub_engine._core.cluster.region import Region
+from thsub_engine._core.cluster.halfspaces import UnsentRegion, scores
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.columns import Floats
-from thsub_engine.distributed.protocols.base import Protocol, Rounds
-from thsub_engine.distributed.protocols.census import Census, Sample
+from thsub_engine.distributed.protocols.base import Rounds, SpaceProtocol
+from thsub_engine.distributed.protocols.rank_estimator import RankEstimator, RowSample
+from thsub_engine.distributed.rows import Floats
 from thsub_engine.distributed.traffic import LEVEL_BYTES, subscription_bytes, tuple_bytes
 from thsub_engine.queries.kinds import TopK
 
+# Numbers of rows, as multiples of `depth`.
+THIN_DEPTHS = 0.5  # a cut with fewer beyond it may be lowered
+CROWDED_DEPTHS = 3  # a cut with more is raised
+RETRY_DEPTHS = 4  # a pool that has been taking every tuple must hold so many before cuts are tried again
 
-class Cuts(Protocol):
-    # r by the number of columns, as far as the last. It is also kept at `depth_per_k` times the greatest k.
+
+class Cuts(SpaceProtocol):
+    # `depth` by the number of columns, as far as the last. It is also at least `depth_per_k` times the greatest k.
     depths: ClassVar[tuple[int, ...]] = (250, 250, 250, 400, 650, 1000)
     depth_per_k: ClassVar[int] = 16
     most_cuts: ClassVar[int] = 512  # each costs every node a weighted sum for each row
     # Cuts may cost this many times what sending every tuple would have. Past that, every tuple is sent.
     allowance: ClassVar[float] = 0.5
 
-    def __init__(self, space: int, columns: tuple[str, ...], mail: m.Mail) -> None:
-        super().__init__(space, columns, mail)
+    def __init__(self, space: int, columns: tuple[str, ...], outbox: m.Outbox) -> None:
+        super().__init__(space, columns, outbox)
         self.depth = self.depths[min(len(columns), len(self.depths)) - 1]
-        self._sample = Sample(len(columns), max(self.depth // 2, 1))
+        self._sample = RowSample(len(columns), max(self.depth // 2, 1))
         self._boxes: dict[int, tuple[m.Point, m.Point]] = {}
         self._low = np.full(len(columns), inf)  # of a box around all the nodes' boxes
         self._high = -self._low
@@ -42,8 +46,8 @@ class Cuts(Protocol):
         self._ids = count()
         self._spent = 0  # bytes of cuts and levels
 
-    def opening(self) -> m.Open:
-        return m.Open(self.space, self.columns, whole=False, sample=self._sample.stride, box=True)
+    def opening(self) -> m.OpenSpace:
+        return m.OpenSpace(self.space, self.columns, whole_rows=False, sample_stride=self._sample.stride, box=True)
 
     def crossing(self, weights: Floats, level: float) -> Iterable[int]:
         boxes = np.array(list(self._boxes.values())).reshape(-1, 2, len(weights))
@@ -61,16 +65,16 @@ class Cuts(Protocol):
     def leave(self, node: int) -> None:
         super().leave(node)
         self._boxes.pop(node, None)
-        if not self._boxes:  # no query is doubted until a box comes, so that one must count as growth
+        if not self._boxes:  # the next box must count as growth, or no query would be checked again
             self._low, self._high = np.full_like(self._low, inf), np.full_like(self._high, -inf)
         self._sample.leave(node)
 
     def receive(self, node: int, reply: m.SpaceReply) -> None:
         super().receive(node, reply)
-        if isinstance(reply, m.Sampled):
+        if isinstance(reply, m.SampleDelta):
             self._sample.apply(node, reply)
-        elif isinstance(reply, m.Box):
-            self._grow(node, reply)
+        elif isinstance(reply, m.BoundingBox):
+            self._grow_box(node, reply)
 
     def restart(self) -> None:
         super().restart()
@@ -78,55 +82,56 @@ class Cuts(Protocol):
         self._cut_of.clear()
 
     def repair(self) -> Rounds:
-        """Mend for the query that is furthest from certain, until none is left. A mend only ever helps the others."""
-        while doubts := self._doubts():
-            region = self.bindings.region(self._low, self._high)
-            while doubts and not self.bindings.admit_all():
-                _, query = heappop(doubts)
-                if (doubt := self._doubt(query, region)) is None:
+        """Cut for the query that is furthest from certain, until none is left. A cut only ever helps the others."""
+        while heap := self._shortfalls():
+            region = self.thresholds.region(self._low, self._high)
+            while heap and not self.thresholds.admit_all():
+                _, query = heappop(heap)
+                if (entry := self._shortfall(query, region)) is None:
                     continue
-                heappush(doubts, doubt)
-                if doubts[0] is doubt:
-                    self._mend(query, region)
+                heappush(heap, entry)
+                if heap[0] is entry:
+                    self._cut_for(query, region)
                     yield from self.exchange()
-                    region = self.bindings.region(self._low, self._high)
+                    region = self.thresholds.region(self._low, self._high)
 
     def review(self) -> None:
-        width = len(self.columns)
-        if self.bindings.admit_all():
-            if len(self.pool) >= 4 * self.depth and self._affordable(self._spent + 2 * width * self._cut_bytes()):
+        """Try cuts again if every tuple is being sent, start afresh if they are many, or raise the crowded ones."""
+        axes = 2 * len(self.columns)  # one cut in each direction of each column
+        if self.thresholds.admit_all():
+            if len(self.pool) >= RETRY_DEPTHS * self.depth and self._affordable(self._spent + axes * self._cut_bytes()):
                 self.restart()
-        elif len(self.bindings.held) > 2 * (len(self.weights) + width):
+        elif len(self.thresholds.held) > 2 * len(self.weights) + axes:
             self.restart()  # most of these cuts were made for queries that have gone
         else:
             self._raise_crowded_cuts()
 
-    def _grow(self, node: int, box: m.Box) -> None:
+    def _grow_box(self, node: int, box: m.BoundingBox) -> None:
         self._boxes[node] = box.low, box.high
         low, high = np.array(box.low), np.array(box.high)
         if (low < self._low).any() or (high > self._high).any():
             self._low, self._high = np.minimum(low, self._low), np.maximum(high, self._high)
-            self._doubt_all()
-        directions = self.bindings.rack.points
-        self.bindings.offer(node, scores(np.maximum(directions * low, directions * high), np.ones(len(low))))
+            self._recheck_all()
+        directions = self.thresholds.array.points
+        self.thresholds.extend_to(node, scores(np.maximum(directions * low, directions * high), np.ones(len(low))))
 
-    def _doubt_all(self) -> None:
+    def _recheck_all(self) -> None:
         self._ceilings.clear()
-        self.unsure.update(self.weights)
+        self.uncertain.update(self.weights)
 
-    def _doubts(self) -> list[tuple[float, int]]:
-        """Empty `unsure` into a heap of the queries that cannot be certified."""
-        unsure, self.unsure = self.unsure, set()
-        suspects = [query for query in unsure if self._ceiling(query) > self.pool.kth(query)]
-        if not suspects or not self._boxes or self.bindings.admit_all():
+    def _shortfalls(self) -> list[tuple[float, int]]:
+        """Empty `uncertain` into a heap of the queries that are not certain, as `_shortfall` gives them."""
+        uncertain, self.uncertain = self.uncertain, set()
+        open_queries = [query for query in uncertain if self._ceiling(query) > self.pool.kth(query)]
+        if not open_queries or not self._boxes or self.thresholds.admit_all():
             return []
-        region = self.bindings.region(self._low, self._high)
-        doubts = [doubt for query in suspects if (doubt := self._doubt(query, region))]
-        heapify(doubts)
-        return doubts
+        region = self.thresholds.region(self._low, self._high)
+        heap = [entry for query in open_queries if (entry := self._shortfall(query, region))]
+        heapify(heap)
+        return heap
 
-    def _doubt(self, query: int, region: Region) -> tuple[float, int] | None:
-        """None if the query is certified. Otherwise the least of these goes with the greatest shortfall."""
+    def _shortfall(self, query: int, region: UnsentRegion) -> tuple[float, int] | None:
+        """Minus how far the query's k-th score is under its ceiling, as a share of the scores' range; or None."""
         weights = self.weights[query]
         self._ceilings[query] = region.ceiling(weights)
         ceiling, kth = self._ceiling(query), self.pool.kth(query)
@@ -135,49 +140,50 @@ class Cuts(Protocol):
         return (kth - ceiling) / (float(np.abs(weights) @ (self._high - self._low)) or 1.0), query
 
     def _ceiling(self, query: int) -> float:
+        """A score that every unsent row is known to be under."""
         own = self._cut_of.get(self.weights[query].tobytes())
-        return min(self._ceilings.get(query, inf), inf if own is None else self.bindings.held[own].level)
+        return min(self._ceilings.get(query, inf), inf if own is None else self.thresholds.held[own].level)
 
-    def _mend(self, query: int, region: Region) -> None:
-        """Make the first repair that fits. Repairing one query at a time certifies many others for nothing."""
-        census = self._census()
+    def _cut_for(self, query: int, region: UnsentRegion) -> None:
+        """Make the first repair that fits. Repairing one query at a time makes many others certain for nothing."""
+        ranks = self._rank_estimator()
         weights = self.weights[query]
-        directions = self._missing_axes(weights) or self._thin_cuts(region.tight(weights), census) or [weights]
-        levels = [census.level(direction, self.depth) for direction in directions]
-        cost = sum(map(self._price, directions, levels))
+        directions = self._missing_axes(weights) or self._thin_cuts(region.tight(weights), ranks) or [weights]
+        levels = [ranks.level(direction, self.depth) for direction in directions]
+        cost = sum(map(self._cost, directions, levels))
         if -inf in levels or not self._affordable(self._spent + cost) or len(self._cut_of) >= self.most_cuts:
             self._cut(weights, -inf)
             return
         for direction, level in zip(directions, levels, strict=True):
             self._cut(direction, level)
 
-    def _census(self) -> Census:
-        return Census(self.pool.ordinary()[1], self._sample, self.bindings)
+    def _rank_estimator(self) -> RankEstimator:
+        return RankEstimator(self.pool.regular()[1], self._sample, self.thresholds)
 
     def _missing_axes(self, weights: Floats) -> list[Floats]:
         if len(self.weights) <= 2 * len(weights):
             return []  # so few queries are better served by a cut each
-        axes = [axis + 0.0 for axis in np.diag(np.sign(weights)) if axis.any()]
+        axes = [axis + 0.0 for axis in np.diag(np.sign(weights)) if axis.any()]  # adding 0.0 turns -0.0 into 0.0
         return [axis for axis in axes if axis.tobytes() not in self._cut_of]
 
-    def _thin_cuts(self, positions: list[int], census: Census) -> list[Floats]:
-        cuts = [self.bindings.held[self.bindings.rack.ids[position]] for position in positions]
-        return [cut.weights for cut in cuts if 2 * census.count(cut.weights, cut.level) < self.depth]
+    def _thin_cuts(self, positions: list[int], ranks: RankEstimator) -> list[Floats]:
+        cuts = [self.thresholds.held[self.thresholds.array.ids[position]] for position in positions]
+        return [cut.weights for cut in cuts if ranks.count(cut.weights, cut.level) < THIN_DEPTHS * self.depth]
 
     def _raise_crowded_cuts(self) -> None:
-        census = self._census()
-        for cut in list(self.bindings.held.values()):
-            if census.count(cut.weights, cut.level) > 3 * self.depth:
-                level = census.level(cut.weights, self.depth)
+        ranks = self._rank_estimator()
+        for cut in list(self.thresholds.held.values()):
+            if ranks.count(cut.weights, cut.level) > CROWDED_DEPTHS * self.depth:
+                level = ranks.level(cut.weights, self.depth)
                 if level > cut.level:
                     self._cut(cut.weights, level)
-                    self._doubt_all()
+                    self._recheck_all()
 
     def _cut(self, direction: Floats, level: float) -> None:
-        self._spent += self._price(direction, level)
-        self.bindings.set(self._cut_of.setdefault(direction.tobytes(), next(self._ids)), direction, level)
+        self._spent += self._cost(direction, level)
+        self.thresholds.set(self._cut_of.setdefault(direction.tobytes(), next(self._ids)), direction, level)
 
-    def _price(self, direction: Floats, level: float) -> int:
+    def _cost(self, direction: Floats, level: float) -> int:
         each = LEVEL_BYTES if direction.tobytes() in self._cut_of else subscription_bytes(len(direction))
         return each * len(list(self.crossing(direction, level)))
 

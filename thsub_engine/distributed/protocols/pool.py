@@ -5,16 +5,15 @@ from math import inf
 
 import numpy as np
 
-from thsub_engine._core.cluster.halfspaces import outside
-from thsub_engine._core.cluster.sifter import LARGEST
-from thsub_engine._core.limits import MAX_ROWS
+from thsub_engine._core.cluster.threshold_filter import LARGEST_VALUE
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
-from thsub_engine.distributed.bare_engine import BareEngine, Settings
-from thsub_engine.distributed.columns import Floats, Group, Ints, unpacked
-from thsub_engine.distributed.messages import Row, Tuples
-from thsub_engine.distributed.standings import Leaders, Standing
+from thsub_engine.distributed.bare_engine import BareEngine
+from thsub_engine.distributed.messages import PoolRows, Row
+from thsub_engine.distributed.rows import Floats, Group, Ints, unpacked
+from thsub_engine.distributed.ties import RankKey, TopKByKey
+from thsub_engine.facade import EngineSettings
 from thsub_engine.queries.kinds import TopK
 
 
@@ -22,24 +21,24 @@ class Pool:
     """An engine over the ranked values. Rows and queries are noted as they come, and `flush` hands them over."""
 
     def __init__(self, width: int) -> None:
-        self.owners: dict[int, int] = {}  # the node of each row
+        self.node_of: dict[int, int] = {}  # by id, as are the next two
         self.keys: dict[int, Hashable] = {}
         self.rows: dict[int, Row] = {}  # those that have come whole
-        self.received = 0
+        self.received = 0  # rows, ever
         # The names sort in the order of the columns, so scores are summed as the user's would be.
         self._columns = [f"x{j:02}" for j in range(width)]
-        self._engine = BareEngine(Settings(None, ("id",), ("id", *self._columns), MAX_ROWS))
-        self._leaders: dict[int, Leaders] = {}
+        self._engine = BareEngine(EngineSettings(None, ("id",), ("id", *self._columns)))
+        self._answers: dict[int, TopKByKey] = {}
         self._new_queries: set[int] = set()
         self._arrivals: list[int] = []
         self._values = bytearray()  # of the arrivals
         self._departures: list[int] = []
 
     def __len__(self) -> int:
-        return len(self.owners)
+        return len(self.node_of)
 
-    def add(self, node: int, sent: Tuples) -> None:
-        self.owners.update(dict.fromkeys(sent.ids, node))
+    def add(self, node: int, sent: PoolRows) -> None:
+        self.node_of.update(dict.fromkeys(sent.ids, node))
         self.keys.update(zip(sent.ids, sent.keys, strict=True))
         self.rows.update(zip(sent.ids, sent.rows, strict=False))
         self.received += len(sent.ids)
@@ -47,20 +46,20 @@ class Pool:
         self._values += sent.values
 
     def remove(self, ids: list[int]) -> None:
-        owners, keys = self.owners, self.keys
+        node_of, keys = self.node_of, self.keys
         for id in ids:
-            del owners[id], keys[id]
+            del node_of[id], keys[id]
         for id in self.rows.keys() & ids:
             del self.rows[id]
         self._departures += ids
 
-    def watch(self, query: int, k: int, weights: Floats) -> None:
+    def subscribe(self, query: int, k: int, weights: Floats) -> None:
         named = dict(zip(self._columns, weights.tolist(), strict=True))
-        self._leaders[query] = Leaders(str(query), TopK(k, named), self._identify)
+        self._answers[query] = TopKByKey(str(query), TopK(k, named), self._identify)
         self._new_queries.add(query)
 
-    def forget(self, query: int) -> None:
-        del self._leaders[query]
+    def unsubscribe(self, query: int) -> None:
+        del self._answers[query]
         if query in self._new_queries:
             self._new_queries.remove(query)
         else:
@@ -74,31 +73,30 @@ class Pool:
             self._arrivals, self._values, self._departures = [], bytearray(), []
         if self._new_queries:
             fresh, self._new_queries = self._new_queries, set()
-            queries = {str(query): self._leaders[query].engine_query() for query in fresh}
+            queries = {str(query): self._answers[query].engine_query() for query in fresh}
             touched.update(fresh, self._follow(self._engine.subscribe(queries)))
         return touched
 
-    def best(self, query: int) -> list[Standing]:
-        leaders = self._leaders[query]
-        return leaders.standings.best((), leaders.k)
+    def best(self, query: int) -> list[RankKey]:
+        answer = self._answers[query]
+        return answer.ranking.best((), answer.k)
 
     def kth(self, query: int) -> float:
         """The query's k-th score here, or -inf if it has fewer rows."""
-        leaders = self._leaders[query]
-        score = leaders.standings.score((), leaders.k)
+        answer = self._answers[query]
+        score = answer.ranking.score((), answer.k)
         return -inf if score is None else score
 
-    def last_seat_is_tied(self, query: int) -> bool:
-        leaders = self._leaders[query]
-        return leaders.standings.score((), leaders.k + 1) == self.kth(query)
+    def kth_is_tied(self, query: int) -> bool:
+        answer = self._answers[query]
+        return answer.ranking.score((), answer.k + 1) == self.kth(query)
 
-    def ordinary(self) -> tuple[Ints, Floats]:
-        """The ids and points of the rows that thresholds apply to."""
+    def regular(self) -> tuple[Ints, Floats]:
+        """The ids and points of the rows that have no missing, infinite or huge value."""
         rows = self._engine.rows()
         ids, points = rows["id"], points_of(rows, self._columns)
-        limit = np.full(len(self._columns), LARGEST)
-        odd = outside(points, -limit, limit)
-        return (np.delete(ids, odd), np.delete(points, odd, axis=0)) if odd else (ids, points)
+        is_regular = (np.abs(points) <= LARGEST_VALUE).all(axis=1)
+        return ids[is_regular], points[is_regular]
 
     def _batch(self) -> Table:
         """The arrivals that have not left again."""
@@ -106,13 +104,13 @@ class Pool:
             return Table()
         values = unpacked(self._values, len(self._columns)).T
         batch = Table.from_columns({"id": self._arrivals, **dict(zip(self._columns, values, strict=True))})
-        if self._departures and not all(staying := list(map(self.owners.__contains__, self._arrivals))):
+        if self._departures and not all(staying := list(map(self.node_of.__contains__, self._arrivals))):
             return batch.take(staying)
         return batch
 
     def _follow(self, changes: Changes) -> Iterator[int]:
         for delta in changes:
-            self._leaders[int(delta.query)].follow(self._engine, delta)
+            self._answers[int(delta.query)].follow(self._engine, delta)
             yield int(delta.query)
 
     def _identify(self, rows: Table) -> Iterable[tuple[int, Group, Hashable]]:

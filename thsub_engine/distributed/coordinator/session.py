@@ -1,0 +1,270 @@
+"""Joins a coordinator to a driver: it carries the messages, closes windows, and deals with nodes that die."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from thsub_engine._core.errors import InputError, ThsubError, short_repr
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.table.table import Table
+from thsub_engine.distributed import messages as m
+from thsub_engine.distributed.coordinator.coordinator import Coordinator
+from thsub_engine.distributed.coordinator.feed import Feed
+from thsub_engine.distributed.coordinator.watermarks import Watermarks
+from thsub_engine.distributed.drivers import Driver
+from thsub_engine.distributed.traffic import TrafficMeter
+from thsub_engine.queries.kinds import Query
+
+NO_CHANGES = Changes()
+
+
+class NodeLostError(ThsubError):
+    """A node has died, and its rows with it. Nothing more is published until `leave(node)` gives them up."""
+
+    def __init__(self, message: str, node: int = -1) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+class NoReplyError(Exception):
+    """A node did not reply, so the work under way cannot be finished."""
+
+
+class Session:
+    def __init__(self, coordinator: Coordinator, driver: Driver, time: Watermarks | None, meter: TrafficMeter) -> None:
+        self.coordinator = coordinator
+        self.driver = driver
+        self.time = time
+        self.meter = meter
+        self.feed: Feed | None = None
+        self.next_id = 0  # for the next row
+        self._next_batch_number = 1  # 0 stands for a push
+        self.lost: dict[int, str] = {}  # nodes, each with why it has not been rebuilt
+        self._needs_rebuild = False  # some work was cut short, so the coordinator and the nodes may disagree
+        self._late: list[m.Row] = []
+        self._row_counts: dict[int, int] = {}  # by node: the replies to `CountRows`
+
+    def join(self, nodes: Sequence[int]) -> None:
+        self.driver.start(nodes)
+        for node in nodes:
+            self.coordinator.join(node)
+            if self.time:
+                self.time.join(node)
+
+    def leave(self, node: int) -> None:
+        if self._needs_rebuild:
+            self.coordinator.nodes.remove(node)
+        else:
+            self.coordinator.leave(node)
+        if self.time:
+            self.time.leave(node)
+        if self.feed:
+            self.feed.states.pop(node, None)
+        self.lost.pop(node, None)
+        self.coordinator.refusals.clear()
+        self.driver.stop(node)
+
+    def prepare(self) -> None:
+        """Finish what an earlier call left cut short, or raise for the lost node that stands in the way."""
+        if self._needs_rebuild:
+            self.publish()
+            self.coordinator.refusals.clear()
+
+    def subscribe(self, queries: Mapping[str, Query]) -> None:
+        """Register all the queries, or none if some node holds a row that one of them cannot rank."""
+        rankers = {column: name for name, query in queries.items() for column in query.ranked}
+        if unverified := sorted(rankers.keys() - self.coordinator.ranked_columns()):
+            self.ask(dict.fromkeys(self.coordinator.nodes, m.CheckRanked(unverified)))
+            if refusal := self.coordinator.take_refusal():
+                node, error = refusal
+                assert isinstance(error, InputError)
+                problem = f"query {short_repr(rankers[str(error.column)])}: at node {node}, {error}"
+                raise InputError(problem, error.row, error.column)
+        self._guarded(self.coordinator.subscribe, queries)
+
+    def holds_rows(self) -> bool:
+        """Ask the nodes whether any has a row, in the window or waiting for it."""
+        self._row_counts = {}
+        self.ask(dict.fromkeys(self.coordinator.nodes, m.CountRows()))
+        return any(self._row_counts.values())
+
+    def ask(self, requests: Mapping[int, m.Request]) -> None:
+        """Deliver a request that changes nothing to each of some nodes, and again if one dies and is rebuilt."""
+        while True:
+            for node, request in requests.items():
+                self.post(node, request)
+            self.deliver()
+            if not self._needs_rebuild:
+                return
+            self.publish()
+
+    def post(self, node: int, request: m.Request) -> None:
+        """Queue a request about rows, after any windows that the node has yet to close."""
+        self.coordinator.outbox[node] += [*self.time.catch_up(node), request] if self.time else [request]
+
+    def note_push(self, nodes: Iterable[int], count: int) -> None:
+        """Note that `count` rows, or deletions, go to these nodes. No source can replay them."""
+        self.next_id += count
+        if self.feed:
+            self.feed.number_from(self.next_id)
+            for node in self.feed.states.keys() & nodes:
+                self.feed.states[node].replayable = False
+
+    def begin_feed(self, source: m.Source, empty_nodes: set[int]) -> Feed:
+        self.feed = Feed(source, empty_nodes, self.coordinator.nodes, self.time, self._next_batch_number)
+        self.feed.number_from(self.next_id)
+        return self.feed
+
+    def read(self, feed: Feed, last: bool) -> None:
+        """Run one round of a feed. If a source fails, the other nodes' changes are kept for the next call."""
+        if self.time:  # of a key's rows with one time, the greatest id is the latest
+            feed.number_from(self.next_id)
+        feed.post_reads(self.coordinator.outbox)
+        self.deliver()
+        if self.time and last:
+            self.time.finished_nodes = {node for node, state in feed.states.items() if state.exhausted}
+        self.publish()
+        if refusal := self.coordinator.take_refusal():
+            node, error = refusal
+            error.add_note(f"This came from node {node}, at batch {feed.states[node].position.batches} of its source.")
+            raise error
+
+    def end_feed(self, close_sources: bool) -> None:
+        feed, self.feed = self.feed, None
+        if feed:
+            self._next_batch_number = feed.next_batch_number()
+        if self.time:
+            self.time.finished_nodes = set()
+        if feed and close_sources and not self._needs_rebuild:
+            unfinished = [node for node, state in feed.states.items() if not state.exhausted]
+            m.broadcast(self.coordinator.outbox, unfinished, m.OpenSource(None, m.SourcePosition()))
+            self.deliver()
+
+    def deliver(self) -> None:
+        """Deliver the outbox once. A node that dies meanwhile is dealt with by the next `publish`."""
+        self._guarded(self._exchange)
+
+    def publish(self) -> None:
+        """Settle and publish the answers: now, and then after each window that is due to close."""
+        self._settle()
+        while self.time and self.time.closed < (due := self.time.due()):
+            for node in self.time.close_next(due):
+                self.coordinator.outbox[node] += self.time.catch_up(node)
+            self._settle()
+
+    def changes(self) -> Changes:
+        """Hand over all that has been published."""
+        self.coordinator.warn_of_faults()
+        deltas, self.coordinator.deltas = self.coordinator.deltas, []
+        if not self._late:
+            return Changes.of(deltas) if deltas else NO_CHANGES
+        late, self._late = sorted(self._late, key=lambda row: row["_seq"]), []
+        return Changes.of(deltas, Table.from_rows(late, [*self.coordinator.families, "_seq"]))
+
+    def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Do some work, and if it is cut short have the next `publish` rebuild."""
+        try:
+            work(*arguments)
+        except NoReplyError:
+            self._needs_rebuild = True
+        except BaseException:
+            self._needs_rebuild = True
+            raise
+
+    def _settle(self) -> None:
+        """Publish exact answers for the last closed window, whichever nodes have to be replaced for that."""
+        if not self._needs_rebuild and not self.coordinator.is_settled():
+            self._guarded(self._settle_once)
+        while self._needs_rebuild:
+            self._replace_lost_nodes()
+            self._guarded(self._rebuild)
+
+    def _settle_once(self) -> None:
+        for _ in self.coordinator.settle():
+            self._exchange()
+        self.coordinator.publish(*(self.time.bounds() if self.time else (None, None)))
+
+    def _rebuild(self) -> None:
+        self.coordinator.rebuild()
+        if self.time:
+            self.time.forget_what_was_told()
+            for node, message in self.coordinator.outbox.items():
+                message[1:1] = self.time.catch_up(node)  # after the reset, and before the queries
+        if self.feed:
+            self.feed.repost_reads(self.coordinator.outbox)
+        self._settle_once()
+        self._needs_rebuild = False
+
+    def _exchange(self) -> None:
+        outbox = self.coordinator.take_outbox()
+        for message in outbox.values():
+            self.meter.record(message)
+        for node, replies in self.driver.deliver(outbox):
+            if replies is None:
+                self.lost[node] = "it has died, and only the rows of a feed under way can be replayed"
+                continue
+            self.meter.record(replies)
+            for reply in replies:
+                self._receive(node, reply)
+        if self.lost:
+            raise NoReplyError
+
+    def _receive(self, node: int, reply: m.Reply) -> None:
+        match reply:
+            case m.NextId():
+                self.next_id = max(self.next_id, reply.next_id)
+            case m.RowCount():
+                self._row_counts[node] = reply.held
+            case m.LateRows():
+                self._late += [{**row, "_seq": id} for id, row in zip(reply.ids, reply.rows, strict=True)]
+            case m.ReadProgress():
+                if self.feed and node in self.feed.states:
+                    self.feed.receive(node, reply)
+            case m.Refused() if self.feed and node in self.feed.states:
+                self.feed.states[node].awaited = False
+                self.coordinator.receive(node, reply)
+            case m.NodeTime():
+                self._receive_time(node, reply)
+            case _:
+                self.coordinator.receive(node, reply)
+
+    def _receive_time(self, node: int, time: m.NodeTime) -> None:
+        assert self.time
+        try:
+            self.time.receive(node, time)
+        except InputError:
+            # Only a first batch can do this. The node has taken it, and no window of the cluster can ever hold it.
+            self.lost[node] = "either its times have a zone and the others' have none, or the reverse"
+            if self.feed:
+                self.feed.states.pop(node, None)
+
+    def _replace_lost_nodes(self) -> None:
+        for node in sorted(self.lost):
+            while self.feed and node in self.feed.states and node in self.lost:
+                if reason := self.feed.why_not_rebuild(node) or self._replay(self.feed, node):
+                    self.lost[node] = reason
+                    break
+            if node in self.lost:
+                advice = f"call leave({node}) to go on without its rows"
+                raise NodeLostError(f"node {node} is lost, since {self.lost[node]}; {advice}", node)
+
+    def _replay(self, feed: Feed, node: int) -> str | None:
+        """Try once to rebuild a node. Return why that is hopeless, if it is."""
+        try:
+            self.driver.start([node])
+        except ThsubError as error:
+            return f"it has died, and no new one could be started ({error})"
+        for message, goal in feed.replay(node):
+            ((_, replies),) = self.driver.deliver({node: message})
+            if replies is None:
+                return None
+            for reply in replies:
+                if isinstance(reply, m.Refused):
+                    return f"it has died, and its source failed when replayed, with {reply.error!r}"
+                if isinstance(reply, m.ReadProgress) and _has_diverged(reply, goal):
+                    return "it has died, and source(node, start) gave other rows when replayed from batch `start`"
+        del self.lost[node]
+        return None
+
+
+def _has_diverged(progress: m.ReadProgress, goal: m.SourcePosition) -> bool:
+    return progress.exhausted or (progress.position.batches == goal.batches and progress.position != goal)

@@ -1,0 +1,71 @@
+"""Helpers that read keys, groups and points from tables and messages."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thsub_engine._core.cluster.key_directory import comparable_values
+from thsub_engine._core.store.rank_values import points_of
+from thsub_engine._core.table.table import Table
+from thsub_engine.distributed.messages import CountScores, Row
+from thsub_engine.queries.kinds import Dominance
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Group: TypeAlias = tuple[Hashable, ...]
+
+
+def whole_rows(rows: Table) -> list[Row]:
+    """List the rows as they were pushed, without the output's own columns."""
+    return list(rows.select([column for column in rows.columns if column not in ("_seq", "_score", "_rank")]))
+
+
+def keys_of(rows: Table, key: tuple[str, ...]) -> list[Hashable]:
+    """Each row's key: one value, a tuple of several, or () in a cluster without a key."""
+    if len(key) == 1:
+        return rows.tolist(key[0])
+    return list(zip(*map(rows.tolist, key), strict=True)) if key else [()] * len(rows)
+
+
+def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
+    return row[key[0]] if len(key) == 1 else tuple(row[column] for column in key)
+
+
+def unpacked(values: bytes | bytearray, width: int) -> Floats:
+    """Unpack the points of a message."""
+    return np.frombuffer(values).reshape(-1, width)
+
+
+def oriented_points(rows: Table, query: Dominance) -> Floats:
+    """The ranked values, with smaller as better."""
+    points = points_of(rows, query.min + query.max)
+    points[:, len(query.min) :] *= -1
+    return points
+
+
+def groups_of(rows: Table | list[Row], per: tuple[str, ...]) -> list[Group]:
+    """Each row's group, by the engine's rule for equal values. The groups cannot be sent to another process."""
+    if not per or not len(rows):
+        return [()] * len(rows)
+    table = rows if isinstance(rows, Table) else Table.from_rows(rows, per)
+    return list(zip(*(comparable_values(table, name) for name in per), strict=True))
+
+
+def complete_points_by_group(rows: Table, query: Dominance) -> dict[Group, tuple[Ints, Floats]]:
+    """For each group, the positions and the oriented points of its rows that have every ranked value."""
+    points = oriented_points(rows, query)
+    complete = np.flatnonzero(~np.isnan(points).any(axis=1))
+    if not query.per:
+        return {(): (complete, points[complete])}
+    groups, positions = groups_of(rows, query.per), defaultdict(list)
+    for position in complete.tolist():
+        positions[groups[position]].append(position)
+    return {group: (np.array(own), points[own]) for group, own in positions.items()}
+
+
+def bin_edges(request: CountScores) -> Floats:
+    """Each bin's lower edge. Nodes count by these very numbers, so no rounding can put a row above its score."""
+    return request.low + (request.high - request.low) / request.bins * np.arange(request.bins, dtype=np.float64)

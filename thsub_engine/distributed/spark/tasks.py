@@ -1,0 +1,213 @@
+"""What a Spark task does with its partition's Arrow batches. Nothing here knows Spark.
+
+Columns go by position. Only those that the query names reach the engine, and the answer's rows are taken from the
+batches themselves, so every other value passes through untouched.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thsub_engine._core.errors import InputError, short_repr
+from thsub_engine._core.pareto.arrays import count_dominated, count_dominators
+from thsub_engine._core.table.table import Table
+from thsub_engine.distributed.rows import Floats, Group, Ints, complete_points_by_group, oriented_points
+from thsub_engine.oneshot import evaluate, skyband
+from thsub_engine.queries.kinds import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
+from thsub_engine.windows import TimeWindow
+
+Batches = Iterable[pa.RecordBatch]
+
+# Spark's batches are gathered up to this size, so a task's memory does not grow with its partition.
+CHUNK_BYTES = 32 << 20
+# FDTop-k's alpha. A deeper filter costs much more to share, and drops few more rows.
+FILTER_DEPTH = 0.1
+
+
+def with_arguments(query: Query, **arguments: Any) -> Query:
+    return query_from_dict(query.to_dict() | arguments)
+
+
+@dataclass(frozen=True)
+class PartitionTask:
+    """A query over rows with these column `names`. Ties go by the columns of `ties_by`, and then by all, in order."""
+
+    query: Query
+    names: tuple[str, ...]
+    ties_by: tuple[str, ...] = ()
+
+    def prune(self, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """The rows that can be in the answer, whatever other partitions hold. Not for a top-k dominating query."""
+        if isinstance(self.query, Match):
+            for chunk in _chunks(batches):
+                yield from self._survivors(chunk).to_batches()
+        elif (kept := self._pruned(batches)) is not None:
+            yield from kept.to_batches()
+
+    def finish(self, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """The answer, given every row that bears on it of each group that is here."""
+        rows = _joined(batches) if isinstance(self.query, TopKDominating) else self._pruned(batches)
+        if rows is not None:
+            rows = self._in_tie_order(rows)
+            yield from _taken(rows, self._evaluate(self.query, rows), self.query.is_scored).to_batches()
+
+    def for_candidates(self) -> "PartitionTask":
+        """The task that finds a top-k dominating query's candidates: its k-skyband, in which the winners lie."""
+        return replace(self, query=with_arguments(self.query, type=Skyband.type_name))
+
+    def for_filter(self) -> "PartitionTask | None":
+        """The task that finds a partition's tau-skyband, for all to share as a filter; or None if that cannot pay.
+
+        Groups need no filter, since they are merged by many tasks.
+        """
+        assert isinstance(self.query, Skyband)
+        tau = ceil(FILTER_DEPTH * self.query.k)
+        if self.query.per or tau == self.query.k:
+            return None
+        return PartitionTask(Skyband(tau, min=self.query.min, max=self.query.max), self.query.ranked)
+
+    def filter_of(self, shared: pa.Table) -> Floats:
+        """Reduce the shared points to their own k-skyband, which filters out the same rows."""
+        assert isinstance(self.query, Skyband)
+        points = self._oriented(shared.rename_columns(self.query.ranked))
+        return points[skyband(points, self.query.k)]
+
+    def apply_filter(self, filter_points: Floats, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """Of the rows that `prune` has kept, yield those that fewer than k points of a filter dominate."""
+        assert isinstance(self.query, Skyband)
+        for chunk in _chunks(batches):
+            points = self._oriented(chunk.rename_columns(self.names))
+            yield from chunk.filter(count_dominators(points, filter_points, self.query.k) < self.query.k).to_batches()
+
+    def rank(self, candidates: pa.Table, scores: Ints) -> pa.Table:
+        """The top-k dominating answer, given the candidates, in the order of ties, and how many rows each dominates."""
+        assert isinstance(self.query, TopKDominating)
+        score = "score of " + " ".join(self.query.per)  # longer than any name that it could clash with
+        columns = {name: candidates.column(self.names.index(name)) for name in self.query.per} | {score: scores}
+        return _taken(candidates, evaluate(TopK(self.query.k, max=score, per=self.query.per), pa.table(columns)), True)
+
+    def count(self, candidates: pa.Table, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """Yield each candidate's position, with how many of these rows it dominates, unless that is none."""
+        by_group = self._points_by_group(candidates)
+        counts = np.zeros(len(candidates), np.int64)
+        for chunk in _chunks(batches):
+            for group, (_, points) in self._points_by_group(chunk).items():
+                if group in by_group:
+                    positions, probes = by_group[group]
+                    counts[positions] += count_dominated(probes, points)
+        found = np.flatnonzero(counts)
+        yield pa.record_batch({"candidate": found, "dominated": counts[found]})
+
+    def _points_by_group(self, rows: pa.Table) -> dict[Group, tuple[Ints, Floats]]:
+        """For each group, the positions and points of the rows that take part, among those that meet `where`."""
+        assert isinstance(self.query, TopKDominating)
+        return complete_points_by_group(self._evaluate(Match(self.query.where), rows), self.query)
+
+    def _oriented(self, named: pa.Table) -> Floats:
+        assert isinstance(self.query, Skyband)
+        return oriented_points(evaluate(Match(), named.select(self.query.ranked)), self.query)
+
+    def _evaluate(self, query: Query, rows: pa.Table) -> Table:
+        """Run a query on the columns that this task's query names. If it names none, one of nulls counts the rows."""
+        columns = {name: rows.column(self.names.index(name)) for name in self.query.named}
+        return evaluate(query, pa.table(columns or {"row": pa.nulls(len(rows))}))
+
+    def _pruned(self, batches: Batches) -> pa.Table | None:
+        """Prune chunks as they come, each time that the rows at hand have doubled, so that the work stays linear."""
+        parts, held, kept = [], 0, 0
+        for chunk in _chunks(batches):
+            parts.append(chunk)
+            held += len(chunk)
+            if held >= 2 * kept:
+                parts = [self._survivors(pa.concat_tables(parts))]
+                held = kept = len(parts[0])
+        if not held:
+            return None
+        return parts[0] if len(parts) == 1 else self._survivors(pa.concat_tables(parts))
+
+    def _survivors(self, rows: pa.Table) -> pa.Table:
+        query = self.query
+        if not isinstance(query, TopK):
+            return _taken(rows, self._evaluate(query, rows))
+        # Sorting is needed only if some group's k-th row is tied with the next.
+        best = self._evaluate(with_arguments(query, k=min(query.k, len(rows)) + 1), rows)
+        runners_up = np.flatnonzero(best["_rank"] > query.k)
+        if (best["_score"][runners_up] == best["_score"][runners_up - 1]).any():
+            rows = self._in_tie_order(rows)
+            return _taken(rows, self._evaluate(query, rows))
+        return _taken(rows, best.take(np.flatnonzero(best["_rank"] <= query.k)))
+
+    def _in_tie_order(self, rows: pa.Table) -> pa.Table:
+        order = dict.fromkeys(map(self.names.index, self.ties_by + self.names))
+        keys = pa.table({str(position): _sortable(rows.column(position)) for position in order})
+        return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
+
+
+def checked_times(batches: Batches, window: TimeWindow) -> Iterator[pa.RecordBatch]:
+    """Check the times in the last column.
+
+    Spark would drop a row without a time in silence, and after an implausible time it would drop all later rows.
+    """
+    name, clock = window.on, window.clock()
+    for batch in batches:
+        if batch.columns[-1].null_count:
+            raise InputError(f"a row has no time in column {short_repr(name)}; filter such rows out first", None, name)
+        microseconds = pc.max(batch.columns[-1]).value if len(batch) else None
+        if microseconds is not None and not clock.is_plausible(1000 * microseconds, None):
+            raise InputError(
+                f"the time {np.datetime64(microseconds, 'us')} in column {short_repr(name)} is more than a day ahead "
+                "of this machine's clock; filter such rows out, or if they are real give the window max_jump=None",
+                None,
+                name,
+            )
+        yield batch
+
+
+def _sortable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Replace nested values by their text, since Arrow cannot sort lists and maps."""
+    return pa.array(map(repr, column.to_pylist()), pa.large_string()) if pa.types.is_nested(column.type) else column
+
+
+def _taken(rows: pa.Table, answer: Table, scored: bool = False) -> pa.Table:
+    taken = rows.take(pa.array(answer["_seq"], pa.int64()))
+    for name, kind in (("_score", pa.float64()), ("_rank", pa.int64())) if scored else ():
+        taken = taken.append_column(name, pa.array(answer[name], kind))
+    return taken
+
+
+def _joined(batches: Batches) -> pa.Table | None:
+    filled = [batch for batch in batches if len(batch)]
+    if not filled:
+        return None
+    rows = pa.Table.from_batches(filled)
+    schema = pa.schema(map(_in_utc, rows.schema))
+    return rows if schema == rows.schema else rows.cast(schema)
+
+
+def _in_utc(field: pa.Field) -> pa.Field:
+    """Relabel a field's instants as UTC. Spark labels them with the session's zone, by a name only Java may know."""
+    kind = field.type
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return field.with_type(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_in_utc, kind)))
+    if pa.types.is_map(kind):
+        return field.with_type(pa.map_(_in_utc(kind.key_field), _in_utc(kind.item_field)))
+    return field.with_type(pa.list_(_in_utc(kind.value_field))) if pa.types.is_list(kind) else field
+
+
+def _chunks(batches: Batches) -> Iterator[pa.Table]:
+    waiting, size = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        size += batch.nbytes
+        if size >= CHUNK_BYTES and (chunk := _joined(waiting)) is not None:
+            yield chunk
+            waiting, size = [], 0
+    if (rest := _joined(waiting)) is not None:
+        yield rest

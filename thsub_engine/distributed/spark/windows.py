@@ -1,0 +1,151 @@
+"""Time windows over a Structured Streaming query, kept in Spark's own state store and closed by its watermark."""
+
+import hashlib
+import json
+import math
+from dataclasses import replace
+from functools import partial
+
+from pyspark.sql import Column, DataFrame, types
+from pyspark.sql import functions as sql
+
+from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
+from thsub_engine.distributed.spark.frames import QueryFrame, alias
+from thsub_engine.distributed.spark.tasks import Batches, PartitionTask, checked_times, with_arguments
+from thsub_engine.queries.kinds import Match, Query, TopKDominating
+from thsub_engine.windows import TimeWindow
+
+# Spark keeps a copy of a row for each window that covers it.
+MOST_OVERLAP = 1000
+
+# A window's rows are stored in this many slices of time, so a micro-batch rewrites only those that it adds to.
+SLICES = 64
+
+# What the engine calls a pane's or a window's end, when it groups by that.
+END = "end of the thsub window"
+
+DIGEST_DIGITS = 12  # hexadecimal
+RESTART_ADVICE = "after changing the thsub query or window or columns give a new checkpointLocation"
+
+
+class SparkWindows:
+    """Divides a frame's rows among windows. Durations are in microseconds, which is what Spark's times count."""
+
+    def __init__(self, window: TimeWindow, rows: QueryFrame) -> None:
+        _check(window, rows)
+        self.rows = rows
+        self.on = window.on
+        self.window = window if rows.frame.isStreaming else replace(window, max_jump=None)  # which has no watermark
+        self.kind = rows.frame.schema[rows.alias_of(window.on)].dataType
+        self.size, self.slide, self.lateness, self.offset = _microseconds(window)
+
+    def closed(self) -> QueryFrame:
+        """The rows that bear on each closed window's answer, with its end as one more column to group by."""
+        columns, instant = self.rows.frame.columns, sql.col("instant")
+        start = (self.offset - self.size) % self.slide
+        window = sql.window(instant, *(f"{length} microseconds" for length in (self.size, self.slide, start)))
+        time_slice = _floor(sql.unix_micros(instant), max(1, self.size // SLICES), 0)
+        guard = [self._restart_guard()] if self.rows.frame.isStreaming else []
+        held = self._pruned().groupBy(window.alias("window"), time_slice.alias("slice"), *guard)
+        stored = held.agg(sql.collect_list(sql.struct(*columns)).alias("rows"))
+        end = sql.unix_micros("window.end").alias(alias(len(columns)))
+        return QueryFrame(stored.select(sql.inline("rows"), end), self._grouped(self.rows.task.query))
+
+    def labelled(self, answers: DataFrame) -> DataFrame:
+        """The answers to the query of `closed`, under the user's names and after their windows' bounds."""
+        count = len(self.rows.task.names)
+        end, own = sql.col(alias(count)), answers.columns[:count] + answers.columns[count + 1 :]
+        bounds = self._time(end - self.size), self._time(end)
+        return answers.select(*bounds, *own).toDF("_start", "_end", *self.rows.task.names, *own[count:])
+
+    def _pruned(self) -> DataFrame:
+        """Drop the rows that lose within their pane: a stretch of time that no window's edge divides."""
+        query = self.rows.task.query
+        timed = self.rows.frame.select("*", self._instant().alias("instant"))
+        timed = timed.withWatermark("instant", f"{self.lateness} microseconds")
+        pane = _floor(sql.unix_micros("instant"), math.gcd(self.size, self.slide), self.offset)
+        paned = timed.select(*self.rows.frame.columns, pane.alias("pane"), "instant")
+        # Any row may count towards a dominating score.
+        task = self._grouped(Match(query.where) if isinstance(query, TopKDominating) else query)
+        return paned.mapInArrow(partial(_prune_timed, task, self.window), paned.schema)
+
+    def _restart_guard(self) -> Column:
+        """A null column for the state's key, whose type spells a digest of all that the stored rows depend on.
+
+        The stored rows were pruned for one query. Spark knows nothing of that, but it refuses to restart from a
+        checkpoint whose key has other types, before it changes anything. Its message shows the column's name.
+        """
+        task, column_types = self.rows.task, [field.dataType.simpleString() for field in self.rows.frame.schema.fields]
+        facts = (
+            task.query.to_dict(),
+            task.ties_by,
+            task.names,
+            column_types,
+            self.on,
+            self.size,
+            self.slide,
+            self.offset,
+        )
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:DIGEST_DIGITS]
+        digits = ", ".join(f"d{i}: decimal(18, {int(digit, 16)})" for i, digit in enumerate(digest))
+        never = sql.unix_micros("instant") == -(2**63)  # Spark would drop a constant from the key
+        return sql.when(never, sql.array().cast(f"array<struct<{digits}>>")).alias(RESTART_ADVICE)
+
+    def _grouped(self, query: Query) -> PartitionTask:
+        grouped = query if isinstance(query, Match) else with_arguments(query, per=[END, *query.per])
+        return replace(self.rows.task, query=grouped, names=(*self.rows.task.names, END))
+
+    def _instant(self) -> Column:
+        """Each row's time, with naive ones taken as UTC. A cast would use the session's zone, which skips hours."""
+        time = sql.col(self.rows.alias_of(self.on))
+        if isinstance(self.kind, types.TimestampType):
+            return time
+        return sql.timestamp_seconds((time.cast("timestamp_ntz") - _naive_epoch()).cast("decimal(20, 6)"))
+
+    def _time(self, microseconds: Column) -> Column:
+        if isinstance(self.kind, types.TimestampType):
+            return sql.timestamp_micros(microseconds)
+        return _naive_epoch() + (microseconds.cast("decimal(20, 0)") / 10**6).cast("interval day to second")
+
+
+def _prune_timed(task: PartitionTask, window: TimeWindow, batches: Batches) -> Batches:
+    return task.prune(checked_times(batches, window))
+
+
+def _naive_epoch() -> Column:
+    return sql.lit("1970-01-01").cast("timestamp_ntz")
+
+
+def _floor(microseconds: Column, step: int, offset: int) -> Column:
+    return microseconds - sql.pmod(microseconds - offset % step, sql.lit(step))
+
+
+def _microseconds(window: TimeWindow) -> list[int]:
+    ticks = window.ticks()
+    for name, nanoseconds in ticks.items():
+        if nanoseconds % 10**6:
+            raise QueryError(f"{name}={short_repr(getattr(window, name))}; Spark's watermark needs whole milliseconds")
+    if ticks["size"] > MOST_OVERLAP * ticks["slide"]:
+        raise LimitError(f"on Spark, a window's size may be at most {MOST_OVERLAP:,} slides; use a longer slide")
+    return [ticks[name] // 1000 for name in ("size", "slide", "lateness", "offset")]
+
+
+def _check(window: TimeWindow, rows: QueryFrame) -> None:
+    names = rows.task.names
+    if not isinstance(window, TimeWindow) or not window.dated:
+        raise QueryError(
+            f"on Spark, the window must be a TimeWindow with durations like '10m', not {short_repr(window)}"
+        )
+    if window.on not in names:
+        raise QueryError(f"the frame has no time column {short_repr(window.on)}{did_you_mean(window.on, names)}")
+    kind = rows.frame.schema[rows.alias_of(window.on)].dataType
+    if not isinstance(kind, types.TimestampType | types.TimestampNTZType | types.DateType):
+        raise QueryError(f"column {short_repr(window.on)} is of type {kind.typeName()}; convert it to a timestamp")
+    if clash := {"_start", END}.intersection(names):
+        raise QueryError(f"column {min(clash)!r} has a name that the output uses; rename it")
+    if rows.frame.isStreaming and window.on_late != "admit":
+        raise QueryError("Spark lets a late row join the windows still open, and no others; give on_late='admit'")
+    if any("spark.watermarkDelayMs" in field.metadata for field in rows.frame.schema.fields):
+        raise QueryError("the stream already has a watermark; leave that out, and give the window lateness= instead")
+    if window.given_max_jump:
+        raise QueryError("on Spark, max_jump cannot be a duration; leave it out, and filter out impossible times")
