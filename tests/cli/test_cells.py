@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from thsub_engine._core.csv.cells import TextCells
-from thsub_engine.cli.reading.columns import Context
-from thsub_engine.cli.reading.dates import Moment, date_readings
-from thsub_engine.cli.reading.kinds import COLUMNS
+from thsub_engine.cli.reading.converters import ConversionContext
+from thsub_engine.cli.reading.dates import ParsedDate, date_readings
+from thsub_engine.cli.reading.kinds import CONVERTERS
 from thsub_engine.cli.reading.numbers import number_readings
-from thsub_engine.cli.reading.settings import Field, Kind, Settings
+from thsub_engine.cli.reading.settings import InputField, FieldKind, ReadSettings
 
 
 def column(kind, **settings):
-    return COLUMNS[kind](Field("x", "x", kind), Context(Settings(**settings), lambda _: iter(()), print, ","))
+    return CONVERTERS[kind](InputField("x", "x", kind), ConversionContext(ReadSettings(**settings), lambda _: iter(()), print, ","))
 
 
 def nanoseconds(text):
@@ -93,9 +93,9 @@ def test_fuzzed_dates_come_back_from_each_spelling():
     for _ in range(2000):
         moment = datetime(1970, 1, 1) + timedelta(seconds=rng.randrange(-8 * 10**9, 8 * 10**9))
         form, offset = rng.choice(list(forms)), timedelta(minutes=rng.randrange(-720, 720))
-        assert date_readings(moment.strftime(form))[forms[form]] == Moment(nanoseconds(moment), False)
+        assert date_readings(moment.strftime(form))[forms[form]] == ParsedDate(nanoseconds(moment), False)
         zoned = moment.replace(tzinfo=timezone(offset)).strftime(f"{form} %z")
-        assert date_readings(zoned)[forms[form]] == Moment(nanoseconds(moment - offset), True)
+        assert date_readings(zoned)[forms[form]] == ParsedDate(nanoseconds(moment - offset), True)
 
 
 def mutated(rng, seeds, alphabet):
@@ -120,11 +120,11 @@ DATES = [
 @pytest.mark.parametrize(
     ("kind", "settings", "seeds"),
     [
-        (Kind.NUMBER, {"decimal": "."}, NUMBERS),
-        (Kind.NUMBER, {"decimal": ","}, NUMBERS),
-        (Kind.NUMERIC_TIME, {"decimal": "."}, NUMBERS),
-        (Kind.DATE, {"date_format": "dmy"}, DATES),
-        (Kind.DATE, {"date_format": "mdy"}, DATES),
+        (FieldKind.NUMBER, {"decimal": "."}, NUMBERS),
+        (FieldKind.NUMBER, {"decimal": ","}, NUMBERS),
+        (FieldKind.NUMERIC_TIME, {"decimal": "."}, NUMBERS),
+        (FieldKind.DATE, {"date_format": "dmy"}, DATES),
+        (FieldKind.DATE, {"date_format": "mdy"}, DATES),
     ],
 )
 def test_fuzzed_cells_convert_alike_in_compiled_code_and_in_python(kind, settings, seeds):
@@ -150,8 +150,8 @@ def test_compiled_numbers_have_the_bits_of_float():
     texts += [f"{2**52 + step}.{part}" for step in range(4) for part in ("5", "50", "49", "51")]  # around halfway
     texts += ["0." + "0" * 16, "-0." + "0" * 16 + "1", "9" * 18 + ".", "." + "9" * 18]
     for mark in ".,":
-        values, shapes = TextCells(text.replace(".", mark) for text in texts).numbers()
-        assert shapes.all()
+        values, forms = TextCells(text.replace(".", mark) for text in texts).numbers()
+        assert forms.all()
         assert values.tobytes() == np.array([float(text) for text in texts]).tobytes()
 
 

@@ -12,9 +12,9 @@ import pytest
 from thsub_engine import CountWindow, Engine, Match, Not, Range, Skyband, Skyline, TopK, TopKDominating, evaluate
 from thsub_engine._core.errors import ThsubError
 from thsub_engine.cli import commands, demo, main
-from thsub_engine.cli.job import plan_job
-from thsub_engine.cli.options import WindowOptions
-from thsub_engine.cli.queryfile import parse_queries
+from thsub_engine.cli.arguments.job import plan_job
+from thsub_engine.cli.arguments.options import WindowOptions
+from thsub_engine.cli.arguments.query_file import parse_queries
 
 _rng = random.Random(1)
 ROWS = [{"a": _rng.randrange(9), "b": _rng.randrange(9), "g": _rng.choice("xyz")} for _ in range(80)]
@@ -146,8 +146,8 @@ def test_fuzzed_query_files_are_planned_or_refused():
     for _ in range(1500):
         spot = rng.choice(spots)
         try:
-            requests, settings = parse_queries(QUERIES[: spot.start()] + rng.choice(values) + QUERIES[spot.end() :])
-            planned += bool(plan_job(requests, WindowOptions(**settings)))
+            specs, settings = parse_queries(QUERIES[: spot.start()] + rng.choice(values) + QUERIES[spot.end() :])
+            planned += bool(plan_job(specs, WindowOptions(**settings)))
         except ThsubError as error:
             assert str(error)  # noqa: PT017
     assert 0 < planned < 1500

@@ -233,7 +233,7 @@ def test_fuzzed_text_splits_as_the_csv_module_does():
             expected[line], line = [cell.strip() for cell in row], reader.line_num
         found = dict(
             zip(
-                rows.places().tolist(),
+                rows.locations().tolist(),
                 map(list, zip(*(cells.texts() for cells in rows.cells.values()), strict=True)),
                 strict=True,
             )

@@ -118,7 +118,7 @@ def test_a_long_file_has_a_progress_bar_on_standard_error(start, terminal, tmp_p
     ours, theirs = terminal
     (tmp_path / "rows.csv").write_text("v\n1\n2\n")
     process = start(
-        "top 1 rows.csv --max v", "import thsub_engine.cli.writing.screen as s; s.BAR_DELAY = 0", stderr=theirs
+        "top 1 rows.csv --max v", "import thsub_engine.cli.writing.display as s; s.BAR_DELAY = 0", stderr=theirs
     )
     assert b"Reading" in read_until(ours, b"100%")
     assert json.loads(process.communicate()[0])["v"] == 2

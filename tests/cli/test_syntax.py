@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from thsub_engine.cli.problems import UsageError
-from thsub_engine.cli.reading.dates import Moment
-from thsub_engine.cli.syntax import parse_names, parse_weights, parse_where
+from thsub_engine.cli.errors import UsageError
+from thsub_engine.cli.reading.dates import ParsedDate
+from thsub_engine.cli.arguments.syntax import parse_names, parse_weights, parse_where
 
 DAY = 86_400 * 10**9
 
@@ -30,8 +30,8 @@ DAY = 86_400 * 10**9
         ("id=9007199254740993", [("id", ["9007199254740993"])]),
         ("ok=1,2.5", [("ok", [1, 2.5])]),
         ("a=1,2,b<3 AND c=x", [("a", [1, 2]), ("b", {"closed": "left", "high": 3}), ("c", ["x"])]),
-        ("day>=1970-01-02 00:00Z", [("day", {"closed": "both", "low": Moment(DAY, True)})]),
-        ("day=1970-01-03", [("day", [Moment(2 * DAY, False)])]),
+        ("day>=1970-01-02 00:00Z", [("day", {"closed": "both", "low": ParsedDate(DAY, True)})]),
+        ("day=1970-01-03", [("day", [ParsedDate(2 * DAY, False)])]),
     ],
 )
 def test_where(text, expected):

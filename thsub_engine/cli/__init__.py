@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for module in ("rich", "charset_normalizer"):
             if find_spec(module) is None:  # each is loaded only where it is needed
                 require(module, "cli")
-        from thsub_engine.cli.exits import run_command
+        from thsub_engine.cli.dispatch import run_command
 
         if arguments is None:
             arguments = sys.argv[1:]

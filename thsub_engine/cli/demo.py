@@ -14,7 +14,7 @@ from thsub_engine import Changes, Engine, Skyline, Table, TimeWindow, TopK
 from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.sample import CREDIT, load_flights
 from thsub_engine.cli.writing.live import LiveTable
-from thsub_engine.cli.writing.screen import Frame, Screen
+from thsub_engine.cli.writing.display import Frame, Display
 from thsub_engine.cli.writing.values import Rows, iso_dates, plain_numbers
 
 WINDOW: Final = TimeWindow("departure", size="12h", slide="1h")
@@ -35,19 +35,19 @@ def run_demo() -> None:
     flights = load_flights()
     engine = _engine()
     tables = {name: LiveTable() for name in QUERIES}
-    with closing(Screen()) as screen:
-        screen.write(f"{len(flights['flight']):,} flights from New York, in a 12-hour window that moves hourly\n\n")
+    with closing(Display()) as display:
+        display.write(f"{len(flights['flight']):,} flights from New York, in a 12-hour window that moves hourly\n\n")
         for end, changes in _replay(engine, flights):
-            if screen.is_terminal:
-                screen.draw(partial(_frame, engine, tables, end), at_once=True)
+            if display.is_terminal:
+                display.draw(partial(_frame, engine, tables, end), at_once=True)
                 time.sleep(SECONDS_A_WINDOW)
             elif changes:
-                screen.write(f"{end}  {'  '.join(map(_change, changes))}\n")
-        screen.close()
-        if not screen.is_terminal:
-            screen.write("".join(f"\n{line}" for line, _ in _frame(engine, tables, end, 120, 100)) + "\n")
-        screen.write(f"\nUnpaced, the engine replays this week at {_rows_a_second(flights):,.0f} rows a second.\n")
-        screen.write(f"Data: {CREDIT}\n")
+                display.write(f"{end}  {'  '.join(map(_change, changes))}\n")
+        display.close()
+        if not display.is_terminal:
+            display.write("".join(f"\n{line}" for line, _ in _frame(engine, tables, end, 120, 100)) + "\n")
+        display.write(f"\nUnpaced, the engine replays this week at {_rows_a_second(flights):,.0f} rows a second.\n")
+        display.write(f"Data: {CREDIT}\n")
 
 
 def _engine() -> Engine:

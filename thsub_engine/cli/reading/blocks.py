@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.store.store import OUTPUT_NAMES
-from thsub_engine.cli.problems import Fault
+from thsub_engine.cli.errors import BadRow
 
 RECORD: Final = " record"
 
@@ -26,7 +26,7 @@ Values: TypeAlias = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowLayout:
     """How an input's rows travel. `names` are its columns as the output calls them."""
 
     format: Literal["csv", "json", "parquet"]
@@ -57,15 +57,15 @@ class Layout:
 
 
 @dataclass
-class Block:
+class CellBlock:
     """Some rows of an input."""
 
-    layout: Layout
+    layout: RowLayout
     cells: Callable[[str], TextCells]  # of a named column
-    places: Values  # each row's line, or its number
+    locations: Values  # each row's line, or its number
     carried: Callable[[], dict[str, Values]]  # not needed by a pass that only looks ahead
     unit: str = "line"  # what `places` counts
-    faults: list[Fault] = field(default_factory=list)  # rows that are not among these
+    bad_rows: list[BadRow] = field(default_factory=list)  # rows that are not among these
     typed: frozenset[str] = frozenset()  # columns whose cells the format itself gave as numbers
     numbers: dict[str, Values] = field(default_factory=dict)  # those of them that float64 holds exactly
     ends_in_total: bool = False  # the last row is labelled as a spreadsheet's total is

@@ -26,21 +26,21 @@ _FORM: Final = re.compile(
 )
 
 
-class Moment(NamedTuple):
+class ParsedDate(NamedTuple):
     """Nanoseconds since 1970, in UTC if the cell gave a zone."""
 
     nanoseconds: int
     zoned: bool
 
 
-def date_readings(cell: str) -> dict[str, Moment]:
+def date_readings(cell: str) -> dict[str, ParsedDate]:
     """The cell's value under each order of day, month and year that fits it."""
     found = len(cell) <= MAX_CHARACTERS and _FORM.fullmatch(" ".join(cell.lower().split()))
     if not found or (time := _time_of_day(found)) is None:
         return {}
     parts = found.group(1, 2, 3)
     zoned = bool(found["zone"])
-    return {order: Moment(day * 86_400 * NANOSECONDS + time, zoned) for order, day in _days(parts).items()}
+    return {order: ParsedDate(day * 86_400 * NANOSECONDS + time, zoned) for order, day in _days(parts).items()}
 
 
 @lru_cache(maxsize=4096)
@@ -54,7 +54,7 @@ def _days(parts: tuple[str, ...]) -> dict[str, int]:
     return days
 
 
-def patterned_date(cell: str, pattern: str) -> Moment | None:
+def patterned_date(cell: str, pattern: str) -> ParsedDate | None:
     """The cell's value under a `strptime` pattern."""
     try:
         value = datetime.strptime(cell, pattern)
@@ -64,7 +64,7 @@ def patterned_date(cell: str, pattern: str) -> Moment | None:
         return None
     zoned = value.tzinfo is not None
     elapsed = value - (_EPOCH.replace(tzinfo=UTC) if zoned else _EPOCH)
-    return Moment(elapsed // timedelta(microseconds=1) * 1000, zoned)
+    return ParsedDate(elapsed // timedelta(microseconds=1) * 1000, zoned)
 
 
 def _day(parts: dict[str, str]) -> int | None:

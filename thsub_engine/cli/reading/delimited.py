@@ -8,10 +8,10 @@ from typing import Final
 
 from thsub_engine._core.csv.rows import TextRows
 from thsub_engine._core.errors import InputError, short_repr
-from thsub_engine.cli.problems import Fault, counted
-from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, output_names, split_cells
-from thsub_engine.cli.reading.header import MAX_HEADER_LINES, MAX_LINES_ABOVE, Header, find_header, no_header
-from thsub_engine.cli.reading.settings import Settings, Wanted
+from thsub_engine.cli.errors import BadRow, counted
+from thsub_engine.cli.reading.blocks import RECORD, CellBlock, RowLayout, output_names, split_cells
+from thsub_engine.cli.reading.header import MAX_HEADER_LINES, MAX_LINES_ABOVE, CsvHeader, find_header, no_header
+from thsub_engine.cli.reading.settings import ReadSettings, WantedColumns
 from thsub_engine.cli.reading.stream import MAX_LINE, check_length
 
 TOTAL: Final = re.compile(r"\W*(grand |sub)?(totals?|sum)\b", re.IGNORECASE)
@@ -19,19 +19,19 @@ PATIENCE: Final = 3  # lines of a live pipe after which a user is told that no h
 
 
 def delimited_blocks(
-    pieces: Iterator[str], wanted: Wanted, settings: Settings, warn: Callable[[str], None]
-) -> Iterator[Block]:
+    pieces: Iterator[str], wanted: WantedColumns, settings: ReadSettings, warn: Callable[[str], None]
+) -> Iterator[CellBlock]:
     csv.field_size_limit(4 * MAX_LINE)
     pieces = chain(pieces, ["\n"])  # the last line may have no end
     header, rest = _read_header(pieces, wanted.names, settings, warn)
-    splitter = _Splitter(header, wanted)
+    splitter = _CsvBlocks(header, wanted)
     yield from map(splitter.take, chain([rest], pieces))
     splitter.finish()
 
 
 def _read_header(
-    pieces: Iterator[str], wanted: Sequence[str], settings: Settings, warn: Callable[[str], None]
-) -> tuple[Header, str]:
+    pieces: Iterator[str], wanted: Sequence[str], settings: ReadSettings, warn: Callable[[str], None]
+) -> tuple[CsvHeader, str]:
     """The header, and the text after it."""
     most_lines = settings.header_line or MAX_LINES_ABOVE
     text = ""
@@ -50,10 +50,10 @@ def _read_header(
     raise no_header(lines, wanted, settings)
 
 
-class _Splitter:
+class _CsvBlocks:
     """Turns the text below a header into blocks."""
 
-    def __init__(self, header: Header, wanted: Wanted) -> None:
+    def __init__(self, header: CsvHeader, wanted: WantedColumns) -> None:
         self._separator = header.separator
         self._header = _utf8(header.text)
         positions = header.positions(wanted.names)
@@ -61,11 +61,11 @@ class _Splitter:
         self._width = len(header.cells)
         # Separators at the end of the header name no columns, and nothing may stand below them.
         self._named = max(at for at, cell in enumerate(header.cells) if cell) + 1
-        self._layout = Layout("csv", output_names(header.cells[: self._named], positions), header.separator)
+        self._layout = RowLayout("csv", output_names(header.cells[: self._named], positions), header.separator)
         self._line = header.last_line + 1
         self._rest = b""
 
-    def take(self, piece: str) -> Block:
+    def take(self, piece: str) -> CellBlock:
         data = self._rest + _utf8(piece)
         rows = TextRows(data, self._separator, self._header, self._width, self._named, self._positions.values())
         if len(data) > MAX_LINE and rows.lines:
@@ -73,13 +73,13 @@ class _Splitter:
             records = [*rows.records(), *(record for _, record, _ in rows.odd)]
             check_length(max(map(len, records), default=0), self._line)
         check_length(len(rows.rest), self._line + rows.lines)
-        faults = (self._fault(self._line + line, record, stray) for line, record, stray in rows.odd)
-        block = Block(
+        bad_rows = (self._fault(self._line + line, record, stray) for line, record, stray in rows.odd)
+        block = CellBlock(
             self._layout,
             lambda name: rows.cells[self._positions[name]],
-            self._line + rows.places(),
+            self._line + rows.locations(),
             lambda: {RECORD: rows.records()},
-            faults=[fault for fault in faults if fault],
+            bad_rows=[bad_row for bad_row in bad_rows if bad_row],
             ends_in_total=bool(TOTAL.match(rows.last_record())),
         )
         self._line += rows.lines
@@ -90,21 +90,21 @@ class _Splitter:
         if self._rest:
             raise InputError(f"line {self._line}: a quote in {short_repr(self._rest.decode())} is never closed")
 
-    def _fault(self, line: int, record: str, has_stray_quote: bool) -> Fault | None:
+    def _fault(self, line: int, record: str, has_stray_quote: bool) -> BadRow | None:
         if has_stray_quote:
-            return Fault(
+            return BadRow(
                 line, f"a quote in {short_repr(record)} is not closed, and takes in later lines", skippable=False
             )
         row = [cell.strip() for cell in next(split_cells([record], self._separator))]
         if not any(row):
             return None
         if len(row) < self._width:
-            return Fault(
+            return BadRow(
                 line, f"{short_repr(record)} has {counted(len(row), 'cell')}, and the header has {self._width}"
             )
         extra = next(filter(None, row[self._named :]), "")
         problem = f"there is an extra cell, {short_repr(extra)}, beyond the header's {self._named}"
-        return Fault(line, f"{problem}; put quotes around a cell that holds {self._separator!r}")
+        return BadRow(line, f"{problem}; put quotes around a cell that holds {self._separator!r}")
 
 
 def _utf8(text: str) -> bytes:

@@ -9,7 +9,7 @@ from typing import Final
 from thsub_engine._core.errors import InputError, LimitError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS
 from thsub_engine.cli.reading.blocks import folded, locate, split_cells
-from thsub_engine.cli.reading.settings import Settings
+from thsub_engine.cli.reading.settings import ReadSettings
 
 SEPARATORS: Final = "\t,;|"  # a lone column counts as tab-separated, so that its commas stay in the cell
 MAX_LINES_ABOVE: Final = 1000
@@ -17,7 +17,7 @@ MAX_HEADER_LINES: Final = 10  # a quoted name may hold line breaks
 
 
 @dataclass(frozen=True)
-class Header:
+class CsvHeader:
     text: str
     separator: str
     cells: list[str]
@@ -35,13 +35,13 @@ class Header:
         return {name: at for name in wanted if (at := locate(name, self.cells)) is not None}
 
 
-def find_header(lines: list[str], wanted: Sequence[str], settings: Settings) -> Header | None:
+def find_header(lines: list[str], wanted: Sequence[str], settings: ReadSettings) -> CsvHeader | None:
     if not wanted:
         return _first_full_line(list(_candidates(lines, settings)))
     return next((header for header in _candidates(lines, settings) if not header.lacks(wanted)), None)
 
 
-def no_header(lines: list[str], wanted: Sequence[str], settings: Settings) -> InputError:
+def no_header(lines: list[str], wanted: Sequence[str], settings: ReadSettings) -> InputError:
     """Says what the likeliest line lacks."""
     if lines and lines[0].startswith(("PK\x03\x04", "\xd0\xcf\x11")):
         return InputError("this is a workbook or an archive; save the sheet as CSV")
@@ -63,7 +63,7 @@ def no_header(lines: list[str], wanted: Sequence[str], settings: Settings) -> In
     return InputError(f"{problem} ({advice})" if advice else problem, column=name)
 
 
-def _candidates(lines: list[str], settings: Settings) -> Iterator[Header]:
+def _candidates(lines: list[str], settings: ReadSettings) -> Iterator[CsvHeader]:
     """Each line in each way that it can be split, most cells first."""
     first = (settings.header_line or 1) - 1
     for at in range(first, min(len(lines), settings.header_line or MAX_LINES_ABOVE)):
@@ -72,7 +72,7 @@ def _candidates(lines: list[str], settings: Settings) -> Iterator[Header]:
         splits = {mark: _cells(text, mark) for mark in settings.separator or SEPARATORS}
         for mark in sorted(splits, key=lambda mark: -len(splits[mark])):
             if len(splits[mark]) > 1 or all(len(cells) == 1 for cells in splits.values()):
-                yield Header(text, mark, [cell.strip() for cell in splits[mark]], at + 1 + text.count("\n"))
+                yield CsvHeader(text, mark, [cell.strip() for cell in splits[mark]], at + 1 + text.count("\n"))
 
 
 def _cells(text: str, separator: str) -> list[str]:
@@ -91,10 +91,10 @@ def _record_at(lines: list[str], at: int) -> str:
     return lines[at]
 
 
-def _first_full_line(candidates: list[Header]) -> Header | None:
+def _first_full_line(candidates: list[CsvHeader]) -> CsvHeader | None:
     """With no name to look for: the first line that has the usual number of cells, most of them filled."""
-    shapes = Counter((header.separator, len(header.cells)) for header in candidates)
-    usual = max(shapes, key=lambda shape: (shapes[shape], shape[1]), default=None)
+    forms = Counter((header.separator, len(header.cells)) for header in candidates)
+    usual = max(forms, key=lambda shape: (forms[shape], shape[1]), default=None)
     for header in candidates:
         if (header.separator, len(header.cells)) == usual and 2 * sum(map(bool, header.cells)) > len(header.cells):
             return header

@@ -14,9 +14,9 @@ import numpy as np
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine._core.errors import InputError, LimitError, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS
-from thsub_engine.cli.problems import Fault
-from thsub_engine.cli.reading.blocks import RECORD, Block, Layout, exact_numbers, folded, to_objects
-from thsub_engine.cli.reading.settings import Wanted
+from thsub_engine.cli.errors import BadRow
+from thsub_engine.cli.reading.blocks import RECORD, CellBlock, RowLayout, exact_numbers, folded, to_objects
+from thsub_engine.cli.reading.settings import WantedColumns
 from thsub_engine.cli.reading.stream import MAX_LINE, check_length
 
 STARTS_AS_JSON: Final = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
@@ -26,15 +26,15 @@ MAX_DEPTH: Final = 50
 Record = dict[str, Any]
 
 
-def json_blocks(pieces: Iterator[str], wanted: Wanted) -> Iterator[Block]:
-    scanner = _Scanner(wanted)
+def json_blocks(pieces: Iterator[str], wanted: WantedColumns) -> Iterator[CellBlock]:
+    scanner = _JsonScanner(wanted)
     for piece in pieces:
         yield scanner.take(piece, last=False)
     yield scanner.take("", last=True)
 
 
-class _Scanner:
-    def __init__(self, wanted: Wanted) -> None:
+class _JsonScanner:
+    def __init__(self, wanted: WantedColumns) -> None:
         self._wanted = wanted.names
         self._converted = wanted.cells
         self._decode = json.JSONDecoder().raw_decode
@@ -45,27 +45,27 @@ class _Scanner:
         self._count = 0
         self._spellings: dict[str, str] = {}  # every field seen, and what the output calls it
 
-    def take(self, piece: str, *, last: bool) -> Block:
+    def take(self, piece: str, *, last: bool) -> CellBlock:
         records, texts, text = self._plain_lines(self._pending + piece)
-        places, faults = list(range(self._line, self._line + len(records))), []
+        locations, bad_rows = list(range(self._line, self._line + len(records))), []
         self._line += len(records)
         self._count += len(records)
         for line, value, source in self._values(text, last):
             for item in self._unwrapped(value):
                 self._count += 1
-                place = self._count if self._numbered else line
+                location = self._count if self._numbered else line
                 if type(item) is dict:
                     records.append(item)
                     texts.append(source if item is value else json.dumps(item))
-                    places.append(place)
+                    locations.append(location)
                 else:
                     reason = f"{short_repr(item)} is not an object with named fields"
-                    faults.append(item._replace(place=place) if isinstance(item, Fault) else Fault(place, reason))
+                    bad_rows.append(item._replace(location=location) if isinstance(item, BadRow) else BadRow(location, reason))
         check_length(len(self._pending), self._line)
         if last and self._in_array:
-            faults.append(Fault(self._count + 1, "the array has no closing ]; is the file cut short?", skippable=False))
+            bad_rows.append(BadRow(self._count + 1, "the array has no closing ]; is the file cut short?", skippable=False))
         self._respell(records, texts)
-        return self._block(records, texts, places, faults)
+        return self._block(records, texts, locations, bad_rows)
 
     def _plain_lines(self, text: str) -> tuple[list[Record], list[str], str]:
         """The records of all whole lines in one call, if each is just one object; those lines; and the text after."""
@@ -124,7 +124,7 @@ class _Scanner:
         if end < 0 and not last:
             return None, None
         end = len(text) if end < 0 else end
-        return Fault(
+        return BadRow(
             0, f"{short_repr(text[at:end])} cannot be read as JSON: {reason}", skippable=not self._in_array
         ), end
 
@@ -159,20 +159,20 @@ class _Scanner:
                         f"two of the fields {short_repr(list(record))} differ only in letter case; rename one"
                     )
 
-    def _block(self, records: list[Record], texts: list[str], places: list[int], faults: list[Fault]) -> Block:
+    def _block(self, records: list[Record], texts: list[str], locations: list[int], bad_rows: list[BadRow]) -> CellBlock:
         columns: dict[str, list[Any]] = {name: [record.get(name) for record in records] for name in self._converted}
         types = {name: set(map(type, values)) for name, values in columns.items()}
         numbers = {}
         for name in (name for name in columns if types[name] <= {int, float, NoneType}):
             with suppress(OverflowError):
                 numbers[name] = np.array(columns[name], np.float64)
-        return Block(
-            Layout("json", tuple(dict.fromkeys(self._spellings.values()))),
+        return CellBlock(
+            RowLayout("json", tuple(dict.fromkeys(self._spellings.values()))),
             cache(lambda name: TextCells(columns[name] if types[name] == {str} else map(_cell, columns[name]))),
-            np.array(places, dtype=np.int64),
+            np.array(locations, dtype=np.int64),
             lambda: {RECORD: to_objects(texts)},
             unit="record" if self._numbered else "line",
-            faults=faults,
+            bad_rows=bad_rows,
             typed=frozenset(name for name in columns if str not in types[name]),
             numbers=exact_numbers(numbers),
         )

@@ -8,31 +8,31 @@ import numpy as np
 
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine.cli.reading.blocks import Values
-from thsub_engine.cli.reading.columns import (
-    Column,
-    Context,
-    Converted,
-    DateColumn,
-    LooseNumberColumn,
-    NumberColumn,
-    NumericTimeColumn,
-    TextColumn,
+from thsub_engine.cli.reading.converters import (
+    Converter,
+    ConversionContext,
+    ConvertedColumn,
+    DateConverter,
+    LooseNumberConverter,
+    NumberConverter,
+    NumericTimeConverter,
+    TextConverter,
 )
-from thsub_engine.cli.reading.settings import Field, Kind
+from thsub_engine.cli.reading.settings import InputField, FieldKind
 
 VOTERS: Final = 25
 
 
-class RankedColumn(Column):
+class RankedConverter(Converter):
     """Numbers or dates, whichever more of its first cells are, so that one stray cell does not decide."""
 
-    def __init__(self, field: Field, context: Context) -> None:
+    def __init__(self, field: InputField, context: ConversionContext) -> None:
         super().__init__(field, context)
-        self._numbers, self._dates = NumberColumn(field, context), DateColumn(field, context)
-        self._chosen: Column | None = None if field.zoned is None else self._dates
+        self._numbers, self._dates = NumberConverter(field, context), DateConverter(field, context)
+        self._chosen: Converter | None = None if field.zoned is None else self._dates
         self._looked_ahead = False
 
-    def adopt(self, numbers: Values) -> Converted | None:
+    def adopt(self, numbers: Values) -> ConvertedColumn | None:
         if self._chosen is None and not np.isnan(numbers).all():
             self._chosen = self._numbers
         return self._chosen.adopt(numbers) if self._chosen else None
@@ -41,32 +41,32 @@ class RankedColumn(Column):
         if chosen := self._choose(cells):
             chosen.observe(cells)
 
-    def convert(self, cells: TextCells, typed: bool) -> Converted:
+    def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
         converted = (self._choose(cells) or self._numbers).convert(cells, typed)
         if self._chosen is None:
             converted.values = np.full(len(cells), None)
         self.zoned = self._dates.zoned
         return converted
 
-    def _choose(self, cells: TextCells) -> Column | None:
+    def _choose(self, cells: TextCells) -> Converter | None:
         if self._chosen is None and len(cells):
             ahead = () if self._looked_ahead else self._context.look_ahead(self.field.column)
             self._chosen, self._looked_ahead = next(filter(None, map(self._vote, chain([cells], ahead))), None), True
         return self._chosen
 
-    def _vote(self, cells: TextCells) -> Column | None:
+    def _vote(self, cells: TextCells) -> Converter | None:
         texts = [cells[at] for at in np.flatnonzero(~self._numbers.missing_in(cells))[:VOTERS].tolist()]
         if not texts:
             return None
         return max(self._numbers, self._dates, key=lambda column: sum(map(column.can_read, texts)))
 
 
-COLUMNS: Final[dict[Kind, Callable[[Field, Context], Column]]] = {
-    Kind.TEXT: TextColumn,
-    Kind.IDENTITY: TextColumn,
-    Kind.NUMBER: NumberColumn,
-    Kind.RANKED: RankedColumn,
-    Kind.LOOSE_NUMBER: LooseNumberColumn,
-    Kind.NUMERIC_TIME: NumericTimeColumn,
-    Kind.DATE: DateColumn,
+CONVERTERS: Final[dict[FieldKind, Callable[[InputField, ConversionContext], Converter]]] = {
+    FieldKind.TEXT: TextConverter,
+    FieldKind.IDENTITY: TextConverter,
+    FieldKind.NUMBER: NumberConverter,
+    FieldKind.RANKED: RankedConverter,
+    FieldKind.LOOSE_NUMBER: LooseNumberConverter,
+    FieldKind.NUMERIC_TIME: NumericTimeConverter,
+    FieldKind.DATE: DateConverter,
 }

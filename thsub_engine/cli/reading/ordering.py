@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from thsub_engine.cli.reading.reader import Batch, Reader
+from thsub_engine.cli.reading.reader import InputBatch, InputReader
 
 SORTED_BATCH_ROWS = 32_768
 
 
-def is_sorted(reader: Reader, time: str, on_progress: Callable[[float], None]) -> bool:
+def is_sorted(reader: InputReader, time: str, on_progress: Callable[[float], None]) -> bool:
     latest = None
     for batch in reader.times():
         times = batch.columns[time]
@@ -24,8 +24,8 @@ def is_sorted(reader: Reader, time: str, on_progress: Callable[[float], None]) -
 
 
 def sorted_batches(
-    reader: Reader, time: str, stops: list[int], on_progress: Callable[[float], None]
-) -> Iterator[Batch]:
+    reader: InputReader, time: str, stops: list[int], on_progress: Callable[[float], None]
+) -> Iterator[InputBatch]:
     """Rows of equal time keep their order, and no row passes one of the `stops`, which count rows.
 
     A stop is where the file ended in an earlier run, whose rows must come first again. This end is added.
@@ -37,7 +37,7 @@ def sorted_batches(
     if not parts:
         return
     columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
-    whole = Batch(columns, np.concatenate([part.places for part in parts]))
+    whole = InputBatch(columns, np.concatenate([part.locations for part in parts]))
     del parts
     stretches = np.searchsorted(stops, np.arange(len(whole)), side="right")
     order = np.lexsort((columns[time], stretches))

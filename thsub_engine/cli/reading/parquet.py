@@ -12,16 +12,16 @@ from pyarrow.parquet import ParquetFile
 
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine._core.errors import InputError, did_you_mean, short_repr
-from thsub_engine.cli.reading.blocks import Block, Layout, Values, exact_numbers, locate, output_names, to_objects
-from thsub_engine.cli.reading.settings import Wanted
-from thsub_engine.cli.reading.stream import Stream
+from thsub_engine.cli.reading.blocks import CellBlock, RowLayout, Values, exact_numbers, locate, output_names, to_objects
+from thsub_engine.cli.reading.settings import WantedColumns
+from thsub_engine.cli.reading.stream import InputStream
 
 BATCH_ROWS = 32_768
 READ_ERRORS = (pa.ArrowException, OSError, UnicodeError, OverflowError)
 PLAIN_NUMBERS = (pa.float64(), pa.int64(), pa.int32(), pa.int16(), pa.int8())
 
 
-def parquet_blocks(stream: Stream, wanted: Wanted) -> Iterator[Block]:
+def parquet_blocks(stream: InputStream, wanted: WantedColumns) -> Iterator[CellBlock]:
     if stream.path is None or (stream.path.exists() and not stream.is_file):
         raise InputError("Parquet is read from a file, not from a pipe")
     with stream.path.open("rb") as raw, _explained():
@@ -47,9 +47,9 @@ def _explained() -> Iterator[None]:
         raise InputError(f"this cannot be read as Parquet: {error}") from error
 
 
-def _layout(names: tuple[str, ...], kinds: list[Any]) -> Layout:
+def _layout(names: tuple[str, ...], kinds: list[Any]) -> RowLayout:
     in_utc = (name for name, kind in zip(names, kinds, strict=True) if pa.types.is_timestamp(kind) and kind.tz)
-    return Layout("parquet", names, in_utc=tuple(in_utc))
+    return RowLayout("parquet", names, in_utc=tuple(in_utc))
 
 
 def _position(name: str, header: list[str]) -> int:
@@ -58,13 +58,13 @@ def _position(name: str, header: list[str]) -> int:
     return at
 
 
-def _block(layout: Layout, batch: Any, positions: dict[str, int], taken: int) -> Block:
+def _block(layout: RowLayout, batch: Any, positions: dict[str, int], taken: int) -> CellBlock:
     columns = [
         column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in batch.columns
     ]
     named = {name: columns[at] for name, at in positions.items()}
     plain = {name: column for name, column in named.items() if column.type in PLAIN_NUMBERS}
-    return Block(
+    return CellBlock(
         layout,
         cache(lambda name: _cells(name, named[name])),
         np.arange(taken + 1, taken + 1 + len(batch)),
@@ -111,7 +111,7 @@ def _array(column: Any) -> Values:
     return np.where(np.from_dlpack(column.is_null().cast(pa.int8())), np.array(None, dtype), values)
 
 
-def _carried(layout: Layout, columns: list[Any]) -> dict[str, Values]:
+def _carried(layout: RowLayout, columns: list[Any]) -> dict[str, Values]:
     with _explained():
         return {f" {name}": _values(column) for name, column in zip(layout.names, columns, strict=True)}
 

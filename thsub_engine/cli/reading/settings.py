@@ -12,7 +12,7 @@ class InputFormat(StrEnum):
     PARQUET = "parquet"
 
 
-class Kind(Enum):
+class FieldKind(Enum):
     """What a column's cells become."""
 
     TEXT = auto()
@@ -25,22 +25,22 @@ class Kind(Enum):
 
     @property
     def is_converted(self) -> bool:
-        return self not in (Kind.TEXT, Kind.IDENTITY)
+        return self not in (FieldKind.TEXT, FieldKind.IDENTITY)
 
 
 @dataclass(frozen=True)
-class Field:
+class InputField:
     """A column that the engine gets, and the input's column that it is made from."""
 
     name: str
     column: str
-    kind: Kind
+    kind: FieldKind
     role: str | None = None  # "key" or "time": no row may lack it
     zoned: bool | None = None  # whether dates must have a time zone, if that is already known
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedColumns:
     """The columns that the query names. A pass that looks ahead at `only` one needs no cells or rows besides."""
 
     names: tuple[str, ...]
@@ -52,7 +52,7 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Settings:
+class ReadSettings:
     """The options that settle what a file leaves open. None means: go by the file."""
 
     format: InputFormat | None = None

@@ -30,7 +30,7 @@ def check_length(length: int, line: int) -> None:
         raise LimitError(f"line {line}: a row is longer than {MAX_LINE:,} bytes, the limit; is a quote left open?")
 
 
-class Stream:
+class InputStream:
     """A file, which can be read many times, or a pipe, which is read once and never waited on for more than it has."""
 
     def __init__(self, name: str, encoding: str | None, on_idle: Callable[[], None]) -> None:

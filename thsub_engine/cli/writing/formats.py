@@ -23,7 +23,7 @@ class OutputFormat(StrEnum):
     CSV = "csv"
 
 
-class Format(Protocol):
+class RowFormatter(Protocol):
     def text(self, rows: Rows) -> str: ...
 
 
@@ -67,9 +67,9 @@ class Csv:
 
 class AlignedTable:
     def __init__(self, on_terminal: bool, essential: Collection[str], note: Callable[[str], None]) -> None:
-        from thsub_engine.cli.writing.grid import Grid  # loads rich, which the other formats do without
+        from thsub_engine.cli.writing.grid import ColumnGrid  # loads rich, which the other formats do without
 
-        self._grid = Grid(essential)
+        self._grid = ColumnGrid(essential)
         self._on_terminal = on_terminal
         self._coloured = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self._note = note

@@ -15,7 +15,7 @@ TITLES: Final = {"_query": "query", "_end": "window end", "_op": "", "_rank": "#
 NUMBER: Final = re.compile(r"([+-]?[\d.,]+(e[+-]?\d+)?|-?inf|NA)?")
 
 
-class Grid:
+class ColumnGrid:
     """On a screen, columns that do not fit are left out from the right, except the `essential` ones."""
 
     def __init__(self, essential: Collection[str] = ()) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Final
 
-from thsub_engine.cli.problems import counted
-from thsub_engine.cli.writing.grid import Grid
-from thsub_engine.cli.writing.screen import Frame
+from thsub_engine.cli.errors import counted
+from thsub_engine.cli.writing.grid import ColumnGrid
+from thsub_engine.cli.writing.display import Frame
 from thsub_engine.cli.writing.values import Rows
 
 IDENTITY: Final = ("_query", "_seq", "value")
@@ -15,7 +15,7 @@ class LiveTable:
     """Rows that were not in the frame before are green."""
 
     def __init__(self, essential: Collection[str] = ()) -> None:
-        self._grid = Grid(essential)
+        self._grid = ColumnGrid(essential)
         self._before: set[str] | None = None
 
     def frame(self, rows: Rows, total: int, width: int) -> Frame:

@@ -10,33 +10,33 @@ import numpy as np
 
 from thsub_engine import BoundedSum, CountWindow, LimitError, Query, QueryError, TimeWindow, query_from_dict
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.options import WindowOptions
-from thsub_engine.cli.problems import UsageError
-from thsub_engine.cli.reading.dates import Moment
-from thsub_engine.cli.reading.settings import Field, Kind
-from thsub_engine.cli.syntax import Condition, parse_names, parse_number
+from thsub_engine.cli.arguments.options import WindowOptions
+from thsub_engine.cli.errors import UsageError
+from thsub_engine.cli.reading.dates import ParsedDate
+from thsub_engine.cli.reading.settings import InputField, FieldKind
+from thsub_engine.cli.arguments.syntax import WhereClause, parse_names, parse_number
 
 
-class Request(NamedTuple):
+class QuerySpec(NamedTuple):
     """A query's JSON form, and beside it the conditions, of which a column may have several."""
 
     arguments: Mapping[str, Any]
-    conditions: Sequence[Condition]
+    conditions: Sequence[WhereClause]
 
 
 @dataclass(frozen=True)
-class Job:
+class QueryJob:
     queries: dict[str, Query]
     window: TimeWindow | CountWindow | None
     key: list[str]
-    fields: list[Field]
+    fields: list[InputField]
 
     @property
-    def time(self) -> Field | None:
+    def time(self) -> InputField | None:
         return next((field for field in self.fields if field.role == "time"), None)
 
 
-def plan_job(requests: Mapping[str, Request], options: WindowOptions, *, readable_keys: bool = False) -> Job:
+def plan_job(specs: Mapping[str, QuerySpec], options: WindowOptions, *, readable_keys: bool = False) -> QueryJob:
     """`readable_keys` says that something besides the output, which goes by the row itself, may show a key."""
     try:
         window = _window(options)
@@ -46,24 +46,24 @@ def plan_job(requests: Mapping[str, Request], options: WindowOptions, *, readabl
     key = parse_names(options.key or (), "--key")
     fields = _Fields()
     if isinstance(window, TimeWindow):
-        fields.add(window.on, Kind.DATE if window.dated else Kind.NUMERIC_TIME, "time")
-    bare = {name: _query(name, request.arguments, {}) for name, request in requests.items()}
+        fields.add(window.on, FieldKind.DATE if window.dated else FieldKind.NUMERIC_TIME, "time")
+    bare = {name: _query(name, spec.arguments, {}) for name, spec in specs.items()}
     for name, query in bare.items():
         if isinstance(query, BoundedSum) and query.weights and len(key) != 1:
             raise UsageError(f"{short_repr(name)} gives weights to keys; name their one column with --key")
         for column in query.ranked:
-            fields.add(column, Kind.NUMBER if isinstance(query, BoundedSum) else Kind.RANKED)
+            fields.add(column, FieldKind.NUMBER if isinstance(query, BoundedSum) else FieldKind.RANKED)
         readable_keys |= isinstance(query, BoundedSum)
     for query in bare.values():
         for column in query.per:
-            fields.add(column, Kind.TEXT)
+            fields.add(column, FieldKind.TEXT)
     for column in key:
-        fields.add(column, Kind.TEXT if readable_keys else Kind.IDENTITY, "key")
+        fields.add(column, FieldKind.TEXT if readable_keys else FieldKind.IDENTITY, "key")
     queries = {
-        name: _query(name, request.arguments, fields.where(request.conditions)) if request.conditions else bare[name]
-        for name, request in requests.items()
+        name: _query(name, spec.arguments, fields.where(spec.conditions)) if spec.conditions else bare[name]
+        for name, spec in specs.items()
     }
-    return Job(queries, window, key, list(fields.by_name.values()))
+    return QueryJob(queries, window, key, list(fields.by_name.values()))
 
 
 def _query(name: str, arguments: Mapping[str, Any], where: dict[str, Any]) -> Query:
@@ -106,16 +106,16 @@ class _Fields:
     """
 
     def __init__(self) -> None:
-        self.by_name: dict[str, Field] = {}
+        self.by_name: dict[str, InputField] = {}
 
-    def add(self, column: str, kind: Kind, role: str | None = None) -> None:
+    def add(self, column: str, kind: FieldKind, role: str | None = None) -> None:
         if not column or column != column.strip():
             raise UsageError(f"{short_repr(column)} cannot be a column's name, which has no spaces at its ends")
-        known = self.by_name.setdefault(column, Field(column, column, kind, role))
-        settles = known.kind is Kind.RANKED and kind in (Kind.NUMBER, Kind.DATE)
+        known = self.by_name.setdefault(column, InputField(column, column, kind, role))
+        settles = known.kind is FieldKind.RANKED and kind in (FieldKind.NUMBER, FieldKind.DATE)
         self.by_name[column] = replace(known, kind=kind if settles else known.kind, role=known.role or role)
 
-    def where(self, conditions: Sequence[Condition]) -> dict[str, Any]:
+    def where(self, conditions: Sequence[WhereClause]) -> dict[str, Any]:
         where: dict[str, Any] = {}
         for column, test in conditions:
             kind, zoned = _kind_of(column, test)
@@ -127,41 +127,41 @@ class _Fields:
             where[name] = _for_engine(test)
         return where
 
-    def _field_for(self, column: str, kind: Kind, taken: Mapping[str, Any]) -> str:
-        if kind is not Kind.LOOSE_NUMBER:
+    def _field_for(self, column: str, kind: FieldKind, taken: Mapping[str, Any]) -> str:
+        if kind is not FieldKind.LOOSE_NUMBER:
             self.add(column, kind)
         elif column in self.by_name:
-            self.add(column, Kind.NUMBER)
+            self.add(column, FieldKind.NUMBER)
         own = self.by_name.get(column)
-        if own and own.kind in (Kind.NUMBER, Kind.NUMERIC_TIME) and kind in (Kind.NUMBER, Kind.LOOSE_NUMBER):
+        if own and own.kind in (FieldKind.NUMBER, FieldKind.NUMERIC_TIME) and kind in (FieldKind.NUMBER, FieldKind.LOOSE_NUMBER):
             kind = own.kind
         if own and own.kind is kind and column not in taken:
             return column
         copy = f"{column} ({kind.name.lower()}) "
         while copy in taken:
             copy += " "
-        self.by_name.setdefault(copy, Field(copy, column, kind))
+        self.by_name.setdefault(copy, InputField(copy, column, kind))
         return copy
 
 
-def _kind_of(column: str, test: Any) -> tuple[Kind, bool | None]:
+def _kind_of(column: str, test: Any) -> tuple[FieldKind, bool | None]:
     """How cells are converted for a condition, and for dates whether they have zones."""
     if isinstance(test, dict) and "not" in test:
         test = test["not"]
     values = test if isinstance(test, list) else [test[end] for end in ("low", "high") if end in test]
     sorts = {
-        value.zoned if isinstance(value, Moment) else "text" if isinstance(value, str) else None for value in values
+        value.zoned if isinstance(value, ParsedDate) else "text" if isinstance(value, str) else None for value in values
     }
     if len(sorts) > 1:
         raise UsageError(f"a condition on {short_repr(column)} mixes text, numbers, or times with and without a zone")
     sort = sorts.pop() if sorts else None
     if sort is None:
-        return Kind.LOOSE_NUMBER if isinstance(test, list) and math.inf not in map(abs, test) else Kind.NUMBER, None
-    return (Kind.TEXT, None) if sort == "text" else (Kind.DATE, bool(sort))
+        return FieldKind.LOOSE_NUMBER if isinstance(test, list) and math.inf not in map(abs, test) else FieldKind.NUMBER, None
+    return (FieldKind.TEXT, None) if sort == "text" else (FieldKind.DATE, bool(sort))
 
 
 def _for_engine(test: Any) -> Any:
-    if isinstance(test, Moment):
+    if isinstance(test, ParsedDate):
         return np.datetime64(test.nanoseconds, "ns")
     if isinstance(test, dict):
         return {name: _for_engine(item) for name, item in test.items()}

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Final
 
 from thsub_engine._core.errors import QueryError, ThsubError
-from thsub_engine.cli.commands import dispatch
-from thsub_engine.cli.interrupts import Stopped
-from thsub_engine.cli.problems import OutputClosedError, UsageError
-from thsub_engine.cli.writing.screen import complain
+from thsub_engine.cli.arguments.commands import dispatch
+from thsub_engine.cli.running.interrupts import Interrupted
+from thsub_engine.cli.errors import OutputClosedError, UsageError
+from thsub_engine.cli.writing.display import complain
 
 BAD_INPUT: Final = 1
 BAD_USAGE: Final = 2
@@ -23,7 +23,7 @@ def run_command(arguments: Sequence[str]) -> int:
         return dispatch(arguments)
     except SystemExit as stop:  # after --help or --version
         return int(stop.code or 0)
-    except Stopped as stop:  # a second signal, while the first was being dealt with
+    except Interrupted as stop:  # a second signal, while the first was being dealt with
         return stop.status
     except OutputClosedError:
         _abandon_unwritten_output()

@@ -13,10 +13,10 @@ class OutputClosedError(Exception):
     """Whatever read the output has gone, as `head` does."""
 
 
-class Fault(NamedTuple):
+class BadRow(NamedTuple):
     """Why one row cannot be taken. `place` is its line, or its number where the input has no lines."""
 
-    place: int
+    location: int
     reason: str
     skippable: bool = True
 

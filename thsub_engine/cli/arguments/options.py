@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Final, TypeVar
 
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.problems import UsageError
+from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.dates import ORDERS
-from thsub_engine.cli.reading.settings import InputFormat, Settings
+from thsub_engine.cli.reading.settings import InputFormat, ReadSettings
 from thsub_engine.cli.writing.formats import OutputFormat
 
 SEPARATOR_NAMES: Final = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
@@ -60,7 +60,7 @@ class InputOptions:
     missing: list[str] | None = _option("TEXT", "another word for a missing number; repeatable", action="append")
     skip_bad_rows: bool = _flag("count the rows that cannot be read, and go on")
 
-    def settings(self) -> Settings:
+    def settings(self) -> ReadSettings:
         separator = None if self.separator is None else SEPARATOR_NAMES.get(self.separator, self.separator)
         if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'):
             raise UsageError(f"--separator {short_repr(separator)}: give one ASCII character, or 'tab'")
@@ -72,7 +72,7 @@ class InputOptions:
             raise UsageError(
                 f"--date-format {short_repr(self.date_format)}: give dmy, mdy, ymd, or a pattern like %d.%m.%Y"
             )
-        return Settings(
+        return ReadSettings(
             format=InputFormat(self.input_format) if self.input_format else None,
             encoding=self.encoding and _text_encoding(self.encoding),
             separator=separator,

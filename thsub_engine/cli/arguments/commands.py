@@ -12,14 +12,14 @@ from typing import Any, Final, NamedTuple, NoReturn
 
 from thsub_engine import __version__
 from thsub_engine._core.errors import did_you_mean, short_repr
-from thsub_engine.cli.job import Request, plan_job
-from thsub_engine.cli.options import InputOptions, OutputOptions, WindowOptions, add_options, given_options
-from thsub_engine.cli.problems import UsageError
-from thsub_engine.cli.run import Run
-from thsub_engine.cli.syntax import parse_names, parse_weights, parse_where
+from thsub_engine.cli.arguments.job import QuerySpec, plan_job
+from thsub_engine.cli.arguments.options import InputOptions, OutputOptions, WindowOptions, add_options, given_options
+from thsub_engine.cli.errors import UsageError
+from thsub_engine.cli.running.run import CommandRun
+from thsub_engine.cli.arguments.syntax import parse_names, parse_weights, parse_where
 
 
-class Command(NamedTuple):
+class CommandSpec(NamedTuple):
     query_type: str | None
     arguments: str  # among OWN_ARGUMENTS
     summary: str
@@ -34,7 +34,7 @@ EXAMPLES: Final = """
   tail -f trials.jsonl | thsub skyline - --min loss,seconds --live"""
 
 COMMANDS: Final = {
-    "skyline": Command(
+    "skyline": CommandSpec(
         "skyline",
         "file --min --max --per --where",
         "The rows that no other row beats: the Pareto front.",
@@ -43,14 +43,14 @@ COMMANDS: Final = {
   thsub skyline hotels.csv --min price --max rating --per city --plot a.png
   thsub skyline trials.jsonl --min loss,seconds --size 1000 --slide 100""",
     ),
-    "skyband": Command(
+    "skyband": CommandSpec(
         "skyband",
         "k file --min --max --per --where",
         "The rows that fewer than K rows beat.",
         """
   thsub skyband 3 hotels.csv --min price,distance --where 'rating>=4'""",
     ),
-    "top": Command(
+    "top": CommandSpec(
         "top_k",
         "k file --weights --min --max --per --where",
         "The K rows with the highest weighted sum.",
@@ -59,14 +59,14 @@ COMMANDS: Final = {
   thsub top 3 flights.parquet --max delay --per origin --format csv
   thsub top 5 offers.csv --min price --key id --time updated --size 1h""",
     ),
-    "dominating": Command(
+    "dominating": CommandSpec(
         "top_k_dominating",
         "k file --min --max --per --where",
         "The K rows that beat the most rows: a ranking without weights.",
         """
   thsub dominating 5 hotels.csv --min price,distance --max rating""",
     ),
-    "match": Command(
+    "match": CommandSpec(
         "match",
         "file --where",
         "The rows that satisfy every condition.",
@@ -74,7 +74,7 @@ COMMANDS: Final = {
   thsub match hotels.csv --where '100<=price<200' --where city=Oslo,Rome
   tail -f offers.jsonl | thsub match - --where 'price<90' --emit changes""",
     ),
-    "sum": Command(
+    "sum": CommandSpec(
         "bounded_sum",
         "file --of --weights --within --where",
         "A sum over keys, or over all rows, reported when it moves far enough.",
@@ -82,7 +82,7 @@ COMMANDS: Final = {
   thsub sum meters.csv --key meter --of load
   thsub sum - --key stock --of price --weights A=10,B=-5 --within 5 --live""",
     ),
-    "run": Command(
+    "run": CommandSpec(
         None,
         "queries file",
         "Many queries in one pass. Options given here override the file's.",
@@ -94,7 +94,7 @@ with queries.toml:
   queries.deals = {type = "skyline", min = ["price", "distance"]}
   queries.cheap = {type = "top_k", k = 3, min = "price", where = "rooms>1"}""",
     ),
-    "demo": Command(None, "", "Replay a week of New York flights through two queries.", "\n  thsub demo"),
+    "demo": CommandSpec(None, "", "Replay a week of New York flights through two queries.", "\n  thsub demo"),
 }
 
 OWN_ARGUMENTS: Final[dict[str, dict[str, Any]]] = {
@@ -111,7 +111,7 @@ OWN_ARGUMENTS: Final[dict[str, dict[str, Any]]] = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
 
@@ -135,24 +135,24 @@ def dispatch(arguments: Sequence[str]) -> int:
 
         run_demo()
         return 0
-    requests, window = _asked(given)
+    specs, window = _asked(given)
     source, output = given_options(InputOptions, given), given_options(OutputOptions, given)
-    job = plan_job(requests, window, readable_keys=bool(output.plot or output.state))
-    return Run(job, given.file, source.settings(), output, named=given.command == "run").go()
+    job = plan_job(specs, window, readable_keys=bool(output.plot or output.state))
+    return CommandRun(job, given.file, source.settings(), output, named=given.command == "run").go()
 
 
-def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+def _parsers() -> tuple[_ArgumentParser, dict[str, _ArgumentParser]]:
     def described(summary: str, examples: str) -> dict[str, Any]:
         style = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
         return {"description": f"{summary}\n\nexamples:{examples}", **style}
 
-    parser = _Parser("thsub", **described(SUMMARY, EXAMPLES))
+    parser = _ArgumentParser("thsub", **described(SUMMARY, EXAMPLES))
     parser.add_argument("--version", action="version", version=f"thsub {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     for name, command in COMMANDS.items():
         arguments = command.arguments.split()
-        places = [argument.upper() for argument in arguments if not argument.startswith("-")]
-        usage = " ".join(["%(prog)s", *places, "[options]"])
+        locations = [argument.upper() for argument in arguments if not argument.startswith("-")]
+        usage = " ".join(["%(prog)s", *locations, "[options]"])
         own = commands.add_parser(name, help=command.summary, usage=usage, **described(*command[2:]))
         if arguments:
             query = own.add_argument_group("query")
@@ -162,17 +162,17 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     return parser, commands.choices
 
 
-def _asked(given: argparse.Namespace) -> tuple[dict[str, Request], WindowOptions]:
+def _asked(given: argparse.Namespace) -> tuple[dict[str, QuerySpec], WindowOptions]:
     window = given_options(WindowOptions, given)
     if given.command != "run":
-        return {given.command: _request(given)}, window
-    from thsub_engine.cli.queryfile import read_queries
+        return {given.command: _spec(given)}, window
+    from thsub_engine.cli.arguments.query_file import read_queries
 
-    requests, defaults = read_queries(given.queries)
-    return requests, replace(window, **{name: value for name, value in defaults.items() if vars(window)[name] is None})
+    specs, defaults = read_queries(given.queries)
+    return specs, replace(window, **{name: value for name, value in defaults.items() if vars(window)[name] is None})
 
 
-def _request(given: argparse.Namespace) -> Request:
+def _spec(given: argparse.Namespace) -> QuerySpec:
     command = COMMANDS[given.command]
     names = (argument.lstrip("-") for argument in command.arguments.split() if argument != "file")
     arguments = {name: value for name in names if (value := getattr(given, name)) is not None}
@@ -186,4 +186,4 @@ def _request(given: argparse.Namespace) -> Request:
         raise UsageError("rank either by --min or --max, or by a weighted sum as in --weights rating=40,price=-1")
     if "--min" in command.arguments and given.command != "top" and not has_directions:
         raise UsageError("name the columns to compare, as in --min price,distance --max rating")
-    return Request({"type": command.query_type, **arguments}, conditions)
+    return QuerySpec({"type": command.query_type, **arguments}, conditions)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Final
 
-from thsub_engine.cli.problems import OutputClosedError
+from thsub_engine.cli.errors import OutputClosedError
 from thsub_engine.cli.writing.escaping import for_terminal
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def complain(message: str) -> None:
     print(f"thsub: {for_terminal(message)}", file=sys.stderr, flush=True)
 
 
-class Screen:
+class Display:
     """All output goes through here, so that nothing is written across a bar or a live table."""
 
     def __init__(self) -> None:

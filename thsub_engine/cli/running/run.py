@@ -8,55 +8,55 @@ from functools import partial
 
 from thsub_engine import BoundedSum, Changes, Engine, InputError, LateRowError, LimitError
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.interrupts import Interrupts, Stopped
-from thsub_engine.cli.job import Job
-from thsub_engine.cli.options import Emit, OutputOptions
-from thsub_engine.cli.outputs import choose_output
-from thsub_engine.cli.pictures import Picture
-from thsub_engine.cli.problems import UsageError, counted
+from thsub_engine.cli.running.interrupts import Interrupts, Interrupted
+from thsub_engine.cli.arguments.job import QueryJob
+from thsub_engine.cli.arguments.options import Emit, OutputOptions
+from thsub_engine.cli.running.emitters import choose_emitter
+from thsub_engine.cli.running.plots import ResultPlot
+from thsub_engine.cli.errors import UsageError, counted
 from thsub_engine.cli.reading.ordering import is_sorted, sorted_batches
-from thsub_engine.cli.reading.reader import Batch, Reader
-from thsub_engine.cli.reading.settings import Field, Kind, Settings
-from thsub_engine.cli.reading.stream import Stream
-from thsub_engine.cli.results import NO_ROWS, Results
-from thsub_engine.cli.state import State, continued
-from thsub_engine.cli.steps import Step, choose_steps
-from thsub_engine.cli.syntax import parse_names
-from thsub_engine.cli.writing.screen import Screen
+from thsub_engine.cli.reading.reader import InputBatch, InputReader
+from thsub_engine.cli.reading.settings import InputField, FieldKind, ReadSettings
+from thsub_engine.cli.reading.stream import InputStream
+from thsub_engine.cli.running.results import NO_ROWS, ResultRows
+from thsub_engine.cli.running.state import StateFile, continued
+from thsub_engine.cli.running.calls import Step, choose_steps
+from thsub_engine.cli.arguments.syntax import parse_names
+from thsub_engine.cli.writing.display import Display
 
 
-class Run:
-    def __init__(self, job: Job, file: str, settings: Settings, options: OutputOptions, *, named: bool) -> None:
+class CommandRun:
+    def __init__(self, job: QueryJob, file: str, settings: ReadSettings, options: OutputOptions, *, named: bool) -> None:
         if options.finish and not options.state:
             raise UsageError("--finish goes with --state; without that, the input's end is the stream's end")
         emit = Emit(options.emit or (Emit.CHANGES if job.window else Emit.ANSWERS))
         self._job = job
         self._name = "standard input" if file == "-" else file
         self._finishes = options.finish or not options.state
-        self._screen = Screen()
-        self._results = Results(job, parse_names(options.columns or (), "--columns"), named=named)
-        self._output = choose_output(job, emit, options, self._results, self._screen)
-        self._state = options.state and State(options.state, job, "live" if options.live else emit.value)
+        self._display = Display()
+        self._results = ResultRows(job, parse_names(options.columns or (), "--columns"), named=named)
+        self._output = choose_emitter(job, emit, options, self._results, self._display)
+        self._state = options.state and StateFile(options.state, job, "live" if options.live else emit.value)
         self._interrupts = Interrupts(patient=self._state is not None)
         self._unsaved = False
         self._engine = self._start_engine()
         over_time = job.window is not None or emit is Emit.CHANGES
-        self._picture = options.plot and Picture(options.plot, job, self._engine, over_time=over_time)
+        self._picture = options.plot and ResultPlot(options.plot, job, self._engine, over_time=over_time)
         saved = self._state.saved if self._state else {}
         self._steps = choose_steps(self._engine, job, None if options.live else emit, saved.get("clock"))
         self._results.zoned = saved.get("zoned", {})
         self._results.layout = self._state.layout if self._state else None
         fields = [_resumed(field, self._results.zoned) for field in job.fields] if saved else job.fields
-        self._reader = Reader(Stream(file, settings.encoding, self._on_idle), fields, settings, self._screen.note)
+        self._reader = InputReader(InputStream(file, settings.encoding, self._on_idle), fields, settings, self._display.note)
 
     def go(self) -> int:
         """The exit status."""
-        with self._interrupts.handled(), closing(self._screen):
+        with self._interrupts.handled(), closing(self._display):
             try:
                 self._feed()
                 self._end()
-            except Stopped as stop:
-                if stop.in_step:
+            except Interrupted as stop:
+                if stop.consistent:
                     self._save()
                     self._draw_picture()
                 return stop.status
@@ -64,7 +64,7 @@ class Run:
                 self._save()
                 raise InputError(f"{self._name}: {error}") from error
         for line in self._summary():
-            self._screen.note(line)
+            self._display.note(line)
         return 0
 
     def _start_engine(self) -> Engine:
@@ -80,24 +80,24 @@ class Run:
             for step in self._steps.through(batch):
                 self._take(step)
                 if self._reader.stream.is_file:
-                    self._screen.progress("Reading", batch.done)
+                    self._display.progress("Reading", batch.done)
             self._on_idle()
         self._describe_input()
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[InputBatch]:
         if not self._reader.stream.is_file:
             return self._reader.batches()
         time = self._job.time
-        in_order = not time or is_sorted(self._reader.again(), time.name, partial(self._screen.progress, "Checking"))
+        in_order = not time or is_sorted(self._reader.again(), time.name, partial(self._display.progress, "Checking"))
 
-        def read() -> Iterator[Batch]:
+        def read() -> Iterator[InputBatch]:
             self._reader = self._reader.again()
             if in_order or not time:
                 return self._reader.batches()
             stops = self._state.stops if self._state else []
-            return sorted_batches(self._reader, time.name, stops, partial(self._screen.progress, "Sorting"))
+            return sorted_batches(self._reader, time.name, stops, partial(self._display.progress, "Sorting"))
 
-        return self._state.unseen(read, self._screen.note) if self._state else read()
+        return self._state.unseen(read, self._display.note) if self._state else read()
 
     def _describe_input(self) -> None:
         self._results.zoned |= self._reader.zoned
@@ -134,12 +134,12 @@ class Run:
             self._picture.add(changes)
         self._output.step(self._engine, changes, step.end)
 
-    def _refusal(self, error: InputError, rows: Batch) -> InputError:
+    def _refusal(self, error: InputError, rows: InputBatch) -> InputError:
         """The engine's refusal of the first of these rows, in the command line's terms."""
-        place = f"{self._reader.unit} {rows.places[0]}"
+        location = f"{self._reader.unit} {rows.places[0]}"
         time = self._job.time
         if time is None or not (isinstance(error, LateRowError) or "max_jump" in str(error)):
-            return InputError(re.sub(r"^row \d+", place, str(error)))
+            return InputError(re.sub(r"^row \d+", location, str(error)))
         when = (
             f"{place}: the time {self._results.ends(rows.columns[time.name][:1])[0]} in column {short_repr(time.name)}"
         )
@@ -171,7 +171,7 @@ class Run:
     def _draw_picture(self) -> None:
         if picture := self._picture:
             self._picture = None
-            picture.save(self._screen.note)
+            picture.save(self._display.note)
 
     def _summary(self) -> Iterator[str]:
         if self._state and self._state.met_new_file:
@@ -196,8 +196,8 @@ class Run:
         return None
 
 
-def _resumed(field: Field, zoned: Mapping[str, bool]) -> Field:
+def _resumed(field: InputField, zoned: Mapping[str, bool]) -> InputField:
     """A column goes on as the state's rows have it: as numbers, or as dates with or without a zone."""
     if field.name in zoned:
         return replace(field, zoned=zoned[field.name])
-    return replace(field, kind=Kind.NUMBER) if field.kind is Kind.RANKED else field
+    return replace(field, kind=FieldKind.NUMBER) if field.kind is FieldKind.RANKED else field

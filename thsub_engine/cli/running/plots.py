@@ -11,8 +11,8 @@ import numpy as np
 from thsub_engine import BoundedSum, Changes, Delta, Engine, Match
 from thsub_engine._core.errors import short_repr
 from thsub_engine._core.util.extras import require
-from thsub_engine.cli.job import Job
-from thsub_engine.cli.problems import UsageError
+from thsub_engine.cli.arguments.job import QueryJob
+from thsub_engine.cli.errors import UsageError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 SUFFIXES: Final = (".png", ".svg", ".pdf", ".jpg")
 
 
-class Picture:
+class ResultPlot:
     """Whatever can be checked is checked here, before any input is read."""
 
-    def __init__(self, path: Path, job: Job, engine: Engine, *, over_time: bool) -> None:
+    def __init__(self, path: Path, job: QueryJob, engine: Engine, *, over_time: bool) -> None:
         (self._name, self._query), *others = job.queries.items()
         if others or isinstance(self._query, Match):
             raise UsageError("--plot draws one query, of any kind but match")

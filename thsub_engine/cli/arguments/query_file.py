@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any, Final
 
 from thsub_engine._core.errors import LimitError, did_you_mean, short_repr
-from thsub_engine.cli.job import Request
-from thsub_engine.cli.options import WindowOptions
-from thsub_engine.cli.problems import UsageError
-from thsub_engine.cli.syntax import Condition, iso_moment, parse_where
+from thsub_engine.cli.arguments.job import QuerySpec
+from thsub_engine.cli.arguments.options import WindowOptions
+from thsub_engine.cli.errors import UsageError
+from thsub_engine.cli.arguments.syntax import WhereClause, iso_date, parse_where
 
 MAX_BYTES: Final = 100_000_000
 WINDOW_SETTINGS: Final = [field.name for field in fields(WindowOptions) if field.name != "key"]
 
 
-def read_queries(path: Path) -> tuple[dict[str, Request], dict[str, Any]]:
+def read_queries(path: Path) -> tuple[dict[str, QuerySpec], dict[str, Any]]:
     """The queries, and the file's values for the window's options."""
     try:
         with path.open("rb") as file:
@@ -36,7 +36,7 @@ def read_queries(path: Path) -> tuple[dict[str, Request], dict[str, Any]]:
         raise UsageError(f"{path}: {error}") from error
 
 
-def parse_queries(text: str) -> tuple[dict[str, Request], dict[str, Any]]:
+def parse_queries(text: str) -> tuple[dict[str, QuerySpec], dict[str, Any]]:
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -45,7 +45,7 @@ def parse_queries(text: str) -> tuple[dict[str, Request], dict[str, Any]]:
     tables = _table(document.pop("queries", {}), "queries") | document
     if not tables:
         raise UsageError('there is no query; start one with [queries.NAME] and type = "skyline"')
-    return {name: _request(name, table) for name, table in tables.items()}, settings
+    return {name: _spec(name, table) for name, table in tables.items()}, settings
 
 
 def _settings(document: dict[str, Any]) -> dict[str, Any]:
@@ -75,16 +75,16 @@ def _table(value: object, name: str) -> dict[str, Any]:
     return value
 
 
-def _request(name: str, table: object) -> Request:
+def _spec(name: str, table: object) -> QuerySpec:
     arguments = dict(_table(table, name))
     where = arguments.pop("where", [])
     try:
         if isinstance(where, Mapping):
-            return Request(arguments, [Condition(column, _test(test)) for column, test in where.items()])
+            return QuerySpec(arguments, [WhereClause(column, _test(test)) for column, test in where.items()])
         texts = where if isinstance(where, list) else [where]
         if not all(isinstance(text, str) for text in texts):
             raise UsageError('where must be text such as "price<=200", a list of such texts, or a table')
-        return Request(arguments, [condition for text in texts for condition in parse_where(text)])
+        return QuerySpec(arguments, [condition for text in texts for condition in parse_where(text)])
     except UsageError as error:
         raise UsageError(f"query {short_repr(name)}: {error}") from error
 
@@ -101,7 +101,7 @@ def _test(test: object, negated: bool = False) -> Any:
 
 
 def _bound(value: object) -> object:
-    bound = iso_moment(value) if isinstance(value, str) else _value(value)
+    bound = iso_date(value) if isinstance(value, str) else _value(value)
     if bound is None or isinstance(bound, str):
         raise UsageError(f"{short_repr(value)} is not a number or a date, so it cannot be a bound")
     return bound
@@ -114,6 +114,6 @@ def _value(value: object) -> object:
         return unicodedata.normalize("NFC", value.strip())
     if isinstance(value, int | float):
         return value
-    if isinstance(value, date) and (moment := iso_moment(value.isoformat())):
+    if isinstance(value, date) and (moment := iso_date(value.isoformat())):
         return moment
     raise UsageError(f"{short_repr(value)} cannot be a condition's value")

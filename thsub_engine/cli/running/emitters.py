@@ -6,17 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from thsub_engine import BoundedSum, Changes, Engine, Table
-from thsub_engine.cli.job import Job
-from thsub_engine.cli.options import Emit, OutputOptions
-from thsub_engine.cli.problems import UsageError, counted
+from thsub_engine.cli.arguments.job import QueryJob
+from thsub_engine.cli.arguments.options import Emit, OutputOptions
+from thsub_engine.cli.errors import UsageError, counted
 from thsub_engine.cli.reading.blocks import Values
-from thsub_engine.cli.results import NO_ROWS, Results
-from thsub_engine.cli.writing.formats import AlignedTable, Csv, Format, JsonLines, OutputFormat
-from thsub_engine.cli.writing.screen import Frame, Screen
+from thsub_engine.cli.running.results import NO_ROWS, ResultRows
+from thsub_engine.cli.writing.formats import AlignedTable, Csv, RowFormatter, JsonLines, OutputFormat
+from thsub_engine.cli.writing.display import Frame, Display
 from thsub_engine.cli.writing.values import Rows
 
 
-class Output:
+class Emitter:
     def step(self, engine: Engine, changes: Changes, end: Values | None) -> None:
         """The engine has taken a step. `end` is that of the one window that it closed, if that is being tracked."""
 
@@ -27,37 +27,37 @@ class Output:
         """The input is done."""
 
 
-def choose_output(job: Job, emit: Emit, options: OutputOptions, results: Results, screen: Screen) -> Output:
+def choose_emitter(job: QueryJob, emit: Emit, options: OutputOptions, results: ResultRows, display: Display) -> Emitter:
     essential = [field.column for field in job.fields]
     if options.live:
         if options.emit or options.format not in (None, OutputFormat.TABLE):
             raise UsageError("--live shows the answer as a table, so it takes no --emit or other --format")
-        if not screen.is_terminal:
+        if not display.is_terminal:
             raise UsageError("--live needs a terminal; to follow the answer in a pipe or file, use --emit changes")
-        return _Live(results, screen, essential)
-    chosen = options.format or (OutputFormat.TABLE if screen.is_terminal else OutputFormat.JSONL)
-    form: Format = JsonLines()
+        return _Live(results, display, essential)
+    chosen = options.format or (OutputFormat.TABLE if display.is_terminal else OutputFormat.JSONL)
+    form: RowFormatter = JsonLines()
     hidden: set[str] = set()
     if chosen == OutputFormat.CSV:
-        form = Csv(screen.is_terminal, screen.note)
+        form = Csv(display.is_terminal, display.note)
     elif chosen == OutputFormat.TABLE:
-        form = AlignedTable(screen.is_terminal, essential, screen.note)
+        form = AlignedTable(display.is_terminal, essential, display.note)
         hidden = {"_seq", *["_query"] * (len(job.queries) == 1), *["_end"] * (job.window is None)}
     kind = _Changes if emit is Emit.CHANGES else _WindowAnswers if job.window else _LastAnswer
-    return kind(results, screen, form, hidden)
+    return kind(results, display, form, hidden)
 
 
-class _Written(Output):
-    def __init__(self, results: Results, screen: Screen, form: Format, hidden: set[str]) -> None:
+class _Written(Emitter):
+    def __init__(self, results: ResultRows, display: Display, form: RowFormatter, hidden: set[str]) -> None:
         self._results = results
-        self._screen = screen
+        self._display = display
         self._form = form
         self._hidden = hidden
 
     def _write(self, parts: Iterator[Rows]) -> None:
         for rows in parts:
             if shown := {name: values for name, values in rows.items() if name not in self._hidden}:
-                self._screen.write(self._form.text(shown))
+                self._display.write(self._form.text(shown))
 
 
 class _Changes(_Written):
@@ -83,12 +83,12 @@ class _LastAnswer(_Written):
         self._write(self._results.answers(_last_answers(engine), None))
 
 
-class _Live(Output):
-    def __init__(self, results: Results, screen: Screen, essential: list[str]) -> None:
+class _Live(Emitter):
+    def __init__(self, results: ResultRows, display: Display, essential: list[str]) -> None:
         from thsub_engine.cli.writing.live import LiveTable  # loads rich
 
         self._results = results
-        self._screen = screen
+        self._display = display
         self._table = LiveTable(essential)
         self._stale = True
         self._changed_at: object = None
@@ -102,12 +102,12 @@ class _Live(Output):
         def frame(width: int, height: int) -> Frame:
             return self._frame(engine, _answers(engine), width, max(height - 3, 1))
 
-        if self._stale and self._screen.draw(frame):
+        if self._stale and self._display.draw(frame):
             self._stale = False
 
     def end(self, engine: Engine) -> None:
         answers = _last_answers(engine)
-        self._screen.draw(lambda width, _: self._frame(engine, answers, width, sys.maxsize), at_once=True)
+        self._display.draw(lambda width, _: self._frame(engine, answers, width, sys.maxsize), at_once=True)
 
     def _frame(self, engine: Engine, answers: dict[str, Table], width: int, most_rows: int) -> Frame:
         status = f"{counted(engine.stats().pushed, 'row')} read"

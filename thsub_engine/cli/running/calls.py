@@ -12,22 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thsub_engine import CountWindow, Engine, TimeWindow
-from thsub_engine.cli.job import Job
-from thsub_engine.cli.options import Emit
+from thsub_engine.cli.arguments.job import QueryJob
+from thsub_engine.cli.arguments.options import Emit
 from thsub_engine.cli.reading.blocks import Values
-from thsub_engine.cli.reading.reader import Batch
+from thsub_engine.cli.reading.reader import InputBatch
 
 
 class Step(NamedTuple):
     """Push `rows`, or else advance to `time`, or else finish. `end` holds the end of the window that this closes."""
 
-    rows: Batch | None = None
+    rows: InputBatch | None = None
     time: Any = None
     end: Values | None = None
 
 
 class Steps:
-    def through(self, batch: Batch) -> Iterator[Step]:
+    def through(self, batch: InputBatch) -> Iterator[Step]:
         """Each step must be taken, and `taken` told of it, before the next is asked for."""
         yield Step(batch)
 
@@ -42,7 +42,7 @@ class Steps:
         return None
 
 
-def choose_steps(engine: Engine, job: Job, emit: Emit | None, clock: list[int] | None) -> Steps:
+def choose_steps(engine: Engine, job: QueryJob, emit: Emit | None, clock: list[int] | None) -> Steps:
     if job.window is None:
         return _EachRow() if emit is Emit.CHANGES else Steps()
     if emit is not Emit.ANSWERS:
@@ -53,7 +53,7 @@ def choose_steps(engine: Engine, job: Job, emit: Emit | None, clock: list[int] |
 
 
 class _EachRow(Steps):
-    def through(self, batch: Batch) -> Iterator[Step]:
+    def through(self, batch: InputBatch) -> Iterator[Step]:
         return (Step(batch[at : at + 1]) for at in range(len(batch)))
 
 
@@ -62,7 +62,7 @@ class _EachCountWindow(Steps):
         self._engine = engine
         self._slide = slide
 
-    def through(self, batch: Batch) -> Iterator[Step]:
+    def through(self, batch: InputBatch) -> Iterator[Step]:
         while len(batch):
             pushed = self._engine.stats().pushed
             room = self._slide - pushed % self._slide
@@ -85,7 +85,7 @@ class _EachTimeWindow(Steps):
         self._started = saved is not None
         self._next_end, self._greatest = saved or (0, 0)
 
-    def through(self, batch: Batch) -> Iterator[Step]:
+    def through(self, batch: InputBatch) -> Iterator[Step]:
         reach = np.maximum.accumulate(batch.columns[self._window.on])
         start = 0
         while start < len(batch):

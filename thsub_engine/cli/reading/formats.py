@@ -7,11 +7,11 @@ from typing import Final
 
 from thsub_engine._core.errors import InputError
 from thsub_engine._core.util.extras import require
-from thsub_engine.cli.reading.blocks import Block
+from thsub_engine.cli.reading.blocks import CellBlock
 from thsub_engine.cli.reading.delimited import delimited_blocks
 from thsub_engine.cli.reading.json_records import STARTS_AS_JSON, json_blocks
-from thsub_engine.cli.reading.settings import InputFormat, Settings, Wanted
-from thsub_engine.cli.reading.stream import Stream, check_length
+from thsub_engine.cli.reading.settings import InputFormat, ReadSettings, WantedColumns
+from thsub_engine.cli.reading.stream import InputStream, check_length
 
 PARQUET_START: Final = b"PAR1\x15"
 # A .tsv or .txt file may hold any separator, and a .csv often does.
@@ -25,7 +25,7 @@ SUFFIXES: Final = {
 }
 
 
-def read_blocks(stream: Stream, wanted: Wanted, settings: Settings, note: Callable[[str], None]) -> Iterator[Block]:
+def read_blocks(stream: InputStream, wanted: WantedColumns, settings: ReadSettings, note: Callable[[str], None]) -> Iterator[CellBlock]:
     """One pass over the input."""
     chosen = settings.format or SUFFIXES.get(stream.suffix)
     if chosen is InputFormat.PARQUET or (chosen is None and _starts_as_parquet(stream)):
@@ -47,7 +47,7 @@ def read_blocks(stream: Stream, wanted: Wanted, settings: Settings, note: Callab
     return delimited_blocks(pieces, wanted, settings, (lambda _: None) if stream.is_file else note)
 
 
-def _starts_as_parquet(stream: Stream) -> bool:
+def _starts_as_parquet(stream: InputStream) -> bool:
     if stream.path is None or not stream.is_file:
         return False
     with stream.path.open("rb") as file:

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.problems import UsageError
-from thsub_engine.cli.reading.dates import Moment, date_readings
+from thsub_engine.cli.errors import UsageError
+from thsub_engine.cli.reading.dates import ParsedDate, date_readings
 from thsub_engine.cli.reading.numbers import is_exact
 
-Value: TypeAlias = str | int | float | Moment
+Value: TypeAlias = str | int | float | ParsedDate
 
 _QUOTED: Final = r"""(?:"[^"]*")+|(?:'[^']*')+"""
 _ITEM: Final = re.compile(rf"""\s*({_QUOTED}|(?!["'\s])[^,]*)\s*(?:,|\Z)""")
@@ -26,7 +26,7 @@ _CLOSED: Final = {(True, True): "both", (True, False): "left", (False, True): "r
 _EXAMPLES: Final = "write conditions as in 'price<=200', '100<=price<200', 'city=Oslo,Rome' or 'city!=Oslo'"
 
 
-class Condition(NamedTuple):
+class WhereClause(NamedTuple):
     """`test` is in the form that `query_from_dict` takes, with a `Moment` for each date."""
 
     column: str
@@ -63,7 +63,7 @@ def parse_number(text: str) -> int | float | None:
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
-def parse_where(text: str) -> list[Condition]:
+def parse_where(text: str) -> list[WhereClause]:
     """Conditions joined by `and` or a comma."""
     try:
         return [condition for clause in _clauses(_tokens(text)) for condition in _conditions(clause)]
@@ -129,7 +129,7 @@ def _clauses(tokens: list[_Token]) -> list[list[_Token]]:
     return clauses
 
 
-def _conditions(clause: list[_Token]) -> list[Condition]:
+def _conditions(clause: list[_Token]) -> list[WhereClause]:
     terms, marks = clause[::2], [token.text for token in clause[1::2]]
     alternates = all((token.kind == "mark") == at % 2 for at, token in enumerate(clause))
     if not alternates or not marks or len(terms) == len(marks):
@@ -138,14 +138,14 @@ def _conditions(clause: list[_Token]) -> list[Condition]:
         raise UsageError("a name or value is empty, and a missing value satisfies no condition")
     if marks[0] in ("=", "==", "!=", "<>") and set(marks[1:]) <= {","}:
         choices = _choices(terms[1:])
-        return [Condition(terms[0].text, choices if marks[0] in ("=", "==") else {"not": choices})]
+        return [WhereClause(terms[0].text, choices if marks[0] in ("=", "==") else {"not": choices})]
     if len(marks) == 1 and marks[0] in _MIRRORED:
         name, mark, bound = terms[0], marks[0], terms[1]
         if isinstance(_value(bound), str) and not isinstance(_value(name), str):
             name, mark, bound = bound, _MIRRORED[mark], name
-        return [Condition(name.text, _range({mark: bound}))]
+        return [WhereClause(name.text, _range({mark: bound}))]
     if len(marks) == 2 and (set(marks) <= {"<", "<="} or set(marks) <= {">", ">="}):
-        return [Condition(terms[1].text, _range({_MIRRORED[marks[0]]: terms[0], marks[1]: terms[2]}))]
+        return [WhereClause(terms[1].text, _range({_MIRRORED[marks[0]]: terms[0], marks[1]: terms[2]}))]
     raise UsageError(f"{_EXAMPLES}; numbers take a decimal point and no commas")
 
 
@@ -171,7 +171,7 @@ def _choices(tokens: list[_Token]) -> list[Value]:
         and not re.match(r"0\d|\+", token.text)
         for token, value in zip(tokens, values, strict=True)
     )
-    if numbers or all(isinstance(value, Moment) for value in values):
+    if numbers or all(isinstance(value, ParsedDate) for value in values):
         return values
     return [unicodedata.normalize("NFC", token.text) for token in tokens]
 
@@ -180,8 +180,8 @@ def _value(token: _Token) -> Value:
     if token.kind == "quoted":
         return token.text
     number = parse_number(token.text)
-    return number if number is not None else iso_moment(token.text) or token.text
+    return number if number is not None else iso_date(token.text) or token.text
 
 
-def iso_moment(text: str) -> Moment | None:
+def iso_date(text: str) -> ParsedDate | None:
     return date_readings(text).get("ymd") if _ISO_START.match(text) else None

@@ -13,12 +13,12 @@ from typing import Any, Final
 
 import numpy as np
 
-from thsub_engine._core.csv.cells import FIRST_YEAR, LAST_YEAR, Shape, TextCells
+from thsub_engine._core.csv.cells import FIRST_YEAR, LAST_YEAR, CellForm, TextCells
 from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.reading.blocks import Values
-from thsub_engine.cli.reading.dates import ORDERS, Moment, date_readings, patterned_date
+from thsub_engine.cli.reading.dates import ORDERS, ParsedDate, date_readings, patterned_date
 from thsub_engine.cli.reading.numbers import COMMA, POINT, currency_of, is_exact, number_readings
-from thsub_engine.cli.reading.settings import Field, Kind, Settings
+from thsub_engine.cli.reading.settings import InputField, FieldKind, ReadSettings
 
 MISSING: Final = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "-")
 MARK_NAMES: Final = {POINT: "point", COMMA: "comma"}
@@ -33,10 +33,10 @@ class AmbiguousCellError(CellError):
 
 
 @dataclass
-class Context:
+class ConversionContext:
     """What the columns of one input share."""
 
-    settings: Settings
+    settings: ReadSettings
     look_ahead: Callable[[str], Iterator[TextCells]]  # all of a file's column; nothing for a pipe
     note: Callable[[str], None]
     separator: str = ""
@@ -44,14 +44,14 @@ class Context:
 
 
 @dataclass
-class Converted:
+class ConvertedColumn:
     values: Values
     missing: Values
     errors: dict[int, CellError] = field(default_factory=dict)  # by position
 
 
-class Column(ABC):
-    def __init__(self, field: Field, context: Context) -> None:
+class Converter(ABC):
+    def __init__(self, field: InputField, context: ConversionContext) -> None:
         self.field = field
         self.zoned: bool | None = None  # whether it holds dates with a zone or without, once that is known
         self._context = context
@@ -60,41 +60,41 @@ class Column(ABC):
         """Learn from a block before any of its columns is converted."""
 
     @abstractmethod
-    def convert(self, cells: TextCells, typed: bool) -> Converted: ...
+    def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn: ...
 
-    def adopt(self, numbers: Values) -> Converted | None:
+    def adopt(self, numbers: Values) -> ConvertedColumn | None:
         """Take a block that its format gave as numbers, unless it has to be read as text."""
         return None
 
 
-class TextColumn(Column):
+class TextConverter(Converter):
     """Keys, groups and categories. `NA` may be a city, so only an empty cell is missing."""
 
-    def convert(self, cells: TextCells, typed: bool) -> Converted:
+    def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
         if not cells.is_ascii():
             cells = TextCells([unicodedata.normalize("NFC", text) for text in cells.texts()])
         missing = cells.among([""])
-        if self.field.kind is Kind.IDENTITY:  # the engine finds a number faster than text
-            return Converted(cells.identities(), missing)
+        if self.field.kind is FieldKind.IDENTITY:  # the engine finds a number faster than text
+            return ConvertedColumn(cells.identities(), missing)
         values = cells.texts()
         values[missing] = None
-        return Converted(values, missing)
+        return ConvertedColumn(values, missing)
 
 
-class ParsedColumn(Column):
+class ParsingConverter(Converter):
     """Numbers or dates. Compiled code converts the plain cells, and each different one of the rest is read here."""
 
     blank: Any  # stands where a cell is missing or wrong
 
-    def __init__(self, field: Field, context: Context, conventions: Iterable[str]) -> None:
+    def __init__(self, field: InputField, context: ConversionContext, conventions: Iterable[str]) -> None:
         super().__init__(field, context)
         self.conventions = set(conventions)
         self._missing = {*MISSING, *(word.strip().lower() for word in context.settings.missing)}
         self._looked_ahead = False
 
-    def convert(self, cells: TextCells, typed: bool) -> Converted:
+    def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
         values, plain = self._convert_plain(cells, typed)
-        converted = Converted(values, self.missing_in(cells))
+        converted = ConvertedColumn(values, self.missing_in(cells))
         if len(rest := np.flatnonzero(~(plain | converted.missing))):
             self._convert_rest([cells[at] for at in rest.tolist()], rest, typed, converted)
         converted.values = np.where(converted.missing, self.blank, converted.values)
@@ -106,7 +106,7 @@ class ParsedColumn(Column):
     def can_read(self, text: str) -> bool:
         return bool(self._readings(text))
 
-    def _convert_rest(self, texts: list[str], positions: Values, typed: bool, converted: Converted) -> None:
+    def _convert_rest(self, texts: list[str], positions: Values, typed: bool, converted: ConvertedColumn) -> None:
         values = dict.fromkeys(texts, self.blank)
         readings = {text: self._readings(text) for text in values if text.lower() not in self._missing}
         if not typed:
@@ -145,11 +145,11 @@ class ParsedColumn(Column):
 
     def _look_ahead(self) -> None:
         for cells in self._context.look_ahead(self.field.column):
-            self._narrow(map(self._readings, self._telling(cells)))
+            self._narrow(map(self._readings, self._deciding(cells)))
             if len(self.conventions) == 1:
                 return
 
-    def _telling(self, cells: TextCells) -> Iterable[str]:
+    def _deciding(self, cells: TextCells) -> Iterable[str]:
         """The cells that may rule out a convention."""
         return dict.fromkeys(cells.texts())
 
@@ -176,36 +176,36 @@ class ParsedColumn(Column):
     def _unreadable(self, text: str, fits_another: bool) -> Any: ...
 
 
-class NumberColumn(ParsedColumn):
+class NumberConverter(ParsingConverter):
     blank: Any = math.nan
 
-    def __init__(self, field: Field, context: Context) -> None:
+    def __init__(self, field: InputField, context: ConversionContext) -> None:
         super().__init__(field, context, context.settings.decimal or MARK_NAMES)
         self._currency: str | None = None
 
-    def adopt(self, numbers: Values) -> Converted | None:
-        if self._context.settings.missing or self.field.kind is Kind.NUMERIC_TIME:
+    def adopt(self, numbers: Values) -> ConvertedColumn | None:
+        if self._context.settings.missing or self.field.kind is FieldKind.NUMERIC_TIME:
             return None
-        return Converted(numbers, np.isnan(numbers))
+        return ConvertedColumn(numbers, np.isnan(numbers))
 
     def observe(self, cells: TextCells) -> None:
         if len(self.conventions) > 1:
-            self._narrow(map(self._readings, self._telling(cells)))
+            self._narrow(map(self._readings, self._deciding(cells)))
         if len(self.conventions) == 1:
             self._context.marks |= self.conventions
 
-    def _telling(self, cells: TextCells) -> Iterable[str]:
-        telling = _any_of(cells.numbers()[1], [Shape.OTHER, Shape.POINT, Shape.COMMA]) & ~self.missing_in(cells)
-        return (cells[at] for at in np.flatnonzero(telling).tolist())
+    def _deciding(self, cells: TextCells) -> Iterable[str]:
+        deciding = _any_of(cells.numbers()[1], [CellForm.OTHER, CellForm.POINT, CellForm.COMMA]) & ~self.missing_in(cells)
+        return (cells[at] for at in np.flatnonzero(deciding).tolist())
 
     def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
-        values, shapes = cells.numbers()
-        plain = [Shape.UNMARKED]
+        values, forms = cells.numbers()
+        plain = [CellForm.UNMARKED]
         if self.conventions == {COMMA} and not typed:
-            plain += [Shape.COMMA, Shape.COMMA_OR_THOUSANDS]
+            plain += [CellForm.COMMA, CellForm.COMMA_OR_THOUSANDS]
         elif typed or self._expects_points():
-            plain += [Shape.POINT, Shape.POINT_OR_THOUSANDS]
-        return values, _any_of(shapes, plain)
+            plain += [CellForm.POINT, CellForm.POINT_OR_THOUSANDS]
+        return values, _any_of(forms, plain)
 
     def _expects_points(self) -> bool:
         """Whether 1.234 is plainly what it seems. Semicolons or decimal commas nearby cast doubt on it."""
@@ -260,7 +260,7 @@ class NumberColumn(ParsedColumn):
         raise CellError(f"is not a number; correct it, or count it as missing with --missing {short_repr(text)}")
 
 
-class LooseNumberColumn(NumberColumn):
+class LooseNumberConverter(NumberConverter):
     """For `--where seat=7` in a column that also holds `7B`. No condition asks for an infinity."""
 
     def _value(self, text: str, reading: Any) -> Any:
@@ -270,15 +270,15 @@ class LooseNumberColumn(NumberColumn):
         return super()._unreadable(text, fits_another) if fits_another else math.inf
 
 
-class NumericTimeColumn(NumberColumn):
+class NumericTimeConverter(NumberConverter):
     """Times that are numbers: int64 while they are whole, since float64 would round nanoseconds."""
 
     blank = 0
 
     def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
         values, plain = super()._convert_plain(cells, typed)
-        integers, shapes = cells.integers()
-        whole = shapes == Shape.UNMARKED
+        integers, forms = cells.integers()
+        whole = forms == CellForm.UNMARKED
         return (values, plain & (np.abs(values) < 2**63)) if (plain & ~whole).any() else (integers, whole)
 
     def _value(self, text: str, reading: Any) -> Any:
@@ -295,29 +295,29 @@ class NumericTimeColumn(NumberColumn):
         return super()._unreadable(text, fits_another)
 
 
-class DateColumn(ParsedColumn):
+class DateConverter(ParsingConverter):
     """Nanoseconds, in UTC if the cells have zones. All have one, or none has."""
 
     blank = np.iinfo(np.int64).min  # NaT
 
-    def __init__(self, field: Field, context: Context) -> None:
+    def __init__(self, field: InputField, context: ConversionContext) -> None:
         given = context.settings.date_format
         super().__init__(field, context, [given] if given else ORDERS)
         self._pattern = None if given in ORDERS else given
         self.zoned = field.zoned
 
-    def convert(self, cells: TextCells, typed: bool) -> Converted:
+    def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
         converted = super().convert(cells, typed=False)
         converted.values = converted.values.view("datetime64[ns]")
         return converted
 
     def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
-        values, shapes = cells.dates(min(self.conventions) if len(self.conventions) == 1 else None)
+        values, forms = cells.dates(min(self.conventions) if len(self.conventions) == 1 else None)
         if self._pattern:
             return values, np.zeros(len(cells), dtype=bool)
-        if self.zoned is None and shapes.any():
-            self.zoned = bool(shapes[np.flatnonzero(shapes)[0]] == Shape.ZONED)
-        return values, shapes == (Shape.ZONED if self.zoned else Shape.UNMARKED)
+        if self.zoned is None and forms.any():
+            self.zoned = bool(forms[np.flatnonzero(forms)[0]] == CellForm.ZONED)
+        return values, forms == (CellForm.ZONED if self.zoned else CellForm.UNMARKED)
 
     def _readings(self, text: str) -> Mapping[str, Any]:
         if not self._pattern:
@@ -327,7 +327,7 @@ class DateColumn(ParsedColumn):
         moment = patterned_date(text, self._pattern) or (plain.pop() if len(plain) == 1 else None)
         return {self._pattern: moment} if moment else {}
 
-    def _value(self, text: str, reading: Moment) -> int:
+    def _value(self, text: str, reading: ParsedDate) -> int:
         if self.zoned is None:
             self.zoned = reading.zoned
         if reading.zoned != self.zoned:
@@ -356,5 +356,5 @@ class DateColumn(ParsedColumn):
         raise CellError(f"{known}; correct it, or give a pattern such as --date-format '%d.%m.%Y %H.%M'")
 
 
-def _any_of(shapes: Values, wanted: list[Shape]) -> Values:
-    return np.array([shape in wanted for shape in Shape]).take(shapes)
+def _any_of(forms: Values, wanted: list[CellForm]) -> Values:
+    return np.array([shape in wanted for shape in CellForm]).take(forms)

@@ -7,20 +7,20 @@ import numpy as np
 
 from thsub_engine import BoundedSum, Table
 from thsub_engine._core.errors import InputError, did_you_mean, short_repr
-from thsub_engine.cli.job import Job
-from thsub_engine.cli.reading.blocks import Layout, Values, locate
-from thsub_engine.cli.reading.settings import Kind
+from thsub_engine.cli.arguments.job import QueryJob
+from thsub_engine.cli.reading.blocks import RowLayout, Values, locate
+from thsub_engine.cli.reading.settings import FieldKind
 from thsub_engine.cli.writing.values import Rows, iso_dates, plain_numbers
 
 ROWS_AT_ONCE = 10_000  # bounds the Python objects made for writing
 NO_ROWS: Final = Table.from_rows([])
 
 
-class Results:
+class ResultRows:
     """`layout` and `zoned` describe the input, and are kept up to date by whoever reads it."""
 
-    def __init__(self, job: Job, chosen: Sequence[str], *, named: bool) -> None:
-        self.layout: Layout | None = None
+    def __init__(self, job: QueryJob, chosen: Sequence[str], *, named: bool) -> None:
+        self.layout: RowLayout | None = None
         self.zoned: dict[str, bool] = {}
         self._job = job
         self._chosen = chosen
@@ -49,7 +49,7 @@ class Results:
 
     def ends(self, ends: Values) -> list[Any]:
         time = self._job.time
-        if time and time.kind is Kind.DATE:
+        if time and time.kind is FieldKind.DATE:
             return iso_dates(ends, bool(self.zoned.get(time.name)))
         return plain_numbers(ends)
 
@@ -71,7 +71,7 @@ class Results:
         rows: Rows = dict.fromkeys(self.layout.names, ()) | self.layout.unpack(lambda name: _cells(table, name))
         for field in self._converted:
             values = _array(table, field.name)
-            is_date = field.kind is Kind.DATE or field.name in self.zoned
+            is_date = field.kind is FieldKind.DATE or field.name in self.zoned
             rows[field.name] = iso_dates(values, bool(self.zoned.get(field.name))) if is_date else plain_numbers(values)
         return self._choose(rows, len(table)) if self._chosen else rows
 

@@ -14,9 +14,9 @@ from typing import Any, Final
 
 from thsub_engine import CheckpointError, Engine
 from thsub_engine._core.errors import InputError, short_repr
-from thsub_engine.cli.job import Job
-from thsub_engine.cli.reading.blocks import Layout
-from thsub_engine.cli.reading.reader import Batch
+from thsub_engine.cli.arguments.job import QueryJob
+from thsub_engine.cli.reading.blocks import RowLayout
+from thsub_engine.cli.reading.reader import InputBatch
 
 META_KEY: Final = "thsub"
 SAVE_SECONDS = 5.0
@@ -31,7 +31,7 @@ class Trail:
         self.rows = 0
         self._hash = hashlib.sha256()
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: InputBatch) -> None:
         carried = (values.tolist() for name, values in batch.columns.items() if name.startswith(" "))
         self._hash.update("".join(map(ascii, zip(*carried, strict=True))).encode())
         self.rows += len(batch)
@@ -40,8 +40,8 @@ class Trail:
         return [self.rows, self._hash.hexdigest()]
 
 
-class State:
-    def __init__(self, path: Path, job: Job, emit: str) -> None:
+class StateFile:
+    def __init__(self, path: Path, job: QueryJob, emit: str) -> None:
         self.trail = Trail()
         self.met_new_file = False
         self._path = path
@@ -60,14 +60,14 @@ class State:
             self.stops.append(self._taken)
 
     @property
-    def layout(self) -> Layout | None:
+    def layout(self) -> RowLayout | None:
         saved = self.saved.get("layout")
-        return Layout(**saved) if saved else None
+        return RowLayout(**saved) if saved else None
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_save
 
-    def unseen(self, read: Callable[[], Iterator[Batch]], note: Callable[[str], None]) -> Iterator[Batch]:
+    def unseen(self, read: Callable[[], Iterator[InputBatch]], note: Callable[[str], None]) -> Iterator[InputBatch]:
         """A file's batches without the rows that an earlier run took. Each call of `read` starts the file again."""
         taken = self._taken
         if not taken:
@@ -87,7 +87,7 @@ class State:
         self.trail = trail
         return chain(rest, batches)
 
-    def save(self, engine: Engine, layout: Layout | None, **more: object) -> None:
+    def save(self, engine: Engine, layout: RowLayout | None, **more: object) -> None:
         started = time.monotonic()
         meta = {"fields": self._fields, "emit": self._emit, "layout": layout and asdict(layout), **more}
         # With no row taken, the last file is still the one to know again.
@@ -96,7 +96,7 @@ class State:
         # However large the state, saving it takes a small share of the time.
         self._next_save = started + max(SAVE_SECONDS, 10 * (time.monotonic() - started))
 
-    def _checked(self, engine: Engine, job: Job) -> dict[str, Any]:
+    def _checked(self, engine: Engine, job: QueryJob) -> dict[str, Any]:
         saved = engine.meta.get(META_KEY) if isinstance(engine.meta, dict) else None
         if not isinstance(saved, dict):
             raise CheckpointError(f"{self._path} was not saved by this command; give --state a file of its own")
@@ -112,12 +112,12 @@ class State:
         return saved
 
 
-def continued(saved: Layout | None, layout: Layout) -> Layout:
+def continued(saved: RowLayout | None, layout: RowLayout) -> RowLayout:
     """The layout that serves both the rows in a state and those of this input."""
     if saved is None or saved == layout:
         return layout
     if saved.format == layout.format == "json":
-        return Layout("json", tuple(dict.fromkeys(saved.names + layout.names)))
+        return RowLayout("json", tuple(dict.fromkeys(saved.names + layout.names)))
     separator = f", separated by {saved.separator!r}" * bool(saved.separator)
     was = f"{saved.format} with the columns {short_repr(', '.join(saved.names))}{separator}"
     raise InputError(f"the state holds rows from {was}; give it the same, or use a new --state file")

@@ -9,12 +9,12 @@ from typing import Final
 SIGNALS: Final = (signal.SIGINT, signal.SIGTERM)
 
 
-class Stopped(BaseException):
+class Interrupted(BaseException):
     """A signal came. `in_step` says that every change that the engine made has been written."""
 
-    def __init__(self, number: int, *, in_step: bool) -> None:
+    def __init__(self, number: int, *, consistent: bool) -> None:
         self.status = 128 + number
-        self.in_step = in_step
+        self.consistent = consistent
 
 
 class Interrupts:
@@ -44,9 +44,9 @@ class Interrupts:
             self._busy = False
         if (number := self._pending) is not None:
             self._pending = None
-            raise Stopped(number, in_step=True)
+            raise Interrupted(number, consistent=True)
 
     def _handle(self, number: int, frame: object) -> None:
         if not (self._busy and self._patient) or self._pending is not None:
-            raise Stopped(number, in_step=not self._busy)
+            raise Interrupted(number, consistent=not self._busy)
         self._pending = number
