@@ -51,5 +51,5 @@ def thsub(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture(params=[7, 1 << 20], ids=["small pieces", "one piece"])
-def _any_pieces(spec, monkeypatch):
-    monkeypatch.setattr(stream, "PIECE_BYTES", spec.param)
+def _any_pieces(request, monkeypatch):
+    monkeypatch.setattr(stream, "PIECE_BYTES", request.param)

@@ -8,13 +8,11 @@ import shlex
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import thsub_engine
+from tests.cli.samples import ENVIRONMENT
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(thsub_engine.__file__).parents[1]), "TERM": "xterm", "COLUMNS": "80"}
 GIVE_UP_SECONDS = 60
 
 

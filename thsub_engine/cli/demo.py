@@ -13,8 +13,8 @@ import numpy as np
 from thsub_engine import Changes, Engine, Skyline, Table, TimeWindow, TopK
 from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.sample import CREDIT, load_flights
+from thsub_engine.cli.writing.display import Display, Frame
 from thsub_engine.cli.writing.live import LiveTable
-from thsub_engine.cli.writing.display import Frame, Display
 from thsub_engine.cli.writing.values import Rows, iso_dates, plain_numbers
 
 WINDOW: Final = TimeWindow("departure", size="12h", slide="1h")
@@ -31,7 +31,7 @@ SECONDS_A_WINDOW = 0.025  # on a terminal, so that the eye can follow
 TIMED_REPLAYS: Final = 20
 
 
-def run_demo() -> None:
+def run_demo() -> int:
     flights = load_flights()
     engine = _engine()
     tables = {name: LiveTable() for name in QUERIES}
@@ -48,6 +48,7 @@ def run_demo() -> None:
             display.write("".join(f"\n{line}" for line, _ in _frame(engine, tables, end, 120, 100)) + "\n")
         display.write(f"\nUnpaced, the engine replays this week at {_rows_a_second(flights):,.0f} rows a second.\n")
         display.write(f"Data: {CREDIT}\n")
+    return 0
 
 
 def _engine() -> Engine:

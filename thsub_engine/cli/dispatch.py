@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Final
 
 from thsub_engine._core.errors import QueryError, ThsubError
-from thsub_engine.cli.arguments.commands import dispatch
-from thsub_engine.cli.running.interrupts import Interrupted
+from thsub_engine.cli.arguments.commands import job_arguments, parse_arguments
 from thsub_engine.cli.errors import OutputClosedError, UsageError
+from thsub_engine.cli.running.interrupts import Interrupted
+from thsub_engine.cli.running.run import run_job
 from thsub_engine.cli.writing.display import complain
 
 BAD_INPUT: Final = 1
@@ -20,7 +21,12 @@ def run_command(arguments: Sequence[str]) -> int:
         complain("standard output is closed")
         return BAD_USAGE
     try:
-        return dispatch(arguments)
+        given = parse_arguments(arguments)
+        if given.command == "demo":
+            from thsub_engine.cli.demo import run_demo
+
+            return run_demo()
+        return run_job(*job_arguments(given))
     except SystemExit as stop:  # after --help or --version
         return int(stop.code or 0)
     except Interrupted as stop:  # a second signal, while the first was being dealt with
@@ -42,7 +48,7 @@ def run_command(arguments: Sequence[str]) -> int:
 
 
 def _abandon_unwritten_output() -> None:
-    """Python would try again as it exits, and print a traceback."""
+    """Drop output that cannot be written. Python would try again as it exits, and print a traceback."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -5,10 +5,7 @@ from typing import Self, final
 import numpy as np
 from numpy.typing import NDArray
 
-FIRST_YEAR: int
-LAST_YEAR: int
-
-class Shape(IntEnum):
+class CellForm(IntEnum):
     OTHER = 0
     UNMARKED = 1
     ZONED = 2
@@ -19,9 +16,9 @@ class Shape(IntEnum):
 
 @final
 class TextCells:
-    def __new__(cls, texts: Iterable[str] = ()) -> Self: ...
+    def __new__(cls, texts: Iterable[str] = (), trim: bool = True) -> Self: ...
     @staticmethod
-    def cut(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> TextCells: ...
+    def cut(data: NDArray[np.uint8], offsets: NDArray[np.int64], trim: bool) -> TextCells: ...
     def __len__(self) -> int: ...
     def __getitem__(self, at: int, /) -> str: ...
     def texts(self) -> NDArray[np.object_]: ...

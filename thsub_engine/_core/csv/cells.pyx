@@ -1,6 +1,7 @@
-"""A column of a text file, for the command line, and the plainest forms of numbers and dates in it.
+"""Holds a column of text cells, and converts the common forms of numbers and dates in it.
 
-Whatever is not plain is marked as such and left to the command line's own rules, which read plain cells alike.
+Any other cell is marked OTHER, and left to the rules in `cli/reading`. Those give the same value for a common form,
+but take about 30 times as long.
 """
 
 import numpy as np
@@ -10,49 +11,50 @@ from cpython.conversion cimport PyOS_string_to_double
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.math cimport ldexp
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
+from thsub_engine._core.table.iso8601 cimport IsoTime, is_digit, parse_iso, take
 from thsub_engine._core.table.scalars cimport wide
 
 
-cpdef enum Shape:
+cpdef enum CellForm:
     OTHER
     UNMARKED  # a number without a decimal mark, or a date without a zone
-    ZONED
-    POINT
-    COMMA
-    POINT_OR_THOUSANDS  # as in 1.234
-    COMMA_OR_THOUSANDS
+    ZONED  # a date with a zone
+    POINT  # 1.5
+    COMMA  # 1,5
+    POINT_OR_THOUSANDS  # 1.234
+    COMMA_OR_THOUSANDS  # 1,234
 
 
 cdef enum:
     EXACT_DIGITS = 15  # so many fit a double, as does ten to their power, and one division then rounds correctly
     WIDE_DIGITS = 18  # so many fit 60 bits, as does ten to their power
-    LONGEST_NUMBER = 63
+    LONGEST_CELL = 63  # bytes in a number or date that is converted here
+    PACKED_LETTERS = 9  # so many fit an int64, at seven bits each
 
 cdef double[EXACT_DIGITS + 1] POWERS = [10.0**power for power in range(EXACT_DIGITS + 1)]
 cdef int64_t[WIDE_DIGITS + 1] WHOLE_POWERS = [int("1" + "0" * power) for power in range(WIDE_DIGITS + 1)]
-cdef int[13] DAYS_BEFORE = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365]
-cdef int EARLIEST = 1678, LATEST = 2261  # int64 nanoseconds reach no further
-FIRST_YEAR, LAST_YEAR = EARLIEST, LATEST
 
 
 @cython.final
 cdef class TextCells:
-    """Cells, without the white space around them."""
+    """A column of cells. With `trim`, the white space around each is dropped."""
 
-    def __cinit__(self, texts=()):
+    def __cinit__(self, texts=(), bint trim=True):
         cdef bytes encoded
+        self.trim = trim
         self.starts.push_back(0)
         for text in texts:
             encoded = str.encode(text, "utf-8", "backslashreplace")
             self.append(<const char*>encoded, <const char*>encoded + len(encoded))
 
     @staticmethod
-    def cut(const uint8_t[::1] data not None, const int64_t[::1] offsets not None):
-        """The cells between each offset and the next in UTF-8 text."""
-        cdef TextCells cells = TextCells()
+    def cut(const uint8_t[::1] data not None, const int64_t[::1] offsets not None, bint trim):
+        """Make a column of the UTF-8 text between each offset and the next, as Arrow stores it."""
+        cdef TextCells cells = TextCells((), trim)
         cdef const char* text = b""
         cdef Py_ssize_t at
         if data.shape[0]:
@@ -64,19 +66,22 @@ cdef class TextCells:
         return cells
 
     cdef int append(self, const char* start, const char* stop) except -1:
-        while start < stop and is_space(start[0]):
+        while self.trim and start < stop and is_space(start[0]):
             start += 1
-        while start < stop and is_space((stop - 1)[0]):
+        while self.trim and start < stop and is_space((stop - 1)[0]):
             stop -= 1
         self.data.append(start, <size_t>(stop - start))
         self.data.push_back(0)
         self.starts.push_back(self.data.size())
         return 0
 
-    cdef void keep(self, size_t count) noexcept:
-        """Drop the cells after the first `count`."""
+    cdef int resize(self, size_t count) except -1:
+        """Drop the cells after the first `count`, or add empty ones."""
+        while self.starts.size() <= count:
+            self.append(self.data.data(), self.data.data())
         self.starts.resize(count + 1)
         self.data.resize(self.starts.back())
+        return 0
 
     def __len__(self):
         return self.starts.size() - 1
@@ -96,7 +101,7 @@ cdef class TextCells:
         return texts
 
     def identities(self):
-        """Values that are equal just where the cells are: short ASCII as a number, and the rest as its text."""
+        """Stand-ins that are equal exactly where the cells are: short ASCII packed in an integer, or else the text."""
         numbers = np.zeros(len(self), dtype=np.int64)
         cdef int64_t[::1] packed = numbers
         cdef size_t at
@@ -139,38 +144,38 @@ cdef class TextCells:
         return mask.view(np.bool_)
 
     def numbers(self):
-        """Each cell as a float64, taking a point or comma as its decimal mark, and its `Shape`. Both are read-only."""
+        """Each cell as a float64, taking a point or comma as its decimal mark, and its `CellForm`. Both are read-only."""
         cdef double[::1] values
-        cdef uint8_t[::1] shapes
+        cdef uint8_t[::1] forms
         cdef size_t at
         if self.numbers_read is None:
             arrays = zeros(self, np.float64)
-            values, shapes = arrays
+            values, forms = arrays
             for at in range(self.starts.size() - 1):
-                shapes[at] = read_number(first(self, at), end(self, at), &values[at])
+                forms[at] = read_number(first(self, at), end(self, at), &values[at])
             arrays[0].flags.writeable = arrays[1].flags.writeable = False
             self.numbers_read = arrays
         return self.numbers_read
 
     def integers(self):
-        """Each cell as an int64, and its `Shape`."""
+        """Each cell as an int64, and its `CellForm`."""
         arrays = zeros(self, np.int64)
         cdef int64_t[::1] values = arrays[0]
-        cdef uint8_t[::1] shapes = arrays[1]
+        cdef uint8_t[::1] forms = arrays[1]
         cdef size_t at
         for at in range(self.starts.size() - 1):
-            shapes[at] = read_integer(first(self, at), end(self, at), &values[at])
+            forms[at] = read_integer(first(self, at), end(self, at), &values[at])
         return arrays
 
     def dates(self, order=None):
-        """Each cell as nanoseconds since 1970, and its `Shape`. The year comes first, or last after "dmy" or "mdy"."""
+        """Each cell as nanoseconds since 1970, and its `CellForm`. The year comes first, or last after "dmy" or "mdy"."""
         arrays = zeros(self, np.int64)
         cdef int64_t[::1] values = arrays[0]
-        cdef uint8_t[::1] shapes = arrays[1]
-        cdef int month_at = 1 if order == "dmy" else 0 if order == "mdy" else -1
+        cdef uint8_t[::1] forms = arrays[1]
+        cdef bint year_last = order in ("dmy", "mdy"), day_first = order == "dmy"
         cdef size_t at
         for at in range(self.starts.size() - 1):
-            shapes[at] = read_date(first(self, at), end(self, at), month_at, &values[at])
+            forms[at] = read_date(first(self, at), end(self, at), year_last, day_first, &values[at])
         return arrays
 
 
@@ -186,13 +191,14 @@ cdef str text_at(TextCells cells, size_t at):
     cdef const char* start = first(cells, at)
     cdef const char* stop = end(cells, at)
     cdef str text = PyUnicode_DecodeUTF8(start, stop - start, "replace")
-    return text.strip() if start < stop and <uint8_t>(start[0] | (stop - 1)[0]) > 127 else text
+    # `append` trims only ASCII white space.
+    return text.strip() if cells.trim and start < stop and <uint8_t>(start[0] | (stop - 1)[0]) > 127 else text
 
 
 cdef inline int64_t pack(const char* at, const char* stop) noexcept:
-    """A 1 and then seven bits for each letter, or 0 if those do not fit."""
+    """Pack ASCII text as a 1 bit and then seven bits for each letter. Return 0 if it does not fit."""
     cdef uint64_t packed = 1
-    if stop - at > 9:
+    if stop - at > PACKED_LETTERS:
         return 0
     while at < stop:
         if <uint8_t>at[0] > 127:
@@ -207,30 +213,24 @@ cdef tuple zeros(TextCells cells, dtype):
 
 
 cdef inline char lower(char letter) noexcept:
-    return letter + 32 if c'A' <= letter <= c'Z' else letter
-
-
-cdef inline bint take(const char** at, char wanted) noexcept:
-    cdef bint found = at[0][0] == wanted
-    at[0] += found
-    return found
+    return letter - c'A' + c'a' if c'A' <= letter <= c'Z' else letter
 
 
 cdef inline bint take_sign(const char** at) noexcept:
-    """Whether it was a minus."""
+    """Step over any sign, and return whether it was a minus."""
     return not take(at, c'+') and take(at, c'-')
 
 
 cdef inline Py_ssize_t take_digits(const char** at, uint64_t* value) noexcept:
-    """Appends digits to `value`, which wraps around after 19, and returns how many there were."""
+    """Append digits to `value`, which wraps around after 19, and return how many there were."""
     cdef const char* start = at[0]
-    while c'0' <= at[0][0] <= c'9':
+    while is_digit(at[0][0]):
         value[0] = 10 * value[0] + (at[0][0] - c'0')
         at[0] += 1
     return at[0] - start
 
 
-cdef Shape read_integer(const char* at, const char* stop, int64_t* value) noexcept:
+cdef CellForm read_integer(const char* at, const char* stop, int64_t* value) noexcept:
     cdef uint64_t size = 0
     cdef bint negative = take_sign(&at)
     if not 1 <= take_digits(&at, &size) <= 19 or at != stop or size > <uint64_t>INT64_MAX:
@@ -243,19 +243,19 @@ cdef int read_number(const char* start, const char* stop, double* value) except 
     cdef const char* at = start
     cdef uint64_t digits = 0, exponent = 0
     cdef bint negative = take_sign(&at)
-    cdef bint may_group = at[0] != c'0'
+    cdef bint may_group = at[0] != c'0'  # 0.234 has no thousands
     cdef Py_ssize_t whole = take_digits(&at, &digits)
-    cdef Shape shape = POINT if take(&at, c'.') else COMMA if take(&at, c',') else UNMARKED
+    cdef CellForm form = POINT if take(&at, c'.') else COMMA if take(&at, c',') else UNMARKED
     cdef Py_ssize_t decimals = take_digits(&at, &digits)
-    if whole + decimals == 0 or stop - start > LONGEST_NUMBER:
+    if whole + decimals == 0 or stop - start > LONGEST_CELL:
         return OTHER
     if take(&at, c'e') or take(&at, c'E'):
         take_sign(&at)
         if not take_digits(&at, &exponent) or at != stop:
             return OTHER
         value[0] = read_long_number(start, stop)
-        return shape
-    if at != stop or (shape == UNMARKED and whole > EXACT_DIGITS):
+        return form
+    if at != stop or (form == UNMARKED and whole > EXACT_DIGITS):
         return OTHER
     if whole + decimals > WIDE_DIGITS:
         value[0] = read_long_number(start, stop)
@@ -264,12 +264,15 @@ cdef int read_number(const char* start, const char* stop, double* value) except 
     else:
         value[0] = (-<double>digits if negative else <double>digits) / POWERS[decimals]
     if may_group and 1 <= whole <= 3 and decimals == 3:
-        return POINT_OR_THOUSANDS if shape == POINT else COMMA_OR_THOUSANDS
-    return shape
+        return POINT_OR_THOUSANDS if form == POINT else COMMA_OR_THOUSANDS
+    return form
 
 
 cdef inline double scaled_down(uint64_t digits, Py_ssize_t decimals) noexcept:
-    """`digits / 10**decimals`, rounded correctly: the quotient has over 60 bits, and its last stands for any rest."""
+    """Compute `digits / 10**decimals`, rounded correctly.
+
+    The dividend is shifted until the quotient has over 60 bits. Its last bit is set if there is any remainder.
+    """
     cdef int shift = 64
     cdef wide top = <wide>digits << shift, power = WHOLE_POWERS[decimals]
     while top and top >> 122 == 0:
@@ -280,72 +283,47 @@ cdef inline double scaled_down(uint64_t digits, Py_ssize_t decimals) noexcept:
 
 
 cdef double read_long_number(const char* start, const char* stop) except? -1:
-    cdef char[LONGEST_NUMBER + 1] text
+    cdef char[LONGEST_CELL + 1] text
     cdef Py_ssize_t i
     for i in range(stop - start + 1):
         text[i] = c'.' if start[i] == c',' else start[i]
     return PyOS_string_to_double(text, NULL, NULL)
 
 
-cdef inline int take_field(const char** at, Py_ssize_t least_digits, int most) noexcept:
-    """A number of up to two digits, or -1."""
-    cdef uint64_t value = 0
-    return <int>value if least_digits <= take_digits(at, &value) <= 2 and <int>value <= most else -1
+cdef CellForm read_date(const char* at, const char* stop, bint year_last, bint day_first, int64_t* value) noexcept:
+    cdef IsoTime time
+    cdef char[LONGEST_CELL + 4] text  # zeros may be added, and a NUL
+    if not parse_iso(at, stop, &time):
+        if stop - at > LONGEST_CELL or not parse_iso(text, respell_date(at, stop, year_last, day_first, text), &time):
+            return OTHER
+    if max(time.seconds, -time.seconds) >= INT64_MAX // 1_000_000_000:
+        return OTHER
+    value[0] = time.seconds * 1_000_000_000 + time.nanoseconds
+    return ZONED if time.zoned else UNMARKED
 
 
-cdef inline bint take_day(const char** at, int month_at, int64_t* days) noexcept:
-    """If the year is last, `month_at` says whether the month is first (0) or second (1), or that it is not known."""
+cdef char* respell_date(const char* at, const char* stop, bint year_last, bint day_first, char* text) noexcept:
+    """Write a date such as `4/3/2026 9:05` to `text` as ISO 8601, and return its end. Other cells leave it empty."""
     cdef uint64_t[3] parts = [0, 0, 0]
     cdef Py_ssize_t[3] widths
-    cdef int i
+    cdef int i, year, month, day
+    text[0] = 0
     for i in range(3):
-        if i and not (take(at, c'-') or take(at, c'/') or take(at, c'.')):
-            return False
-        widths[i] = take_digits(at, &parts[i])
-    if widths[0] == 4 and widths[1] <= 2 and widths[2] <= 2:
-        return count_days(<int>parts[0], <int>parts[1], <int>parts[2], days)
-    if month_at >= 0 and widths[0] <= 2 and widths[1] <= 2 and widths[2] == 4:
-        return count_days(<int>parts[2], <int>parts[month_at], <int>parts[1 - month_at], days)
-    return False
-
-
-cdef inline bint count_days(int year, int month, int day, int64_t* days) noexcept:
-    if not (EARLIEST <= year <= LATEST and 1 <= month <= 12):
-        return False
-    cdef bint leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
-    cdef int leaps = (year - 1) // 4 - (year - 1) // 100 + (year - 1) // 400 - 477  # 477 of them came before 1970
-    days[0] = 365 * (year - 1970) + leaps + DAYS_BEFORE[month - 1] + (leap and month > 2) + day - 1
-    return 1 <= day <= DAYS_BEFORE[month] - DAYS_BEFORE[month - 1] + (leap and month == 2)
-
-
-cdef inline int take_minutes(const char** at, Py_ssize_t least_digits) noexcept:
-    """HH:MM as minutes, or -1."""
-    cdef int hour = take_field(at, least_digits, 23)
-    cdef int minute = take_field(at, 2, 59) if take(at, c':') else -1
-    return -1 if hour < 0 or minute < 0 else 60 * hour + minute
-
-
-cdef Shape read_date(const char* at, const char* stop, int month_at, int64_t* value) noexcept:
-    cdef int64_t days = 0, minutes = 0, seconds = 0, offset = 0
-    cdef uint64_t fraction = 0
-    cdef Py_ssize_t decimals = 9
-    cdef Shape shape = UNMARKED
-    cdef bint behind = False
-    if not take_day(&at, month_at, &days):
-        return OTHER
-    if take(&at, c'T') or take(&at, c' '):
-        minutes = take_minutes(&at, 1)
-        if take(&at, c':'):
-            seconds = take_field(&at, 2, 59)
-            if take(&at, c'.'):
-                decimals = take_digits(&at, &fraction)
-        if take(&at, c'Z'):
-            shape = ZONED
-        elif at[0] == c'+' or at[0] == c'-':
-            behind = take_sign(&at)
-            offset, shape = take_minutes(&at, 2), ZONED
-    if at != stop or minutes < 0 or seconds < 0 or offset < 0 or not 1 <= decimals <= 9:
-        return OTHER
-    minutes += 1440 * days + (offset if behind else -offset)
-    value[0] = (60 * minutes + seconds) * 1_000_000_000 + <int64_t>fraction * WHOLE_POWERS[9 - decimals]
-    return shape
+        if i and not (take(&at, c'-') or take(&at, c'/') or take(&at, c'.')):
+            return text
+        widths[i] = take_digits(&at, &parts[i])
+    year, month, day = (0, 1, 2) if widths[0] == 4 or not year_last else (2, 1, 0) if day_first else (2, 0, 1)
+    if widths[year] != 4 or not 1 <= widths[month] <= 2 or not 1 <= widths[day] <= 2:
+        return text
+    if at != stop and not (stop - at > 4 and at[0] == c' ' and (at[2] == c':' or at[3] == c':')):  # H:MM or HH:MM
+        return text
+    cdef uint64_t digits = parts[year] * 10_000 + parts[month] * 100 + parts[day]
+    for i in range(7, -1, -1):
+        text[i], digits = c'0' + digits % 10, digits // 10
+    text += 8
+    if at != stop:
+        text[0], text[1] = c'T', c'0'
+        text += 2 if at[2] == c':' else 1
+        at += 1
+    memcpy(text, at, stop - at + 1)
+    return text + (stop - at)

@@ -4,6 +4,7 @@ This is `argparse` because start-up counts on every run, and typer loads pydanti
 """
 
 import argparse
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,11 +13,12 @@ from typing import Any, Final, NamedTuple, NoReturn
 
 from thsub_engine import __version__
 from thsub_engine._core.errors import did_you_mean, short_repr
-from thsub_engine.cli.arguments.job import QuerySpec, plan_job
+from thsub_engine.cli.arguments.job import QueryJob, QuerySpec, plan_job
 from thsub_engine.cli.arguments.options import InputOptions, OutputOptions, WindowOptions, add_options, given_options
-from thsub_engine.cli.errors import UsageError
-from thsub_engine.cli.running.run import CommandRun
 from thsub_engine.cli.arguments.syntax import parse_names, parse_weights, parse_where
+from thsub_engine.cli.errors import UsageError
+from thsub_engine.cli.reading.settings import ReadSettings
+from thsub_engine.cli.reading.stream import is_pipe
 
 
 class CommandSpec(NamedTuple):
@@ -116,8 +118,7 @@ class _ArgumentParser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see {self.prog} --help)")
 
 
-def dispatch(arguments: Sequence[str]) -> int:
-    """The exit status."""
+def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     parser, parsers = _parsers()
     given, unknown = parser.parse_known_args(arguments)
     if unknown:
@@ -129,16 +130,17 @@ def dispatch(arguments: Sequence[str]) -> int:
         own.error(f"{short_repr(unknown[0])} is not expected{advice}")
     if given.command is None:
         parser.print_help(sys.stderr)
-        return 2
-    if given.command == "demo":
-        from thsub_engine.cli.demo import run_demo
+        raise SystemExit(2)
+    return given
 
-        run_demo()
-        return 0
+
+def job_arguments(given: argparse.Namespace) -> tuple[QueryJob, str, ReadSettings, OutputOptions]:
+    """Make a query command's job, and return it with the input's name and the other options."""
     specs, window = _asked(given)
     source, output = given_options(InputOptions, given), given_options(OutputOptions, given)
-    job = plan_job(specs, window, readable_keys=bool(output.plot or output.state))
-    return CommandRun(job, given.file, source.settings(), output, named=given.command == "run").go()
+    whole_input = not (output.state or is_pipe(given.file))
+    job = plan_job(specs, window, readable_keys=bool(output.plot or output.state), whole_input=whole_input)
+    return replace(job, names_queries=given.command == "run"), given.file, source.settings(), output
 
 
 def _parsers() -> tuple[_ArgumentParser, dict[str, _ArgumentParser]]:
@@ -184,6 +186,10 @@ def _spec(given: argparse.Namespace) -> QuerySpec:
     has_directions = bool(arguments.keys() & {"min", "max"})
     if given.command == "top" and has_directions == ("weights" in arguments):
         raise UsageError("rank either by --min or --max, or by a weighted sum as in --weights rating=40,price=-1")
+    signs = dict.fromkeys(arguments.get("min", ()), -1) | dict.fromkeys(arguments.get("max", ()), 1)
+    if given.command == "top" and len(signs) > 1:
+        weights = shlex.quote(",".join(f"{name}={sign}" for name, sign in signs.items()))
+        raise UsageError(f"top takes one column in --min or --max; to rank by a sum, pass --weights {weights}")
     if "--min" in command.arguments and given.command != "top" and not has_directions:
         raise UsageError("name the columns to compare, as in --min price,distance --max rating")
     return QuerySpec({"type": command.query_type, **arguments}, conditions)

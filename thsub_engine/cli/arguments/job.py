@@ -6,15 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from thsub_engine import BoundedSum, CountWindow, LimitError, Query, QueryError, TimeWindow, query_from_dict
 from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.arguments.options import WindowOptions
-from thsub_engine.cli.errors import UsageError
-from thsub_engine.cli.reading.dates import ParsedDate
-from thsub_engine.cli.reading.settings import InputField, FieldKind
 from thsub_engine.cli.arguments.syntax import WhereClause, parse_names, parse_number
+from thsub_engine.cli.errors import UsageError
+from thsub_engine.cli.reading.dates import ParsedDate, to_datetime64
+from thsub_engine.cli.reading.settings import FieldKind, InputField
 
 
 class QuerySpec(NamedTuple):
@@ -30,16 +28,23 @@ class QueryJob:
     window: TimeWindow | CountWindow | None
     key: list[str]
     fields: list[InputField]
+    names_queries: bool = False  # each row of an answer says which query it is from
 
     @property
     def time(self) -> InputField | None:
         return next((field for field in self.fields if field.role == "time"), None)
 
 
-def plan_job(specs: Mapping[str, QuerySpec], options: WindowOptions, *, readable_keys: bool = False) -> QueryJob:
-    """`readable_keys` says that something besides the output, which goes by the row itself, may show a key."""
+def plan_job(
+    specs: Mapping[str, QuerySpec], options: WindowOptions, *, readable_keys: bool = False, whole_input: bool = False
+) -> QueryJob:
+    """Make the engine's queries and window, and choose how to convert each column that they name.
+
+    `readable_keys` keeps keys as text, for a plot or a state. `whole_input` says that all rows are at hand to be
+    sorted, so that a time far ahead can make no other row late.
+    """
     try:
-        window = _window(options)
+        window = _window(options, whole_input)
     except QueryError as error:
         # The engine's message names its arguments, which are the options' names too.
         raise UsageError(re.sub(r"\b([a-z_]+)=", _as_option, str(error).partition(": ")[2])) from error
@@ -77,7 +82,7 @@ def _as_option(argument: re.Match[str]) -> str:
     return f"--{argument[1].replace('_', '-')} "
 
 
-def _window(options: WindowOptions) -> TimeWindow | CountWindow | None:
+def _window(options: WindowOptions, whole_input: bool) -> TimeWindow | CountWindow | None:
     given: dict[str, Any] = {
         name: value for name, value in vars(options).items() if value is not None and name != "key"
     }
@@ -90,6 +95,8 @@ def _window(options: WindowOptions) -> TimeWindow | CountWindow | None:
         number = parse_number(given[name])
         given[name] = given[name] if number is None else number
     if "time" in given:
+        if given.get("max_jump", "off" if whole_input else None) == "off":
+            given["max_jump"] = None
         return TimeWindow(given.pop("time").strip(), **given)
     for name, value in given.items():
         if name not in ("size", "slide") or not isinstance(value, int):
@@ -133,7 +140,11 @@ class _Fields:
         elif column in self.by_name:
             self.add(column, FieldKind.NUMBER)
         own = self.by_name.get(column)
-        if own and own.kind in (FieldKind.NUMBER, FieldKind.NUMERIC_TIME) and kind in (FieldKind.NUMBER, FieldKind.LOOSE_NUMBER):
+        if (
+            own
+            and own.kind in (FieldKind.NUMBER, FieldKind.NUMERIC_TIME)
+            and kind in (FieldKind.NUMBER, FieldKind.LOOSE_NUMBER)
+        ):
             kind = own.kind
         if own and own.kind is kind and column not in taken:
             return column
@@ -156,13 +167,15 @@ def _kind_of(column: str, test: Any) -> tuple[FieldKind, bool | None]:
         raise UsageError(f"a condition on {short_repr(column)} mixes text, numbers, or times with and without a zone")
     sort = sorts.pop() if sorts else None
     if sort is None:
-        return FieldKind.LOOSE_NUMBER if isinstance(test, list) and math.inf not in map(abs, test) else FieldKind.NUMBER, None
+        return FieldKind.LOOSE_NUMBER if isinstance(test, list) and math.inf not in map(
+            abs, test
+        ) else FieldKind.NUMBER, None
     return (FieldKind.TEXT, None) if sort == "text" else (FieldKind.DATE, bool(sort))
 
 
 def _for_engine(test: Any) -> Any:
     if isinstance(test, ParsedDate):
-        return np.datetime64(test.nanoseconds, "ns")
+        return to_datetime64(test.nanoseconds)
     if isinstance(test, dict):
         return {name: _for_engine(item) for name, item in test.items()}
     return [_for_engine(item) for item in test] if isinstance(test, list) else test

@@ -12,7 +12,7 @@ from typing import Any, Final, TypeVar
 from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.dates import ORDERS
-from thsub_engine.cli.reading.settings import InputFormat, ReadSettings
+from thsub_engine.cli.reading.settings import InputFormat, Quoting, ReadSettings
 from thsub_engine.cli.writing.formats import OutputFormat
 
 SEPARATOR_NAMES: Final = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
@@ -46,7 +46,7 @@ class WindowOptions:
     offset: str | None = _option("SPAN", "shift the windows' ends by this much")
     lateness: str | None = _option("SPAN", "how long to wait for a pipe's late rows")
     on_late: str | None = _option("MODE", "raise (the default), admit or skip a later one")
-    max_jump: str | None = _option("SPAN", "refuse a time this far past all before it")
+    max_jump: str | None = _option("SPAN", "refuse a time this far past all before it; or off")
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class InputOptions:
     input_format: str | None = _choice(InputFormat, "FORMAT", "csv, tsv, jsonl, json or parquet")
     encoding: str | None = _option("NAME", "if not UTF-8, UTF-16 or Windows-1252")
     separator: str | None = _option("CHAR", "if not a comma, semicolon, tab or bar")
+    quoting: str | None = _choice(Quoting, "STYLE", 'double (""), backslash (\\") or none')
     header_line: int | None = _option("N", "the line that names the columns", type=int)
     decimal: str | None = _option("MARK", "point or comma, to settle 1,234")
     date_format: str | None = _option("FORM", "dmy, mdy, ymd, or a strptime pattern")
@@ -76,6 +77,7 @@ class InputOptions:
             format=InputFormat(self.input_format) if self.input_format else None,
             encoding=self.encoding and _text_encoding(self.encoding),
             separator=separator,
+            quoting=self.quoting,
             header_line=self.header_line,
             decimal=self.decimal and DECIMAL_MARKS[self.decimal],
             date_format=self.date_format,

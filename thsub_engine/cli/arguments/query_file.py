@@ -11,8 +11,9 @@ from typing import Any, Final
 from thsub_engine._core.errors import LimitError, did_you_mean, short_repr
 from thsub_engine.cli.arguments.job import QuerySpec
 from thsub_engine.cli.arguments.options import WindowOptions
+from thsub_engine.cli.arguments.syntax import WhereClause, parse_bound, parse_where
 from thsub_engine.cli.errors import UsageError
-from thsub_engine.cli.arguments.syntax import WhereClause, iso_date, parse_where
+from thsub_engine.cli.reading.dates import iso_date
 
 MAX_BYTES: Final = 100_000_000
 WINDOW_SETTINGS: Final = [field.name for field in fields(WindowOptions) if field.name != "key"]
@@ -101,7 +102,7 @@ def _test(test: object, negated: bool = False) -> Any:
 
 
 def _bound(value: object) -> object:
-    bound = iso_date(value) if isinstance(value, str) else _value(value)
+    bound = parse_bound(value) if isinstance(value, str) else _value(value)
     if bound is None or isinstance(bound, str):
         raise UsageError(f"{short_repr(value)} is not a number or a date, so it cannot be a bound")
     return bound
@@ -111,7 +112,7 @@ def _value(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
+        return unicodedata.normalize("NFC", value)
     if isinstance(value, int | float):
         return value
     if isinstance(value, date) and (moment := iso_date(value.isoformat())):

@@ -8,8 +8,8 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.errors import UsageError
-from thsub_engine.cli.reading.dates import ParsedDate, date_readings
-from thsub_engine.cli.reading.numbers import is_exact
+from thsub_engine.cli.reading.dates import ParsedDate, date_readings, iso_date
+from thsub_engine.cli.reading.numbers import POINT, is_exact, number_readings
 
 Value: TypeAlias = str | int | float | ParsedDate
 
@@ -17,7 +17,7 @@ _QUOTED: Final = r"""(?:"[^"]*")+|(?:'[^']*')+"""
 _ITEM: Final = re.compile(rf"""\s*({_QUOTED}|(?!["'\s])[^,]*)\s*(?:,|\Z)""")
 _PAIR: Final = re.compile(rf"""\s*({_QUOTED}\s*|(?!["'\s])[^,=]*)=([^,]*)(?:,|\Z)""")
 _NUMBER: Final = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
-_ISO_START: Final = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_START: Final = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
 _TOKEN: Final = re.compile(
     rf"""\s*(?:(?P<quoted>{_QUOTED})|(?P<mark><=|>=|!=|==|<>|[<>=,])|(?P<word>(?!["'])(?:[^\s<>=!,]|!(?!=))+))"""
 )
@@ -35,7 +35,7 @@ class WhereClause(NamedTuple):
 
 def parse_names(options: Iterable[str], option: str) -> list[str]:
     """`a,b` as a list. A name that holds a comma goes in quotes."""
-    names = [_unquoted(found[1]) for text in options for found in _items(_ITEM, text, option, "price,distance")]
+    names = [_unquoted(found[1]).strip() for text in options for found in _items(_ITEM, text, option, "price,distance")]
     if not all(names):
         raise UsageError(f"{option}: a column's name is empty")
     return list(dict.fromkeys(names))
@@ -83,7 +83,7 @@ def _items(form: re.Pattern[str], text: str, option: str, example: str) -> Itera
 def _unquoted(text: str) -> str:
     text = text.strip()
     quote = text[:1]
-    return text[1:-1].replace(2 * quote, quote).strip() if quote in ("'", '"') else text
+    return text[1:-1].replace(2 * quote, quote) if quote in ("'", '"') else text
 
 
 class _Token(NamedTuple):
@@ -152,11 +152,8 @@ def _conditions(clause: list[_Token]) -> list[WhereClause]:
 def _range(bounds: dict[str, _Token]) -> dict[str, Any]:
     test: dict[str, Any] = {"closed": _CLOSED[">" not in bounds, "<" not in bounds]}
     for mark, token in bounds.items():
-        value = _value(token._replace(kind="word"))
-        if isinstance(value, str):
-            raise UsageError(
-                f"{short_repr(value)} is not a number or a date such as 2026-03-14, so it cannot be a bound"
-            )
+        if (value := parse_bound(token.text)) is None:
+            raise UsageError(f"{short_repr(token.text)} cannot be a bound; give a number, or a date such as 2026-03-14")
         test["low" if mark.startswith(">") else "high"] = value
     return test
 
@@ -180,8 +177,16 @@ def _value(token: _Token) -> Value:
     if token.kind == "quoted":
         return token.text
     number = parse_number(token.text)
-    return number if number is not None else iso_date(token.text) or token.text
+    return number if number is not None else _date(token.text) or token.text
 
 
-def iso_date(text: str) -> ParsedDate | None:
+def _date(text: str) -> ParsedDate | None:
     return date_readings(text).get("ymd") if _ISO_START.match(text) else None
+
+
+def parse_bound(text: str) -> int | float | ParsedDate | None:
+    """Parse the end of a range: a number, an ISO 8601 date, or what a cell may hold, such as 1:02:03 or 12.5%."""
+    value = _value(_Token("word", text))
+    if not isinstance(value, str):
+        return value
+    return iso_date(text) or (None if "," in text else number_readings(text).get(POINT))

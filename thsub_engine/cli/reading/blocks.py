@@ -1,13 +1,13 @@
-"""What every input format yields: the cells of the named columns, and the rest of each row in a form that waits.
+"""The blocks of cells that every input format yields, and the names of an input's columns.
 
-Few rows ever reach an answer, so a row travels through the engine whole (a line of CSV or JSON) and is taken
-apart only when it is written. Its columns' names start with a space, which no name from a user can.
+Few rows ever reach an answer, so only the columns that a query names are converted. The rest of a row is *carried*
+through the engine as it came (a line of CSV or JSON, or Parquet's values), and taken apart only if it is written.
+The names of carried columns start with a space, which no name from a user can.
 """
 
-import csv
 import json
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Final, Literal, TypeAlias
@@ -16,79 +16,82 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine._core.csv.cells import TextCells
+from thsub_engine._core.csv.rows import Splitter
 from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.store.store import OUTPUT_NAMES
 from thsub_engine.cli.errors import BadRow
+from thsub_engine.windows import TIME_UNITS
 
-RECORD: Final = " record"
+RECORD: Final = " record"  # the carried column of CSV and JSON
+FAR: Final = " (far) "  # ends the name of a carried column with the INT96 times that nanoseconds cannot hold
 
 Values: TypeAlias = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class RowLayout:
-    """How an input's rows travel. `names` are its columns as the output calls them."""
+    """How an input's rows are carried. `names` are its columns as the output calls them."""
 
     format: Literal["csv", "json", "parquet"]
     names: tuple[str, ...]
     separator: str = ""
     in_utc: tuple[str, ...] = ()  # the columns of Parquet whose times have a zone
+    durations: tuple[tuple[str, str], ...] = ()  # the name and unit of each of its durations
+    quoting: str | None = None
 
     def __post_init__(self) -> None:
         if reserved := OUTPUT_NAMES.intersection(self.names):
             raise InputError(f"the column {min(reserved)!r} has one of the output's own names; rename it")
 
     def unpack(self, carried: Callable[[str], list[Any]]) -> dict[str, Sequence[Any]]:
-        """The input's columns, given a way to the carried ones. A sum's row carries None."""
+        """Turn the carried columns, fetched by name, into the input's. A sum's row carries None."""
         if self.format == "parquet":
-            return {name: _with_iso_times(carried(f" {name}"), name in self.in_utc) for name in self.names}
+            return {name: self._parquet_column(name, carried) for name in self.names}
         records = carried(RECORD)
         if self.format == "json":
             objects = json.loads("[" + ",".join(record or "{}" for record in records) + "]")
             return {name: [fields.get(name) for fields in objects] for name in self.names}
-        rows = split_cells(filter(None, records), self.separator)
-        columns: dict[str, Sequence[Any]] = {
-            name: list(map(str.strip, cells)) for name, cells in zip(self.names, zip(*rows, strict=True), strict=False)
-        }
+        columns = Splitter(self.separator, self.quoting).columns([record or "" for record in records], len(self.names))
         if None in records:
-            rest = {name: iter(columns.get(name, ())) for name in self.names}
-            return {name: [record and next(cells) for record in records] for name, cells in rest.items()}
-        return columns
+            columns = [[record and cell for record, cell in zip(records, cells, strict=True)] for cells in columns]
+        return dict(zip(self.names, columns, strict=True))
+
+    def _parquet_column(self, name: str, carried: Callable[[str], list[Any]]) -> list[Any]:
+        values = carried(f" {name}")
+        if unit := dict(self.durations).get(name):
+            seconds = (None if count is None else int(count) * TIME_UNITS[unit] / TIME_UNITS["s"] for count in values)
+            return [int(value) if value is not None and value.is_integer() else value for value in seconds]
+        if not any(isinstance(value, datetime | np.datetime64) for value in values):
+            return values
+        times = (far or near for far, near in zip(carried(name + FAR), values, strict=True))
+        texts = (time.isoformat() if isinstance(time, datetime) else str(time) for time in times)
+        return [None if text in ("None", "NaT") else text + "Z" * (name in self.in_utc) for text in texts]
 
 
 @dataclass
 class CellBlock:
-    """Some rows of an input."""
+    """Some rows of an input, before their cells are converted."""
 
     layout: RowLayout
-    cells: Callable[[str], TextCells]  # of a named column
+    cells: Callable[[str, bool], TextCells]  # of a named column; the flag asks to trim JSON's and Parquet's text
     locations: Values  # each row's line, or its number
     carried: Callable[[], dict[str, Values]]  # not needed by a pass that only looks ahead
-    unit: str = "line"  # what `places` counts
+    unit: str = "line"  # what `locations` counts
     bad_rows: list[BadRow] = field(default_factory=list)  # rows that are not among these
     typed: frozenset[str] = frozenset()  # columns whose cells the format itself gave as numbers
     numbers: dict[str, Values] = field(default_factory=dict)  # those of them that float64 holds exactly
+    padded: list[int] = field(default_factory=list)  # the lines of rows that lack their last cells
+    unended: bool = False  # this is what follows the last line end
     ends_in_total: bool = False  # the last row is labelled as a spreadsheet's total is
 
 
 def exact_numbers(columns: dict[str, Values]) -> dict[str, Values]:
-    """Those float64 columns in which no whole number can have been rounded."""
+    """Keep the float64 columns in which no whole number can have been rounded."""
     return {name: values for name, values in columns.items() if not (np.abs(values) >= 2**53).any()}
-
-
-def _with_iso_times(values: list[Any], in_utc: bool) -> list[Any]:
-    if not any(isinstance(value, datetime | np.datetime64) for value in values):
-        return values
-    texts = (value.isoformat() if isinstance(value, datetime) else str(value) for value in values)
-    return [None if text in ("None", "NaT") else text + "Z" * in_utc for text in texts]
 
 
 def to_objects(items: Sequence[object]) -> Values:
     return np.fromiter(items, dtype=object, count=len(items))
-
-
-def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def folded(name: str) -> str:
@@ -96,7 +99,7 @@ def folded(name: str) -> str:
 
 
 def locate(name: str, names: Sequence[str]) -> int | None:
-    """Where a column is: under exactly this name, or else in another letter case."""
+    """Find a column's position: under exactly this name, or else in another letter case."""
     target = folded(name)
     found = [at for at, other in enumerate(names) if other == name]
     found = found or [at for at, other in enumerate(names) if folded(other) == target]
@@ -106,7 +109,7 @@ def locate(name: str, names: Sequence[str]) -> int | None:
 
 
 def output_names(header: Sequence[str], positions: dict[str, int]) -> tuple[str, ...]:
-    """Named columns as the query spells them, and the others as the header does, with none blank or repeated."""
+    """Spell named columns as the query does, and the others as the header does, with none blank or repeated."""
     spelled = {at: name for name, at in positions.items()}
     taken = set(spelled.values())
     for at, name in enumerate(header):

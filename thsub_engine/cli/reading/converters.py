@@ -13,12 +13,12 @@ from typing import Any, Final
 
 import numpy as np
 
-from thsub_engine._core.csv.cells import FIRST_YEAR, LAST_YEAR, CellForm, TextCells
+from thsub_engine._core.csv.cells import CellForm, TextCells
 from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.reading.blocks import Values
-from thsub_engine.cli.reading.dates import ORDERS, ParsedDate, date_readings, patterned_date
-from thsub_engine.cli.reading.numbers import COMMA, POINT, currency_of, is_exact, number_readings
-from thsub_engine.cli.reading.settings import InputField, FieldKind, ReadSettings
+from thsub_engine.cli.reading.dates import NOT_A_TIME, ORDERS, ParsedDate, date_array, date_readings, patterned_date
+from thsub_engine.cli.reading.numbers import COMMA, POINT, is_exact, number_readings, unit_of
+from thsub_engine.cli.reading.settings import FieldKind, InputField, ReadSettings
 
 MISSING: Final = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "-")
 MARK_NAMES: Final = {POINT: "point", COMMA: "comma"}
@@ -72,7 +72,7 @@ class TextConverter(Converter):
 
     def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
         if not cells.is_ascii():
-            cells = TextCells([unicodedata.normalize("NFC", text) for text in cells.texts()])
+            cells = TextCells([unicodedata.normalize("NFC", text) for text in cells.texts()], trim=False)
         missing = cells.among([""])
         if self.field.kind is FieldKind.IDENTITY:  # the engine finds a number faster than text
             return ConvertedColumn(cells.identities(), missing)
@@ -181,7 +181,7 @@ class NumberConverter(ParsingConverter):
 
     def __init__(self, field: InputField, context: ConversionContext) -> None:
         super().__init__(field, context, context.settings.decimal or MARK_NAMES)
-        self._currency: str | None = None
+        self._unit: str | None = None
 
     def adopt(self, numbers: Values) -> ConvertedColumn | None:
         if self._context.settings.missing or self.field.kind is FieldKind.NUMERIC_TIME:
@@ -195,7 +195,9 @@ class NumberConverter(ParsingConverter):
             self._context.marks |= self.conventions
 
     def _deciding(self, cells: TextCells) -> Iterable[str]:
-        deciding = _any_of(cells.numbers()[1], [CellForm.OTHER, CellForm.POINT, CellForm.COMMA]) & ~self.missing_in(cells)
+        deciding = _any_of(cells.numbers()[1], [CellForm.OTHER, CellForm.POINT, CellForm.COMMA]) & ~self.missing_in(
+            cells
+        )
         return (cells[at] for at in np.flatnonzero(deciding).tolist())
 
     def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
@@ -239,10 +241,10 @@ class NumberConverter(ParsingConverter):
     def _value(self, text: str, reading: Any) -> Any:
         if not is_exact(reading):
             raise CellError("is a whole number too large to compare exactly")
-        if currency := currency_of(text):
-            self._currency = self._currency or currency
-            if currency != self._currency:
-                raise CellError(f"is in another currency than the column's {self._currency}; convert it")
+        if unit := unit_of(text):
+            self._unit = self._unit or unit
+            if unit != self._unit:
+                raise CellError(f"is in another currency or unit than the column's {self._unit}; convert it")
         return reading
 
     def _array(self, values: list[Any]) -> Values:
@@ -298,7 +300,7 @@ class NumericTimeConverter(NumberConverter):
 class DateConverter(ParsingConverter):
     """Nanoseconds, in UTC if the cells have zones. All have one, or none has."""
 
-    blank = np.iinfo(np.int64).min  # NaT
+    blank = NOT_A_TIME
 
     def __init__(self, field: InputField, context: ConversionContext) -> None:
         given = context.settings.date_format
@@ -308,7 +310,7 @@ class DateConverter(ParsingConverter):
 
     def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
         converted = super().convert(cells, typed=False)
-        converted.values = converted.values.view("datetime64[ns]")
+        converted.values = date_array(converted.values)
         return converted
 
     def _convert_plain(self, cells: TextCells, typed: bool) -> tuple[Values, Values]:
@@ -334,10 +336,11 @@ class DateConverter(ParsingConverter):
             others = "the times that it is compared with"
             has, have = ("has a", "have none") if reading.zoned else ("has no", "have one")
             raise CellError(f"{has} time zone, and {others} {have}; give all a zone, as in 2026-03-14T00:00Z, or none")
-        return reading.nanoseconds
+        count = reading.nanoseconds
+        return count if abs(count) < 2**63 else count - count % 1000  # a far date is held in microseconds
 
     def _array(self, values: list[Any]) -> Values:
-        return np.array(values, dtype=np.int64)
+        return np.array(values, dtype=object if max(values) >= 2**63 or min(values) < NOT_A_TIME else np.int64)
 
     def _ambiguity(self) -> str:
         options = " or ".join(f"--date-format {order}" for order in ORDERS if order in self.conventions)
@@ -352,8 +355,8 @@ class DateConverter(ParsingConverter):
         if number_readings(text) and self.field.role == "time":
             advice = "pass --unit s (or ms, us, ns) for times since 1970, or a pattern such as --date-format %Y%m%d"
             raise CellError(f"is a number and not a date; {advice}; in a spreadsheet, format the column as dates")
-        known = f"is not a date of the years {FIRST_YEAR} to {LAST_YEAR} in a known form"
-        raise CellError(f"{known}; correct it, or give a pattern such as --date-format '%d.%m.%Y %H.%M'")
+        advice = "correct it, or give a pattern such as --date-format '%d.%m.%Y %H.%M'"
+        raise CellError(f"is not a date in a known form; {advice}")
 
 
 def _any_of(forms: Values, wanted: list[CellForm]) -> Values:

@@ -1,95 +1,104 @@
-"""The ways in which one cell can be read as a date or a date and time."""
+"""Reads one cell as a date, and holds dates in arrays. Other spellings are rewritten for the ISO 8601 parser."""
 
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import datetime
 from functools import lru_cache
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from thsub_engine._core.csv.cells import FIRST_YEAR, LAST_YEAR
+import numpy as np
+
+from thsub_engine._core.table.scalars import INSTANTS, ZONED_INSTANTS, measure
+from thsub_engine.cli.reading.blocks import Values, to_objects
 
 ORDERS: Final = ("dmy", "mdy", "ymd")
-NANOSECONDS: Final = 10**9
 MAX_CHARACTERS: Final = 100
+NOT_A_TIME: Final = -(2**63)  # NumPy's NaT, as an integer
 
-_EPOCH: Final = datetime(1970, 1, 1)
 _MONTHS: Final = "january february march april may june july august september october november december"
-_MONTH_NUMBERS: Final = {"sept": 9} | {
-    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, None)
+_MONTH_NUMBERS: Final = {"sept": "9"} | {
+    name[:length]: str(number) for number, name in enumerate(_MONTHS.split(), 1) for length in (3, None)
 }
 _PART: Final = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _GAP: Final = r"(?:[-/]|[.,] ?| )"
 _FORM: Final = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_PART}{_GAP}{_PART}{_GAP}{_PART}"
-    r"(?:(?:t|,? +)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d{1,9}))?)?)?"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(?::?(?P<minutes>[0-5]\d))?)?)?",
+    r"(?:(?:t|,? )(?P<hour>\d\d?)(?P<minutes>:[\d:.,]+)? ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|[+-][\d:]+)?)?",
     re.ASCII,
 )
 
 
 class ParsedDate(NamedTuple):
-    """Nanoseconds since 1970, in UTC if the cell gave a zone."""
-
-    nanoseconds: int
+    nanoseconds: int  # since 1970; in UTC if `zoned`
     zoned: bool
+
+
+def iso_date(text: str) -> ParsedDate | None:
+    """Parse ISO 8601, as the library does."""
+    family, nanoseconds = measure(text, iso_text=True)
+    return ParsedDate(int(nanoseconds or 0), family == ZONED_INSTANTS) if family & (INSTANTS | ZONED_INSTANTS) else None
 
 
 def date_readings(cell: str) -> dict[str, ParsedDate]:
     """The cell's value under each order of day, month and year that fits it."""
+    if parsed := iso_date(cell):
+        return dict.fromkeys(ORDERS, parsed)
     found = len(cell) <= MAX_CHARACTERS and _FORM.fullmatch(" ".join(cell.lower().split()))
-    if not found or (time := _time_of_day(found)) is None:
+    if not found:
         return {}
-    parts = found.group(1, 2, 3)
-    zoned = bool(found["zone"])
-    return {order: ParsedDate(day * 86_400 * NANOSECONDS + time, zoned) for order, day in _days(parts).items()}
-
-
-@lru_cache(maxsize=4096)
-def _days(parts: tuple[str, ...]) -> dict[str, int]:
-    days = {order: day for order in ORDERS if (day := _day(dict(zip(order, parts, strict=True)))) is not None}
-    named_month = any(part.isalpha() for part in parts)
-    if named_month and "dmy" in days:
-        days.pop("ymd", None)  # 14-Mar-26, as spreadsheets write it
-    if len(days) == 1 and (named_month or len(parts[0]) == 4):
-        days = dict.fromkeys(ORDERS, *days.values())  # such a cell says nothing about its neighbours
-    return days
+    hour = int(found["hour"] or 0)
+    if found["half"]:
+        if not 1 <= hour <= 12:
+            return {}
+        hour = hour % 12 + 12 * (found["half"] == "pm")
+    zone = "Z" if found["zone"] in ("utc", "gmt") else found["zone"] or ""
+    time = f"T{hour:02}{found['minutes'] or ''}{zone}"
+    return {order: parsed for order, day in _iso_days(found.group(1, 2, 3)).items() if (parsed := iso_date(day + time))}
 
 
 def patterned_date(cell: str, pattern: str) -> ParsedDate | None:
     """The cell's value under a `strptime` pattern."""
     try:
-        value = datetime.strptime(cell, pattern)
+        return iso_date(datetime.strptime(cell, pattern).isoformat())
     except (ValueError, re.error):
         return None
-    if not FIRST_YEAR <= value.year <= LAST_YEAR:
-        return None
-    zoned = value.tzinfo is not None
-    elapsed = value - (_EPOCH.replace(tzinfo=UTC) if zoned else _EPOCH)
-    return ParsedDate(elapsed // timedelta(microseconds=1) * 1000, zoned)
 
 
-def _day(parts: dict[str, str]) -> int | None:
-    """Days since 1970."""
-    day, month, year = parts["d"], parts["m"], parts["y"]
-    if not (day.isdigit() and year.isdigit()) or len(day) > 2 or len(year) not in (2, 4):
-        return None
-    number = int(month) if month.isdigit() and len(month) <= 2 else _MONTH_NUMBERS.get(month, 0)
-    full_year = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100  # as POSIX has it
-    try:
-        elapsed = date(full_year, number, int(day)) - _EPOCH.date()
-    except ValueError:
-        return None
-    return elapsed.days if FIRST_YEAR <= full_year <= LAST_YEAR else None
+@lru_cache(maxsize=4096)
+def _iso_days(parts: tuple[str, ...]) -> dict[str, str]:
+    """A date's three parts as YYYY-MM-DD, under each order that makes them a real day."""
+    days = {order: day for order in ORDERS if iso_date(day := _iso_day(**dict(zip(order, parts, strict=True))))}
+    named_month = any(part.isalpha() for part in parts)
+    if named_month and "dmy" in days:
+        days.pop("ymd", None)  # 14-Mar-26, as spreadsheets write it
+    if len(days) == 1 and (named_month or len(parts[0]) == 4):
+        days = dict.fromkeys(ORDERS, *days.values())  # such a cell says nothing about the column's order
+    return days
 
 
-def _time_of_day(found: re.Match[str]) -> int | None:
-    """Nanoseconds since midnight, less the zone's offset."""
-    hour, minute, second = (int(found[name] or 0) for name in ("hour", "minute", "second"))
-    if found["half"]:
-        if not 1 <= hour <= 12:
-            return None
-        hour = hour % 12 + 12 * (found["half"] == "pm")
-    if hour > 23 or minute > 59 or second > 59:
-        return None
-    offset = int(found["hours"] or 0) * 60 + int(found["minutes"] or 0)
-    minutes = hour * 60 + minute + (offset if found["sign"] == "-" else -offset)
-    return (minutes * 60 + second) * NANOSECONDS + int((found["part"] or "").ljust(9, "0"))
+def _iso_day(d: str, m: str, y: str) -> str:
+    if len(y) == 2:
+        y = ("19" if y >= "69" else "20") + y  # as POSIX has it
+    return f"{y}-{_MONTH_NUMBERS.get(m, m):0>2}-{d:0>2}"
+
+
+def to_datetime64(nanoseconds: int) -> np.datetime64:
+    """A date in nanoseconds, or in microseconds beyond the years that those reach, 1678 to 2261."""
+    return np.datetime64(nanoseconds, "ns") if abs(nanoseconds) < 2**63 else np.datetime64(nanoseconds // 1000, "us")
+
+
+def date_array(nanoseconds: Values) -> Values:
+    """Turn int64, or Python integers of any size, into dates. They share a unit if one holds them all."""
+    if nanoseconds.dtype != object:
+        return nanoseconds.view("datetime64[ns]")
+    present = nanoseconds != NOT_A_TIME
+    if (nanoseconds[present] % 1000).any():
+        return to_objects([None if count == NOT_A_TIME else to_datetime64(count) for count in nanoseconds])
+    return np.where(present, nanoseconds // 1000, NOT_A_TIME).astype(np.int64).view("datetime64[us]")
+
+
+def comparable(times: Values) -> Values:
+    """Turn dates into nanoseconds, since NumPy overflows when it compares different units. Numbers stay."""
+    if times.dtype == "datetime64[ns]":
+        return times.view(np.int64)
+    exact: list[Any] = [measure(time)[1] for time in times] if times.dtype.kind in "MO" else []
+    return to_objects(exact) if exact else times

@@ -25,10 +25,12 @@ SUFFIXES: Final = {
 }
 
 
-def read_blocks(stream: InputStream, wanted: WantedColumns, settings: ReadSettings, note: Callable[[str], None]) -> Iterator[CellBlock]:
-    """One pass over the input."""
+def read_blocks(
+    stream: InputStream, wanted: WantedColumns, settings: ReadSettings, note: Callable[[str], None]
+) -> Iterator[CellBlock]:
+    """Read the input once."""
     chosen = settings.format or SUFFIXES.get(stream.suffix)
-    if chosen is InputFormat.PARQUET or (chosen is None and _starts_as_parquet(stream)):
+    if chosen is InputFormat.PARQUET or _is_parquet(stream, chosen):
         require("pyarrow", "cli")
         from thsub_engine.cli.reading.parquet import parquet_blocks
 
@@ -36,7 +38,7 @@ def read_blocks(stream: InputStream, wanted: WantedColumns, settings: ReadSettin
     pieces = stream.text()
     start = _first_text(pieces)
     if not start.strip():
-        if stream.is_file and chosen is not InputFormat.JSONL:
+        if not stream.is_pipe and chosen is not InputFormat.JSONL:
             raise InputError("the file is empty")
         return iter(())
     pieces = chain([start], pieces)
@@ -44,12 +46,14 @@ def read_blocks(stream: InputStream, wanted: WantedColumns, settings: ReadSettin
         return json_blocks(pieces, wanted)
     if chosen is InputFormat.TSV:
         settings = replace(settings, separator=settings.separator or "\t")
-    return delimited_blocks(pieces, wanted, settings, (lambda _: None) if stream.is_file else note)
+    return delimited_blocks(pieces, wanted, settings, note if stream.is_pipe else lambda _: None)
 
 
-def _starts_as_parquet(stream: InputStream) -> bool:
-    if stream.path is None or not stream.is_file:
+def _is_parquet(stream: InputStream, chosen: InputFormat | None) -> bool:
+    if stream.path is None or stream.is_pipe or chosen is not None:
         return False
+    if stream.path.is_dir():
+        return True
     with stream.path.open("rb") as file:
         return file.read(len(PARQUET_START)) == PARQUET_START
 

@@ -1,14 +1,14 @@
 """Finds the header of delimited text: the first line that holds the query's columns. That settles the separator."""
 
-import csv
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
+from thsub_engine._core.csv.rows import Splitter
 from thsub_engine._core.errors import InputError, LimitError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS
-from thsub_engine.cli.reading.blocks import folded, locate, split_cells
+from thsub_engine.cli.reading.blocks import folded, locate
 from thsub_engine.cli.reading.settings import ReadSettings
 
 SEPARATORS: Final = "\t,;|"  # a lone column counts as tab-separated, so that its commas stay in the cell
@@ -42,8 +42,8 @@ def find_header(lines: list[str], wanted: Sequence[str], settings: ReadSettings)
 
 
 def no_header(lines: list[str], wanted: Sequence[str], settings: ReadSettings) -> InputError:
-    """Says what the likeliest line lacks."""
-    if lines and lines[0].startswith(("PK\x03\x04", "\xd0\xcf\x11")):
+    """Make the error that says what the likeliest line lacks."""
+    if lines and lines[0].startswith(("PK\x03\x04", "\xd0\xcf\x11")):  # how .xlsx and .xls start
         return InputError("this is a workbook or an archive; save the sheet as CSV")
     if lines and "\0" in lines[0]:
         return InputError("this is not text in a known encoding; name it, as in --encoding utf-16-le")
@@ -64,38 +64,23 @@ def no_header(lines: list[str], wanted: Sequence[str], settings: ReadSettings) -
 
 
 def _candidates(lines: list[str], settings: ReadSettings) -> Iterator[CsvHeader]:
-    """Each line in each way that it can be split, most cells first."""
+    """Yield each line in each way that it can be split, most cells first."""
     first = (settings.header_line or 1) - 1
     for at in range(first, min(len(lines), settings.header_line or MAX_LINES_ABOVE)):
-        if not (text := _record_at(lines, at)).strip():
+        if not lines[at].strip():
             continue
-        splits = {mark: _cells(text, mark) for mark in settings.separator or SEPARATORS}
-        for mark in sorted(splits, key=lambda mark: -len(splits[mark])):
-            if len(splits[mark]) > 1 or all(len(cells) == 1 for cells in splits.values()):
-                yield CsvHeader(text, mark, [cell.strip() for cell in splits[mark]], at + 1 + text.count("\n"))
-
-
-def _cells(text: str, separator: str) -> list[str]:
-    try:
-        return next(split_cells([text], separator))
-    except csv.Error:  # with this separator the line break is outside quotes
-        return [text]
-
-
-def _record_at(lines: list[str], at: int) -> str:
-    quotes = 0
-    for end in range(at, min(len(lines), at + MAX_HEADER_LINES)):
-        quotes += lines[end].count('"')
-        if quotes % 2 == 0:
-            return "\n".join(lines[at : end + 1])
-    return lines[at]
+        text = "\n".join(lines[at : at + MAX_HEADER_LINES])
+        rows = {mark: Splitter(mark, settings.quoting).first_row(text) for mark in settings.separator or SEPARATORS}
+        headers = [CsvHeader(row[0], mark, row[1], at + 1 + row[0].count("\n")) for mark, row in rows.items() if row]
+        several = [header for header in headers if len(header.cells) > 1]
+        yield from sorted(several, key=lambda header: -len(header.cells)) or headers
 
 
 def _first_full_line(candidates: list[CsvHeader]) -> CsvHeader | None:
-    """With no name to look for: the first line that has the usual number of cells, most of them filled."""
-    forms = Counter((header.separator, len(header.cells)) for header in candidates)
-    usual = max(forms, key=lambda shape: (forms[shape], shape[1]), default=None)
+    """With no name to look for, choose the first line that has the usual number of cells or more, mostly filled."""
+    counts = Counter((header.separator, len(header.cells)) for header in candidates)
+    separator, usual = max(counts, key=lambda form: (counts[form], form[1]), default=("", 0))
     for header in candidates:
-        if (header.separator, len(header.cells)) == usual and 2 * sum(map(bool, header.cells)) > len(header.cells):
+        if header.separator == separator and usual <= len(header.cells) < 2 * sum(map(bool, header.cells)):
             return header
     return None

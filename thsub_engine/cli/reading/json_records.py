@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from types import NoneType
@@ -30,7 +31,7 @@ def json_blocks(pieces: Iterator[str], wanted: WantedColumns) -> Iterator[CellBl
     scanner = _JsonScanner(wanted)
     for piece in pieces:
         yield scanner.take(piece, last=False)
-    yield scanner.take("", last=True)
+    yield replace(scanner.take("", last=True), unended=True)
 
 
 class _JsonScanner:
@@ -60,10 +61,14 @@ class _JsonScanner:
                     locations.append(location)
                 else:
                     reason = f"{short_repr(item)} is not an object with named fields"
-                    bad_rows.append(item._replace(location=location) if isinstance(item, BadRow) else BadRow(location, reason))
+                    bad_rows.append(
+                        item._replace(location=location) if isinstance(item, BadRow) else BadRow(location, reason)
+                    )
         check_length(len(self._pending), self._line)
         if last and self._in_array:
-            bad_rows.append(BadRow(self._count + 1, "the array has no closing ]; is the file cut short?", skippable=False))
+            bad_rows.append(
+                BadRow(self._count + 1, "the array has no closing ]; is the file cut short?", skippable=False)
+            )
         self._respell(records, texts)
         return self._block(records, texts, locations, bad_rows)
 
@@ -159,7 +164,9 @@ class _JsonScanner:
                         f"two of the fields {short_repr(list(record))} differ only in letter case; rename one"
                     )
 
-    def _block(self, records: list[Record], texts: list[str], locations: list[int], bad_rows: list[BadRow]) -> CellBlock:
+    def _block(
+        self, records: list[Record], texts: list[str], locations: list[int], bad_rows: list[BadRow]
+    ) -> CellBlock:
         columns: dict[str, list[Any]] = {name: [record.get(name) for record in records] for name in self._converted}
         types = {name: set(map(type, values)) for name, values in columns.items()}
         numbers = {}
@@ -168,7 +175,9 @@ class _JsonScanner:
                 numbers[name] = np.array(columns[name], np.float64)
         return CellBlock(
             RowLayout("json", tuple(dict.fromkeys(self._spellings.values()))),
-            cache(lambda name: TextCells(columns[name] if types[name] == {str} else map(_cell, columns[name]))),
+            cache(
+                lambda name, trim: TextCells(columns[name] if types[name] == {str} else map(_cell, columns[name]), trim)
+            ),
             np.array(locations, dtype=np.int64),
             lambda: {RECORD: to_objects(texts)},
             unit="record" if self._numbered else "line",

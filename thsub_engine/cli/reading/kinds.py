@@ -9,16 +9,16 @@ import numpy as np
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.reading.converters import (
-    Converter,
     ConversionContext,
     ConvertedColumn,
+    Converter,
     DateConverter,
     LooseNumberConverter,
     NumberConverter,
     NumericTimeConverter,
     TextConverter,
 )
-from thsub_engine.cli.reading.settings import InputField, FieldKind
+from thsub_engine.cli.reading.settings import FieldKind, InputField
 
 VOTERS: Final = 25
 

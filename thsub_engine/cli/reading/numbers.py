@@ -1,4 +1,4 @@
-"""The ways in which one cell can be read as a number."""
+"""Reads one cell as a number, under each decimal mark that fits it."""
 
 import re
 from typing import Final
@@ -7,12 +7,15 @@ POINT: Final = "."
 COMMA: Final = ","
 MAX_CHARACTERS: Final = 400
 
+# Unicode's minus, the full-width signs and marks, three kinds of space, and the curly apostrophe.
 _LOOKALIKES: Final = str.maketrans(
     "\u2212\uff0d\uff0b\uff0e\uff0c\u00a0\u202f\u2009\u2019",
     "--+.,   '",
 )
-_CURRENCY: Final = re.compile("[$\xa3\xa5\u20a0-\u20bf]")
-_PRICED: Final = re.compile(rf"(?P<sign>[+-]?){_CURRENCY.pattern} ?(?P<after>.+)|(?P<before>.*\d) ?{_CURRENCY.pattern}")
+_UNIT: Final = re.compile("[%$\xa3\xa5\u20a0-\u20bf]")  # per cent, or a currency
+_WITH_UNIT: Final = re.compile(rf"(?P<sign>[+-]?){_UNIT.pattern} ?(?P<after>.+)|(?P<before>.*\d) ?{_UNIT.pattern}")
+_BRACKETED: Final = re.compile(r"([^-+\d(]*)\(([^-+()]+)\)(\D*)")  # an accountant's negative number
+_DURATION: Final = re.compile(r"([+-]?)(\d+):([0-5]\d):([0-5]\d)(?:[.,](\d+))?")
 _INFINITY: Final = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
 
 
@@ -32,8 +35,14 @@ def number_readings(cell: str) -> dict[str, int | float]:
         return {}
     if not cell.isascii():
         cell = cell.translate(_LOOKALIKES)
-    if priced := _PRICED.fullmatch(cell):
-        cell = (priced["sign"] or "") + (priced["after"] or priced["before"])
+    if ":" in cell and (found := _DURATION.fullmatch(cell)):
+        sign, hours, minutes, seconds, part = found.groups()
+        whole = f"{sign}{3600 * int(hours) + 60 * int(minutes) + int(seconds)}"
+        return dict.fromkeys(_FORMS, float(f"{whole}.{part}") if part else int(whole))
+    if "(" in cell and (found := _BRACKETED.fullmatch(cell)):
+        cell = "-" + "".join(found.groups())
+    if found := _WITH_UNIT.fullmatch(cell):
+        cell = (found["sign"] or "") + (found["after"] or found["before"])
     if _INFINITY.fullmatch(cell):
         return dict.fromkeys(_FORMS, float(cell))
     return {mark: _value(found) for mark, form in _FORMS.items() if (found := form.fullmatch(cell))}
@@ -45,10 +54,11 @@ def _value(found: re.Match[str]) -> int | float:
     return int(digits) if part is None and power is None else float(f"{digits}.{part or 0}{power or ''}")
 
 
-def currency_of(cell: str) -> str | None:
-    found = _CURRENCY.search(cell)
+def unit_of(cell: str) -> str | None:
+    found = _UNIT.search(cell)
     return found[0] if found else None
 
 
 def is_exact(number: int | float) -> bool:
+    """Whether a float holds this number."""
     return isinstance(number, float) or (abs(number) < 2**1023 and float(number) == number)

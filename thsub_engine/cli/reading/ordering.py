@@ -1,48 +1,58 @@
 """Gives a file's rows in order of time. A sorted file streams; any other is held whole and sorted."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
+from thsub_engine.cli.reading.dates import comparable
 from thsub_engine.cli.reading.reader import InputBatch, InputReader
 
-SORTED_BATCH_ROWS = 32_768
 
+class OrderedFile:
+    """A file to be read any number of times. Without a `time` column, it is in order as it is."""
 
-def is_sorted(reader: InputReader, time: str, on_progress: Callable[[float], None]) -> bool:
-    latest = None
-    for batch in reader.times():
-        times = batch.columns[time]
-        if not len(times):
-            continue
-        if (times[1:] < times[:-1]).any() or (latest is not None and times[0] < latest):
-            return False
-        latest = times[-1]
-        on_progress(batch.done)
-    return True
+    def __init__(self, reader: InputReader, time: str | None, progress: Callable[[str, float], None]) -> None:
+        self.reader = reader
+        self._time = time or ""
+        self._progress = progress
+        self.is_sorted = time is None or self._check_order()
 
+    def first_row(self) -> InputBatch | None:
+        """The row that stands first in the file, whatever its time."""
+        batches = self.reader.batches() if self.is_sorted else [self._whole]
+        return next((batch[:1] for batch in batches), None)
 
-def sorted_batches(
-    reader: InputReader, time: str, stops: list[int], on_progress: Callable[[float], None]
-) -> Iterator[InputBatch]:
-    """Rows of equal time keep their order, and no row passes one of the `stops`, which count rows.
+    def batches(self, stops: Sequence[int] = ()) -> Iterator[InputBatch]:
+        """Yield the rows by time, and those of equal time in the file's order. An unsorted file is one batch.
 
-    A stop is where the file ended in an earlier run, whose rows must come first again. This end is added.
-    """
-    parts = []
-    for batch in reader.batches():
-        parts.append(batch)
-        on_progress(batch.done)
-    if not parts:
-        return
-    columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
-    whole = InputBatch(columns, np.concatenate([part.locations for part in parts]))
-    del parts
-    stretches = np.searchsorted(stops, np.arange(len(whole)), side="right")
-    order = np.lexsort((columns[time], stretches))
-    if len(whole) > max(stops, default=0):
-        stops.append(len(whole))
-    for start in range(0, len(whole), SORTED_BATCH_ROWS):
-        rows = order[start : start + SORTED_BATCH_ROWS]
-        yield replace(whole[rows], done=(start + len(rows)) / len(whole))
+        No row passes one of the `stops`. Those are the file's lengths in earlier runs, whose rows come first.
+        """
+        if self.is_sorted:
+            return self.reader.batches()
+        if not len(self._whole):
+            return iter(())
+        sections = np.searchsorted(stops, np.arange(len(self._whole)), side="right")
+        return iter([self._whole[np.lexsort((comparable(self._whole.columns[self._time]), sections))]])
+
+    def stops_after(self, stops: Sequence[int], taken: int) -> list[int]:
+        """The `stops` with which a later run finds the same first `taken` rows, even if the file has grown."""
+        return [taken] if self.is_sorted else sorted({*stops, len(self._whole)})
+
+    def _check_order(self) -> bool:
+        latest = None
+        for batch in filter(len, self.reader.times()):
+            times = comparable(batch.columns[self._time])
+            if (times[1:] < times[:-1]).any() or (latest is not None and times[0] < latest):
+                return False
+            latest = times[-1:].item()
+            self._progress("Checking", batch.done)
+        return True
+
+    @cached_property
+    def _whole(self) -> InputBatch:
+        batches = []
+        for batch in self.reader.batches():
+            batches.append(batch)
+            self._progress("Sorting", batch.done)
+        return InputBatch.join(batches)

@@ -1,9 +1,12 @@
-"""Parquet files, some rows at a time."""
+"""Reads a Parquet file, or a folder of parts, a batch of rows at a time."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Final
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -12,44 +15,130 @@ from pyarrow.parquet import ParquetFile
 
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine._core.errors import InputError, did_you_mean, short_repr
-from thsub_engine.cli.reading.blocks import CellBlock, RowLayout, Values, exact_numbers, locate, output_names, to_objects
+from thsub_engine.cli.reading.blocks import (
+    FAR,
+    CellBlock,
+    RowLayout,
+    Values,
+    exact_numbers,
+    locate,
+    output_names,
+    to_objects,
+)
 from thsub_engine.cli.reading.settings import WantedColumns
 from thsub_engine.cli.reading.stream import InputStream
+from thsub_engine.windows import TIME_UNITS
 
 BATCH_ROWS = 32_768
-READ_ERRORS = (pa.ArrowException, OSError, UnicodeError, OverflowError)
-PLAIN_NUMBERS = (pa.float64(), pa.int64(), pa.int32(), pa.int16(), pa.int8())
+READ_ERRORS: Final = (pa.ArrowException, OSError, UnicodeError, OverflowError)
+PLAIN_NUMBERS: Final = (pa.float64(), pa.int64(), pa.int32(), pa.int16(), pa.int8())
+NULL_PARTITION: Final = "__HIVE_DEFAULT_PARTITION__"
 
 
 def parquet_blocks(stream: InputStream, wanted: WantedColumns) -> Iterator[CellBlock]:
-    if stream.path is None or (stream.path.exists() and not stream.is_file):
+    if stream.path is None or (stream.path.exists() and stream.is_pipe):
         raise InputError("Parquet is read from a file, not from a pipe")
-    with stream.path.open("rb") as raw, _explained():
-        file = ParquetFile(raw, pre_buffer=False, buffer_size=1 << 20)
-        header = file.schema_arrow.names
-        positions = {name: _position(name, header) for name in wanted.names}
-        layout = _layout(output_names(header, positions), file.schema_arrow.types)
-        chosen = None
-        if wanted.only is not None:
-            chosen, positions = [header[positions[wanted.only]]], {wanted.only: 0}
-        taken = 0
-        for batch in file.iter_batches(BATCH_ROWS, columns=chosen, use_threads=False):
-            stream.done = (taken + len(batch)) / file.metadata.num_rows
-            yield _block(layout, batch, positions, taken)
-            taken += len(batch)
+    folder = stream.path.resolve() if stream.path.is_dir() else None
+    paths = _parts(folder, stream.parts) if folder else [stream.path]
+    first, taken = None, 0
+    for number, path in enumerate(paths):
+        name = f"the part {short_repr(path.name)}" if folder else "this"
+        with path.open("rb") as raw, _explained(name):
+            part = _ParquetPart(raw, _partition(path.relative_to(folder)) if folder else {}, wanted)
+            first = first or part.layout
+            if part.layout != first:
+                raise InputError(f"{name} has other columns or types than {short_repr(paths[0].name)}")
+            for block, share in part.blocks():
+                stream.done = (number + share) / len(paths)
+                block.locations += taken
+                taken += len(block.locations)
+                yield block
+
+
+def _parts(folder: Path, known: list[str]) -> list[Path]:
+    """List a folder's files: the `known` ones in their order, and then new ones by name, which are added to those."""
+    if (folder / "_delta_log").exists():
+        raise InputError("this is a Delta table, whose folder also holds deleted rows; export it as Parquet")
+    # As in Spark, names such as _SUCCESS and .part-0.crc are not data.
+    files = (path for path in folder.rglob("*") if path.is_file())
+    found = {str(path) for path in files if not any(name[0] in "._" for name in path.relative_to(folder).parts)}
+    if not found:
+        raise InputError("this directory holds no Parquet files")
+    known += sorted(found.difference(known), key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return [Path(name) for name in known if name in found]
+
+
+def _partition(path: Path) -> dict[str, str | None]:
+    """The columns that folders such as `city=Oslo` give to the parts in them."""
+    pairs = (map(unquote, name.split("=", 1)) for name in path.parent.parts if "=" in name)
+    return {name: None if value == NULL_PARTITION else value for name, value in pairs}
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(name: str = "this") -> Iterator[None]:
     try:
         yield
     except READ_ERRORS as error:
-        raise InputError(f"this cannot be read as Parquet: {error}") from error
+        raise InputError(f"{name} cannot be read as Parquet: {error}") from error
 
 
-def _layout(names: tuple[str, ...], kinds: list[Any]) -> RowLayout:
-    in_utc = (name for name, kind in zip(names, kinds, strict=True) if pa.types.is_timestamp(kind) and kind.tz)
-    return RowLayout("parquet", names, in_utc=tuple(in_utc))
+class _ParquetPart:
+    """One file. INT96 times are read twice: nanoseconds wrap around outside 1678 to 2261, and microseconds round."""
+
+    def __init__(self, raw: Any, partition: dict[str, str | None], wanted: WantedColumns) -> None:
+        self._fine, self._coarse = (
+            ParquetFile(raw, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit=unit)
+            for unit in ("ns", "us")
+        )
+        schema = self._coarse.schema_arrow
+        self._partition = {name: value for name, value in partition.items() if name not in schema.names}
+        header = [*schema.names, *self._partition]
+        positions = {name: _position(name, header) for name in wanted.names}
+        names = output_names(header, positions)
+        types = dict(zip(names, schema.types, strict=False))
+        self.layout = RowLayout(
+            "parquet",
+            names,
+            in_utc=tuple(name for name, kind in types.items() if pa.types.is_timestamp(kind) and kind.tz),
+            durations=tuple((name, kind.unit) for name, kind in types.items() if pa.types.is_duration(kind)),
+        )
+        self._names, self._chosen, self._wanted = names, None, wanted.cells
+        if wanted.only is not None and (at := positions[wanted.only]) < len(schema):
+            self._names, self._chosen, self._partition = (wanted.only,), [header[at]], {}
+
+    def blocks(self) -> Iterator[tuple[CellBlock, float]]:
+        """Yield each block, with the share of the file that ends with it. Rows are numbered from 1 in each."""
+        metadata = self._coarse.metadata
+        rows = sum(metadata.row_group(at).num_rows for at in range(metadata.num_row_groups))  # a footer may say 0
+        coarse, fine = (
+            file.iter_batches(BATCH_ROWS, columns=self._chosen, use_threads=False)
+            for file in (self._coarse, self._fine)
+        )
+        has_int96, taken = self._coarse.schema_arrow != self._fine.schema_arrow, 0
+        for batch in coarse:
+            constants = [pa.repeat(pa.scalar(value, pa.string()), len(batch)) for value in self._partition.values()]
+            columns = dict(zip(self._names, map(_decoded, batch.columns + constants), strict=True))
+            far = {}
+            for name, column in zip(self._names, next(fine).columns if has_int96 else (), strict=False):
+                if pa.types.is_timestamp(column.type) and column.type != columns[name].type:
+                    far[name], columns[name] = _far_times(columns[name]), column
+            taken += len(batch)
+            yield self._block(columns, far, len(batch)), taken / max(rows, taken, 1)
+
+    def _block(self, columns: dict[str, Any], far: dict[str, Any], count: int) -> CellBlock:
+        named = {name: _in_seconds(columns[name]) for name in self._wanted}
+        plain = {name: column for name, column in named.items() if column.type in PLAIN_NUMBERS}
+        return CellBlock(
+            self.layout,
+            cache(lambda name, trim: _cells(name, named[name], far.get(name), trim)),
+            np.arange(1, count + 1),
+            partial(_carried, columns, far),
+            unit="row",
+            typed=frozenset(name for name, column in named.items() if _is_number(column.type)),
+            numbers=exact_numbers(
+                {name: _array(column.cast(pa.float64(), safe=False)) for name, column in plain.items()}
+            ),
+        )
 
 
 def _position(name: str, header: list[str]) -> int:
@@ -58,52 +147,62 @@ def _position(name: str, header: list[str]) -> int:
     return at
 
 
-def _block(layout: RowLayout, batch: Any, positions: dict[str, int], taken: int) -> CellBlock:
-    columns = [
-        column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in batch.columns
-    ]
-    named = {name: columns[at] for name, at in positions.items()}
-    plain = {name: column for name, column in named.items() if column.type in PLAIN_NUMBERS}
-    return CellBlock(
-        layout,
-        cache(lambda name: _cells(name, named[name])),
-        np.arange(taken + 1, taken + 1 + len(batch)),
-        partial(_carried, layout, columns),
-        unit="row",
-        typed=frozenset(name for name, column in named.items() if _is_number(column.type)),
-        numbers=exact_numbers({name: _array(column.cast(pa.float64(), safe=False)) for name, column in plain.items()}),
-    )
+def _decoded(column: Any) -> Any:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _far_times(microseconds: Any) -> Any:
+    """Keep the times that nanoseconds cannot hold, and make the others null."""
+    is_far = pc.greater(pc.abs(microseconds.cast(pa.int64())), 2**63 // 1000)
+    return pc.if_else(is_far, microseconds, pa.scalar(None, microseconds.type))
+
+
+def _in_seconds(column: Any) -> Any:
+    if not pa.types.is_duration(column.type):
+        return column
+    counts = column.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return pc.divide(counts, TIME_UNITS["s"] / TIME_UNITS[column.type.unit])
 
 
 def _is_number(kind: Any) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _cells(name: str, column: Any) -> TextCells:
-    """A named column as text, so that one set of rules converts every format."""
+def _cells(name: str, column: Any, far: Any, trim: bool) -> TextCells:
+    """Turn a named column into text, so that one set of rules converts every format."""
     if pa.types.is_nested(column.type):
         raise InputError(f"the column {short_repr(name)} holds {column.type}, which a query cannot use", column=name)
     with _explained():
-        texts = _text(column)
+        if isinstance(column.type, pa.BaseExtensionType) or "binary" in str(column.type):
+            return TextCells(map(_opaque_text, column.to_pylist()), trim)
+        texts = _text(column) if far is None else pc.coalesce(_text(far), _text(column))
     if texts.null_count:
-        return TextCells([text or "" for text in texts.to_pylist()])
-    return TextCells.cut(np.frombuffer(texts.buffers()[2], np.uint8), _buffer(texts, np.int64, len(texts) + 1))
+        return TextCells([text or "" for text in texts.to_pylist()], trim)
+    return TextCells.cut(np.frombuffer(texts.buffers()[2], np.uint8), _buffer(texts, np.int64, len(texts) + 1), trim)
+
+
+def _opaque_text(value: object) -> str:
+    """Spell a UUID or bytes. Some writers store text as bytes."""
+    try:
+        return value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
+    except UnicodeError:
+        return str(_plain(value))
 
 
 def _text(column: Any) -> Any:
     if not (pa.types.is_timestamp(column.type) and column.type.tz):
         return column.cast(pa.large_string())
     texts = column.cast(pa.timestamp(column.type.unit)).cast(pa.large_string())
-    return pc.utf8_replace_slice(texts, start=2**30, stop=2**30, replacement="Z")
+    return pc.utf8_replace_slice(texts, start=2**30, stop=2**30, replacement="Z")  # appends it
 
 
 def _buffer(column: Any, dtype: Any, count: int) -> Values:
-    """A column's values or offsets. Arrow's own conversions would import pandas, which is slow."""
+    """View a column's values or offsets. Arrow's own conversions would import pandas, which is slow."""
     return np.frombuffer(column.buffers()[1], dtype)[column.offset : column.offset + count]
 
 
 def _array(column: Any) -> Values:
-    """Of float64 or of times, with NaN or NaT for null."""
+    """Turn float64 or times into an array, with NaN or NaT for null."""
     dtype = np.dtype(np.float64 if column.type == pa.float64() else f"datetime64[{column.type.unit}]")
     values = _buffer(column, dtype, len(column))
     if not column.null_count:
@@ -111,13 +210,14 @@ def _array(column: Any) -> Values:
     return np.where(np.from_dlpack(column.is_null().cast(pa.int8())), np.array(None, dtype), values)
 
 
-def _carried(layout: RowLayout, columns: list[Any]) -> dict[str, Values]:
+def _carried(columns: dict[str, Any], far: dict[str, Any]) -> dict[str, Values]:
     with _explained():
-        return {f" {name}": _values(column) for name, column in zip(layout.names, columns, strict=True)}
+        carried = {f" {name}": _values(column) for name, column in columns.items()}
+    return carried | {name + FAR: _array(column) for name, column in far.items()}
 
 
 def _values(column: Any) -> Values:
-    """A column as values that JSON and a checkpoint can hold."""
+    """Turn a column into values that JSON and a checkpoint can hold."""
     kind = column.type
     if pa.types.is_timestamp(kind):
         return _array(column)
@@ -135,7 +235,7 @@ def _values(column: Any) -> Values:
 
 
 def _objects(column: Any) -> Values:
-    """Equal values share one object."""
+    """Turn a column into Python objects, of which equal values share one."""
     encoded = column.dictionary_encode(null_encoding="encode")
     positions: Values = np.from_dlpack(encoded.indices)
     return to_objects(encoded.dictionary.to_pylist()).take(positions)

@@ -1,31 +1,34 @@
-"""Blocks become batches for the engine. A bad row ends the input, after the rows before it, or is skipped."""
+"""Turns blocks of cells into batches. A bad row ends the input after the rows before it, or is skipped."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import chain
+from typing import Final, Self
 
 import numpy as np
 
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine._core.errors import InputError, did_you_mean, short_repr
 from thsub_engine.cli.errors import BadRow, counted
-from thsub_engine.cli.reading.blocks import CellBlock, RowLayout, Values
-from thsub_engine.cli.reading.converters import AmbiguousCellError, Converter, ConversionContext, ConvertedColumn
-from thsub_engine.cli.reading.kinds import CONVERTERS
-from thsub_engine.cli.reading.settings import InputField, FieldKind, ReadSettings, WantedColumns
+from thsub_engine.cli.reading.blocks import CellBlock, RowLayout, Values, to_objects
+from thsub_engine.cli.reading.converters import AmbiguousCellError, ConversionContext, ConvertedColumn, Converter
 from thsub_engine.cli.reading.formats import read_blocks
+from thsub_engine.cli.reading.kinds import CONVERTERS
+from thsub_engine.cli.reading.settings import FieldKind, InputField, ReadSettings, WantedColumns
 from thsub_engine.cli.reading.stream import InputStream
+
+TOTAL_TOLERANCE: Final = 1e-3  # a spreadsheet rounds the cells that it saves, and their total
 
 
 @dataclass(frozen=True)
 class InputBatch:
-    """Columns to push, each row's place in the input, and the share of the input that ends with them."""
+    """Rows that are ready to push."""
 
     columns: dict[str, Values]
-    locations: Values
-    done: float = 0.0
+    locations: Values  # each row's line, or its number where the input has no lines
+    done: float = 0.0  # the share of the input that ends with these rows
 
     def __len__(self) -> int:
         return len(self.locations)
@@ -34,113 +37,136 @@ class InputBatch:
         columns = {name: values[rows] for name, values in self.columns.items()}
         return replace(self, columns=columns, locations=self.locations[rows])
 
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        if not batches:
+            return cls({}, np.zeros(0, np.int64))
+        columns = {name: _joined([batch.columns[name] for batch in batches]) for name in batches[0].columns}
+        return cls(columns, np.concatenate([batch.locations for batch in batches]))
+
+
+def _joined(parts: list[Values]) -> Values:
+    if any(part.dtype.kind == "M" for part in parts) and len({part.dtype for part in parts}) > 1:
+        return to_objects(list(chain(*parts)))  # NumPy would cast all dates to one unit, and overflow
+    return np.concatenate(parts)
+
 
 class InputReader:
-    """One pass over an input. Its attributes describe what has been read so far."""
+    """Reads an input, a file as often as asked. The attributes describe what the latest pass has read."""
 
     def __init__(
         self, stream: InputStream, fields: Sequence[InputField], settings: ReadSettings, note: Callable[[str], None]
     ) -> None:
         self.stream = stream
         self.layout: RowLayout | None = None
-        self.unit = "line"
+        self.unit = "line"  # what the rows' locations count
         self._fields = fields
         self._settings = settings
         self._note = note
         self._wanted = tuple(dict.fromkeys(field.column for field in fields))
-        self._context = ConversionContext(settings, self._look_ahead, note)
-        self._columns = [CONVERTERS[field.kind](field, self._context) for field in fields]
+        self._start_pass()
+
+    def _start_pass(self) -> None:
+        self.unended_line: int | None = None  # where the last row starts, if the file may grow and it has no line end
+        self.unended_problem: str | None = None  # why that row cannot be read as it is
+        self._context = ConversionContext(self._settings, self._look_ahead, self._note)
+        self._converters = [CONVERTERS[field.kind](field, self._context) for field in self._fields]
         self._rows = 0
         self._missing: Counter[str] = Counter()
         self._sums: dict[str, float] = {}
-        self._skipped = 0
-        self._first_skipped = ""
+        self._padded = self._skipped = 0
+        self._first_padded = self._first_skipped = ""
 
     @property
     def zoned(self) -> dict[str, bool]:
         """For each field that has shown dates, whether they have time zones."""
-        return {column.field.name: column.zoned for column in self._columns if column.zoned is not None}
-
-    def again(self) -> "Reader":
-        """A new pass over a file."""
-        return InputReader(self.stream, self._fields, self._settings, self._note)
+        return {each.field.name: each.zoned for each in self._converters if each.zoned is not None}
 
     def batches(self) -> Iterator[InputBatch]:
         for block in self._blocks():
-            batch, bad_rows = self._convert(block, self._columns)
+            batch, bad_rows = self._convert(block, self._converters)
+            if block.unended and self.stream.may_grow and (len(batch) or bad_rows):
+                self.unended_line = bad_rows[0].location if bad_rows else int(batch.locations[0])
+                if bad_rows and all(bad.skippable for bad in bad_rows):
+                    self.unended_problem = bad_rows[0].reason
+                    return
             batch = replace(batch, columns=batch.columns | block.carried())
-            fatal = next((bad_row for bad_row in bad_rows if not self._skips(bad_row)), None)
+            fatal = next((bad for bad in bad_rows if not self._skips(bad)), None)
             if bad_rows:
                 last = fatal.location if fatal else math.inf
-                batch = batch[(batch.locations < last) & ~np.isin(batch.locations, [bad_row.location for bad_row in bad_rows])]
-                self._count_skipped([bad_row for bad_row in bad_rows if bad_row.location < last])
+                batch = _without(batch[batch.locations < last], bad_rows)
+            self._count(block, bad_rows)
             if len(batch):
                 yield batch
             if fatal:
                 advice = "; --skip-bad-rows leaves such rows out" * fatal.skippable
-                raise InputError(f"{self.unit} {fatal.place}: {fatal.reason}{advice}")
+                raise InputError(f"{self.unit} {fatal.location}: {fatal.reason}{advice}")
         if error := self._unknown_field():
             raise error
 
     def times(self) -> Iterator[InputBatch]:
-        """Only the time column, without the rows whose time cannot be read."""
-        columns = [column for column in self._columns if column.field.role == "time"]
-        for block in self._blocks(columns[0].field.column):
-            batch, bad_rows = self._convert(block, columns)
-            yield batch[~np.isin(batch.locations, [bad_row.location for bad_row in bad_rows])] if bad_rows else batch
+        """Read only the time column, without the rows whose time cannot be read."""
+        time = next(field for field in self._fields if field.role == "time")
+        for block in self._blocks(time.column):
+            batch, bad_rows = self._convert(block, [self._converters[self._fields.index(time)]])
+            yield _without(batch, bad_rows)
             if not all(map(self._skips, bad_rows)):
                 return
 
     def summary(self) -> Iterator[str]:
-        """What a user should know about the rows that were read."""
+        """Say what a user should know about the rows that were read."""
         if missing := +self._missing:
             yield "missing values: " + ", ".join(f"{count:,} in {short_repr(name)}" for name, count in missing.items())
+        if self._padded:
+            yield f"{counted(self._padded, 'short row')} got empty last cells; the first is {self._first_padded}"
         if self._skipped:
             yield f"skipped {counted(self._skipped, 'bad row')}; the first is {self._first_skipped}"
 
     def _blocks(self, only: str | None = None) -> Iterator[CellBlock]:
+        self._start_pass()
         for block in read_blocks(self.stream, WantedColumns(self._wanted, only), self._settings, self._note):
             self.layout, self.unit = block.layout, block.unit
             self._context.separator = block.layout.separator
             self._rows += len(block.locations)
-            if not self.stream.is_file and (error := self._unknown_field()):
+            if self.stream.is_pipe and (error := self._unknown_field()):
                 self._note(f"so far, {error}")
             yield block
 
     def _unknown_field(self) -> InputError | None:
-        """JSON has no header, so a name can be called wrong only when no record has had it."""
+        """Find a name that no JSON record has had. With no header, that is the only sign of a misspelling."""
         for name in self._wanted:
             if self._rows and self.layout and self.layout.format == "json" and name not in self.layout.names:
                 return InputError(f"no record has the field {short_repr(name)}{did_you_mean(name, self.layout.names)}")
         return None
 
     def _look_ahead(self, column: str) -> Iterator[TextCells]:
-        if self.stream.is_file:
+        if not self.stream.is_pipe:
             blocks = read_blocks(self.stream, WantedColumns(self._wanted, column), self._settings, self._note)
-            yield from (block.cells(column) for block in blocks)
+            yield from (block.cells(column, True) for block in blocks)
 
-    def _convert(self, block: CellBlock, columns: list[Converter]) -> tuple[InputBatch, list[BadRow]]:
-        done = self.stream.done
-        for column in columns:
-            if column.field.column not in block.typed:
-                column.observe(block.cells(column.field.column))
+    def _convert(self, block: CellBlock, converters: list[Converter]) -> tuple[InputBatch, list[BadRow]]:
+        done = self.stream.done  # before a look ahead moves it
+        for converter in converters:
+            if converter.field.kind.is_converted and converter.field.column not in block.typed:
+                converter.observe(block.cells(converter.field.column, True))
         values, bad_rows = {}, list(block.bad_rows)
-        for column in columns:
-            field = column.field
-            converted = column.adopt(block.numbers[field.column]) if field.column in block.numbers else None
-            converted = converted or column.convert(block.cells(field.column), field.column in block.typed)
+        for converter in converters:
+            field, column = converter.field, converter.field.column
+            converted = converter.adopt(block.numbers[column]) if column in block.numbers else None
+            converted = converted or converter.convert(
+                block.cells(column, field.kind.is_converted), column in block.typed
+            )
             values[field.name] = converted.values
-            bad_rows += self._bad_rows(block, field, converted)
-            if field.name == field.column and field.kind.is_converted and not field.role:
-                self._missing[field.name] += int(converted.missing.sum())
+            bad_rows += self._bad_cells(block, field, converted)
+            if field.name == column and field.kind.is_converted and not field.role:
+                self._missing[column] += int(converted.missing.sum())
             if field.kind in (FieldKind.NUMBER, FieldKind.RANKED) and converted.values.dtype == float:
-                bad_rows += self._total(block, field, converted.values)
-        return InputBatch(values, block.locations, done), sorted(bad_rows, key=lambda bad_row: bad_row.location)
+                bad_rows += self._row_of_totals(block, field, converted.values)
+        return InputBatch(values, block.locations, done), sorted(bad_rows, key=lambda bad: bad.location)
 
-    def _bad_rows(self, block: CellBlock, field: InputField, converted: ConvertedColumn) -> Iterator[BadRow]:
+    def _bad_cells(self, block: CellBlock, field: InputField, converted: ConvertedColumn) -> Iterator[BadRow]:
         for at, error in converted.errors.items():
-            cell = short_repr(block.cells(field.column)[at])
-            reason = f"{cell} in column {short_repr(field.column)} {error}"
+            reason = f"{short_repr(block.cells(field.column, True)[at])} in column {short_repr(field.column)} {error}"
             yield BadRow(int(block.locations[at]), reason, skippable=not isinstance(error, AmbiguousCellError))
         if field.role and converted.missing.any():
             known = field.column in block.layout.names or block.layout.format != "json"
@@ -148,20 +174,26 @@ class InputReader:
             for location in block.locations[converted.missing].tolist():
                 yield BadRow(location, f"the {field.role}, {short_repr(field.column)}, is missing{hint}")
 
-    def _total(self, block: CellBlock, field: InputField, values: Values) -> Iterator[BadRow]:
-        """A spreadsheet's total would top every ranking. It is known by its label and its value together."""
+    def _row_of_totals(self, block: CellBlock, field: InputField, values: Values) -> Iterator[BadRow]:
+        """Refuse a spreadsheet's total, which would top every ranking. It is known by its label and its value."""
         with np.errstate(all="ignore"):
             self._sums[field.name] = self._sums.get(field.name, 0.0) + float(np.nansum(values))
-        if block.ends_in_total and self._rows > 2:
-            last = float(values[-1])
-            if last and math.isclose(2 * last, self._sums[field.name], rel_tol=1e-3):
-                reason = f"this is a row of totals: its {short_repr(field.column)} is the sum of those above; remove it"
-                yield BadRow(int(block.locations[-1]), reason)
+        last = float(values[-1]) if block.ends_in_total and self._rows > 2 else 0
+        if last and math.isclose(2 * last, self._sums[field.name], rel_tol=TOTAL_TOLERANCE):
+            reason = f"this is a row of totals: its {short_repr(field.column)} is the sum of those above; remove it"
+            yield BadRow(int(block.locations[-1]), reason)
 
-    def _skips(self, bad_row: BadRow) -> bool:
-        return bad_row.skippable and self._settings.skip_bad_rows
+    def _skips(self, bad: BadRow) -> bool:
+        return bad.skippable and self._settings.skip_bad_rows
 
-    def _count_skipped(self, bad_rows: list[BadRow]) -> None:
-        if bad_rows and not self._skipped:
-            self._first_skipped = f"{self.unit} {faults[0].place}: {faults[0].reason}"
-        self._skipped += len({bad_row.location for bad_row in bad_rows})
+    def _count(self, block: CellBlock, skipped: list[BadRow]) -> None:
+        if block.padded and not self._padded:
+            self._first_padded = f"line {block.padded[0]}"
+        if skipped and not self._skipped:
+            self._first_skipped = f"{self.unit} {skipped[0].location}: {skipped[0].reason}"
+        self._padded += len(block.padded)
+        self._skipped += len({bad.location for bad in skipped})
+
+
+def _without(batch: InputBatch, bad_rows: list[BadRow]) -> InputBatch:
+    return batch[~np.isin(batch.locations, [bad.location for bad in bad_rows])] if bad_rows else batch

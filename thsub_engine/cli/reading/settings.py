@@ -12,6 +12,12 @@ class InputFormat(StrEnum):
     PARQUET = "parquet"
 
 
+class Quoting(StrEnum):
+    DOUBLE = "double"
+    BACKSLASH = "backslash"
+    NONE = "none"
+
+
 class FieldKind(Enum):
     """What a column's cells become."""
 
@@ -58,6 +64,7 @@ class ReadSettings:
     format: InputFormat | None = None
     encoding: str | None = None
     separator: str | None = None
+    quoting: str | None = None
     header_line: int | None = None
     decimal: str | None = None
     date_format: str | None = None

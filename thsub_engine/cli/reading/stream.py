@@ -1,4 +1,4 @@
-"""The bytes of a file or pipe, as pieces of text."""
+"""Reads the bytes of a file or pipe, and yields them as pieces of text."""
 
 import bz2
 import codecs
@@ -10,19 +10,25 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
 
 from thsub_engine._core.errors import InputError, LimitError
+from thsub_engine._core.util.extras import require
 
 MAX_LINE: Final = 4_000_000  # bytes in a line, or in a row that spans several
 PIECE_BYTES = 1 << 20
-IDLE_SECONDS: Final = 0.1
-ENCODINGS: Final = ["utf_8", "utf_16", "cp1252"]  # strictest first
-DECOMPRESSORS: Final[dict[str, Callable[[Any], Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+IDLE_SECONDS: Final = 0.1  # how often a quiet pipe calls `on_idle`
+ENCODINGS: Final = ["utf_8", "utf_16", "cp1252"]  # in order of preference
+NON_ASCII: Final = bytes(range(128, 256))
+DECOMPRESSORS: Final[dict[str, Callable[[Any], Any]]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda file: require("pyarrow", "cli").input_stream(file, compression="zstd"),
+}
 
 
 def check_length(length: int, line: int) -> None:
@@ -30,15 +36,23 @@ def check_length(length: int, line: int) -> None:
         raise LimitError(f"line {line}: a row is longer than {MAX_LINE:,} bytes, the limit; is a quote left open?")
 
 
+def is_pipe(name: str) -> bool:
+    """Whether this input can be read only once."""
+    return name == "-" or not (Path(name).is_file() or Path(name).is_dir())
+
+
 class InputStream:
-    """A file, which can be read many times, or a pipe, which is read once and never waited on for more than it has."""
+    """A file or folder, which can be read many times, or a pipe, whose text is yielded as soon as it arrives."""
 
     def __init__(self, name: str, encoding: str | None, on_idle: Callable[[], None]) -> None:
         if name == "-" and sys.stdin is None:
             raise InputError("standard input is closed")
         self.path = None if name == "-" else Path(name)
-        self.is_file = self.path is not None and self.path.is_file()
+        self.is_pipe = is_pipe(name)
+        self.may_grow = False  # the file's last line may be half written
+        self.parts: list[str] = []  # the files of a folder that earlier passes or runs read, in their order
         self.done = 0.0  # the share of a file that the latest pass has read
+        self._size: int | None = None
         self._encoding = encoding
         self._on_idle = on_idle
         file_name = Path(self.path.name.lower() if self.path else "")
@@ -46,33 +60,33 @@ class InputStream:
         self.suffix = Path(file_name.stem).suffix if self._decompress else file_name.suffix
 
     def text(self) -> Iterator[str]:
-        """The text in pieces of any size, with every kind of line end turned into a line feed."""
+        """Yield the text in pieces of any size, with every kind of line end turned into a line feed."""
         line_ends = io.IncrementalNewlineDecoder(None, translate=True)
-        line = 1
+        decoder, line = _Decoder(self._encoding), 1
         try:
-            for decoded in _decode(self._bytes(), self._encoding):
-                piece = line_ends.decode(decoded).replace("\ufeff", "")
+            for data in _whole_characters(self._bytes()):
+                piece = line_ends.decode(decoder.decode(data, line)).replace("\ufeff", "")
                 line += _count_lines(piece)
                 yield piece
+            yield line_ends.decode("" if self.may_grow else decoder.decode(b"", line, final=True), final=True)
         except UnicodeDecodeError as error:
-            line += error.object.count(b"\n", 0, error.start)
-            problem = f"line {line}: the byte {error.object[error.start]:#04x} does not fit the text's encoding"
-            raise InputError(f"{problem}; name the right one with --encoding") from error
+            raise _wrong_encoding(error, line) from error
         except UnicodeError as error:
             raise InputError(f"{error}; name the right encoding with --encoding") from error
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             if getattr(error, "errno", None):  # from the system, and not from a decompressor
                 raise
             raise InputError(f"the compressed file is damaged: {error}") from error
-        yield line_ends.decode("", final=True)
 
     def _bytes(self) -> Iterator[bytes]:
         with ExitStack() as stack:
             raw: Any = stack.enter_context(self.path.open("rb")) if self.path else sys.stdin.buffer
             file = stack.enter_context(self._decompress(raw)) if self._decompress else raw
-            if self.path and self.is_file:
-                size = self.path.stat().st_size
-                while data := file.read(PIECE_BYTES):
+            if self.path and not self.is_pipe:
+                # Each pass over a growing file must see the same rows, so all end where the first did.
+                size = self._size = self.path.stat().st_size if self._size is None else self._size
+                is_pinned = self.may_grow and file is raw
+                while data := file.read(min(PIECE_BYTES, size - raw.tell()) if is_pinned else PIECE_BYTES):
                     self.done = raw.tell() / max(size, raw.tell())
                     yield data
             else:
@@ -83,7 +97,7 @@ class InputStream:
             while not _is_ready(raw, IDLE_SECONDS):
                 self._on_idle()
             parts = [file.read1(PIECE_BYTES)]
-            # A pipe holds little, and a fast writer has refilled it by now.
+            # One read of a pipe gives little. Take what else is ready, so that a fast writer gets large batches.
             while parts[-1] and file is raw and sum(map(len, parts)) < PIECE_BYTES and _is_ready(raw, 0):
                 parts.append(file.read1(PIECE_BYTES))
             if parts[0]:
@@ -92,47 +106,58 @@ class InputStream:
                 return
 
 
+class _Decoder:
+    """Decodes in the given encoding, or else in the one that fits the first line that is not ASCII."""
+
+    def __init__(self, encoding: str | None) -> None:
+        self._decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
+        self._not_utf8: InputError | None = None  # names the byte that ruled UTF-8 out
+
+    def decode(self, data: bytes, line: int, *, final: bool = False) -> str:
+        if self._decoder is None:
+            if data.isascii():
+                return data.decode()
+            encoding = _encoding_of(next(text for text in data.splitlines() if not text.isascii()))
+            self._decoder = codecs.getincrementaldecoder(encoding)()
+            if encoding == "cp1252":
+                try:
+                    data.decode()
+                except UnicodeDecodeError as error:
+                    self._not_utf8 = _wrong_encoding(error, line)
+        # Text with both valid multi-byte UTF-8 and invalid bytes is damaged UTF-8, and not Windows-1252.
+        if self._not_utf8 and not data.decode(errors="ignore").isascii():
+            raise self._not_utf8
+        return self._decoder.decode(data, final)
+
+
+def _encoding_of(line: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    # Rows are not prose, so no encoding is ruled out or preferred for how its text looks. UTF-16 needs an even length.
+    fits = from_bytes(line + b" " * (len(line) % 2), cp_isolation=ENCODINGS, threshold=float("inf"))
+    return min((fit.encoding for fit in fits), key=ENCODINGS.index, default="utf_8")
+
+
+def _wrong_encoding(error: UnicodeDecodeError, first_line: int) -> InputError:
+    line = first_line + error.object.count(b"\n", 0, error.start)
+    problem = f"line {line}: the byte {error.object[error.start]:#04x} does not fit the text's encoding"
+    return InputError(f"{problem}; correct it, or name the right one with --encoding")
+
+
+def _whole_characters(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Cut the pieces anew after an ASCII byte, so that none ends inside a character of UTF-8."""
+    rest = b""
+    for piece in pieces:
+        data = rest + piece
+        whole = data.rstrip(NON_ASCII) if len(rest) < MAX_LINE else data
+        rest = data[len(whole) :]
+        yield whole
+    yield rest
+
+
 def _is_ready(raw: Any, seconds: float) -> bool:
     return bool(raw.seekable() or select.select([raw], [], [], seconds)[0])
 
 
 def _count_lines(text: str) -> int:
-    """Several times as fast as `str.count`."""
     return int(np.count_nonzero(np.frombuffer(text.encode(errors="replace"), np.uint8) == ord("\n")))
-
-
-def _decode(pieces: Iterator[bytes], encoding: str | None) -> Iterator[str]:
-    """Plain ASCII says nothing about the encoding, so that is chosen at the first piece with anything else."""
-    held = b""
-    while encoding is None:
-        data = next(pieces, b"")
-        held += data
-        is_cut = data and len(held) <= MAX_LINE and not held.isascii()
-        whole = _whole_characters(held) if is_cut else held
-        if not whole.isascii():
-            encoding = _encoding_of(whole)
-        elif not data:
-            yield held.decode("ascii")
-            return
-        else:
-            yield whole.decode("ascii")
-            held = held[len(whole) :]
-    decoder = codecs.getincrementaldecoder(encoding)()
-    yield from map(decoder.decode, chain([held], pieces))
-    yield decoder.decode(b"", final=True)
-
-
-def _whole_characters(data: bytes) -> bytes:
-    """The bytes up to the last line end or comma: no character is cut there, if UTF-16 gets an even number."""
-    end = max(0, *map(data.rfind, b"\n\r,}"))
-    return data[: end + end % 2]
-
-
-def _encoding_of(sample: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    # Tables are not prose, so no reading is refused or preferred for how it looks.
-    fits = from_bytes(sample, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
-    if not fits:
-        raise InputError("this is not UTF-8, UTF-16 or Windows-1252 text; name its encoding with --encoding")
-    return min((fit.encoding for fit in fits), key=ENCODINGS.index)

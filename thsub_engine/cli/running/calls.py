@@ -1,10 +1,9 @@
-"""Cuts batches into the engine calls that an output needs.
+"""Cuts batches into the engine calls that the output needs.
 
-Changes in a window do not depend on batching, so a batch is one call. Changes without a window are netted over a call,
-so each row gets its own. A window's whole answer can be had only while it is the last closed, so calls stop at each.
+A window's changes do not depend on batching, so a batch is one call. Without a window the changes of a call are netted,
+so each row gets its own. A window's whole answer can be read only until the next closes, so a call closes at most one.
 """
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,113 +11,103 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thsub_engine import CountWindow, Engine, TimeWindow
-from thsub_engine.cli.arguments.job import QueryJob
 from thsub_engine.cli.arguments.options import Emit
-from thsub_engine.cli.reading.blocks import Values
+from thsub_engine.cli.reading.dates import comparable
 from thsub_engine.cli.reading.reader import InputBatch
 
 
-class Step(NamedTuple):
-    """Push `rows`, or else advance to `time`, or else finish. `end` holds the end of the window that this closes."""
+class EngineCall(NamedTuple):
+    """Push `rows`, or else advance to `time`, or else finish."""
 
     rows: InputBatch | None = None
     time: Any = None
-    end: Values | None = None
 
 
-class Steps:
-    def through(self, batch: InputBatch) -> Iterator[Step]:
-        """Each step must be taken, and `taken` told of it, before the next is asked for."""
-        yield Step(batch)
+class CallPlanner:
+    """Pushes each batch whole. A call must be made, and `made` told of it, before the next is asked for."""
 
-    def to_the_end(self) -> Iterator[Step]:
-        yield Step()
+    def calls(self, batch: InputBatch) -> Iterator[EngineCall]:
+        yield EngineCall(batch)
 
-    def taken(self, step: Step) -> None:
+    def last_calls(self) -> Iterator[EngineCall]:
+        yield EngineCall()
+
+    def made(self, call: EngineCall) -> None:
         pass
 
-    def clock(self) -> list[int] | None:
-        """What `choose_steps` needs to go on from here."""
+    def saved(self) -> list[int] | None:
+        """What `choose_planner` needs to go on from here."""
         return None
 
 
-def choose_steps(engine: Engine, job: QueryJob, emit: Emit | None, clock: list[int] | None) -> Steps:
-    if job.window is None:
-        return _EachRow() if emit is Emit.CHANGES else Steps()
+def choose_planner(engine: Engine, emit: Emit | None, saved: list[int] | None) -> CallPlanner:
+    if engine.window is None:
+        return _EachRow() if emit is Emit.CHANGES else CallPlanner()
     if emit is not Emit.ANSWERS:
-        return Steps()
-    if isinstance(job.window, CountWindow):
-        return _EachCountWindow(engine, job.window.slide)
-    return _EachTimeWindow(engine, job.window, clock)
+        return CallPlanner()
+    if isinstance(engine.window, CountWindow):
+        return _EachCountWindow(engine, engine.window)
+    return _EachTimeWindow(engine, engine.window, saved)
 
 
-class _EachRow(Steps):
-    def through(self, batch: InputBatch) -> Iterator[Step]:
-        return (Step(batch[at : at + 1]) for at in range(len(batch)))
+class _EachRow(CallPlanner):
+    def calls(self, batch: InputBatch) -> Iterator[EngineCall]:
+        return (EngineCall(batch[at : at + 1]) for at in range(len(batch)))
 
 
-class _EachCountWindow(Steps):
-    def __init__(self, engine: Engine, slide: int) -> None:
+class _EachCountWindow(CallPlanner):
+    def __init__(self, engine: Engine, window: CountWindow) -> None:
         self._engine = engine
-        self._slide = slide
+        self._clock = window.clock()
 
-    def through(self, batch: InputBatch) -> Iterator[Step]:
+    def calls(self, batch: InputBatch) -> Iterator[EngineCall]:
         while len(batch):
             pushed = self._engine.stats().pushed
-            room = self._slide - pushed % self._slide
-            yield Step(batch[:room], end=np.array([pushed + room]) if room <= len(batch) else None)
+            room = self._clock.end_after(pushed) - pushed
+            yield EngineCall(batch[:room])
             batch = batch[room:]
 
-    def to_the_end(self) -> Iterator[Step]:
-        pushed = self._engine.stats().pushed
-        yield Step(end=np.array([pushed]) if pushed % self._slide else None)
 
-
-class _EachTimeWindow(Steps):
-    """Closes each window itself, just before the row that would. Times here are the window's ticks."""
+class _EachTimeWindow(CallPlanner):
+    """Advances to each window's end, just before the row that would close it. Times here are the clock's ticks."""
 
     def __init__(self, engine: Engine, window: TimeWindow, saved: list[int] | None) -> None:
         self._engine = engine
-        self._window = window
-        self._ticks = window.ticks()
-        self._clock = window.clock()  # only to turn times into ticks and back
-        self._started = saved is not None
-        self._next_end, self._greatest = saved or (0, 0)
+        self._column = window.on
+        self._clock = window.clock()  # takes no rows; it only answers questions
+        self._ticks = int if window.dated else self._clock.ticks  # `comparable` has turned dates into ticks
+        self._next_end = saved[0] if saved else 0
+        self._greatest = saved[1] if saved else None
 
-    def through(self, batch: InputBatch) -> Iterator[Step]:
-        reach = np.maximum.accumulate(batch.columns[self._window.on])
+    def calls(self, batch: InputBatch) -> Iterator[EngineCall]:
+        greatest = np.maximum.accumulate(comparable(batch.columns[self._column]))
         start = 0
         while start < len(batch):
-            first = self._clock.ticks(reach[start])
-            if self._started and first - self._greatest > self._ticks.get("max_jump", math.inf):
-                yield Step(batch[start:])  # for the engine to refuse, which it would not after advancing
-            if not self._started or not self._engine.stats().held:
-                end = self._end_after(first - self._ticks["lateness"])  # the windows before it are empty
-                self._next_end = max(self._next_end, end) if self._started else end
-            stop = bisect_left(reach, self._next_end + self._ticks["lateness"], lo=start, key=self._clock.ticks)
-            yield Step(batch[start:stop]) if stop > start else self._close()
+            first = self._ticks(greatest[start])
+            if self._greatest is None:
+                self._next_end = self._clock.first_open_end(first)
+            elif not self._clock.is_plausible(first, self._greatest):
+                yield EngineCall(batch[start:])  # for the engine to refuse, which it would not after advancing
+            elif not self._engine.stats().held:
+                self._next_end = max(self._next_end, self._clock.first_open_end(first))  # past the empty windows
+            stop = bisect_left(greatest, self._clock.closes_at(self._next_end), lo=start, key=self._ticks)
+            yield EngineCall(batch[start:stop]) if stop > start else self._close()
             start = stop
 
-    def to_the_end(self) -> Iterator[Step]:
-        while self._started and self._next_end <= self._greatest:
+    def last_calls(self) -> Iterator[EngineCall]:
+        while self._greatest is not None and self._next_end <= self._greatest:
             yield self._close()
-        yield Step(end=self._close().end if self._started else None)
+        yield EngineCall()
 
-    def taken(self, step: Step) -> None:
-        if step.rows is not None:
-            latest = self._clock.ticks(step.rows.columns[self._window.on].max())
-            self._greatest = max(self._greatest, latest) if self._started else latest
-            self._started = True
-        elif step.time is not None:
-            self._next_end += self._ticks["slide"]
+    def made(self, call: EngineCall) -> None:
+        if call.rows is not None:
+            latest = self._ticks(comparable(call.rows.columns[self._column]).max())
+            self._greatest = latest if self._greatest is None else max(self._greatest, latest)
+        elif call.time is not None:
+            self._next_end = self._clock.end_after(self._next_end)
 
-    def clock(self) -> list[int] | None:
-        return [self._next_end, self._greatest] if self._started else None
+    def saved(self) -> list[int] | None:
+        return None if self._greatest is None else [self._next_end, self._greatest]
 
-    def _close(self) -> Step:
-        time = self._clock.time_at(self._next_end)
-        return Step(time=time, end=np.array([time], dtype="datetime64[ns]" if self._window.dated else None))
-
-    def _end_after(self, time: int) -> int:
-        slide, offset = self._ticks["slide"], self._ticks["offset"]
-        return ((time - offset) // slide + 1) * slide + offset
+    def _close(self) -> EngineCall:
+        return EngineCall(time=self._clock.time_at(self._next_end))

@@ -1,116 +1,128 @@
-"""What is written, and when: the changes, each window's answer, the last answer, or a live table."""
+"""Decides what is written, and when: the changes, each window's answer, the last answer, or a live table."""
 
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-import numpy as np
-
-from thsub_engine import BoundedSum, Changes, Engine, Table
+from thsub_engine import BoundedSum, Changes, CountWindow, Engine, Table
 from thsub_engine.cli.arguments.job import QueryJob
 from thsub_engine.cli.arguments.options import Emit, OutputOptions
 from thsub_engine.cli.errors import UsageError, counted
-from thsub_engine.cli.reading.blocks import Values
+from thsub_engine.cli.reading.blocks import to_objects
+from thsub_engine.cli.running.calls import EngineCall
 from thsub_engine.cli.running.results import NO_ROWS, ResultRows
-from thsub_engine.cli.writing.formats import AlignedTable, Csv, RowFormatter, JsonLines, OutputFormat
-from thsub_engine.cli.writing.display import Frame, Display
+from thsub_engine.cli.writing.display import Display, Frame
+from thsub_engine.cli.writing.formats import AlignedTable, Csv, JsonLines, OutputFormat, RowFormatter
 from thsub_engine.cli.writing.values import Rows
+
+LIVE_EXTRA_LINES = 3  # the status, the header, and the count of rows that do not fit
 
 
 class Emitter:
-    def step(self, engine: Engine, changes: Changes, end: Values | None) -> None:
-        """The engine has taken a step. `end` is that of the one window that it closed, if that is being tracked."""
+    def on_call(self, call: EngineCall, changes: Changes) -> None:
+        """The engine has taken a call."""
 
-    def idle(self, engine: Engine) -> None:
+    def on_idle(self) -> None:
         """A batch is done, or a pipe is quiet."""
 
-    def end(self, engine: Engine) -> None:
+    def on_end(self) -> None:
         """The input is done."""
 
 
-def choose_emitter(job: QueryJob, emit: Emit, options: OutputOptions, results: ResultRows, display: Display) -> Emitter:
+def choose_emitter(
+    engine: Engine, job: QueryJob, emit: Emit, options: OutputOptions, results: ResultRows, display: Display
+) -> Emitter:
     essential = [field.column for field in job.fields]
     if options.live:
         if options.emit or options.format not in (None, OutputFormat.TABLE):
             raise UsageError("--live shows the answer as a table, so it takes no --emit or other --format")
         if not display.is_terminal:
             raise UsageError("--live needs a terminal; to follow the answer in a pipe or file, use --emit changes")
-        return _Live(results, display, essential)
+        return _LiveEmitter(engine, results, display, essential)
     chosen = options.format or (OutputFormat.TABLE if display.is_terminal else OutputFormat.JSONL)
-    form: RowFormatter = JsonLines()
+    formatter: RowFormatter = JsonLines()
     hidden: set[str] = set()
     if chosen == OutputFormat.CSV:
-        form = Csv(display.is_terminal, display.note)
+        formatter = Csv(display.is_terminal, display.note)
     elif chosen == OutputFormat.TABLE:
-        form = AlignedTable(display.is_terminal, essential, display.note)
+        formatter = AlignedTable(display.is_terminal, essential, display.note)
         hidden = {"_seq", *["_query"] * (len(job.queries) == 1), *["_end"] * (job.window is None)}
-    kind = _Changes if emit is Emit.CHANGES else _WindowAnswers if job.window else _LastAnswer
-    return kind(results, display, form, hidden)
+    kind = _ChangeEmitter if emit is Emit.CHANGES else _WindowEmitter if job.window else _LastAnswerEmitter
+    return kind(engine, results, display, formatter, hidden)
 
 
-class _Written(Emitter):
-    def __init__(self, results: ResultRows, display: Display, form: RowFormatter, hidden: set[str]) -> None:
-        self._results = results
-        self._display = display
-        self._form = form
-        self._hidden = hidden
+@dataclass
+class _TextEmitter(Emitter):
+    engine: Engine
+    results: ResultRows
+    display: Display
+    formatter: RowFormatter
+    hidden: set[str]  # columns that are not written
 
-    def _write(self, parts: Iterator[Rows]) -> None:
+    def __post_init__(self) -> None:
+        self.closed_window = self.engine.closed_window
+
+    def write(self, parts: Iterator[Rows]) -> None:
         for rows in parts:
-            if shown := {name: values for name, values in rows.items() if name not in self._hidden}:
-                self._display.write(self._form.text(shown))
+            if shown := {name: values for name, values in rows.items() if name not in self.hidden}:
+                self.display.write(self.formatter.text(shown))
 
 
-class _Changes(_Written):
-    def step(self, engine: Engine, changes: Changes, end: Values | None) -> None:
+class _ChangeEmitter(_TextEmitter):
+    def on_call(self, call: EngineCall, changes: Changes) -> None:
         if len(changes):
-            self._write(self._results.changes(changes.table))
+            self.write(self.results.changes(changes.table))
 
-    def end(self, engine: Engine) -> None:
-        self._write(self._results.changes(NO_ROWS))  # the header, if no row has brought it
-
-
-class _WindowAnswers(_Written):
-    def step(self, engine: Engine, changes: Changes, end: Values | None) -> None:
-        if end is not None:
-            self._write(self._results.answers(_answers(engine), end))
-
-    def end(self, engine: Engine) -> None:
-        self._write(self._results.answers({}, np.array([])))
+    def on_end(self) -> None:
+        self.write(self.results.changes(NO_ROWS))  # the header, if no row has brought it
 
 
-class _LastAnswer(_Written):
-    def end(self, engine: Engine) -> None:
-        self._write(self._results.answers(_last_answers(engine), None))
+class _WindowEmitter(_TextEmitter):
+    def on_call(self, call: EngineCall, changes: Changes) -> None:
+        before, closed = self.closed_window, self.engine.closed_window
+        self.closed_window = closed
+        # The only time windows that a push closes here are empty ones.
+        if closed and closed != before and (call.rows is None or isinstance(self.engine.window, CountWindow)):
+            self.write(self.results.answers(_answers(self.engine), to_objects(closed[1:])))
+
+    def on_end(self) -> None:
+        self.write(self.results.answers({}, to_objects([])))
 
 
-class _Live(Emitter):
-    def __init__(self, results: ResultRows, display: Display, essential: list[str]) -> None:
+class _LastAnswerEmitter(_TextEmitter):
+    def on_end(self) -> None:
+        self.write(self.results.answers(_last_answers(self.engine), None))
+
+
+class _LiveEmitter(Emitter):
+    def __init__(self, engine: Engine, results: ResultRows, display: Display, essential: list[str]) -> None:
         from thsub_engine.cli.writing.live import LiveTable  # loads rich
 
+        self._engine = engine
         self._results = results
         self._display = display
         self._table = LiveTable(essential)
         self._stale = True
         self._changed_at: object = None
 
-    def step(self, engine: Engine, changes: Changes, end: Values | None) -> None:
+    def on_call(self, call: EngineCall, changes: Changes) -> None:
         self._stale = True
         if len(changes) and changes[-1].end is not None:
             self._changed_at = self._results.ends(changes.table["_end"][-1:])[0]
 
-    def idle(self, engine: Engine) -> None:
+    def on_idle(self) -> None:
         def frame(width: int, height: int) -> Frame:
-            return self._frame(engine, _answers(engine), width, max(height - 3, 1))
+            return self._frame(_answers(self._engine), width, max(height - LIVE_EXTRA_LINES, 1))
 
         if self._stale and self._display.draw(frame):
             self._stale = False
 
-    def end(self, engine: Engine) -> None:
-        answers = _last_answers(engine)
-        self._display.draw(lambda width, _: self._frame(engine, answers, width, sys.maxsize), at_once=True)
+    def on_end(self) -> None:
+        answers = _last_answers(self._engine)
+        self._display.draw(lambda width, _: self._frame(answers, width, sys.maxsize), at_once=True)
 
-    def _frame(self, engine: Engine, answers: dict[str, Table], width: int, most_rows: int) -> Frame:
-        status = f"{counted(engine.stats().pushed, 'row')} read"
+    def _frame(self, answers: dict[str, Table], width: int, most_rows: int) -> Frame:
+        status = f"{counted(self._engine.stats().pushed, 'row')} read"
         if self._changed_at is not None:
             status += f"; the last change was at {self._changed_at}"
         if self._results.layout is None:
@@ -124,7 +136,7 @@ def _answers(engine: Engine) -> dict[str, Table]:
 
 
 def _last_answers(engine: Engine) -> dict[str, Table]:
-    """Without a window a sum's slack would depend on how the input was batched, so it is taken afresh."""
+    """The answers, with exact sums if there is no window. A sum's slack would there depend on the batches."""
     queries = dict(engine.queries)
     for name, query in queries.items():
         if engine.window is None and isinstance(query, BoundedSum):

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back while the engine and the output are out of step."""
+"""Defers Ctrl-C and SIGTERM while the engine has changes that are not yet written."""
 
 import signal
 import threading
@@ -10,18 +10,18 @@ SIGNALS: Final = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupted(BaseException):
-    """A signal came. `in_step` says that every change that the engine made has been written."""
+    """A signal came. `consistent` says that every change that the engine made has been written."""
 
     def __init__(self, number: int, *, consistent: bool) -> None:
-        self.status = 128 + number
+        self.status = 128 + number  # as shells report it
         self.consistent = consistent
 
 
 class Interrupts:
-    """Only a `patient` one holds a signal back, and never a second signal."""
+    """Turns signals into `Interrupted`. If it `defers`, a first signal waits for the end of a `deferred` block."""
 
-    def __init__(self, *, patient: bool) -> None:
-        self._patient = patient
+    def __init__(self, *, defers: bool) -> None:
+        self._defers = defers
         self._busy = False
         self._pending: int | None = None
 
@@ -36,7 +36,7 @@ class Interrupts:
                 signal.signal(number, handler)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def deferred(self) -> Iterator[None]:
         self._busy = True
         try:
             yield
@@ -47,6 +47,6 @@ class Interrupts:
             raise Interrupted(number, consistent=True)
 
     def _handle(self, number: int, frame: object) -> None:
-        if not (self._busy and self._patient) or self._pending is not None:
+        if not (self._busy and self._defers) or self._pending is not None:
             raise Interrupted(number, consistent=not self._busy)
         self._pending = number

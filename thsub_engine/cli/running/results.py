@@ -19,12 +19,11 @@ NO_ROWS: Final = Table.from_rows([])
 class ResultRows:
     """`layout` and `zoned` describe the input, and are kept up to date by whoever reads it."""
 
-    def __init__(self, job: QueryJob, chosen: Sequence[str], *, named: bool) -> None:
+    def __init__(self, job: QueryJob, chosen: Sequence[str]) -> None:
         self.layout: RowLayout | None = None
         self.zoned: dict[str, bool] = {}
         self._job = job
         self._chosen = chosen
-        self._named = named
         self._sums = {name for name, query in job.queries.items() if isinstance(query, BoundedSum)}
         self._only_sums = len(self._sums) == len(job.queries)
         self._scored = any(query.is_scored for query in job.queries.values())
@@ -42,7 +41,7 @@ class ResultRows:
         queries = [name for name, table in tables.items() for _ in range(len(table))]
         for start, part in _parts(Table.concat(tables.values()), at_once or ROWS_AT_ONCE):
             names = queries[start : start + len(part)]
-            own: Rows = {"_query": names} if self._named else {}
+            own: Rows = {"_query": names} if self._job.names_queries else {}
             if end is not None:
                 own["_end"] = self.ends(end) * len(part)
             yield own | self._rows(part, names, ["_rank", "_score"])

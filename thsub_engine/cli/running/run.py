@@ -1,56 +1,72 @@
-"""One run of a query command: rows in, results out, and the state kept in step with both."""
+"""One run of a query command: reads rows, calls the engine, writes results, and saves the state."""
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from functools import partial
 
 from thsub_engine import BoundedSum, Changes, Engine, InputError, LateRowError, LimitError
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.running.interrupts import Interrupts, Interrupted
 from thsub_engine.cli.arguments.job import QueryJob
 from thsub_engine.cli.arguments.options import Emit, OutputOptions
-from thsub_engine.cli.running.emitters import choose_emitter
-from thsub_engine.cli.running.plots import ResultPlot
-from thsub_engine.cli.errors import UsageError, counted
-from thsub_engine.cli.reading.ordering import is_sorted, sorted_batches
-from thsub_engine.cli.reading.reader import InputBatch, InputReader
-from thsub_engine.cli.reading.settings import InputField, FieldKind, ReadSettings
-from thsub_engine.cli.reading.stream import InputStream
-from thsub_engine.cli.running.results import NO_ROWS, ResultRows
-from thsub_engine.cli.running.state import StateFile, continued
-from thsub_engine.cli.running.calls import Step, choose_steps
 from thsub_engine.cli.arguments.syntax import parse_names
-from thsub_engine.cli.writing.display import Display
+from thsub_engine.cli.errors import UsageError, counted
+from thsub_engine.cli.reading.blocks import RowLayout
+from thsub_engine.cli.reading.ordering import OrderedFile
+from thsub_engine.cli.reading.reader import InputBatch, InputReader
+from thsub_engine.cli.reading.settings import FieldKind, InputField, ReadSettings
+from thsub_engine.cli.reading.stream import InputStream
+from thsub_engine.cli.running.calls import EngineCall, choose_planner
+from thsub_engine.cli.running.emitters import choose_emitter
+from thsub_engine.cli.running.history import FileHistory
+from thsub_engine.cli.running.interrupts import Interrupted, Interrupts
+from thsub_engine.cli.running.plots import ResultPlot
+from thsub_engine.cli.running.results import NO_ROWS, ResultRows
+from thsub_engine.cli.running.state import StateFile, locked, merged_layout
+from thsub_engine.cli.writing.display import Display, complain
+
+SORTED_BATCH_ROWS = 32_768  # pushed at once from a file that was sorted whole
 
 
-class CommandRun:
-    def __init__(self, job: QueryJob, file: str, settings: ReadSettings, options: OutputOptions, *, named: bool) -> None:
-        if options.finish and not options.state:
-            raise UsageError("--finish goes with --state; without that, the input's end is the stream's end")
+def run_job(job: QueryJob, file: str, settings: ReadSettings, options: OutputOptions) -> int:
+    """Run the job over a file, or `-` for standard input, and return the exit status."""
+    if options.finish and not options.state:
+        raise UsageError("--finish goes with --state; without that, the input's end is the stream's end")
+    with locked(options.state, complain) if options.state else nullcontext():
+        return _CommandRun(job, file, settings, options).run()
+
+
+class _CommandRun:
+    def __init__(self, job: QueryJob, file: str, settings: ReadSettings, options: OutputOptions) -> None:
         emit = Emit(options.emit or (Emit.CHANGES if job.window else Emit.ANSWERS))
         self._job = job
         self._name = "standard input" if file == "-" else file
         self._finishes = options.finish or not options.state
         self._display = Display()
-        self._results = ResultRows(job, parse_names(options.columns or (), "--columns"), named=named)
-        self._output = choose_emitter(job, emit, options, self._results, self._display)
-        self._state = options.state and StateFile(options.state, job, "live" if options.live else emit.value)
-        self._interrupts = Interrupts(patient=self._state is not None)
-        self._unsaved = False
-        self._engine = self._start_engine()
-        over_time = job.window is not None or emit is Emit.CHANGES
-        self._picture = options.plot and ResultPlot(options.plot, job, self._engine, over_time=over_time)
-        saved = self._state.saved if self._state else {}
-        self._steps = choose_steps(self._engine, job, None if options.live else emit, saved.get("clock"))
-        self._results.zoned = saved.get("zoned", {})
-        self._results.layout = self._state.layout if self._state else None
-        fields = [_resumed(field, self._results.zoned) for field in job.fields] if saved else job.fields
-        self._reader = InputReader(InputStream(file, settings.encoding, self._on_idle), fields, settings, self._display.note)
+        self._interrupts = Interrupts(defers=options.state is not None)
 
-    def go(self) -> int:
-        """The exit status."""
+        self._state = options.state and StateFile(options.state, job, "live" if options.live else emit.value)
+        saved = self._state.saved if self._state else {}
+        self._history = self._state and FileHistory(saved, self._display.note, skip_bad_rows=settings.skip_bad_rows)
+        self._unsaved = False
+        self._engine = (self._state and self._state.engine) or _new_engine(job)
+        self._planner = choose_planner(self._engine, None if options.live else emit, saved.get("clock"))
+
+        self._results = ResultRows(job, parse_names(options.columns or (), "--columns"))
+        self._results.zoned = saved.get("zoned", {})
+        self._results.layout = RowLayout(**saved["layout"]) if saved.get("layout") else None
+        self._emitter = choose_emitter(self._engine, job, emit, options, self._results, self._display)
+        over_time = job.window is not None or emit is Emit.CHANGES
+        self._plot = options.plot and ResultPlot(options.plot, job, self._engine, over_time=over_time)
+
+        stream = InputStream(file, settings.encoding, self._on_idle)
+        stream.may_grow, stream.parts = not (self._finishes or stream.is_pipe), saved.get("parts", [])
+        fields = [_resumed(field, self._results.zoned) for field in job.fields]
+        self._reader = InputReader(
+            stream, fields if self._engine.stats().pushed else job.fields, settings, self._display.note
+        )
+
+    def run(self) -> int:
         with self._interrupts.handled(), closing(self._display):
             try:
                 self._feed()
@@ -58,7 +74,7 @@ class CommandRun:
             except Interrupted as stop:
                 if stop.consistent:
                     self._save()
-                    self._draw_picture()
+                    self._draw_plot()
                 return stop.status
             except (InputError, LimitError) as error:
                 self._save()
@@ -67,137 +83,156 @@ class CommandRun:
             self._display.note(line)
         return 0
 
-    def _start_engine(self) -> Engine:
-        if self._state and self._state.engine:
-            return self._state.engine
-        engine = Engine(self._job.window, key=self._job.key or None)
-        engine.subscribe_many(self._job.queries)
-        return engine
-
     def _feed(self) -> None:
-        for batch in self._batches():
+        for batch in self._pipe_batches() if self._reader.stream.is_pipe else self._file_batches():
             self._describe_input()
-            for step in self._steps.through(batch):
-                self._take(step)
-                if self._reader.stream.is_file:
+            for call in self._planner.calls(batch):
+                self._make(call)
+                if not self._reader.stream.is_pipe:
                     self._display.progress("Reading", batch.done)
             self._on_idle()
         self._describe_input()
 
-    def _batches(self) -> Iterator[InputBatch]:
-        if not self._reader.stream.is_file:
-            return self._reader.batches()
+    def _pipe_batches(self) -> Iterator[InputBatch]:
+        for batch in self._reader.batches():
+            yield from self._history.release() if self._history else ()
+            yield batch
+        if self._history and self._finishes:
+            yield from self._history.release()
+
+    def _file_batches(self) -> Iterator[InputBatch]:
         time = self._job.time
-        in_order = not time or is_sorted(self._reader.again(), time.name, partial(self._display.progress, "Checking"))
-
-        def read() -> Iterator[InputBatch]:
-            self._reader = self._reader.again()
-            if in_order or not time:
-                return self._reader.batches()
-            stops = self._state.stops if self._state else []
-            return sorted_batches(self._reader, time.name, stops, partial(self._display.progress, "Sorting"))
-
-        return self._state.unseen(read, self._display.note) if self._state else read()
+        file = OrderedFile(self._reader, time.name if time else None, self._display.progress)
+        for batch in self._history.new_rows(file) if self._history else file.batches():
+            if file.is_sorted or (self._history and self._history.is_releasing):
+                yield batch
+                continue
+            if self._history:
+                # Take all or none: a mended time may sort among the rows taken, and the file would look new.
+                try:
+                    self._engine.check(batch.columns)
+                except InputError as error:
+                    raise self._refusal(error, batch) from error
+            for start in range(0, len(batch), SORTED_BATCH_ROWS):
+                yield replace(
+                    batch[start : start + SORTED_BATCH_ROWS], done=min((start + SORTED_BATCH_ROWS) / len(batch), 1)
+                )
 
     def _describe_input(self) -> None:
+        """Tell the results what the reader has learnt of the input."""
         self._results.zoned |= self._reader.zoned
         if self._reader.layout and self._reader.layout != self._results.layout:
-            self._results.layout = continued(self._results.layout, self._reader.layout)
+            queried = [field.column for field in self._job.fields]
+            self._results.layout = merged_layout(self._results.layout, self._reader.layout, queried)
             next(self._results.changes(NO_ROWS))  # a wrong --columns fails before any row is taken
 
-    def _take(self, step: Step) -> None:
-        with self._interrupts.held():
+    def _make(self, call: EngineCall) -> None:
+        """Make a call and write its result. If the engine refuses a row, take those before it, and raise."""
+        with self._interrupts.deferred():
             try:
-                changes = self._apply(step)
+                changes = self._apply(call)
             except InputError as error:
-                if error.row is None or step.rows is None:
+                if call.rows is None:
                     raise
                 refused = error
             else:
-                self._report(step, changes)
+                self._record(call, changes)
                 return
         if refused.row:
-            self._take(Step(step.rows[: refused.row]))
-        raise self._refusal(refused, step.rows[refused.row :]) from refused
+            self._make(EngineCall(call.rows[: refused.row]))
+        raise self._refusal(refused, call.rows) from refused
 
-    def _apply(self, step: Step) -> Changes:
-        if step.rows is not None:
-            return self._engine.push(step.rows.columns)
-        return self._engine.finish() if step.time is None else self._engine.advance(step.time)
+    def _apply(self, call: EngineCall) -> Changes:
+        if call.rows is not None:
+            return self._engine.push(call.rows.columns)
+        return self._engine.finish() if call.time is None else self._engine.advance(call.time)
 
-    def _report(self, step: Step, changes: Changes) -> None:
+    def _record(self, call: EngineCall, changes: Changes) -> None:
         self._unsaved = True
-        self._steps.taken(step)
-        if self._state and step.rows is not None and self._reader.stream.is_file:
-            self._state.trail.add(step.rows)
-        if self._picture:
-            self._picture.add(changes)
-        self._output.step(self._engine, changes, step.end)
+        self._planner.made(call)
+        if self._history and call.rows is not None:
+            self._history.took(call.rows)
+        if self._plot:
+            self._plot.add(changes)
+        self._emitter.on_call(call, changes)
 
     def _refusal(self, error: InputError, rows: InputBatch) -> InputError:
-        """The engine's refusal of the first of these rows, in the command line's terms."""
-        location = f"{self._reader.unit} {rows.places[0]}"
+        """Put the engine's refusal of one of these rows in the command's terms."""
+        if error.row is None:
+            return InputError(str(error))
+        where = f"{self._reader.unit} {rows.locations[error.row]}"
+        if self._history and self._history.is_releasing and self._history.held:
+            where = f"line {rows.locations[error.row]} of {self._history.held.file}, which was held back"
         time = self._job.time
         if time is None or not (isinstance(error, LateRowError) or "max_jump" in str(error)):
-            return InputError(re.sub(r"^row \d+", location, str(error)))
-        when = (
-            f"{place}: the time {self._results.ends(rows.columns[time.name][:1])[0]} in column {short_repr(time.name)}"
-        )
-        if isinstance(error, LateRowError):
-            remedies = "wait longer with --lateness, or pass --on-late admit or --on-late skip"
-            return InputError(f"{when} is before the end of a window that has closed; {remedies}")
-        return InputError(f"{when} is more than --max-jump past all before it; if the gap is real, raise that")
+            return InputError(re.sub(r"^row \d+", lambda _: where, str(error)))
+        (shown,) = self._results.ends(rows[error.row : error.row + 1].columns[time.name])
+        where += f": the time {shown} in column {short_repr(time.name)}"
+        if not isinstance(error, LateRowError):
+            return InputError(f"{where} is too far ahead; correct it, or if it is right, pass --max-jump off")
+        advice = "wait longer with --lateness, or pass --on-late admit or --on-late skip"
+        if "max_jump" in str(error):
+            advice = f"if an earlier time was wrong, start again with a --max-jump that refuses it; or else {advice}"
+        return InputError(f"{where} is before the end of a window that has closed; {advice}")
 
     def _on_idle(self) -> None:
-        self._output.idle(self._engine)
+        self._emitter.on_idle()
         if self._state and self._state.is_due():
-            with self._interrupts.held():
+            with self._interrupts.deferred():
                 self._save()
 
     def _end(self) -> None:
         if self._job.window and self._finishes:
-            for step in self._steps.to_the_end():
-                self._take(step)
-        with self._interrupts.held():
-            self._output.end(self._engine)
+            for call in self._planner.last_calls():
+                self._make(call)
+        with self._interrupts.deferred():
+            self._emitter.on_end()
             self._save()
-        self._draw_picture()
+        self._draw_plot()
 
     def _save(self) -> None:
-        if self._state and self._unsaved:
-            self._state.save(self._engine, self._results.layout, zoned=self._results.zoned, clock=self._steps.clock())
-            self._unsaved = False
+        history = self._history
+        if self._state and history and (self._unsaved or history.is_changed) and not history.is_releasing:
+            more = {"zoned": self._results.zoned, "clock": self._planner.saved(), "parts": self._reader.stream.parts}
+            self._state.save(self._engine, self._results.layout, **more, **history.to_dict())
+            self._unsaved = history.is_changed = False
 
-    def _draw_picture(self) -> None:
-        if picture := self._picture:
-            self._picture = None
-            picture.save(self._display.note)
+    def _draw_plot(self) -> None:
+        if plot := self._plot:
+            self._plot = None
+            plot.save(self._display.note)
 
     def _summary(self) -> Iterator[str]:
-        if self._state and self._state.met_new_file:
-            yield "the file does not start with the rows of the last run, so all of its rows were taken as new"
+        if self._history and self._history.met_new_file:
+            yield "the file does not start with the rows of an earlier run, so all of its rows were taken as new"
         yield from self._reader.summary()
         stats = self._engine.stats()
         if stats.late:
             yield f"{counted(stats.late, 'row')} came late"
-        if not stats.pushed:
+        if stats.pushed:
+            yield from self._absent_keys()
+        elif not (self._history and self._history.held):
             yield f"{self._name} has no rows"
-        elif absent := self._absent_key():
-            yield absent
 
-    def _absent_key(self) -> str | None:
-        """A misspelt key would leave a sum empty, with no other sign."""
+    def _absent_keys(self) -> Iterator[str]:
+        """Name a weighted key that no row has. If it is misspelt, its sum is empty with no other sign."""
         for name, query in self._job.queries.items():
             if isinstance(query, BoundedSum) and query.weights and not len(self._engine.result(name)):
                 rows, key = self._engine.rows(), self._job.key[0]
                 held = set(rows.tolist(key)) if len(rows) else set()
-                for wanted in (wanted for wanted in query.weights if wanted not in held):
-                    return f"{short_repr(name)} has no value: no row has {short_repr(wanted)} as its {short_repr(key)}"
-        return None
+                if absent := [wanted for wanted in query.weights if wanted not in held]:
+                    reason = f"no row has {short_repr(absent[0])} as its {short_repr(key)}"
+                    yield f"{short_repr(name)} has no value: {reason}"
+
+
+def _new_engine(job: QueryJob) -> Engine:
+    engine = Engine(job.window, key=job.key or None)
+    engine.subscribe_many(job.queries)
+    return engine
 
 
 def _resumed(field: InputField, zoned: Mapping[str, bool]) -> InputField:
-    """A column goes on as the state's rows have it: as numbers, or as dates with or without a zone."""
+    """Make a field convert as the state's rows did: to numbers, or to dates with or without a zone."""
     if field.name in zoned:
         return replace(field, zoned=zoned[field.name])
     return replace(field, kind=FieldKind.NUMBER) if field.kind is FieldKind.RANKED else field

@@ -1,100 +1,62 @@
-"""`--state`: a checkpoint that also knows how much of its last file it has taken.
+"""The `--state` file: the engine's checkpoint, with what the command must remember in its `meta`."""
 
-A file that starts with those same rows goes on after them: it has grown, or the last run was cut short. Any other
-input is new.
-"""
-
+import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
-from itertools import chain
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Final
 
-from thsub_engine import CheckpointError, Engine
+from thsub_engine import CheckpointError, Engine, TimeWindow
 from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine.cli.arguments.job import QueryJob
 from thsub_engine.cli.reading.blocks import RowLayout
-from thsub_engine.cli.reading.reader import InputBatch
 
 META_KEY: Final = "thsub"
-SAVE_SECONDS = 5.0
+SAVE_SECONDS = 5.0  # between saves, at least
+SAVE_SHARE: Final = 0.1  # of a run's time that saving may take
 
 
-class Trail:
-    """A count and a digest of rows, whatever batches they came in."""
+@contextmanager
+def locked(path: Path, note: Callable[[str], None]) -> Iterator[None]:
+    """Keep other runs off a state, after waiting for any that has it.
 
-    def __init__(self) -> None:
-        import hashlib  # loads OpenSSL, which a run without a state does not need
-
-        self.rows = 0
-        self._hash = hashlib.sha256()
-
-    def add(self, batch: InputBatch) -> None:
-        carried = (values.tolist() for name, values in batch.columns.items() if name.startswith(" "))
-        self._hash.update("".join(map(ascii, zip(*carried, strict=True))).encode())
-        self.rows += len(batch)
-
-    def mark(self) -> list[Any]:
-        return [self.rows, self._hash.hexdigest()]
+    Each save replaces the state's file, so the lock is on another. That stays: deleting it would let two runs in.
+    """
+    real = Path(os.path.realpath(path))
+    if not os.access(real.parent, os.W_OK):
+        raise CheckpointError(f"--state: the folder {short_repr(str(path.parent))} does not exist or cannot be written")
+    with real.with_name(f".{real.name}.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            note(f"waiting for another run that is using {path}")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 class StateFile:
-    def __init__(self, path: Path, job: QueryJob, emit: str) -> None:
-        self.trail = Trail()
-        self.met_new_file = False
-        self._path = path
-        self._fields = [[field.name, field.kind.name] for field in job.fields]
-        self._emit = emit
-        self._next_save = time.monotonic() + SAVE_SECONDS
-        if not os.access(path.parent, os.W_OK):
-            raise CheckpointError(
-                f"--state: the folder {short_repr(str(path.parent))} does not exist or cannot be written"
-            )
-        self.engine = Engine.load(path) if path.exists() else None
-        self.saved: dict[str, Any] = self._checked(self.engine, job) if self.engine else {}
-        self._taken: int = self.saved.get("trail", [0])[0]
-        self.stops: list[int] = list(self.saved.get("stops", ()))
-        if self._taken > max(self.stops, default=0):
-            self.stops.append(self._taken)
+    """`engine` is the saved one, or None if there is no file yet. `saved` is what the command stored with it."""
 
-    @property
-    def layout(self) -> RowLayout | None:
-        saved = self.saved.get("layout")
-        return RowLayout(**saved) if saved else None
+    def __init__(self, path: Path, job: QueryJob, emit: str) -> None:
+        self.engine: Engine | None = None
+        self.saved: dict[str, Any] = {}
+        self._path = path
+        self._fixed = {"fields": sorted([field.name, field.kind.name] for field in job.fields), "emit": emit}
+        self._next_save = time.monotonic() + SAVE_SECONDS
+        if path.exists():
+            self.engine = _with_policies(Engine.load(path), job)
+            self.saved = self._checked(self.engine, job)
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_save
 
-    def unseen(self, read: Callable[[], Iterator[InputBatch]], note: Callable[[str], None]) -> Iterator[InputBatch]:
-        """A file's batches without the rows that an earlier run took. Each call of `read` starts the file again."""
-        taken = self._taken
-        if not taken:
-            return read()
-        batches, trail, rest = read(), Trail(), []
-        for batch in batches:
-            head = batch[: taken - trail.rows]
-            trail.add(head)
-            if trail.rows == taken:
-                rest = [batch[len(head) :]] if len(batch) > len(head) else []
-                break
-        if trail.mark() != self.saved["trail"]:
-            self.stops.clear()
-            self.met_new_file = True
-            return read()
-        note(f"going on after row {taken:,}; the rows up to there are in the state already")
-        self.trail = trail
-        return chain(rest, batches)
-
     def save(self, engine: Engine, layout: RowLayout | None, **more: object) -> None:
         started = time.monotonic()
-        meta = {"fields": self._fields, "emit": self._emit, "layout": layout and asdict(layout), **more}
-        # With no row taken, the last file is still the one to know again.
-        known = {"trail": self.trail.mark(), "stops": self.stops} if self.trail.rows else {}
-        engine.save(self._path, {META_KEY: self.saved | meta | known})
-        # However large the state, saving it takes a small share of the time.
-        self._next_save = started + max(SAVE_SECONDS, 10 * (time.monotonic() - started))
+        engine.save(self._path, {META_KEY: {**self._fixed, "layout": layout and asdict(layout), **more}})
+        self._next_save = started + max(SAVE_SECONDS, (time.monotonic() - started) / SAVE_SHARE)
 
     def _checked(self, engine: Engine, job: QueryJob) -> dict[str, Any]:
         saved = engine.meta.get(META_KEY) if isinstance(engine.meta, dict) else None
@@ -104,20 +66,34 @@ class StateFile:
             "query": dict(engine.queries) == job.queries,
             "window": engine.window == job.window,
             "--key": list(engine.key) == job.key,
-            "set of columns": sorted(saved["fields"]) == sorted(self._fields),
-            "--emit": saved["emit"] == self._emit,
+            "set of columns": sorted(saved["fields"]) == self._fixed["fields"],
+            "--emit": saved["emit"] == self._fixed["emit"],
         }
         for what in (what for what, equal in same.items() if not equal):
             raise CheckpointError(f"{self._path} was saved with another {what}; use the same, or a new --state file")
         return saved
 
 
-def continued(saved: RowLayout | None, layout: RowLayout) -> RowLayout:
+def _with_policies(engine: Engine, job: QueryJob) -> Engine:
+    """Give a saved engine this run's `--on-late` and `--max-jump`. They judge only new rows, so they may change."""
+    if not (isinstance(engine.window, TimeWindow) and isinstance(job.window, TimeWindow)):
+        return engine
+    window = replace(job.window, on_late=engine.window.on_late)
+    if engine.window == job.window or replace(engine.window, max_jump=None) != replace(window, max_jump=None):
+        return engine
+    return Engine._from_snapshot(replace(engine._snapshot(engine.meta), window=job.window))
+
+
+def merged_layout(saved: RowLayout | None, layout: RowLayout, queried: Collection[str]) -> RowLayout:
     """The layout that serves both the rows in a state and those of this input."""
-    if saved is None or saved == layout:
+    if saved is None:
         return layout
     if saved.format == layout.format == "json":
         return RowLayout("json", tuple(dict.fromkeys(saved.names + layout.names)))
+    # Release 0.1.0 saved no durations. If a query names one, its rows in that state are not in seconds.
+    durations = saved.durations or tuple(pair for pair in layout.durations if pair[0] not in queried)
+    if replace(saved, quoting=layout.quoting, durations=durations) == layout:
+        return layout
     separator = f", separated by {saved.separator!r}" * bool(saved.separator)
     was = f"{saved.format} with the columns {short_repr(', '.join(saved.names))}{separator}"
-    raise InputError(f"the state holds rows from {was}; give it the same, or use a new --state file")
+    raise InputError(f"the state holds rows from {was}; give it the same columns and types, or use a new --state file")

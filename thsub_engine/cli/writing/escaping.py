@@ -8,7 +8,11 @@ _HIDDEN: Final = "\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE: Final = re.compile(f"[\x00-\x1f{_HIDDEN}]")
 _UNSAFE_IN_JSON: Final = re.compile(f"[{_HIDDEN}]")
 _NUMBER: Final = re.compile(r"[+-]?[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
-_FORMULA_STARTS: Final = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+# A spreadsheet may split at any of these separators, whatever the file's own is, and then ignores its quotes.
+_SPREADSHEET_CELL: Final = re.compile(r"[^;\t\n]+")
+_FORMULA: Final = re.compile('[\\s"]*[-=+@\uff1d\uff0b\uff0d\uff20]')
+_NEEDS_CARE: Final = re.compile('[-=+@\uff1d\uff0b\uff0d\uff20",;\t\r\n]')
+_NEEDS_QUOTES: Final = re.compile('[",;\t\n]')
 
 
 def for_terminal(text: str) -> str:
@@ -22,7 +26,14 @@ def for_json(text: str) -> str:
     return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def for_spreadsheet(text: str) -> str:
-    """A leading apostrophe makes a cell text. Signed numbers need none."""
-    is_formula = text.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if is_formula or text.startswith(("\t", "\r")) else text
+def for_csv(text: str) -> str:
+    """Spell a CSV cell. Whatever a spreadsheet could take for a formula gets an apostrophe, which makes it text."""
+    if not _NEEDS_CARE.search(text):
+        return text
+    text = _as_text(text.replace("\r\n", "\n").replace("\r", "\n"))
+    text = _SPREADSHEET_CELL.sub(lambda cell: _as_text(cell[0]), text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

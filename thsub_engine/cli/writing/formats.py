@@ -1,7 +1,5 @@
 """The output formats. Each turns rows into text, and remembers what header it has written."""
 
-import csv
-import io
 import os
 import shutil
 from collections.abc import Callable, Collection, Sequence
@@ -10,7 +8,7 @@ from json.encoder import encode_basestring
 from typing import Any, Final, Protocol
 
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.writing.escaping import for_json, for_spreadsheet, for_terminal
+from thsub_engine.cli.writing.escaping import for_csv, for_json, for_terminal
 from thsub_engine.cli.writing.values import Rows, as_json, as_text
 
 BOLD, GREEN, RED = "1", "32", "31"
@@ -45,23 +43,18 @@ class Csv:
         self._header: list[str] | None = None
 
     def text(self, rows: Rows) -> str:
-        out = io.StringIO()
-        writer = csv.writer(out, lineterminator="\n")
+        lines: list[Sequence[str]] = []
         if self._header is None:
             self._header = list(rows)
-            writer.writerow(self._cells(self._header))
+            lines.append(self._cells(self._header))
         for name in rows.keys() - self._header:
             self._note(f"the field {short_repr(name)} came after the header was written; --format jsonl would keep it")
         blank = [None] * len(next(iter(rows.values())))
-        writer.writerows(zip(*(self._cells(rows.get(name, blank)) for name in self._header), strict=True))
-        return out.getvalue()
+        lines += zip(*(self._cells(rows.get(name, blank)) for name in self._header), strict=True)
+        return "".join(",".join(cells) + "\n" for cells in lines)
 
     def _cells(self, values: Sequence[Any]) -> list[str]:
-        # A bare carriage return would start a new row, and `csv` quotes it only if lines end with one.
-        cells = [
-            for_spreadsheet(value).replace("\r\n", "\n").replace("\r", "\n") if type(value) is str else as_text(value)
-            for value in values
-        ]
+        cells = [as_text(value) if type(value) in (int, float) else for_csv(as_text(value)) for value in values]
         return list(map(for_terminal, cells)) if self._on_terminal else cells
 
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import Final
 
 from thsub_engine.cli.errors import counted
-from thsub_engine.cli.writing.grid import ColumnGrid
 from thsub_engine.cli.writing.display import Frame
+from thsub_engine.cli.writing.grid import ColumnGrid
 from thsub_engine.cli.writing.values import Rows
 
 IDENTITY: Final = ("_query", "_seq", "value")

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from thsub_engine._core.table.scalars import measure
+
 Rows: TypeAlias = dict[str, Sequence[Any]]  # columns of None, text, numbers, booleans and JSON's containers
 
 
@@ -32,14 +34,24 @@ def _plain_number(value: object) -> object:
 
 
 def iso_dates(values: NDArray[Any], zoned: bool) -> list[str | None]:
-    """ISO 8601, with a fraction only where there is one."""
-    moments, positions = np.unique(values.astype("datetime64[ns]"), return_inverse=True)
-    zone = "Z" * zoned
-    texts = [
-        None if text == "NaT" else text.removesuffix("000").removesuffix("000").removesuffix(".000") + zone
-        for text in np.datetime_as_string(moments).tolist()
-    ]
+    """Spell dates in ISO 8601, with a fraction only where there is one."""
+    if values.dtype.kind != "M":  # dates in several units, or None
+        return [_iso_date(measure(value)[1], zoned) for value in values]
+    dates, positions = np.unique(values, return_inverse=True)
+    fine = dates.astype(np.promote_types(dates.dtype, "datetime64[us]"))
+    texts = [None if text == "NaT" else _trimmed(text, zoned) for text in np.datetime_as_string(fine).tolist()]
     return [texts[at] for at in positions.tolist()]
+
+
+def _iso_date(nanoseconds: Any, zoned: bool) -> str | None:
+    if nanoseconds is None:
+        return None
+    return _trimmed(f"{np.datetime64(nanoseconds // 10**9, 's')}.{nanoseconds % 10**9:09}", zoned)
+
+
+def _trimmed(text: str, zoned: bool) -> str:
+    """Drop the zeros that end a fraction of six or nine digits, in threes."""
+    return text.removesuffix("000").removesuffix("000").removesuffix("000").removesuffix(".") + "Z" * zoned
 
 
 def as_json(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Time windows, unsorted files, and going on from a state."""
+"""Time windows, and files that are not in order of time."""
 
 import random
 import tracemalloc
@@ -6,22 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from thsub_engine import Engine
-from thsub_engine.cli.reading import ordering, stream
-
-any_pieces = pytest.mark.usefixtures("_any_pieces")
-
-
-def events(seed, count=60, scale=1):
-    rng, time, rows = random.Random(seed), -20, []
-    for _ in range(count):
-        time += rng.choice([0, 0, 1, 1, 2, 30])
-        rows.append((time * scale, rng.choice("abcdef"), rng.randrange(4)))
-    return rows
-
-
-def table(rows):
-    return "t,id,v\n" + "".join(f"{t},{key},{v}\n" for t, key, v in rows)
+from tests.cli.samples import any_pieces, events, table
+from thsub_engine.cli.reading import stream
+from thsub_engine.cli.running import run
 
 
 def listed(rows):
@@ -55,7 +42,7 @@ def test_the_changes_add_up_to_the_answers(thsub, window):
 
 def test_zoned_times_and_a_gap_of_years(thsub):
     data = "t,v\n2026-01-01T01:00:00.5+01:00,1\n2030-01-01T00:00:00Z,2\n"
-    rows = thsub("top 1 - --max v --time t --size 1ms --max-jump 2000d --emit answers", data).rows
+    rows = thsub("top 1 - --max v --time t --size 1ms --max-jump off --emit answers", data).rows
     assert [(row["t"], row["_end"]) for row in rows] == [
         ("2026-01-01T00:00:00.500Z", "2026-01-01T00:00:00.501Z"),
         ("2030-01-01T00:00:00Z", "2030-01-01T00:00:00.001Z"),
@@ -65,7 +52,7 @@ def test_zoned_times_and_a_gap_of_years(thsub):
 @any_pieces
 @pytest.mark.parametrize("emit", ["changes", "answers"])
 def test_an_unsorted_file_gives_the_sorted_result(thsub, monkeypatch, emit):
-    monkeypatch.setattr(ordering, "SORTED_BATCH_ROWS", 9)
+    monkeypatch.setattr(run, "SORTED_BATCH_ROWS", 9)
     rows = events(3)
     command = f"top 2 FILE --max v --key id --time t --size 10 --slide 2 --emit {emit}"
     for mixed in (random.Random(1).sample(rows, len(rows)), [*rows[1:], rows[0]]):
@@ -101,57 +88,13 @@ def test_memory_does_not_grow_with_a_sorted_file(thsub, monkeypatch):
     assert peaks[2] < 1.3 * peaks[1]
 
 
-RESUMED = [
-    "top 2 FILE --max v --key id --time t --size 10 --slide 3",
-    "top 2 FILE --max v --key id --time t --size 10 --slide 3 --lateness 5 --emit answers",
-    "skyline FILE --max v --size 7 --slide 4 --emit answers",
-    "top 2 FILE --max v --key id --emit changes",
-    "sum FILE --of v --key id --within 2 --size 9 --slide 1",
-]
-
-
-@pytest.mark.parametrize("command", RESUMED)
-@pytest.mark.parametrize("grows", [False, True], ids=["new files", "a growing file"])
-def test_runs_with_a_state_add_up_to_one_run(thsub, command, grows):
-    rows, found = events(4), []
-    for start, stop in [(0, 17), (17, 18), (18, 18), (18, 60)]:
-        found += thsub(
-            f"{command} --state s" + " --finish" * (stop == 60), table(rows[0 if grows else start : stop])
-        ).rows
-    assert found == thsub(command, table(rows)).rows
-
-
-def test_an_unsorted_file_that_grows_is_taken_once(thsub):
-    command = "match FILE --time t --size 10 --state s"
-    rows = [(5, "a", 0), (1, "b", 0)]
-    assert thsub(command, table(rows)).rows == []
-    assert "going on after row 2" in thsub(command, table([*rows, (3, "c", 0)])).err
-    assert thsub(f"{command} --finish", table([*rows, (3, "c", 0), (2, "d", 0)])).column("id") == list("bacd")
-
-
-@any_pieces
-def test_a_mended_file_goes_on_at_its_bad_row(thsub):
-    command, data = "match FILE --where 'v>0' --emit changes --state s", "id,v\na,1\nb,?\nc,1\n"
-    assert '"a"' in thsub(command, data).out
-    assert thsub(command, data.replace("?", "2")).column("id") == ["b", "c"]
-
-
-def test_json_fields_may_change_between_runs(thsub):
-    thsub("top 2 - --max v --state s", '{"v": 1, "old": [1]}')
-    rows = thsub("top 2 - --max v --state s", '{"v": 2, "new": 2}').rows
-    assert [(row["old"], row["new"]) for row in rows] == [(None, 2), ([1], None)]
-    assert thsub("top 2 - --max v --state s", "").rows == rows
-
-
-def test_a_state_that_does_not_fit_is_refused_and_kept(thsub):
-    thsub("top 1 FILE --max v --state s", "id,v\na,1\n")
-    saved = Path("s").read_bytes()
-    assert thsub("top 2 FILE --max v --state s").refuses("another query")
-    assert thsub("top 1 FILE --max v --size 5 --state s").refuses("another window")
-    assert thsub("top 1 FILE --max v --key id --state s").refuses("another --key")
-    assert thsub("top 1 FILE --max v --state s", "v,id\n2,b\n").refuses("'id, v'")
-    assert Path("s").read_bytes() == saved
-    assert thsub("top 1 FILE --max v --state FILE").refuses("rows.csv")
-    assert thsub("top 1 FILE --max v --state nowhere/s").refuses("nowhere")
-    Engine().save("other")
-    assert thsub("top 1 FILE --max v --state other").refuses("not saved by this command")
+@pytest.mark.parametrize("emit", ["changes", "answers"])
+@pytest.mark.parametrize(
+    ("window", "times"), [("1h", ["2026-01-01", "2206-01-01", "2026-01-02"]), ("10", [1, 10**12, 20])]
+)
+def test_an_implausible_time_is_refused_only_where_it_would_make_rows_late(thsub, emit, window, times):
+    command, data = f"match {{}} --time t --size {window} --emit {emit}", "t\n{}\n{}\n{}\n".format(*times)
+    assert len({row["t"] for row in thsub(command.format("FILE"), data).rows}) == 3
+    assert thsub(command.format("-"), data).refuses("line 3", "--max-jump off")
+    assert thsub(command.format("FILE --state s"), data).refuses("line 3", "--max-jump off")
+    assert thsub(command.format("- --max-jump off"), data).refuses("line 4", "has closed")

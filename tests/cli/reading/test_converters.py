@@ -7,16 +7,19 @@ from datetime import datetime, timedelta, timezone
 import numpy as np
 import pytest
 
+from tests.cli.samples import any_pieces
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine.cli.reading.converters import ConversionContext
 from thsub_engine.cli.reading.dates import ParsedDate, date_readings
 from thsub_engine.cli.reading.kinds import CONVERTERS
 from thsub_engine.cli.reading.numbers import number_readings
-from thsub_engine.cli.reading.settings import InputField, FieldKind, ReadSettings
+from thsub_engine.cli.reading.settings import FieldKind, InputField, ReadSettings
 
 
 def column(kind, **settings):
-    return CONVERTERS[kind](InputField("x", "x", kind), ConversionContext(ReadSettings(**settings), lambda _: iter(()), print, ","))
+    return CONVERTERS[kind](
+        InputField("x", "x", kind), ConversionContext(ReadSettings(**settings), lambda _: iter(()), print, ",")
+    )
 
 
 def nanoseconds(text):
@@ -71,9 +74,7 @@ def test_dates_with_one_reading(cell, expected):
     assert {moment.nanoseconds for moment in date_readings(cell).values()} == {nanoseconds(expected)}
 
 
-@pytest.mark.parametrize(
-    "cell", ["30/02/2024", "2024-01-01 24:00", "1/1/2024 13:00 pm", "10:00", "9999-12-31", "45000"]
-)
+@pytest.mark.parametrize("cell", ["30/02/2024", "2024-01-01 24:00", "1/1/2024 13:00 pm", "10:00", "45000"])
 def test_what_is_no_date(cell):
     assert not date_readings(cell)
 
@@ -114,6 +115,8 @@ DATES = [
     "2026-03-14T10Z",
     "14/03/2026",
     "3.4.2026 9:05",
+    "20260314T100000z",
+    "9999-12-31 23:59",
 ]
 
 
@@ -140,22 +143,42 @@ def test_fuzzed_cells_convert_alike_in_compiled_code_and_in_python(kind, setting
     assert 600 < good < 2800
 
 
-def test_compiled_numbers_have_the_bits_of_float():
-    rng = random.Random(4)
-    texts = [
-        f"{rng.uniform(-1, 1) * 10 ** rng.randrange(12):.{rng.randrange(1, 18)}{rng.choice('fe')}}"
-        for _ in range(20_000)
-    ]
-    texts += [repr(rng.lognormvariate(0, 5)) for _ in range(20_000)]
-    texts += [f"{2**52 + step}.{part}" for step in range(4) for part in ("5", "50", "49", "51")]  # around halfway
-    texts += ["0." + "0" * 16, "-0." + "0" * 16 + "1", "9" * 18 + ".", "." + "9" * 18]
-    for mark in ".,":
-        values, forms = TextCells(text.replace(".", mark) for text in texts).numbers()
-        assert forms.all()
-        assert values.tobytes() == np.array([float(text) for text in texts]).tobytes()
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *[("12.5%", 12.5), ("-3 %", -3), ("(250.00)", -250), ("($1,250.00)", -1250), ("$ (2.5)", -2.5)],
+        *[("1:02:03", 3723), ("-100:00:00.25", -360_000.25)],
+    ],
+)
+def test_percentages_brackets_and_durations_are_numbers(thsub, cell, value):
+    assert thsub("top 1 FILE --max v", f'id,v\na,"{cell}"\n').column("v") == [value]
 
 
-def test_compiled_dates_follow_the_calendar():
-    days = np.arange("1678-01-01", "2262-01-01", dtype="datetime64[D]")
-    np.testing.assert_array_equal(TextCells(days.astype(str).tolist()).dates()[0].view("datetime64[ns]"), days)
-    assert not TextCells(["1900-02-29", "2026-04-31", "1677-12-31", "2262-01-01", "2026-13-01", ""]).dates()[1].any()
+@pytest.mark.parametrize("cell", ["(-5)", "-(5)", "(5", "2:03", "1:60:00", "5%%"])
+def test_their_doubtful_forms_are_refused(thsub, cell):
+    assert thsub("top 1 FILE --max v", f"id,v\na,1\nb,{cell}\n").refuses("line 3", "not a number")
+
+
+def test_a_bound_may_be_a_duration(thsub):
+    assert thsub("match FILE --where 'v<1:00:00'", "v\n0:59:59\n1:00:00\n").column("v") == [3599]
+
+
+@pytest.mark.parametrize("text", ["2026-03-04T10:30:00z", "20260304T103000Z", "2026-W10-3T11:30+0100"])
+def test_iso_dates_are_read_as_the_library_reads_them(thsub, text):
+    assert thsub(f"top 1 FILE --max t --where 't>={text}'", f"t\n{text}\n").column("t") == ["2026-03-04T10:30:00Z"]
+
+
+def test_a_zone_after_a_date_is_not_taken_for_a_time_of_day(thsub):
+    assert thsub("match FILE --time t --size 1h", "t\n2026-03-04-05:00\n").refuses("line 2", "not a date")
+
+
+@any_pieces
+@pytest.mark.parametrize("fine", ["2026-03-04T10:00:00", "2026-03-04T10:00:00.000000001"])
+def test_dates_of_any_year_keep_their_value_and_order(thsub, fine):
+    data = f"id,t\na,9999-12-31\nb,{fine}\nc,01/01/0001\nd,9999-12-31T23:59:59.9999999\n"
+    expected = ["0001-01-01T00:00:00", fine, "9999-12-31T00:00:00", "9999-12-31T23:59:59.999999"]
+    assert thsub("top 1 FILE --max t", "t\n2026-01-01\n9999-12-31\n").column("t") == ["9999-12-31T00:00:00"]
+    assert thsub("match FILE --where t>1000-01-01", data + "e,\n").column("id") == ["a", "b", "d"]
+    assert thsub("match FILE --time t --size 1h --emit answers").refuses("line 6", "missing")
+    assert thsub("match FILE --time t --size 1h --emit answers", data).column("t") == expected
+    assert thsub("match FILE --where t=9999-12-31").column("id") == ["a"]

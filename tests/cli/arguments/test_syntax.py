@@ -3,9 +3,9 @@ import random
 
 import pytest
 
+from thsub_engine.cli.arguments.syntax import parse_names, parse_weights, parse_where
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.dates import ParsedDate
-from thsub_engine.cli.arguments.syntax import parse_names, parse_weights, parse_where
 
 DAY = 86_400 * 10**9
 
