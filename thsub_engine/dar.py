@@ -21,7 +21,7 @@ from thsub_engine.ingest.points import PointsLike, as_points
 
 __all__ = ["Comparison", "ComparisonLog", "FrequentPairs", "Outcome", "Rule", "skyline", "window_skylines"]
 
-_MAX_LOG = 250_000_000  # so that the objects' numbers fit in 29 bits
+_MAX_LOG = 250_000_000  # so that the objects, at most two for each entry, can be numbered in 29 bits
 
 
 class Comparison(NamedTuple):
@@ -42,16 +42,16 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """A skyline, and the work that it took."""
+    """A skyline, and counts of the work that it took."""
 
     positions: NDArray[np.intp]  # ascending, among all the points given
     comparisons: int  # pairs whose values were compared
     column_comparisons: int
-    recalled: int  # pairs that were found among the frequent ones instead
+    recalled: int  # pairs whose relation was looked up instead
 
 
 class ComparisonLog:
-    """The paper's DA&RL: each pair of objects that met, with their relation. Passing `limit` is a `LimitError`."""
+    """Records each comparison and its result (the paper's DA&RL). More than `limit` of them is a `LimitError`."""
 
     def __init__(self, limit: int = 50_000_000) -> None:
         if not isinstance(limit, Integral) or not 0 <= limit <= _MAX_LOG:
@@ -75,7 +75,7 @@ class ComparisonLog:
             self._length += len(entries)
 
     def _numbered(self) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64], NDArray[np.int8]]:
-        """The distinct objects; and for each comparison the lower number, the higher, and their relation."""
+        """Number the distinct objects. Return them, and each comparison's lower number, higher number and relation."""
         if not self._windows:
             return np.empty((0, 0)), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int8)
         windows, logs = zip(*self._windows, strict=True)
@@ -88,7 +88,7 @@ class ComparisonLog:
 
 
 class FrequentPairs:
-    """The paper's FDA&RL: the pairs that Apriori finds in a log, hashed. Iteration gives each as a `Rule`.
+    """A hash table of the pairs that Apriori finds in a log (the paper's FDA&RL). Iteration gives each as a `Rule`.
 
     A pair is kept if it was logged at least `min_support` times, its confidence is at least `min_confidence`, and
     its lift is above `min_lift`.
@@ -101,16 +101,17 @@ class FrequentPairs:
             if not isinstance(value, Real) or not value >= 0:
                 raise QueryError(f"{name} must be a number >= 0, not {short_repr(value)}")
         objects, first, second, relations = log._numbered()
-        alone = np.bincount(np.concatenate([first, second[first != second]]), minlength=len(objects))
-        candidates = (alone[first] >= min_support) & (alone[second] >= min_support)
+        occurrences = np.bincount(np.concatenate([first, second[first != second]]), minlength=len(objects))
+        candidates = (occurrences[first] >= min_support) & (occurrences[second] >= min_support)
+        # To count equal comparisons, pack each in a word: the first object, the second in 30 bits, the relation in 2.
         keys, together = np.unique((first << 32 | second << 2 | relations + 1)[candidates], return_counts=True)
         first, second, relations = keys >> 32, keys >> 2 & 2**30 - 1, (keys & 3).astype(np.int8) - np.int8(1)
-        confidence = together / np.minimum(alone[first], alone[second])
-        lift = together * len(log) / (alone[first] * alone[second])
+        confidence = together / np.minimum(occurrences[first], occurrences[second])
+        lift = together * len(log) / (occurrences[first] * occurrences[second])
         kept = (together >= min_support) & (confidence >= min_confidence) & (lift > min_lift)
         used, numbers = np.unique(np.concatenate([first[kept], second[kept]]), return_inverse=True)
         first, second = np.split(numbers, 2)
-        self._objects, self._alone = objects[used], alone[used]
+        self._objects, self._occurrences = objects[used], occurrences[used]
         self._rules = first, second, relations[kept], together[kept], together[kept] / len(log)
         self._measures = confidence[kept], lift[kept]
         self._table = PairTable(self._objects, first, second, relations[kept]) if kept.any() else None
@@ -122,7 +123,7 @@ class FrequentPairs:
         objects = [tuple(point) for point in self._objects.tolist()]
         columns = [column.tolist() for column in (*self._rules, *self._measures)]
         for first, second, relation, *measures in zip(*columns, strict=True):
-            if self._alone[first] <= self._alone[second]:
+            if self._occurrences[first] <= self._occurrences[second]:
                 yield Rule(objects[first], objects[second], relation, *measures)
             else:
                 yield Rule(objects[second], objects[first], -relation, *measures)
@@ -130,8 +131,8 @@ class FrequentPairs:
 
 def skyline(points: PointsLike, pairs: FrequentPairs | None = None, *, log: ComparisonLog | None = None) -> Outcome:
     """The skyline by the conventional algorithm, or with `pairs` by DAR. A point with a missing value takes no part."""
-    stream = _Stream(points, pairs, log)
-    return stream.skyline(np.arange(len(stream.points)))
+    solver = _WindowSolver(points, pairs, log)
+    return solver.skyline(np.arange(len(solver.points)))
 
 
 def window_skylines(
@@ -148,24 +149,22 @@ def window_skylines(
 
     The first window begins at `start`, or else at the earliest time. The last is the first to reach past the latest.
     """
-    stream = _Stream(points, pairs, log)
-    clock = np.asarray(times)
-    if clock.shape != (len(stream.points),) or clock.dtype.kind not in "iuf" or not np.isfinite(clock).all():
-        raise InputError(
-            f"times must be {len(stream.points):,} finite numbers, one for each point, not {short_repr(times)}"
-        )
+    solver = _WindowSolver(points, pairs, log)
+    instants = np.asarray(times)
+    if instants.shape != (len(solver.points),) or instants.dtype.kind not in "iuf" or not np.isfinite(instants).all():
+        count = len(solver.points)
+        raise InputError(f"times must be {count:,} finite numbers, one for each point, not {short_repr(times)}")
     if not (_is_finite(size) and _is_finite(slide) and 0 < slide <= size):
-        raise QueryError(
-            f"size and slide must be numbers with 0 < slide <= size, not {short_repr(size)} and {short_repr(slide)}"
-        )
+        given = f"{short_repr(size)} and {short_repr(slide)}"
+        raise QueryError(f"size and slide must be numbers with 0 < slide <= size, not {given}")
     if start is not None and not _is_finite(start):
         raise QueryError(f"start must be a finite number, not {short_repr(start)}")
-    order = np.argsort(clock, kind="stable")
-    return {end: stream.skyline(order[low:high]) for end, low, high in _windows(clock[order], size, slide, start)}
+    order = np.argsort(instants, kind="stable")
+    return {end: solver.skyline(order[low:high]) for end, low, high in _windows(instants[order], size, slide, start)}
 
 
-class _Stream:
-    """Checked points, each identified once however many windows it is in."""
+class _WindowSolver:
+    """Computes skylines of subsets of some points. It looks each point up among the frequent pairs only once."""
 
     def __init__(self, points: PointsLike, pairs: FrequentPairs | None, log: ComparisonLog | None) -> None:
         self.points = np.add(as_points(points), 0.0, order="C")  # -0.0 and 0.0 are one value
@@ -177,22 +176,22 @@ class _Stream:
             self._check_width(log._windows[0][0], "log")
         self.numbers = None if self.table is None else self.table.identify(self.points)
         gaps = np.isnan(self.points)
-        self.complete = np.asarray(~gaps.any(axis=1)) if gaps.any() else None
+        self.complete = np.asarray(~gaps.any(axis=1)) if gaps.any() else None  # None is 1.7x faster on two columns
 
     def _check_width(self, objects: NDArray[np.float64], holder: str) -> None:
         if len(self.points) and self.points.shape[1] != objects.shape[1]:
             raise InputError(f"the points have {self.points.shape[1]} columns, and the {holder} {objects.shape[1]}")
 
-    def skyline(self, members: NDArray[np.intp]) -> Outcome:
+    def skyline(self, positions: NDArray[np.intp]) -> Outcome:
         if self.complete is not None:
-            members = members[self.complete[members]]
-        points = self.points.take(members, axis=0)
-        numbers = None if self.numbers is None else self.numbers[members]
+            positions = positions[self.complete[positions]]
+        points = self.points.take(positions, axis=0)
+        numbers = None if self.numbers is None else self.numbers[positions]
         loop = NestedLoop(points, self.table, numbers, None if self.log is None else self.log._limit - len(self.log))
-        positions = np.sort(members[loop.run()])
+        front = np.sort(positions[loop.run()])
         if self.log is not None:
             self.log._append(points, loop.log())
-        return Outcome(positions, loop.compared, loop.compared * points.shape[1], loop.recalled)
+        return Outcome(front, loop.compared, loop.compared * points.shape[1], loop.recalled)
 
 
 def _is_finite(value: object) -> bool:
@@ -200,7 +199,7 @@ def _is_finite(value: object) -> bool:
 
 
 def _windows(times: NDArray[Any], size: float, slide: float, start: float | None) -> Iterator[tuple[float, int, int]]:
-    """The end and the span in sorted `times` of each window that is not empty. A gap is crossed in one step."""
+    """Yield each non-empty window's end, and its first and last-plus-one positions in the sorted `times`."""
     if not len(times):
         return
     begin, length, step = _exact(times[0] if start is None else start), _exact(size), _exact(slide)
@@ -211,9 +210,10 @@ def _windows(times: NDArray[Any], size: float, slide: float, start: float | None
             yield int(end) if end.denominator == 1 else float(end), low, high
         if high == len(times):
             return
+        # After an empty window, skip straight to the first that holds the next time.
         begin += step * (1 if low < high else (_exact(times[low]) - begin - length) // step + 1)
 
 
 def _exact(number: float) -> Fraction:
-    """A number as it is written, so that three slides of 0.1 end at 0.3, and large integers are not rounded."""
+    """Read a number as it is written, so that three slides of 0.1 end at 0.3, and large integers are not rounded."""
     return Fraction(str(number))

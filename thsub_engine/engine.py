@@ -21,7 +21,7 @@ from thsub_engine.queries.kinds import Names, Query
 from thsub_engine.windows import Window
 
 if TYPE_CHECKING:
-    from thsub_engine.checkpoint.snapshot import Snapshot
+    from thsub_engine.checkpoint.manifest import Snapshot
 
 NO_ROWS = Table()
 
@@ -193,22 +193,22 @@ class Engine:
 
     def _snapshot(self, meta: Any) -> "Snapshot":
         from thsub_engine._core.snapshot import take
-        from thsub_engine.checkpoint.snapshot import Snapshot
+        from thsub_engine.checkpoint.manifest import Snapshot
 
         key = (list(self.key) or None) if self._settings.key_is_listed else self.key[0]
         with self._pipeline:
             queries, announced = dict(self._planner.queries), self._planner.announced()
-            rows, places, flags, facts = take(self._pipeline)
+            rows, tie_breaks, flags, facts = take(self._pipeline)
             undelivered = self._pipeline.undelivered()
         settings = self.window, key, self.columns, self.max_rows
-        return Snapshot(*settings, queries, announced, rows, places, flags, facts, undelivered, meta)
+        return Snapshot(*settings, queries, announced, rows, tie_breaks, flags, facts, undelivered, meta)
 
     @classmethod
     def _from_snapshot(cls, saved: "Snapshot") -> Self:
         from thsub_engine._core.snapshot import restore, restore_counts
 
         engine = cls(saved.window, key=saved.key, columns=saved.columns, max_rows=saved.max_rows)
-        restore(engine._pipeline, saved.rows, saved.places, saved.flags, saved.facts)
+        restore(engine._pipeline, saved.rows, saved.tie_breaks, saved.flags, saved.facts)
         engine._planner.restore(checked_queries(saved.queries, engine.key), saved.announced)
         restore_counts(engine._pipeline, saved.facts)
         if engine._pipeline.counts()[0]:

@@ -14,17 +14,17 @@ import uvicorn
 
 from thsub_engine import CheckpointError
 
-from .board import Board
+from .marketplace import Marketplace
 from .web import make_app
 
 
 class Server(uvicorn.Server):
-    def __init__(self, board: Board) -> None:
-        super().__init__(uvicorn.Config(make_app(board), log_level="warning", timeout_graceful_shutdown=5))
-        self.board = board
+    def __init__(self, market: Marketplace) -> None:
+        super().__init__(uvicorn.Config(make_app(market), log_level="warning", timeout_graceful_shutdown=5))
+        self.market = market
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self.board.end_watches()  # or each open page would hold the server up
+        await self.market.end_watches()  # or each open page would hold the server up
         await super().shutdown(sockets)
 
 
@@ -39,23 +39,23 @@ def invented_listing(number: int) -> dict[str, object]:
     }
 
 
-async def post_invented_listings(board: Board) -> None:
+async def post_invented_listings(market: Marketplace) -> None:
     numbers = list(range(60))
     while True:
-        await board.post([invented_listing(number) for number in numbers])
+        await market.post([invented_listing(number) for number in numbers])
         await asyncio.sleep(1)
         numbers = random.sample(range(60), 5)
 
 
 async def serve(state: Path, port: int, demo: bool) -> None:
-    board = Board(state)
+    market = Marketplace(state)
     listener = socket.create_server(("127.0.0.1", port))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
-    async with board.live, asyncio.TaskGroup() as tasks:
-        background = [tasks.create_task(board.live.run_ticker(every=0.1, grace=0))]
+    async with market.live, asyncio.TaskGroup() as tasks:
+        background = [tasks.create_task(market.live.run_ticker(every=0.1, grace=0))]
         if demo:
-            background.append(tasks.create_task(post_invented_listings(board)))
-        await Server(board).serve([listener])
+            background.append(tasks.create_task(post_invented_listings(market)))
+        await Server(market).serve([listener])
         for task in background:
             task.cancel()
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 
 from thsub_engine import CheckpointError, Table, ThsubError, query_from_dict
 
-from .board import Board
+from .marketplace import Marketplace
 
 LARGEST_BODY = 4_000_000
 HEARTBEAT_SECONDS = 15
@@ -32,47 +32,49 @@ class Listing(BaseModel):
     rating: float = Field(ge=0, le=5)
 
 
-async def board_of(request: Request) -> Board:
-    return request.app.state.board
+async def market_of(request: Request) -> Marketplace:
+    return request.app.state.market
 
 
-TheBoard = Annotated[Board, Depends(board_of)]
+TheMarket = Annotated[Marketplace, Depends(market_of)]
 
 
 @routes.post("/listings", status_code=204)
-async def post_listings(listings: list[Listing], board: TheBoard) -> None:
-    await board.post([listing.model_dump() for listing in listings])
+async def post_listings(listings: list[Listing], market: TheMarket) -> None:
+    await market.post([listing.model_dump() for listing in listings])
 
 
 @routes.delete("/listings/{key:path}", status_code=204)
-async def withdraw_listing(key: str, board: TheBoard) -> None:
-    await board.withdraw(key)
+async def withdraw_listing(key: str, market: TheMarket) -> None:
+    await market.withdraw(key)
 
 
 @routes.put("/searches/{name}", status_code=204)
-async def save_search(name: str, form: Annotated[dict[str, Any], Body()], board: TheBoard) -> None:
-    await board.save_search(name, query_from_dict(form))
+async def save_search(name: str, form: Annotated[dict[str, Any], Body()], market: TheMarket) -> None:
+    await market.save_search(name, query_from_dict(form))
 
 
 @routes.delete("/searches/{name}", status_code=204)
-async def drop_search(name: str, board: TheBoard) -> None:
-    await board.drop_search(name)
+async def drop_search(name: str, market: TheMarket) -> None:
+    await market.drop_search(name)
 
 
 @routes.get("/searches/{name}")
-async def answer(name: str, board: TheBoard) -> Response:
-    return reply(200, plain(await board.live.result(name)))
+async def answer(name: str, market: TheMarket) -> Response:
+    return reply(200, json_rows(await market.live.result(name)))
 
 
 @routes.get("/searches/{name}/events")
-async def events(name: str, board: TheBoard) -> StreamingResponse:
-    await board.live.result(name)  # a mistake gets its status now, before the stream's is sent
-    return StreamingResponse(stream(board, name), media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
+async def events(name: str, market: TheMarket) -> StreamingResponse:
+    await market.live.result(name)  # raises for a bad name while an error status can still be sent
+    return StreamingResponse(
+        stream(market, name), media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
+    )
 
 
-async def stream(board: Board, name: str) -> AsyncIterator[str]:
-    """Starts from the whole answer, so a client that reconnects clears its rows and misses nothing."""
-    watch = board.watch(name)
+async def stream(market: Marketplace, name: str) -> AsyncIterator[str]:
+    """Send the whole answer and then its deltas, so that a client that reconnects can start afresh."""
+    watch = market.watch(name)
     yield "retry: 500\n\n"
     while True:
         try:
@@ -83,11 +85,11 @@ async def stream(board: Board, name: str) -> AsyncIterator[str]:
             continue
         if delta is None:
             return
-        yield f"data: {as_json({'removed': plain(delta.removed), 'added': plain(delta.added)})}\n\n"
+        yield f"data: {as_json({'removed': json_rows(delta.removed), 'added': json_rows(delta.added)})}\n\n"
 
 
-def plain(table: Table) -> list[dict[str, Any]]:
-    """JSON has no infinity, which a score can reach."""
+def json_rows(table: Table) -> list[dict[str, Any]]:
+    """The rows as dicts. An infinite score becomes None, since JSON has no infinity."""
     return [
         {name: None if isinstance(value, float) and not math.isfinite(value) else value for name, value in row.items()}
         for row in table
@@ -118,9 +120,9 @@ async def guard(request: Request, call_next: Callable[[Request], Awaitable[Respo
     return response
 
 
-def make_app(board: Board) -> FastAPI:
+def make_app(market: Marketplace) -> FastAPI:
     app = FastAPI(title="Saved searches", docs_url=None, redoc_url=None)
-    app.state.board = board
+    app.state.market = market
     app.middleware("http")(guard)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     app.add_exception_handler(ThsubError, refuse)

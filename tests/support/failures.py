@@ -47,7 +47,7 @@ def part(columns, start, stop=None):
 
 
 class Reader:
-    """A subscriber to every query, who knows only the deltas."""
+    """Subscribes to every query, and keeps the answers from the deltas alone."""
 
     def __init__(self, window, key):
         self.engine, self.deltas, self.answers = Engine(window, key=key), [], {name: set() for name in QUERIES}
@@ -72,7 +72,7 @@ def identities(table):
 
 
 def interrupt_push(engine, rows):
-    """As Ctrl-C would, once the push is committing rows."""
+    """Push rows, and raise KeyboardInterrupt once the push has begun to commit them."""
 
     def interrupt(*_):
         if engine._pipeline.counts()[0]:

@@ -31,7 +31,7 @@ LARGE = Scale(stretch=200, queries=12, width=6, shrunk=0.2)
 
 
 class Inputs:
-    """The inputs of one stream. Its values keep one shape for long, and its queries often share an operator."""
+    """Draws the inputs of one stream. Its distribution changes seldom, and its queries often share an operator."""
 
     def __init__(self, random, scale=SMALL):
         self.random, self.scale, self.pick = random, scale, random.choice

@@ -20,7 +20,7 @@ CALLS_AFTER_FINISH = 4
 
 
 def play(random, scale):
-    """One stream, from start to finish. Returns how many calls it made, of each kind too, and its rows and deltas."""
+    """Play one random stream. Returns how many calls it made, of each kind too, and its rows and deltas."""
     shrunk = random.random() < scale.shrunk
     tuning.shrink(shrunk)
     threads.set_thread_count(random.choice([1, 2]))
@@ -78,11 +78,11 @@ class Machine:
 
     def calls(self):
         # Loading and subscribing rebuild operators, so some streams do without, and let their state grow old.
-        upheaval = self.random.choice([0.1, 1, 2])
+        rebuilds = self.random.choice([0.1, 1, 2])
         weights = {
-            self.subscribe_many: 2 * upheaval,
-            self.unsubscribe: upheaval,
-            self.save_and_load: 0.7 * upheaval,
+            self.subscribe_many: 2 * rebuilds,
+            self.unsubscribe: rebuilds,
+            self.save_and_load: 0.7 * rebuilds,
             self.delete: 2 * bool(self.model.key),
             self.advance: 2 * isinstance(self.model.window, TimeWindow),
         }
@@ -148,7 +148,7 @@ class Machine:
         most = self.random.choice([3, usual // 4, usual // 4, usual])
         if self.model.window is None and not self.model.key:  # no row ever leaves
             most = min(most, max(1, 2 * usual - len(self.model.current)))
-        elif self.model.window and not isinstance(self.model.window, TimeWindow):  # each window costs the model dear
+        elif self.model.window and not isinstance(self.model.window, TimeWindow):  # the model is slow for each window
             most = min(most, 12 * self.model.window.slide)
         return self.inputs.rows(self.random.randint(least, most), steps)
 

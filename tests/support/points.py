@@ -20,7 +20,7 @@ SHAPES = {
 
 
 def awkward(rng, shape, n, d):
-    """Now and then with a constant column, or a sprinkling of NaN or infinity."""
+    """Draw `n` points of a shape, sometimes with a constant column or a few NaNs or infinities."""
     points = SHAPES[shape](rng, rng.random((n, d)))
     if rng.random() < 0.2:
         points[:, rng.integers(d)] = rng.choice([0, 3, np.inf, -np.inf])

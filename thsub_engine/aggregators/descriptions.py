@@ -1,4 +1,4 @@
-"""What an aggregator offers, and what a plan asks of it."""
+"""`Aggregator` and `SubQuery`: a server, and the part of a sum that a plan gives to it."""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -30,9 +30,7 @@ class Aggregator:
         if not isinstance(self.name, Hashable):
             raise QueryError(f"an aggregator's name must be hashable, such as text, not {short_repr(self.name)}")
         if not isinstance(self.staleness, Mapping):
-            raise QueryError(
-                f"aggregator {short_repr(self.name)}: staleness must map each item to a number, not {short_repr(self.staleness)}"
-            )
+            raise self._error("staleness must map each item to a number", self.staleness)
         checked = {item: self._amount(f"the staleness of {short_repr(item)}", s) for item, s in self.staleness.items()}
         object.__setattr__(self, "staleness", checked)
         self._amount("dependents", self.dependents)
@@ -43,10 +41,11 @@ class Aggregator:
 
     def _amount(self, what: str, value: object) -> float:
         if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-            raise QueryError(
-                f"aggregator {short_repr(self.name)}: {what} must be a finite number of 0 or more, not {short_repr(value)}"
-            )
+            raise self._error(f"{what} must be a finite number of 0 or more", value)
         return float(value)
+
+    def _error(self, rule: str, value: object) -> QueryError:
+        return QueryError(f"aggregator {short_repr(self.name)}: {rule}, not {short_repr(value)}")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Sub-queries at work: sources refresh aggregators, and aggregators refresh the client.
+"""Simulates a plan: sources refresh aggregators, and aggregators refresh the client.
 
 Both links are bounded sums in an `Engine`. A source's link is the sum of its one item, within the item's staleness.
 """
@@ -15,22 +15,20 @@ from thsub_engine.aggregators.series import Floats
 
 Ints = NDArray[np.int64]
 
-# A window closes at every tick and lets no row expire, so the loop over ticks is the engine's own.
+# Closes at every tick and is too long for a row to expire, so that the loop over ticks runs in the compiled core.
 EVERY_TICK = TimeWindow("tick", size=2**50, slide=1)
-
-# How many values go through the network at once, which bounds the memory of a long replay.
-BLOCK = 2**18
+BLOCK = 2**18  # how many values go through the network at once, which bounds the memory of a long replay
 
 
-class Link:
-    """An engine with bounded sums over numbered items. Sums are numbered in the order given."""
+class RefreshLink:
+    """Sends each of its sums whenever it leaves its bound. Items are numbers, and so are sums, in the order given."""
 
     def __init__(self, sums: Sequence[BoundedSum]) -> None:
         self.numbers = {str(number): number for number in range(len(sums))}
         self.engine = Engine(EVERY_TICK, key="item", columns=["tick", "item", "reading"])
         self.engine.subscribe_many(dict(zip(self.numbers, sums, strict=True)))
 
-    def carry(self, ticks: Ints, items: Ints, readings: Floats, until: int) -> tuple[Ints, Ints, Floats]:
+    def send(self, ticks: Ints, items: Ints, readings: Floats, until: int) -> tuple[Ints, Ints, Floats]:
         """Take updates in order of tick, all before `until`, and give the refreshes: tick, number of sum, value."""
         pushed = self.engine.push({"tick": ticks, "item": items, "reading": readings})
         tables = [changes.table for changes in (pushed, self.engine.advance(until)) if changes]
@@ -43,7 +41,7 @@ class Link:
         return ends - 1, np.fromiter(map(self.numbers.__getitem__, names), np.int64, len(names)), values
 
 
-class Station:
+class AggregatorNode:
     """One aggregator's engine, the sources' link to it, and the client's copy of each of its sub-queries."""
 
     def __init__(self, subqueries: tuple[SubQuery, ...], row_of: dict[Hashable, int]) -> None:
@@ -52,11 +50,12 @@ class Station:
         numbers = count()
         self.subqueries = subqueries
         self.rows = [row_of[item] for item in items]
-        self.sources = Link([_sum({number: 1.0}, staleness[item]) for number, item in enumerate(items)])
-        self.aggregator = Link([_sum({next(numbers): w for w in s.weights.values()}, s.slack) for s in subqueries])
+        self.sources = RefreshLink([_sum({number: 1.0}, staleness[item]) for number, item in enumerate(items)])
+        sums = [_sum({next(numbers): weight for weight in part.weights.values()}, part.slack) for part in subqueries]
+        self.aggregator = RefreshLink(sums)
         self.ticks = 0
-        self.readings = np.full(len(items), np.nan)
-        self.copies = np.zeros(len(subqueries))
+        self.readings = np.full(len(items), np.nan)  # each item's value at the last tick
+        self.copies = np.zeros(len(subqueries))  # the value last sent of each sub-query
 
     def run(self, values: Floats) -> Iterator[tuple[Floats, int]]:
         """For each sub-query, the client's copy at each of these ticks and how many messages that took."""
@@ -64,8 +63,8 @@ class Station:
         start, until = self.ticks, self.ticks + len(readings)
         moved = readings != np.vstack([self.readings, readings[:-1]])
         ticks, items = np.nonzero(moved)
-        stale = self.sources.carry(start + ticks, items, readings[moved], until)
-        ticks, numbers, sent = self.aggregator.carry(*stale, until)
+        stale = self.sources.send(start + ticks, items, readings[moved], until)
+        ticks, numbers, sent = self.aggregator.send(*stale, until)
         self.ticks, self.readings = until, readings[-1].copy()
         order = np.argsort(numbers, kind="stable")
         for number, own in enumerate(np.split(order, np.searchsorted(numbers[order], range(1, len(self.copies))))):
@@ -75,34 +74,34 @@ class Station:
 
 
 class Network:
-    """The stations of one query. `values` always has a row for each of the query's items, in its order."""
+    """The nodes of one query. `values` always has a row for each of the query's items, in its order."""
 
     def __init__(self, weights: ByItem, subqueries: Sequence[SubQuery]) -> None:
         self.row_of = {item: row for row, item in enumerate(weights)}
-        self.stations: dict[Hashable, Station] = {}
-        self.arrange(subqueries)
+        self.nodes: dict[Hashable, AggregatorNode] = {}
+        self.switch_to(subqueries)
 
-    def arrange(self, subqueries: Sequence[SubQuery]) -> None:
-        """Switch between two ticks. A new station sends each sub-query at its first tick, so the bound never lapses."""
+    def switch_to(self, subqueries: Sequence[SubQuery]) -> None:
+        """Change plans between two ticks. A new node sends every sub-query at once, so the bound always holds."""
         parts: dict[Hashable, list[SubQuery]] = {}
         for subquery in subqueries:
             parts.setdefault(subquery.aggregator.name, []).append(subquery)
-        self.stations = {name: self._station(name, tuple(own)) for name, own in parts.items()}
+        self.nodes = {name: self._node(name, tuple(own)) for name, own in parts.items()}
 
     def run(self, values: Floats) -> tuple[Floats, int]:
         """The client's sum at each of these ticks, and the messages that it got."""
         reported, messages = np.zeros(values.shape[1]), 0
         ticks = max(1, BLOCK // len(values))
         for start in range(0, len(reported), ticks):
-            for station in self.stations.values():
-                for copy, sent in station.run(values[:, start : start + ticks]):
+            for node in self.nodes.values():
+                for copy, sent in node.run(values[:, start : start + ticks]):
                     reported[start : start + ticks] += copy
                     messages += sent
         return reported, messages
 
-    def _station(self, name: Hashable, subqueries: tuple[SubQuery, ...]) -> Station:
-        running = self.stations.get(name)
-        return running if running and running.subqueries == subqueries else Station(subqueries, self.row_of)
+    def _node(self, name: Hashable, subqueries: tuple[SubQuery, ...]) -> AggregatorNode:
+        running = self.nodes.get(name)
+        return running if running and running.subqueries == subqueries else AggregatorNode(subqueries, self.row_of)
 
 
 def _sum(weights: dict[int, float], within: float) -> BoundedSum:

@@ -1,8 +1,8 @@
-"""Making a plan, and running it."""
+"""`plan`, and the `Plan` and `RunningPlan` classes."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral, Real
 
@@ -10,29 +10,16 @@ import numpy as np
 
 from thsub_engine import BoundedSum
 from thsub_engine._core.errors import InputError, QueryError, short_repr
+from thsub_engine.aggregators.assignment import StalenessTable
+from thsub_engine.aggregators.candidates import STRATEGIES, CandidateChooser, PlanRequest
 from thsub_engine.aggregators.costs import EXPONENTS, message_rates
 from thsub_engine.aggregators.descriptions import Aggregator, ByItem, SubQuery
 from thsub_engine.aggregators.network import Network
-from thsub_engine.aggregators.offers import Offers
-from thsub_engine.aggregators.outcome import Outcome
-from thsub_engine.aggregators.planner import STRATEGIES, Planner
+from thsub_engine.aggregators.reports import Forecast, Outcome, tabulate
 from thsub_engine.aggregators.series import Floats, Series, cancellation, items_of, stack, sumdiff, weighted_sum
-from thsub_engine.aggregators.summary import Forecast, tabulate
 
 # A new plan is fitted to the history that it is judged on, so it must win by a margin to replace a running one.
 REPLAN_BELOW = 0.9
-
-
-@dataclass(frozen=True)
-class Request:
-    """The checked arguments of `plan`, kept for replanning."""
-
-    weights: ByItem
-    within: float
-    aggregators: tuple[Aggregator, ...]
-    strategy: str
-    exponents: tuple[float, ...]
-    refine: bool
 
 
 def plan(
@@ -63,34 +50,34 @@ def plan(
     if not weights:
         raise QueryError("the sum has no items; give it weights, or a history with an item in it")
     exponents = EXPONENTS if exponent is None else (float(exponent),)
-    return Plan(Request(weights, query.within, tuple(aggregators), strategy, exponents, refine), history)
+    return Plan(PlanRequest(weights, query.within, tuple(aggregators), strategy, exponents, refine), history)
 
 
 class Plan:
     """Disjoint `subqueries` whose bounds add up to the query's. Made by `plan`."""
 
-    def __init__(self, request: Request, history: Series) -> None:
-        offers = Offers(request.weights, request.within, request.aggregators)
+    def __init__(self, request: PlanRequest, history: Series) -> None:
+        table = StalenessTable(request.weights, request.within, request.aggregators)
         values = stack(history, request.weights)
         if not values.size:
             raise InputError("the history is empty; give each item at least one value")
-        trial = Planner(request.weights, offers, values).best(request.strategy, request.exponents, request.refine)
+        best = CandidateChooser(request, table, values).best()
         steps = max(1, values.shape[1] - 1)
-        rates = message_rates(trial.shares, (trial.messages - len(trial.subqueries)) / steps)
+        rates = message_rates(best.shares, (best.messages - len(best.subqueries)) / steps)
         self._request = request
-        self._history_messages = trial.messages
+        self._history_messages = best.messages
         self._forecasts = [
             Forecast(sumdiff(history, part.weights) / steps, cancellation(history, part.weights), float(rate))
-            for part, rate in zip(trial.subqueries, rates, strict=True)
+            for part, rate in zip(best.subqueries, rates, strict=True)
         ]
-        self.subqueries: tuple[SubQuery, ...] = trial.subqueries
+        self.subqueries: tuple[SubQuery, ...] = best.subqueries
         self.strategy = request.strategy
         self.within = request.within
-        self.exponent = trial.exponent
+        self.exponent = best.exponent
 
     @property
     def messages_per_tick(self) -> float:
-        """What the cost model predicts, once each sub-query has sent its first value."""
+        """The rate of messages that the cost model predicts, once each sub-query has sent its first value."""
         return math.fsum(forecast.rate for forecast in self._forecasts)
 
     def start(self) -> "RunningPlan":
@@ -120,7 +107,7 @@ class Plan:
 
 
 class RunningPlan:
-    """A plan's engines and its client. `reported` is the client's sum, or None before the first tick."""
+    """Simulates a plan as ticks come. `reported` is the client's sum, or None before the first tick."""
 
     def __init__(self, chosen: Plan) -> None:
         self.plan = chosen
@@ -147,13 +134,13 @@ class RunningPlan:
         request = self.plan._request
         if aggregators is not None:
             request = replace(request, aggregators=tuple(aggregators))
-        rival = Plan(request, history)
+        fresh = Plan(request, history)
         if request == self.plan._request:
             _, messages = Network(self._weights, self.plan.subqueries).run(stack(history, self._weights))
-            if rival._history_messages >= REPLAN_BELOW * messages - len(rival.subqueries):
+            if fresh._history_messages >= REPLAN_BELOW * messages - len(fresh.subqueries):
                 return False
-        self._network.arrange(rival.subqueries)
-        self.plan = rival
+        self._network.switch_to(fresh.subqueries)
+        self.plan = fresh
         return True
 
     def _run(self, values: Floats) -> Outcome:
@@ -167,9 +154,9 @@ class RunningPlan:
         return Outcome(reported, weighted_sum(values, self._weights), messages, predicted, self.plan.within)
 
     def _predict(self, ticks: int) -> float:
-        """A sub-query that has not run yet is sure to send at the first tick."""
-        stations = self._network.stations
+        """Predict the messages of the next ticks. A new sub-query always sends at its first."""
+        nodes = self._network.nodes
         return math.fsum(
-            forecast.rate * ticks + (0 if stations[part.aggregator.name].ticks else 1 - forecast.rate)
+            forecast.rate * ticks + (0 if nodes[part.aggregator.name].ticks else 1 - forecast.rate)
             for part, forecast in zip(self.plan.subqueries, self.plan._forecasts, strict=True)
         )

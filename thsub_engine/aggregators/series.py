@@ -1,4 +1,4 @@
-"""Items' values over time: checking them, and the synopses that the cost model reads."""
+"""Checks the series of items' values, one value for each tick, and computes the statistics that the cost model uses."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
@@ -22,13 +22,13 @@ def sumdiff(history: Series, weights: ByItem) -> float:
 
 
 def cancellation(history: Series, weights: ByItem) -> float:
-    """The part of the items' own sumdiffs that vanishes in their sum: 0 if they move as one, 1 if it stands still."""
+    """The part of the items' sumdiffs that cancels in their sum: 0 if they move together, 1 if it is constant."""
     apart = sum(sumdiff(history, {item: weight}) for item, weight in weights.items())
     return max(0.0, 1 - sumdiff(history, weights) / apart) if apart else 0.0
 
 
 def weighted_sum(values: Floats, weights: ByItem) -> Floats:
-    """Added item by item, so that a tick's sum does not depend on the ticks around it."""
+    """The weighted sum at each tick. Unlike a matrix product, it rounds the same however many ticks there are."""
     total = np.zeros(values.shape[1])
     for row, weight in zip(values, weights.values(), strict=True):
         total += weight * row
@@ -36,7 +36,7 @@ def weighted_sum(values: Floats, weights: ByItem) -> Floats:
 
 
 def stack(series: Series, weights: ByItem) -> Floats:
-    """A checked array with a row for each weighted item and a column for each tick."""
+    """Check the series, and return an array with a row for each weighted item and a column for each tick."""
     rows = {item: _row(series, item, weight) for item, weight in weights.items()}
     if not rows:
         return np.empty((0, 0))
@@ -61,9 +61,9 @@ def _row(series: Series, item: Hashable, weight: float) -> Floats:
     if not hasattr(series, "keys") or item not in series:
         raise InputError(f"item {short_repr(item)} has no values; there are some for {short_repr(items_of(series))}")
     row = _numbers(series[item], item)
-    unfit = ~(np.abs(row) <= LARGEST_TERM / max(1.0, abs(weight)))
-    if unfit.any():
-        tick = int(unfit.argmax())
+    is_bad = ~(np.abs(row) <= LARGEST_TERM / max(1.0, abs(weight)))
+    if is_bad.any():
+        tick = int(is_bad.argmax())
         raise InputError(
             f"item {short_repr(item)} is {row[tick]} at tick {tick}; values, weighted too, must be numbers within "
             f"±{LARGEST_TERM:g}, so fill a gap with the value before it",

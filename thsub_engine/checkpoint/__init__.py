@@ -1,4 +1,8 @@
-"""Checkpoint files. `docs/checkpoints.md` gives the format."""
+"""Writes and reads checkpoint files. `docs/internals/checkpoint-format.md` gives the format.
+
+Read `manifest` (what is saved, and how it is laid out), then the encoders that it calls: `tables`, `deltas`,
+`objects` and `codecs`. `container` makes the bytes, and `files` replaces the file safely.
+"""
 
 import os
 from collections.abc import Iterator
@@ -6,11 +10,11 @@ from contextlib import contextmanager
 
 from thsub_engine._core.errors import CheckpointError, ThsubError
 from thsub_engine.checkpoint import container, files, manifest
-from thsub_engine.checkpoint.snapshot import Snapshot
+from thsub_engine.checkpoint.manifest import Snapshot
 
 __all__ = ["read", "write"]
 
-# What contents that pass the checksum, yet were not written by `write`, can cause.
+# What decoding can raise for a file that has a right checksum, yet was not written by `write`.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, ThsubError)
 
 
@@ -23,18 +27,18 @@ class MissingCheckpointError(CheckpointFileError, FileNotFoundError):
 
 
 def write(path: str | os.PathLike[str], snapshot: Snapshot) -> None:
-    """Replace the file at `path` in one step. If this raises, the file is as it was."""
-    with _explained("save", path):
+    """Replace the file at `path` in one step. Unless an error says otherwise, it leaves the file as it was."""
+    with _naming_file("save", path):
         blocks = container.BlockWriter()
-        pieces = container.pack(manifest.describe(snapshot, blocks), blocks)
+        pieces = container.pack(manifest.encode(snapshot, blocks), blocks)
         with files.replacing(path) as file:
             file.writelines(pieces)
 
 
 def read(path: str | os.PathLike[str]) -> Snapshot:
-    with _explained("load", path), files.reading(path) as file:
+    with _naming_file("load", path), files.reading(path) as file:
         try:
-            return manifest.interpret(*container.unpack(file))
+            return manifest.decode(*container.unpack(file))
         except CheckpointError:
             raise
         except _MALFORMED as error:
@@ -42,8 +46,8 @@ def read(path: str | os.PathLike[str]) -> Snapshot:
 
 
 @contextmanager
-def _explained(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
-    """Name the file in each error."""
+def _naming_file(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn each error into a CheckpointError that names the file."""
     opening = f"cannot {verb} {os.fspath(path)!r}"
     try:
         yield

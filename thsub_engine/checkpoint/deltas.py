@@ -1,6 +1,6 @@
-"""Changes as a description and blocks, and back.
+"""Encodes `Changes` as a part of the manifest and blocks, and decodes them.
 
-There may be millions of deltas, so their tables are stored stacked, those of the same columns together.
+There may be millions of deltas, so tables that have the same columns are joined and stored as one *stack*.
 """
 
 from collections import defaultdict
@@ -12,8 +12,7 @@ from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.table import Table
 from thsub_engine.checkpoint import objects, tables
-from thsub_engine.checkpoint.container import BlockReader, BlockWriter
-from thsub_engine.checkpoint.objects import Form
+from thsub_engine.checkpoint.container import BlockReader, BlockWriter, Form
 
 
 def encode(changes: Changes, blocks: BlockWriter) -> Form | None:
@@ -21,10 +20,10 @@ def encode(changes: Changes, blocks: BlockWriter) -> Form | None:
         return None
     heads = [part for delta in changes for part in (delta.query, delta.start, delta.end)]
     sides = [*(side for delta in changes for side in (delta.removed, delta.added)), changes.late]
-    alike = defaultdict(list)
+    by_columns = defaultdict(list)
     for number, side in enumerate(sides):
-        alike[side.columns].append(number)
-    stacks = [_stack(numbers, [sides[number] for number in numbers], blocks) for numbers in alike.values()]
+        by_columns[side.columns].append(number)
+    stacks = [_stack(numbers, [sides[number] for number in numbers], blocks) for numbers in by_columns.values()]
     return {"heads": objects.encode(heads, blocks, lambda _: "a delta"), "stacks": stacks}
 
 

@@ -1,30 +1,48 @@
-"""A snapshot as a manifest and blocks, and back."""
+"""Encodes a `Snapshot` as a manifest and blocks, and decodes it."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine._core.errors import CheckpointError, QueryError, short_repr
+from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.table.table import Table
 from thsub_engine.checkpoint import deltas, objects, tables
-from thsub_engine.checkpoint.container import BlockReader, BlockWriter
-from thsub_engine.checkpoint.objects import Form
-from thsub_engine.checkpoint.snapshot import Snapshot
+from thsub_engine.checkpoint.container import BlockReader, BlockWriter, Form
 from thsub_engine.queries.kinds import Query, query_from_dict
 from thsub_engine.windows import CountWindow, TimeWindow, Window
 
 WINDOWS: dict[str, type[CountWindow | TimeWindow]] = {"count": CountWindow, "time": TimeWindow}
 
 
-def describe(snapshot: Snapshot, blocks: BlockWriter) -> Form:
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a checkpoint holds. Operators are not in it, since they are rebuilt from the rows."""
+
+    window: Window
+    key: str | list[str] | None
+    columns: tuple[str, ...] | None
+    max_rows: int
+    queries: dict[str, Query]
+    announced: dict[str, float | None]  # the value that each sum last reported
+    rows: Table  # this and the next three are as `_core.snapshot.take` gives them
+    tie_breaks: NDArray[np.int64]
+    flags: NDArray[np.uint8]
+    facts: dict[str, Any]
+    undelivered: Changes  # the deltas of a call that was cut short, which no call has returned yet
+    meta: Any
+
+
+def encode(snapshot: Snapshot, blocks: BlockWriter) -> Form:
     rows = snapshot.rows
     extras = {
         "the window": _window_form(snapshot.window),
         "a sum": snapshot.announced,
         "meta": _checked_meta(snapshot.meta),
     }
-    moved = np.flatnonzero(snapshot.places != rows["_seq"])
+    moved = np.flatnonzero(snapshot.tie_breaks != rows["_seq"])
     return {
         "key": snapshot.key,
         "declared": snapshot.columns,
@@ -34,13 +52,13 @@ def describe(snapshot: Snapshot, blocks: BlockWriter) -> Form:
         "extras": objects.encode(list(extras.values()), blocks, list(extras).__getitem__),
         "flags": blocks.array(snapshot.flags),
         "moved": blocks.counts(moved),
-        "places": blocks.counts(snapshot.places[moved]),
+        "places": blocks.counts(snapshot.tie_breaks[moved]),
         "columns": tables.encode(rows, blocks),
         "undelivered": deltas.encode(snapshot.undelivered, blocks),
     }
 
 
-def interpret(form: Form, blocks: BlockReader) -> Snapshot:
+def decode(form: Form, blocks: BlockReader) -> Snapshot:
     flags = blocks.array(form["flags"], "u1")
     rows = tables.decode(form["columns"], len(flags), blocks)
     window, announced, meta = objects.decode(form["extras"], blocks)
@@ -52,7 +70,7 @@ def interpret(form: Form, blocks: BlockReader) -> Snapshot:
         queries={name: query_from_dict(query) for name, query in form["queries"].items()},
         announced={name: None if value is None else float(value) for name, value in announced.items()},
         rows=rows,
-        places=_places(rows["_seq"], form, blocks),
+        tie_breaks=_tie_breaks(rows["_seq"], form, blocks),
         flags=flags,
         facts=_checked_facts(form["facts"]),
         undelivered=deltas.decode(form.get("undelivered"), form["key"], blocks),
@@ -61,7 +79,7 @@ def interpret(form: Form, blocks: BlockReader) -> Snapshot:
 
 
 def _checked_facts(facts: Form) -> Form:
-    """Compiled code reads these, and trusts their shape."""
+    """Check the shape of the clock and counters, which compiled code takes on trust."""
     clock = facts["clock"]
     pairs = [clock["setter"], *facts["columns"].values()]
     numbers = [clock["pushed"], facts["late"], facts["skipped"], facts["dominance_tests"]]
@@ -72,13 +90,13 @@ def _checked_facts(facts: Form) -> Form:
     return facts
 
 
-def _places(seqs: NDArray[Any], form: Form, blocks: BlockReader) -> NDArray[np.int64]:
-    """A row's place in ties is its `_seq`, unless it is listed."""
+def _tie_breaks(seqs: NDArray[Any], form: Form, blocks: BlockReader) -> NDArray[np.int64]:
+    """Decode each row's tie-break, which is its `_seq` unless the row is listed in "moved"."""
     moved = blocks.counts(form["moved"])
-    places = seqs.astype(np.int64, copy=len(moved) > 0)
+    tie_breaks = seqs.astype(np.int64, copy=len(moved) > 0)
     if len(moved):
-        places[moved] = blocks.counts(form["places"], len(moved))
-    return places
+        tie_breaks[moved] = blocks.counts(form["places"], len(moved))
+    return tie_breaks
 
 
 def _window_form(window: Window) -> tuple[str, Form] | None:
@@ -88,9 +106,7 @@ def _window_form(window: Window) -> tuple[str, Form] | None:
     settings = {field.name: getattr(window, field.name) for field in fields(WINDOWS[name])}
     if settings.get("max_jump", "") is None:
         settings["max_jump"] = "off"  # a stored None is the default of release 0.1.0
-    return name, {
-        setting: str.__str__(value) if isinstance(value, str) else value for setting, value in settings.items()
-    }
+    return name, {key: str.__str__(value) if isinstance(value, str) else value for key, value in settings.items()}
 
 
 def _window(name: str, settings: Form) -> Window:
@@ -114,7 +130,7 @@ def _checked_meta(meta: object) -> object:
 
 
 def _plain(value: object) -> object:
-    """JSON in the built-in types. Tuples, and keys that are numbers, stay so, where `json` would change them."""
+    """Convert JSON-like data to the built-in types. Unlike `json`, keep tuples, and keys that are numbers."""
     if isinstance(value, dict) and not any(isinstance(key, tuple) for key in value):
         return {_plain(key): _plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):

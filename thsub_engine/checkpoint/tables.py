@@ -1,4 +1,4 @@
-"""A table as a description and blocks, and back."""
+"""Encodes a `Table` as a part of the manifest and blocks, and decodes it."""
 
 import re
 from typing import Any
@@ -9,9 +9,8 @@ from thsub_engine._core.errors import short_repr
 from thsub_engine._core.limits import MAX_COLUMNS
 from thsub_engine._core.table.table import Table
 from thsub_engine.checkpoint import objects
-from thsub_engine.checkpoint.container import BlockReader, BlockWriter
-from thsub_engine.checkpoint.kinds import TIME_UNIT
-from thsub_engine.checkpoint.objects import Form
+from thsub_engine.checkpoint.codecs import TIME_UNIT
+from thsub_engine.checkpoint.container import BlockReader, BlockWriter, Form
 
 _COLUMN_TYPE = re.compile(rf"null|object|bool|(u?int|float)[0-9]{{1,2}}|(datetime|timedelta)64{TIME_UNIT}")
 
@@ -33,7 +32,7 @@ def _column_form(rows: Table, name: str, parts: tuple[Any, ...], blocks: BlockWr
         return f"column {short_repr(name)} of the row with _seq {rows['_seq'][position]}"
 
     if choices is not None:
-        # A cell that uses no word or no object may still hold one of a row that has left.
+        # Blank the unused half of each cell, which may still hold the value of a deleted row.
         uses_word = np.array([kind not in ("null", "object") for kind, _ in types])[choices]
         words = None if words is None else np.where(uses_word, words, 0)
         if values is not None:

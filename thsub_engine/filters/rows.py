@@ -1,4 +1,4 @@
-"""A batch as predicates see it, and the same batch with verdicts added."""
+"""Gives predicates their inputs from a batch, and adds their verdicts to it as columns."""
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
@@ -13,8 +13,8 @@ from thsub_engine._core.table.scalars import measure
 from thsub_engine._core.table.table import Table
 
 
-class Rows:
-    """Rows that came one by one may be anything, until their columns are asked for."""
+class FilterInput:
+    """A batch in any form. It becomes a table only if columns are needed, so other rows may be any objects."""
 
     def __init__(self, given: Any) -> None:
         self._by_row = _is_iterable_of_rows(given)
@@ -31,7 +31,7 @@ class Rows:
         return self._given if isinstance(self._given, Table) else ingest.read(self._given)
 
     def inputs(self, positions: list[int], column: str | None) -> tuple[list[int], list[Any]]:
-        """Those of the positions that have something to test, and for each its row or its value in `column`."""
+        """Return the positions with a value in `column`, and those values; with no column, all, and their rows."""
         if column is None:
             return positions, list(map(self._records.__getitem__, positions))
         if column not in self._values:
@@ -40,7 +40,7 @@ class Rows:
         present = [position for position in positions if values[position] is not None]
         return present, list(map(values.__getitem__, present))
 
-    def check_free(self, names: Collection[str]) -> None:
+    def check_unused(self, names: Collection[str]) -> None:
         for name in self._table.columns:
             if name in names:
                 raise InputError(
@@ -51,7 +51,7 @@ class Rows:
         return self._table.beside(ingest.read(verdicts)) if verdicts else self._table
 
     def _column(self, name: str) -> list[Any]:
-        """With None for every missing value. A row may lack a field, but a table that lacks a column is a mistake."""
+        """A column's values, with None if missing. A row may lack a field, but a table must have the column."""
         if name in self._table.columns:
             return [value if measure(value)[0] else None for value in self._table.tolist(name)]
         if self._by_row:

@@ -1,4 +1,7 @@
-"""Pictures of answers. Each function returns a Matplotlib `Figure`, and pyplot never hears of it."""
+"""Draws answers. Each function returns a Matplotlib `Figure`, and uses no pyplot state.
+
+`fronts` draws one answer among its rows, `rankings` draws ranks over time, and `style` has what they share.
+"""
 
 from thsub_engine._core.util.extras import require
 

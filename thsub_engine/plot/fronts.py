@@ -1,4 +1,4 @@
-"""An answer among the rows that it was chosen from."""
+"""`front`, which draws an answer among the rows that it was chosen from."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,14 +19,15 @@ from thsub_engine._core.table import scalars
 from thsub_engine.plot.style import COLOURS, FAINT, LITERAL, new_axes, new_figure, shown
 from thsub_engine.queries.kinds import Dominance
 
-MOST_LINES: Final = 1500  # more than this behind parallel coordinates are a grey block
+MAX_LINES: Final = 1500  # more background lines than this merge into a grey block
+MAX_VECTOR_POINTS: Final = 5000  # more are rasterized, which keeps an SVG or PDF small
 LARGEST: Final = 1e300  # Matplotlib's margins overflow near the largest float
 
 Points = NDArray[np.float64]
-Format = Callable[[float], str]
+Formatter = Callable[[float], str]
 
 
-class Series(NamedTuple):
+class PointGroup(NamedTuple):
     name: str
     colour: str
     points: Points
@@ -40,21 +41,22 @@ def front(rows: Table, answer: Table, query: Query) -> Figure:
     """
     signs = _signs(query)
     names = ["_seq", *signs] if len(signs) == 1 else list(signs)
-    every, chosen = _points(_meeting(rows, query), names), _points(answer, names)
-    title = f"{type(query).__name__}: {len(answer):,} of {len(every):,} rows"
-    if hidden := len(every) - len(_drawable(every)):
+    background, chosen = _points(_matching(rows, query), names), _points(answer, names)
+    title = f"{type(query).__name__}: {len(answer):,} of {len(background):,} rows"
+    if hidden := len(background) - len(_drawable(background)):
         title += f" ({hidden:,} not drawn: missing or infinite)"
     figure = new_figure(max(7, 1.2 * len(names)), 4.4)
     axes = new_axes(figure, title)
     groups = _groups(answer, chosen, query.per)
     formats = [_time_format(rows, name) for name in names]
     if len(names) > 2:
-        handles = _parallel(axes, _drawable(every), groups, signs, [own or "{:.6g}".format for own in formats])
+        labellers = [time_format or "{:.6g}".format for time_format in formats]
+        handles = _parallel_coordinates(axes, _drawable(background), groups, signs, labellers)
     else:
         is_staircase = isinstance(query, Skyline) and len(signs) == 2 and (not query.per or all(g.name for g in groups))
-        handles = _scatter(axes, _drawable(every), groups, signs[names[0]] if is_staircase else 0)
-        for axis, name, written in zip((axes.xaxis, axes.yaxis), names, formats, strict=True):
-            _describe(axis, name, signs.get(name), written)
+        handles = _scatter(axes, _drawable(background), groups, signs[names[0]] if is_staircase else 0)
+        for axis, name, format_value in zip((axes.xaxis, axes.yaxis), names, formats, strict=True):
+            _label_axis(axis, name, signs.get(name), format_value)
     if groups and groups[0].name:
         _add_legend(figure, handles, [group.name for group in groups], ", ".join(map(shown, query.per)))
     return figure
@@ -66,12 +68,11 @@ def _signs(query: Query) -> dict[str, int]:
         return dict.fromkeys(query.min, -1) | dict.fromkeys(query.max, 1)
     if isinstance(query, TopK):
         return {name: 1 if weight > 0 else -1 for name, weight in query.weights.items()}
-    raise QueryError(
-        f"{short_repr(query)} ranks no rows, so it has no front; give a Skyline, a Skyband or a top-k query"
-    )
+    advice = "give a Skyline, a Skyband or a top-k query"
+    raise QueryError(f"{short_repr(query)} ranks no rows, so it has no front; {advice}")
 
 
-def _meeting(rows: Table, query: Query) -> Table:
+def _matching(rows: Table, query: Query) -> Table:
     if not query.where or not len(rows):
         return rows
     return rows.take(evaluate(Match(query.where), rows.select(query.where))["_seq"])
@@ -89,8 +90,8 @@ def _numbers(table: Table, name: str) -> Points:
     return np.array([scalars.measure(value)[1] for value in table.tolist(name)], float)
 
 
-def _time_format(table: Table, name: str) -> Format | None:
-    """How to write the nanoseconds that `_numbers` gives for a column of times. None for any other column."""
+def _time_format(table: Table, name: str) -> Formatter | None:
+    """A formatter for a column of times, which `_numbers` gives in nanoseconds. None for any other column."""
     values = table.tolist(name) if name in table.columns and table[name].dtype.kind not in "fiub" else ()
     family = next(filter(None, (scalars.measure(value)[0] for value in values)), 0)
     if family == scalars.DURATIONS:
@@ -105,22 +106,23 @@ def _drawable(points: Points) -> Points:
     return points[(np.abs(points) < LARGEST).all(axis=1)]
 
 
-def _groups(answer: Table, points: Points, per: tuple[str, ...]) -> list[Series]:
-    """A series for each group; or one with no name, if there are no groups or too many to tell apart."""
+def _groups(answer: Table, points: Points, per: tuple[str, ...]) -> list[PointGroup]:
+    """Divide the answer's points by `per`. With no groups, or more than there are colours, make one with no name."""
     members: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for position, group in enumerate(zip(*[answer.tolist(name) for name in per if len(answer)], strict=True)):
         members[tuple(value if scalars.measure(value)[0] else None for value in group)].append(position)
     if not 0 < len(members) <= len(COLOURS):
-        return [Series("", COLOURS[0], _drawable(points))]
+        return [PointGroup("", COLOURS[0], _drawable(points))]
     return [
-        Series(", ".join(map(shown, group)) or " ", colour, _drawable(points[members[group]]))
+        PointGroup(", ".join(map(shown, group)) or " ", colour, _drawable(points[members[group]]))
         for group, colour in zip(sorted(members, key=str), COLOURS, strict=False)
     ]
 
 
-def _scatter(axes: Axes, every: Points, groups: list[Series], x_sign: int) -> list[Artist]:
-    """With an `x_sign` other than 0, each group is joined into a staircase."""
-    axes.plot(*every.T, ".", color=FAINT, markersize=5, markeredgewidth=0, rasterized=len(every) > 5000)
+def _scatter(axes: Axes, background: Points, groups: list[PointGroup], x_sign: int) -> list[Artist]:
+    """Draw a scatter plot. Unless `x_sign` is 0, join each group's points into a staircase."""
+    is_dense = len(background) > MAX_VECTOR_POINTS
+    axes.plot(*background.T, ".", color=FAINT, markersize=5, markeredgewidth=0, rasterized=is_dense)
     for _, colour, points in groups if x_sign else ():
         # From the best x on, each step runs along the edge of the region that the front dominates.
         ordered = points[np.argsort(-x_sign * points[:, 0])]
@@ -128,18 +130,19 @@ def _scatter(axes: Axes, every: Points, groups: list[Series], x_sign: int) -> li
     return [axes.plot(*points.T, "o", color=colour, markeredgecolor="white")[0] for _, colour, points in groups]
 
 
-def _describe(axis: Axis, name: str, sign: int | None, written: Format | None) -> None:
+def _label_axis(axis: Axis, name: str, sign: int | None, format_value: Formatter | None) -> None:
     better = f" ({'higher' if sign > 0 else 'lower'} is better)" if sign else ""
     axis.set_label_text(shown(name) + better, **LITERAL)
-    if written:
+    if format_value:
         axis.set_major_locator(MaxNLocator(5))
-        axis.set_major_formatter(lambda value, _: written(value))
+        axis.set_major_formatter(lambda value, _: format_value(value))
 
 
-def _parallel(
-    axes: Axes, every: Points, groups: list[Series], signs: dict[str, int], formats: list[Format]
+def _parallel_coordinates(
+    axes: Axes, background: Points, groups: list[PointGroup], signs: dict[str, int], formats: list[Formatter]
 ) -> list[Artist]:
-    known = np.concatenate([every, *[group.points for group in groups]])
+    """Draw each row as a line across one vertical axis for each column."""
+    known = np.concatenate([background, *[group.points for group in groups]])
     low, high = (known.min(axis=0), known.max(axis=0)) if len(known) else np.zeros((2, len(signs)))
     rising = np.array(list(signs.values())) > 0
     worst, best = np.where(rising, low, high), np.where(rising, high, low)
@@ -149,13 +152,13 @@ def _parallel(
         lines = np.stack(np.broadcast_arrays(np.arange(len(signs)), heights), axis=-1)
         return axes.add_collection(LineCollection(list(lines), **style))
 
-    stride = -(-len(every) // MOST_LINES) or 1
-    draw(every[::stride], color=FAINT, linewidth=0.5, alpha=0.4)
+    stride = -(-len(background) // MAX_LINES) or 1
+    draw(background[::stride], color=FAINT, linewidth=0.5, alpha=0.4)
     axes.set_xlabel(f"one row in {stride:,} is drawn in grey" if stride > 1 else "")
-    for place, written in enumerate(formats):
-        axes.plot([place, place], [0, 1], color="#333333", linewidth=0.8, zorder=3)
-        axes.text(place, 1.02, written(best[place]), ha="center", va="bottom")
-        axes.text(place, -0.02, written(worst[place]), ha="center", va="top")
+    for column, format_value in enumerate(formats):
+        axes.plot([column, column], [0, 1], color="#333333", linewidth=0.8, zorder=3)
+        axes.text(column, 1.02, format_value(best[column]), ha="center", va="bottom")
+        axes.text(column, -0.02, format_value(worst[column]), ha="center", va="top")
     axes.set_xticks(range(len(signs)), list(map(shown, signs)), **LITERAL)
     axes.set_yticks([0, 1], ["worst", "best"])
     axes.set(xlim=(-0.25, len(signs) - 0.75), ylim=(-0.12, 1.12))

@@ -1,4 +1,4 @@
-"""Who held which rank, window after window."""
+"""`ranking`, which draws the ranks of a top-k query over time."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -20,60 +20,61 @@ from thsub_engine._core.table import scalars
 from thsub_engine.plot.style import COLOURS, LITERAL, new_axes, new_figure, shown
 from thsub_engine.queries.kinds import Names, column_names
 
-MOST_RANKS: Final = 20
-MOST_PANELS: Final = 12
-LETTERS_ACROSS: Final = 105  # of a label's type, in the width of a panel
+MAX_RANKS: Final = 20
+MAX_PANELS: Final = 12
+LETTERS_ACROSS: Final = 105  # how many letters of a label fit across a panel
 
 Row = dict[str, Any]
+Entry = tuple[float, int, Hashable, str]  # negated score, tie-break, row id, label
 
 
 @dataclass
-class Stay:
-    """One row, or one key, at one rank. `end` is None while it lasts."""
+class RankPeriod:
+    """The time for which one row, or one key, held one rank. `end` is None if it still does."""
 
-    who: Hashable
+    row_id: Hashable
     name: str
     rank: int
     start: float
     end: float | None = None
 
 
-class Board:
-    """One group's ranking, replayed."""
+class RankHistory:
+    """Rebuilds one group's ranks over time from its deltas."""
 
     def __init__(self) -> None:
-        self.stays: list[Stay] = []
-        self.moves: list[tuple[Stay, Stay]] = []
-        self.is_cut = False
-        self._order: SortedList[tuple[float, int, Hashable, str]] = SortedList()
-        self._entries: dict[Hashable, tuple[float, int, Hashable, str]] = {}
-        self._current: dict[Hashable, Stay] = {}
+        self.periods: list[RankPeriod] = []
+        self.moves: list[tuple[RankPeriod, RankPeriod]] = []  # a row's periods before and after a change of rank
+        self.is_truncated = False
+        self._order: SortedList[Entry] = SortedList()
+        self._entries: dict[Hashable, Entry] = {}
+        self._current: dict[Hashable, RankPeriod] = {}
 
     def apply(self, removed: list[Hashable], added: list[tuple[Hashable, str, Row]], time: float) -> None:
-        places: dict[Hashable, Any] = {}
-        for who in removed:
-            if entry := self._entries.pop(who, None):
+        tie_breaks: dict[Hashable, Any] = {}  # an upsert keeps the row's position among equal scores
+        for row_id in removed:
+            if entry := self._entries.pop(row_id, None):
                 self._order.remove(entry)
-                places[who] = entry[1]
-        for who, name, row in added:
-            self._entries[who] = -row["_score"], places.setdefault(who, row["_seq"]), who, name
-            self._order.add(self._entries[who])
-        self.is_cut |= len(self._order) > MOST_RANKS
+                tie_breaks[row_id] = entry[1]
+        for row_id, name, row in added:
+            self._entries[row_id] = -row["_score"], tie_breaks.setdefault(row_id, row["_seq"]), row_id, name
+            self._order.add(self._entries[row_id])
+        self.is_truncated |= len(self._order) > MAX_RANKS
         self._record(time)
 
     def _record(self, time: float) -> None:
         before, self._current = self._current, {}
-        for rank, (_, _, who, name) in enumerate(self._order[:MOST_RANKS], 1):
-            last = before.get(who)
+        for rank, (_, _, row_id, name) in enumerate(self._order[:MAX_RANKS], 1):
+            last = before.get(row_id)
             if last and last.rank == rank:
-                self._current[who] = before.pop(who)
+                self._current[row_id] = before.pop(row_id)
                 continue
-            stay = self._current[who] = Stay(who, name, rank, time)
-            self.stays.append(stay)
+            period = self._current[row_id] = RankPeriod(row_id, name, rank, time)
+            self.periods.append(period)
             if last:
-                self.moves.append((last, stay))
-        for stay in before.values():
-            stay.end = time
+                self.moves.append((last, period))
+        for period in before.values():
+            period.end = time
 
 
 def ranking(changes: Iterable[Delta], label: str | None = None, *, per: Names = None) -> Figure:
@@ -85,22 +86,23 @@ def ranking(changes: Iterable[Delta], label: str | None = None, *, per: Names = 
     deltas = list(changes)
     ends = [delta.end for delta in deltas if delta.end is not None]
     is_dated = bool(ends) and isinstance(ends[0], date | np.datetime64)
-    boards: dict[tuple[Any, ...], Board] = defaultdict(Board)
+    histories: dict[tuple[Any, ...], RankHistory] = defaultdict(RankHistory)
     steps: dict[str, int] = defaultdict(int)
     last = 0.0
     for delta in deltas:
         steps[delta.query] += 1
         end = steps[delta.query] if not ends else ends[0] if delta.end is None else delta.end
         last = float(dates.date2num(end) if is_dated else end)  # type: ignore[no-untyped-call]
-        _replay(delta, last, boards, label, column_names(per, "per"))
-        if len(boards) > MOST_PANELS:
-            raise QueryError(f"a picture holds {MOST_PANELS} queries or groups, and there are more; choose some")
-    panels = {": ".join(map(shown, group)): board for group, board in boards.items()} or {"no changes": Board()}
-    most_ranks = max((stay.rank for board in panels.values() for stay in board.stays), default=1)
-    figure = new_figure(9, 0.5 + len(panels) * (0.9 + 0.3 * most_ranks))
-    for position, (title, board) in enumerate(panels.items(), 1):
-        axes = new_axes(figure, title + f" (first {MOST_RANKS} ranks)" * board.is_cut, len(panels), position)
-        _draw(axes, board, _extent(panels.values()), most_ranks)
+        _replay(delta, last, histories, label, column_names(per, "per"))
+        if len(histories) > MAX_PANELS:
+            raise QueryError(f"a picture holds {MAX_PANELS} queries or groups, and there are more; choose some")
+    panels = {": ".join(map(shown, group)): history for group, history in histories.items()}
+    panels = panels or {"no changes": RankHistory()}
+    lowest_rank = max((period.rank for history in panels.values() for period in history.periods), default=1)
+    figure = new_figure(9, 0.5 + len(panels) * (0.9 + 0.3 * lowest_rank))
+    for position, (title, history) in enumerate(panels.items(), 1):
+        axes = new_axes(figure, title + f" (first {MAX_RANKS} ranks)" * history.is_truncated, len(panels), position)
+        _draw(axes, history, _extent(panels.values()), lowest_rank)
         if is_dated:
             _mark_dates(axes, getattr(ends[0], "tzinfo", None))
     axes.set_xlabel("end of window" if ends else "change")
@@ -108,7 +110,7 @@ def ranking(changes: Iterable[Delta], label: str | None = None, *, per: Names = 
 
 
 def _replay(
-    delta: Delta, time: float, boards: dict[tuple[Any, ...], Board], label: str | None, per: tuple[str, ...]
+    delta: Delta, time: float, histories: dict[tuple[Any, ...], RankHistory], label: str | None, per: tuple[str, ...]
 ) -> None:
     identity = delta.key or ("_seq",)
     naming = identity if label is None else (label,)
@@ -120,40 +122,41 @@ def _replay(
     for is_added, table in enumerate((delta.removed, delta.added)):
         for row in table:
             group = delta.query, *[row[name] if scalars.measure(row.get(name))[0] else None for name in per]
-            who = tuple(row[name] for name in identity)
-            entry = (who, " ".join(shown(row[name]) for name in naming), row) if is_added else who
+            row_id = tuple(row[name] for name in identity)
+            entry = (row_id, " ".join(shown(row[name]) for name in naming), row) if is_added else row_id
             sides[group][is_added].append(entry)
     for group, (removed, added) in sides.items():
-        boards[group].apply(removed, added, time)
+        histories[group].apply(removed, added, time)
 
 
-def _extent(boards: Iterable[Board]) -> tuple[float, float]:
-    """From the first change to a little past the last, so that the last ranking shows."""
-    times = [time for board in boards for stay in board.stays for time in (stay.start, stay.end) if time is not None]
+def _extent(histories: Iterable[RankHistory]) -> tuple[float, float]:
+    """The range of times to draw. It goes 4% past the last change, so that the last ranking shows."""
+    periods = [period for history in histories for period in history.periods]
+    times = [time for period in periods for time in (period.start, period.end) if time is not None]
     first, last = min(times, default=0), max(times, default=0)
     return first, last + ((last - first) / 25 or max(1, abs(last) * 1e-9))
 
 
-def _draw(axes: Axes, board: Board, extent: tuple[float, float], most_ranks: int) -> None:
+def _draw(axes: Axes, history: RankHistory, extent: tuple[float, float], lowest_rank: int) -> None:
     first, last = extent
-    colours = dict(zip(dict.fromkeys(stay.who for stay in board.stays), cycle(COLOURS), strict=False))
+    colours = dict(zip(dict.fromkeys(period.row_id for period in history.periods), cycle(COLOURS), strict=False))
 
-    def bar(stay: Stay) -> list[tuple[float, int]]:
-        """It stops short, to leave room for the slope to its next rank."""
-        end = last if stay.end is None else stay.end - min((last - first) / 80, (stay.end - stay.start) / 2)
-        return [(stay.start, stay.rank), (end, stay.rank)]
+    def bar(period: RankPeriod) -> list[tuple[float, int]]:
+        """A period's line. It ends 1/80 of the width early, to leave room for the slope to the next rank."""
+        end = last if period.end is None else period.end - min((last - first) / 80, (period.end - period.start) / 2)
+        return [(period.start, period.rank), (end, period.rank)]
 
-    bars = list(map(bar, board.stays))
-    moves = [[bar(old)[1], bar(new)[0]] for old, new in board.moves]
-    axes.add_collection(LineCollection(bars, colors=[colours[stay.who] for stay in board.stays], linewidth=4))
-    axes.add_collection(LineCollection(moves, colors=[colours[new.who] for _, new in board.moves], linewidth=1))
-    for stay in board.stays:
-        style = {"textcoords": "offset points", "color": colours[stay.who], "fontsize": 8, **LITERAL}
-        if stay.end is None:
-            axes.annotate(stay.name, (last, stay.rank), (4, 0), va="center", annotation_clip=False, **style)
-        elif (stay.end - stay.start) / (last - first) * LETTERS_ACROSS > len(stay.name) + 1:
-            axes.annotate(stay.name, (stay.start, stay.rank), (2, 4), **style)
-    axes.set(xlim=extent, ylim=(most_ranks + 0.5, 0.3), yticks=range(1, most_ranks + 1), ylabel="rank")
+    bars = list(map(bar, history.periods))
+    moves = [[bar(old)[1], bar(new)[0]] for old, new in history.moves]
+    axes.add_collection(LineCollection(bars, colors=[colours[each.row_id] for each in history.periods], linewidth=4))
+    axes.add_collection(LineCollection(moves, colors=[colours[new.row_id] for _, new in history.moves], linewidth=1))
+    for period in history.periods:
+        style = {"textcoords": "offset points", "color": colours[period.row_id], "fontsize": 8, **LITERAL}
+        if period.end is None:
+            axes.annotate(period.name, (last, period.rank), (4, 0), va="center", annotation_clip=False, **style)
+        elif (period.end - period.start) / (last - first) * LETTERS_ACROSS > len(period.name) + 1:
+            axes.annotate(period.name, (period.start, period.rank), (2, 4), **style)
+    axes.set(xlim=extent, ylim=(lowest_rank + 0.5, 0.3), yticks=range(1, lowest_rank + 1), ylabel="rank")
 
 
 def _mark_dates(axes: Axes, zone: Any) -> None:

@@ -1,4 +1,4 @@
-"""What the pictures share: colours, frames, and the rule that users' text is drawn as it is."""
+"""The colours, figures and axes that the pictures share."""
 
 from typing import Any, Final
 
@@ -12,7 +12,7 @@ __all__ = ["COLOURS", "FAINT", "LITERAL", "new_axes", "new_figure", "shown"]
 # After Okabe and Ito: they stay apart under the common kinds of colour blindness.
 COLOURS: Final = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#333333")
 FAINT: Final = "#b8bec6"
-LITERAL: Final[dict[str, Any]] = {"parse_math": False, "usetex": False}
+LITERAL: Final[dict[str, Any]] = {"parse_math": False, "usetex": False}  # draws a user's text as typed, "$" too
 
 
 def new_figure(width: float, height: float) -> Figure:

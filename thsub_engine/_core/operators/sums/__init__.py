@@ -1,0 +1,1 @@
+"""The operator for `BoundedSum`. Read `docs/internals/sums.md`, then `exact_sum`, then `operator`."""

@@ -1,6 +1,6 @@
-"""The objects that a checkpoint stores as their parts: how each is taken apart, and put together again.
+"""How each kind of object is split into parts for storing, and joined again.
 
-Only what is listed here can be built from a file. A subclass is not its base: it would not come back as it was.
+Only what is listed here can be built from a file. Subclasses are refused, since they would come back changed.
 """
 
 import re
@@ -21,23 +21,20 @@ from numpy.typing import NDArray
 
 from thsub_engine._core.errors import CheckpointError, short_repr
 
-MAX_FIELDS = 4096
-# NumPy's own parser takes much more, some of it unsafe, such as a time unit divided by zero.
+UUID_BYTES = 16  # one more is read, so that longer data is refused without being converted whole
+MAX_FIELDS = 4096  # in a structured dtype
+# Dtypes must match these before NumPy parses them, since it accepts unsafe ones such as a unit divided by zero.
 TIME_UNIT = r"(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?"
 _PLAIN_DTYPE = re.compile(rf"[<>|][biufcSUVMm][0-9]{{1,9}}{TIME_UNIT}")
 
 
-class Kind(NamedTuple):
-    """`split` raises ValueError for a value that it cannot take.
+class ObjectCodec(NamedTuple):
+    """Splits one kind of object into parts, and joins them again."""
 
-    `join` takes `arity` parts as arguments, or one list of any length if `arity` is 0. If it `copies` its parts,
-    `split` makes new ones for each value.
-    """
-
-    arity: int
-    split: Callable[[Any], Iterable[Any]]
+    arity: int  # how many parts `join` takes as arguments; 0 if it takes one list of any length
+    split: Callable[[Any], Iterable[Any]]  # raises ValueError for a value that cannot be stored
     join: Callable[..., Any]
-    copies: bool = False
+    copies: bool = False  # `join` copies its parts, so a file in which objects share a long one is refused
 
 
 def _pairs(mapping: dict[Any, Any]) -> Iterable[Any]:
@@ -48,16 +45,12 @@ def _paired(parts: list[Any]) -> dict[Any, Any]:
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
-def _from_hex(text: str) -> int:
-    return int(text, 16)
-
-
 def _join_fraction(numerator: str, denominator: str) -> Fraction:
-    return Fraction(_from_hex(numerator), _from_hex(denominator))
+    return Fraction(int(numerator, 16), int(denominator, 16))
 
 
 def _zone_of(moment: datetime | time) -> tzinfo | None:
-    """A zone from another library becomes its offset at this moment: the same instant and the same wall clock."""
+    """The zone to store. One from another library becomes its offset, which keeps the instant and the wall time."""
     zone = moment.tzinfo
     if zone is None or type(zone) is timezone or (type(zone) is ZoneInfo and zone.key):
         return zone
@@ -69,9 +62,8 @@ def _named_zone(key: str) -> ZoneInfo:
     try:
         return ZoneInfo(key)
     except (ZoneInfoNotFoundError, OSError) as error:
-        raise CheckpointError(
-            f"it uses the time zone {short_repr(key)}, which is unknown here; install tzdata"
-        ) from error
+        reason = f"it uses the time zone {short_repr(key)}, which is unknown here; install tzdata"
+        raise CheckpointError(reason) from error
 
 
 def _split_zone(zone: ZoneInfo) -> tuple[str]:
@@ -116,6 +108,7 @@ def _join_array(description: Any, shape: tuple[int, ...], content: Any) -> NDArr
 
 
 def _dtype(description: Any) -> np.dtype[Any]:
+    """Build a dtype from its description, or raise ValueError unless all its fields are of plain types."""
     pending, budget = [description], MAX_FIELDS
     while pending and (budget := budget - 1):
         part = pending.pop()
@@ -128,37 +121,43 @@ def _dtype(description: Any) -> np.dtype[Any]:
     return np.dtype(dtype)
 
 
-KINDS: dict[str, Kind] = {
-    "list": Kind(0, iter, list),
-    "tuple": Kind(0, iter, tuple),
-    "set": Kind(0, iter, set),
-    "frozenset": Kind(0, iter, frozenset),
-    "dict": Kind(0, _pairs, _paired),
-    "OrderedDict": Kind(0, _pairs, lambda parts: OrderedDict(_paired(parts))),
-    "None": Kind(0, lambda _: (), lambda _: None),
-    "bool": Kind(1, lambda truth: (int(truth),), bool),
-    "big int": Kind(1, lambda whole: (hex(whole),), _from_hex, copies=True),
-    "complex": Kind(2, attrgetter("real", "imag"), complex),
-    "bytearray": Kind(1, lambda data: (bytes(data),), lambda data: bytearray(memoryview(data)), copies=True),
-    "Decimal": Kind(1, lambda number: (str(number),), Decimal, copies=True),
-    "Fraction": Kind(2, lambda ratio: map(hex, ratio.as_integer_ratio()), _join_fraction, copies=True),
-    "UUID": Kind(1, lambda uuid: (uuid.bytes,), lambda data: UUID(int=int.from_bytes(data[:17]))),
-    "date": Kind(3, _day, date),
-    "time": Kind(6, lambda at: (*_clock(at), _zone_of(at), at.fold), lambda *parts: time(*parts[:5], fold=parts[5])),
-    "datetime": Kind(8, _split_datetime, datetime),
-    "folded datetime": Kind(8, _split_datetime, lambda *parts: datetime(*parts, fold=1)),
-    "timedelta": Kind(3, attrgetter("days", "seconds", "microseconds"), timedelta),
-    "timezone": Kind(0, lambda zone: zone.__getinitargs__(), lambda parts: timezone(*parts)),
-    "ZoneInfo": Kind(1, _split_zone, _named_zone),
-    "numpy.ndarray": Kind(3, _split_array, _join_array, copies=True),
-    "numpy scalar": Kind(3, _split_array, lambda *parts: _join_array(*parts)[()], copies=True),
-    "numpy.str_": Kind(1, lambda text: (str.__str__(text),), lambda text: np.str_(str.__str__(text)), copies=True),
-    "numpy.bytes_": Kind(1, lambda data: (bytes.__bytes__(data),), lambda data: np.bytes_(b"" + data), copies=True),
-    "numpy.MaskedConstant": Kind(0, lambda _: (), lambda _: np.ma.masked),
-    "pandas.NAType": Kind(0, lambda _: (), lambda _: _pandas().NA),
-    "pandas.NaTType": Kind(0, lambda _: (), lambda _: _pandas().NaT),
-    "pandas.Timestamp": Kind(2, lambda stamp: (stamp.asm8, _zone_of(stamp)), _join_timestamp),
-    "pandas.Timedelta": Kind(1, lambda span: (span.asm8,), lambda span: _pandas().Timedelta(span)),
+CODECS: dict[str, ObjectCodec] = {
+    "list": ObjectCodec(0, iter, list),
+    "tuple": ObjectCodec(0, iter, tuple),
+    "set": ObjectCodec(0, iter, set),
+    "frozenset": ObjectCodec(0, iter, frozenset),
+    "dict": ObjectCodec(0, _pairs, _paired),
+    "OrderedDict": ObjectCodec(0, _pairs, lambda parts: OrderedDict(_paired(parts))),
+    "None": ObjectCodec(0, lambda _: (), lambda _: None),
+    "bool": ObjectCodec(1, lambda truth: (int(truth),), bool),
+    "big int": ObjectCodec(1, lambda whole: (hex(whole),), lambda text: int(text, 16), copies=True),
+    "complex": ObjectCodec(2, attrgetter("real", "imag"), complex),
+    "bytearray": ObjectCodec(1, lambda data: (bytes(data),), lambda data: bytearray(memoryview(data)), copies=True),
+    "Decimal": ObjectCodec(1, lambda number: (str(number),), Decimal, copies=True),
+    "Fraction": ObjectCodec(2, lambda ratio: map(hex, ratio.as_integer_ratio()), _join_fraction, copies=True),
+    "UUID": ObjectCodec(1, lambda uuid: (uuid.bytes,), lambda data: UUID(int=int.from_bytes(data[: UUID_BYTES + 1]))),
+    "date": ObjectCodec(3, _day, date),
+    "time": ObjectCodec(
+        6, lambda at: (*_clock(at), _zone_of(at), at.fold), lambda *parts: time(*parts[:5], fold=parts[5])
+    ),
+    "datetime": ObjectCodec(8, _split_datetime, datetime),
+    "folded datetime": ObjectCodec(8, _split_datetime, lambda *parts: datetime(*parts, fold=1)),
+    "timedelta": ObjectCodec(3, attrgetter("days", "seconds", "microseconds"), timedelta),
+    "timezone": ObjectCodec(0, lambda zone: zone.__getinitargs__(), lambda parts: timezone(*parts)),
+    "ZoneInfo": ObjectCodec(1, _split_zone, _named_zone),
+    "numpy.ndarray": ObjectCodec(3, _split_array, _join_array, copies=True),
+    "numpy scalar": ObjectCodec(3, _split_array, lambda *parts: _join_array(*parts)[()], copies=True),
+    "numpy.str_": ObjectCodec(
+        1, lambda text: (str.__str__(text),), lambda text: np.str_(str.__str__(text)), copies=True
+    ),
+    "numpy.bytes_": ObjectCodec(
+        1, lambda data: (bytes.__bytes__(data),), lambda data: np.bytes_(b"" + data), copies=True
+    ),
+    "numpy.MaskedConstant": ObjectCodec(0, lambda _: (), lambda _: np.ma.masked),
+    "pandas.NAType": ObjectCodec(0, lambda _: (), lambda _: _pandas().NA),
+    "pandas.NaTType": ObjectCodec(0, lambda _: (), lambda _: _pandas().NaT),
+    "pandas.Timestamp": ObjectCodec(2, lambda stamp: (stamp.asm8, _zone_of(stamp)), _join_timestamp),
+    "pandas.Timedelta": ObjectCodec(1, lambda span: (span.asm8,), lambda span: _pandas().Timedelta(span)),
 }
 
 _STANDARD: tuple[type, ...] = (
@@ -169,7 +168,7 @@ _NAMES = {kind: kind.__name__ for kind in _STANDARD} | {type(None): "None"}
 
 
 def kind_name(value: object) -> str:
-    """A key of `KINDS`, or "str", "bytes", "int" or "float"."""
+    """The name under which a value is stored: a key of `CODECS`, or "str", "bytes", "int" or "float"."""
     name = _NAMES.get(type(value))
     if name == "int" and not -(2**63) <= value < 2**63:  # type: ignore[operator]
         return "big int"
@@ -179,7 +178,7 @@ def kind_name(value: object) -> str:
         return name
     # By name, so that pandas is not imported to learn that a value is not from it.
     name = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
-    if name in KINDS:
+    if name in CODECS:
         return name
     if isinstance(value, np.generic) and name.startswith("numpy."):
         return "numpy scalar"

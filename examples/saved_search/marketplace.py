@@ -27,8 +27,8 @@ def open_engine(path: Path) -> Engine:
         return engine
 
 
-class Board:
-    """Each change is on disk before its method returns, so a kill loses nothing that a client was told is taken."""
+class Marketplace:
+    """Keeps the listings and searches. Each change is saved before its method returns, so a kill cannot lose it."""
 
     def __init__(self, path: Path) -> None:
         self.live = AsyncEngine(open_engine(path))
@@ -63,7 +63,7 @@ class Board:
             await watch.aclose()
 
     async def _commit(self) -> None:
-        """Changes that are made during one save share the next."""
+        """Wait until a checkpoint holds the caller's change. Changes made during one save share the next."""
         own = self._changes_made = self._changes_made + 1
         async with self._saving:
             if self._changes_saved < own:
