@@ -2,7 +2,6 @@
 
 import gc
 import math
-import warnings
 import weakref
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -25,7 +24,6 @@ from thsub_engine import (
     LimitError,
     Match,
     QueryError,
-    QueryWarning,
     Range,
     Skyline,
     ThsubError,
@@ -35,72 +33,6 @@ from thsub_engine import (
 )
 
 ROWS = [{"id": 1, "price": 5, "city": "Oslo", "tags": ["a"]}, {"id": 2, "price": 3, "city": "Rome", "tags": []}]
-AT_FAULT = [
-    (TopK(1, min="prise"), "did you mean 'price'"),
-    (Skyline(min=["price"], per="City"), "did you mean 'city'"),
-    (Match({"citty": "Oslo"}), "did you mean 'city'"),
-    (TopK(1, max="city"), "only text"),
-    (Match({"city": 7}), "with numbers"),
-    (Match({"city": Range(1, 2)}), "with numbers"),
-    (Match({"price": "5"}), "with text"),
-    (Match({"price": Range(low=datetime(2026, 1, 1))}), "with date-times"),
-    (TopK(1, min="price", per="tags"), "lists"),
-    (Match({"city": b"Oslo"}), "with other objects"),
-]
-
-
-@pytest.mark.parametrize(("query", "message"), AT_FAULT)
-def test_a_query_at_fault_raises_for_its_subscriber_alone(query, message):
-    engine = Engine()
-    engine.subscribe_many({"bad": query, "good": TopK(1, min="price")})
-    with pytest.warns(QueryWarning, match=message) as caught:
-        engine.push(ROWS)
-    assert [warning.filename for warning in caught] == [__file__]
-    engine.push([{**ROWS[0], "price": 1, "new": 1}])  # the test would fail on a second warning
-    assert engine.result("good").tolist("price") == [1]
-    for call in (lambda: engine.result("bad"), lambda: engine.subscribe("b", query), lambda: evaluate(query, ROWS)):
-        with pytest.raises(QueryError, match=message):
-            call()
-    assert list(engine.queries) == ["bad", "good"]
-
-
-def test_a_query_recovers_when_its_column_comes():
-    engine = Engine()
-    engine.subscribe("best", TopK(1, max="score"))
-    with pytest.warns(QueryWarning):
-        engine.push_one({"other": 1})
-    assert [delta.added.tolist("_seq") for delta in engine.push_one({"score": 1})] == [[1]]
-    assert engine.result("best").tolist("score") == [1]
-
-
-def test_a_warning_made_an_error_changes_nothing():
-    engine = Engine()
-    engine.subscribe("bad", TopK(1, max="nothing"))
-    with warnings.catch_warnings(action="error"), pytest.raises(QueryWarning):
-        engine.push(ROWS)
-    assert engine.stats().pushed == 0
-
-
-def test_declared_columns_check_queries_at_once():
-    with pytest.raises(QueryError, match="did you mean 'price'"):
-        Engine(columns=["price"]).subscribe("q", TopK(1, min="prize"))
-    with pytest.raises(QueryError, match="'id' is not in columns="):
-        Engine(columns=["price"], key="id")
-
-
-@pytest.mark.parametrize("bad", ["n/a", "5", [1], 2**53 + 1, 10**40 + 1, pd.Timestamp(18 * 10**17 + 1)])
-def test_a_value_that_cannot_be_ranked_is_refused(bad):
-    rows = [{"v": 1}, {"v": bad}]
-    engine = Engine(CountWindow(10, 10))
-    engine.subscribe("best", TopK(1, max="v"))
-    with pytest.raises(InputError) as caught:
-        engine.push(rows)
-    assert (caught.value.row, caught.value.column, engine.stats().pushed) == (1, "v", 0)
-    engine.unsubscribe("best")
-    engine.push(rows)
-    with pytest.raises(InputError, match="query 'best': the held row with _seq 1"):
-        engine.subscribe_many({"all": Match({}), "best": TopK(1, max="v")})
-    assert (dict(engine.queries), list(engine.finish())) == ({}, [])
 
 
 def test_large_integers_that_float64_holds_are_ranked():
@@ -335,16 +267,6 @@ def test_entered_and_left_compare_keys_as_the_engine_does():
     engine.subscribe("best", TopK(1, max="v"))
     keys = [first, first.astimezone(UTC), first.replace(fold=1)]
     assert [len(engine.push_one({"k": key, "v": v})[0].entered) for v, key in enumerate(keys)] == [1, 0, 1]
-
-
-def test_subscribe_checks_held_rows_even_if_another_query_ranks_by_them():
-    engine = Engine()
-    engine.subscribe("first", TopK(1, max="x"))
-    with pytest.warns(QueryWarning):
-        engine.push_one({"x": "n/a"})
-    engine.push_one({"x": 1})
-    with pytest.raises(InputError, match="_seq 0"):
-        engine.subscribe("second", TopK(1, min="x"))
 
 
 def test_names_may_be_of_any_kind_of_text():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from thsub_engine import ingest
 from thsub_engine._core import answers
-from thsub_engine._core.errors import CheckpointError, QueryError, ThsubError, short_repr
+from thsub_engine._core.errors import CheckpointError, ThsubError, short_repr
 from thsub_engine._core.limits import DEFAULT_MAX_ROWS
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.table.records import as_dict
@@ -16,7 +16,7 @@ from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock
 from thsub_engine.facade import EngineSettings, check_query_count, checked_name, checked_queries, registered_query
 from thsub_engine.planning.planner import Planner
-from thsub_engine.planning.schema_checker import SchemaChecker, fault
+from thsub_engine.planning.schema_checker import SchemaChecker, check_fit
 from thsub_engine.queries.kinds import Names, Query
 from thsub_engine.windows import Window
 
@@ -158,6 +158,7 @@ class Engine:
             query = registered_query(name, self._planner.queries)
             if name in self._schema_checker.warned:  # no other can be at fault
                 self._check_fit(name, query)
+                self._schema_checker.warned.remove(name)
             return self._planner.result(name)
 
     def rows(self) -> Table:
@@ -226,9 +227,7 @@ class Engine:
         raise TypeError("an Engine cannot be pickled or copied; use save() and Engine.load()")
 
     def _check_fit(self, name: str, query: Query) -> None:
-        known = self._columns is not None or self._pipeline.counts()[0] > 0
-        if problem := fault(name, query, self._pipeline.store.families, known):
-            raise QueryError(problem)
+        check_fit(name, query, self._pipeline.store, self._columns is not None or self._pipeline.counts()[0] > 0)
 
     def _check(self) -> None:
         """Assert every structure's invariants. For tests."""

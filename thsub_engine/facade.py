@@ -83,7 +83,8 @@ def check_query(name: str | None, query: Query, key: tuple[str, ...]) -> None:
     """Raise unless this is a query that an engine with this key can answer. `evaluate`'s query has no name."""
     problem = None
     if not isinstance(query, Query):
-        problem = f"is {short_repr(query)}; give a Skyline, a TopK or another query"
+        advice = ", and then the rows" if name is None else ""
+        problem = f"is {short_repr(query)}; give a Skyline, a TopK or another query{advice}"
     elif isinstance(query, BoundedSum) and query.weights is not None:
         if not key:
             problem = "weighs keys, so it needs an Engine with key="

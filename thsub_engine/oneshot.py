@@ -14,7 +14,7 @@ from thsub_engine._core.table.table import Table
 from thsub_engine.facade import EngineSettings, check_query
 from thsub_engine.ingest.points import PointsLike, as_points
 from thsub_engine.planning.planner import Planner
-from thsub_engine.planning.schema_checker import fault
+from thsub_engine.planning.schema_checker import check_fit
 from thsub_engine.queries.kinds import BoundedSum, Query, checked_k
 
 Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_]
@@ -38,8 +38,7 @@ def evaluate(query: Query, rows: Any) -> Table:
 def _answer(query: Query, rows: Table) -> Table:
     pipeline = EngineSettings().new_pipeline()
     pipeline.push(rows.rebased())
-    if problem := fault(None, query, pipeline.store.families, len(rows) > 0):
-        raise QueryError(problem)
+    check_fit(None, query, pipeline.store, len(rows) > 0)
     planner = Planner(pipeline)
     planner.subscribe({"query": query}, quietly=not isinstance(query, BoundedSum))  # a sum's value is the one announced
     return planner.result("query")

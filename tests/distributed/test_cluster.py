@@ -263,7 +263,7 @@ def test_a_node_that_cannot_take_a_query_stops_it_everywhere(query):
     cluster.push([{"id": 0, "v": 1}], node=0)
     cluster.push([{"id": 1, "v": 2}, {"id": 2, "v": "dear"}], node=1)
     cluster.subscribe("q", Match())
-    with pytest.raises(InputError, match=r"^query 'q': at node 1, the held row with _seq 2, column 'v': 'dear'"):
+    with pytest.raises(InputError, match=r"^at node 1, the held row with _seq 2, column 'v': 'dear'.*query 'q'"):
         cluster.subscribe_many({"other": Match(), "q": query})
     assert dict(cluster.queries) == {"q": Match()}
     cluster.delete([2])

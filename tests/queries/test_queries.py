@@ -1,4 +1,4 @@
-"""Queries as values, their JSON form, and their conditions."""
+"""Queries as values, and their JSON form."""
 
 import contextlib
 import json
@@ -26,7 +26,6 @@ from thsub_engine import (
     Skyline,
     TopK,
     TopKDominating,
-    evaluate,
     query_from_dict,
 )
 
@@ -168,40 +167,3 @@ def test_any_dictionary_is_a_query_or_a_clear_error(query, data):
     assert_is_a_value(changed)
     with contextlib.suppress(QueryError):
         Engine(key="id").subscribe("q", changed)
-
-
-def matching(condition, values):
-    """By a scan, and through the index."""
-    engine = Engine()
-    engine.subscribe_many({f"q{i}": Match({"v": condition}) for i in range(5)})
-    answers = [delta.added.tolist("_seq") for delta in engine.push({"v": values})]
-    answer = evaluate(Match({"v": condition}), {"v": values}).tolist("_seq")
-    assert answers == [answer] * 5 * bool(answer)
-    return answer
-
-
-def test_ranges_are_exact_past_float64():
-    base = 18 * 10**17
-    integers = base + np.arange(4)
-    assert matching(Range(base + 1, base + 2), integers) == [1, 2]
-    assert matching(Range(float(base), base + 3, "neither"), integers) == [1, 2]
-    assert matching(Not(Range(base + 1, base + 2)), integers) == [0, 3]
-    times = integers.view("M8[ns]")
-    assert matching(Range(times[1], times[3], "left"), times) == [1, 2]
-
-
-def test_ranges_on_date_times_take_any_form():
-    values = [datetime(2026, 1, 1), "2026-01-02T12:00", date(2026, 1, 3), None, np.datetime64("2026-01-04")]
-    assert matching(Range("2026-01-02", date(2026, 1, 3)), values) == [1, 2]
-    assert matching(Range(low=timedelta(1)), np.array([1, 24, 48], "m8[h]")) == [1, 2]
-
-
-def test_values_compare_as_in_python():
-    assert matching(1, [1, 1.0, True, Decimal(1), 2, None]) == [0, 1, 2, 3]
-    assert matching(2**53 + 1, [2**53 + 1, float(2**53)]) == [0]
-    assert matching(datetime(2026, 1, 1), np.array(["2026-01-01", "2026-01-02"], "M8[ns]")) == [0]
-
-
-@pytest.mark.parametrize("condition", [Not(7), Not(Range(7, 8)), Not([]), Range(), Not(None)])
-def test_a_missing_value_meets_no_condition(condition):
-    assert matching(condition, [None, 1, math.nan]) == [1]

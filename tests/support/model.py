@@ -20,16 +20,35 @@ def is_missing(value):
     return value is None or value != value
 
 
+def is_list(value):
+    return isinstance(value, list | tuple | set | frozenset | np.ndarray)
+
+
+def as_compared(number, value):
+    """A condition's number as it is compared with a value: rounded to the width of a float32 or a float16."""
+    is_narrow = isinstance(value, np.float32 | np.float16) and isinstance(number, int | float)
+    return float(type(value)(number)) if is_narrow else number
+
+
 def meets(value, condition):
+    """A list in a cell is present, and meets nothing else."""
+    negated = isinstance(condition, Not)
+    test = condition.condition if negated else condition
+    if isinstance(test, Range) and test.low is None and test.high is None:
+        test, negated = None, not negated
+        if not negated:  # `Not(Range())`
+            return False
+    listed = test if isinstance(test, frozenset) else {test}
+    if is_list(value):
+        return negated and listed <= {None}
     if is_missing(value):
-        return False
-    if isinstance(condition, Not):
-        return not meets(value, condition.condition)
-    if isinstance(condition, Range):
-        low, high, closed = condition.low, condition.high, condition.closed
-        above = low is None or value > low or (value == low and closed in ("both", "left"))
-        return above and (high is None or value < high or (value == high and closed in ("both", "right")))
-    return value in condition if isinstance(condition, frozenset) else value == condition
+        return not negated and None in listed
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(test, Range):
+        return any(plain == as_compared(own, value) for own in listed) != negated
+    low, high = as_compared(test.low, value), as_compared(test.high, value)
+    above = low is None or plain > low or (plain == low and test.closed in ("both", "left"))
+    return (above and (high is None or plain < high or (plain == high and test.closed in ("both", "right")))) != negated
 
 
 def scores(rows, weights):

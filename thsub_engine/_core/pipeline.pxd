@@ -27,6 +27,7 @@ cdef class Pipeline:
     cdef tuple key                  # column names
     cdef frozenset declared         # or None
     cdef Py_ssize_t max_rows
+    cdef public object replan       # if set, called with the columns' new families before a batch is staged
     cdef public object review       # if set, called with the columns' families before a push changes them
 
     cdef Output output              # of the step being run

@@ -11,6 +11,7 @@ from thsub_engine._core.window.clock import Clock
 
 @final
 class Pipeline:
+    replan: Callable[[dict[str, int]], None] | None
     review: Callable[[Mapping[str, int]], None] | None
     overdue: Changes | None
     def __init__(self, clock: Clock, key: tuple[str, ...], declared: tuple[str, ...] | None, max_rows: int) -> None: ...

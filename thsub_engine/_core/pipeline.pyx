@@ -232,6 +232,8 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
 cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockState* state):
     """Stage the batch, and raise whatever is wrong with it."""
     cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row.batch)
+    if families is not pipeline.store.families and pipeline.replan is not None:
+        pipeline.replan(families)
     pipeline.store.stage(batch, families)
     for column in pipeline.key_columns:
         _check_keys(column, batch)

@@ -10,6 +10,7 @@ from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.pipeline cimport Pipeline
 from thsub_engine._core.util.slot_ranges cimport sort_by
 from thsub_engine._core.util.memory cimport release
+from thsub_engine._core.store.families cimport restored_families
 from thsub_engine._core.store.store cimport LIVE, PHASE, SKIPPED, WAITING, Store
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport MISSING_CODE, slot_t
@@ -65,7 +66,7 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
     try:
         families = store.match(batch, False).copy()
         for name, (_, mask) in facts["columns"].items():
-            families[name] |= mask
+            families[name] = restored_families(mask, batch.cells[name])
         store.stage(batch, None)
         store.adopt(batch, families, 0)
         store.write(0, rows.size, 0, pipeline.slots)

@@ -27,7 +27,7 @@ class BareEngine:
         self.pipeline.review = columns_changed
         if settings.window:
             hold_back(self.pipeline.clock)
-        self._planner = Planner(self.pipeline, checks_rows=False)
+        self._planner = Planner(self.pipeline, judges_rows=False)
         self._routes: dict[Operator, Route] = {}
 
     def check_push(self, rows: Table, delete: list[Hashable]) -> None:

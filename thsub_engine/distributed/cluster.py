@@ -111,6 +111,7 @@ class Cluster:
             self._prepare()
             check_query_count(len(self.queries) + sum(name not in self.queries for name in queries))
             for name, query in queries.items():
+                self._session.recheck_lists(query)
                 self._coordinator.check(name, query)
             self._session.driver.check_sendable(queries)
             self._session.subscribe(queries)
@@ -126,7 +127,9 @@ class Cluster:
         """A query's current answer."""
         with self._lock:
             self._prepare()
-            return self._coordinator.result(self._subscription(name))
+            subscription = self._subscription(name)
+            self._session.recheck_lists(subscription.spec)
+            return self._coordinator.result(subscription)
 
     def push(self, rows: Any, *, node: int | None = None, delete: Iterable[Any] | None = None) -> Changes:
         """Give rows to a node, after deleting the keys in `delete`. Without `node` they are spread by key."""

@@ -11,7 +11,10 @@ The rules:
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
+from thsub_engine._core.store.derived import Precision
+
 Row: TypeAlias = dict[str, Any]
+Rankers: TypeAlias = dict[tuple[str, Precision], str]  # for each way to rank by a column, a query that does
 Point: TypeAlias = list[float]
 Recency: TypeAlias = tuple[int, int]  # a row's time and id; without a window, its batch number and 0
 Source: TypeAlias = Callable[[int, int], Iterable[Any]]  # (node, start): the node's batches, less the first `start`
@@ -40,7 +43,13 @@ class CheckPush(NamedTuple):
 
 
 class CheckRanked(NamedTuple):
-    """Refuse unless every held row's values in these columns can be ranked."""
+    """Refuse unless these queries can rank every held row."""
+
+    rankers: Rankers
+
+
+class RecheckLists(NamedTuple):
+    """Reply with `ColumnFamilies`, less the lists that these columns no longer hold."""
 
     columns: list[str]
 
@@ -73,6 +82,8 @@ class ReadBatch(NamedTuple):
     stride: int
     greatest_time: Any
     first_batch_number: int  # its batch j gets this plus j, which orders nodes' rows when there is no window
+    rankers: Rankers  # with the cluster's `families`, what the batch is checked by
+    families: dict[str, int]
 
 
 class ReadProgress(NamedTuple):
@@ -351,7 +362,8 @@ class CountDelta(NamedTuple):
     changes: list[int]
 
 
-RowRequest: TypeAlias = Push | CheckPush | CheckRanked | OpenSource | ReadBatch | CloseWindows | CountRows | Reset
+CheckRequest: TypeAlias = CheckPush | CheckRanked | RecheckLists
+RowRequest: TypeAlias = Push | CheckRequest | OpenSource | ReadBatch | CloseWindows | CountRows | Reset
 KeyRequest: TypeAlias = WatchKeys | LookUpKeys | EvictKeys
 ThresholdRequest: TypeAlias = AddThreshold | SetLevel | DropThresholds
 SpaceRequest: TypeAlias = ThresholdRequest | Fetch | CountScores | SendSkyband | SetPointFilter

@@ -41,7 +41,7 @@ def unpacked(values: bytes | bytearray, width: int) -> Floats:
 
 def oriented_points(rows: Table, query: Dominance) -> Floats:
     """The ranked values, with smaller as better."""
-    points = points_of(rows, query.min + query.max)
+    points = points_of(rows, query.min + query.max, query.precision)
     points[:, len(query.min) :] *= -1
     return points
 

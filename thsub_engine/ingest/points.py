@@ -11,8 +11,6 @@ from thsub_engine._core.errors import InputError, LimitError, short_repr
 from thsub_engine._core.limits import MAX_RANKED_COLUMNS, MAX_ROWS
 from thsub_engine._core.pareto.arrays import is_ready
 from thsub_engine._core.store.rank_values import rank_values
-from thsub_engine._core.table import scalars
-from thsub_engine._core.table.table import Table
 
 PointsLike: TypeAlias = ArrayLike | Sequence[Sequence[float | None]] | Mapping[str, ArrayLike]
 
@@ -76,15 +74,4 @@ def _from_columns(columns: Mapping[Any, Any]) -> NDArray[np.float64]:
     lengths = {name: len(table) for name, table in tables}
     if len({len(table) for _, table in tables}) > 1:
         raise InputError(f"each column must hold one number for each row, but their lengths are {short_repr(lengths)}")
-    return np.array([_numbers(table, name) for name, table in tables]).T
-
-
-def _numbers(table: Table, name: str) -> NDArray[np.float64]:
-    """`rank_values` takes a column without any number as missing, which only a column of None really is."""
-    values = rank_values(table, name)
-    if np.isnan(values[:1]).all() and np.isnan(values).all():
-        for row, value in enumerate(table.tolist(name)):
-            if scalars.measure(value)[0] & (scalars.TEXTS | scalars.OTHERS | scalars.UNHASHABLES):
-                problem = "is not a number; convert the column to numbers, or leave it out"
-                raise InputError(f"row {row}, column {short_repr(name)}: {short_repr(value)} {problem}", row, name)
-    return values
+    return np.array([rank_values(table, name) for name, table in tables]).T

@@ -1,40 +1,59 @@
-"""Whether a query fits the columns that a stream has had."""
+"""Finds the queries that are at fault: those that do not fit the columns that a stream has had."""
 
 import warnings
 from collections.abc import Iterator, Mapping
 
-from thsub_engine._core.errors import QueryWarning, did_you_mean, short_repr
-from thsub_engine._core.store.derived import RANKABLE
+from thsub_engine._core.errors import QueryError, QueryWarning, did_you_mean, short_repr
+from thsub_engine._core.store.store import Store
 from thsub_engine._core.table import scalars
-from thsub_engine.queries.conditions import DOMAINS, Range, domain_of, unwrapped
+from thsub_engine.queries.conditions import DOMAINS, Range, domain_of, undecidable_lists, unwrapped
 from thsub_engine.queries.kinds import Query
 
 # For each column, a mask of the families of the values that it has held.
 Families = Mapping[str, int]
 
+LISTS = scalars.UNHASHABLES | scalars.TUPLES
+
+
+def check_fit(name: str | None, query: Query, store: Store, complete: bool) -> None:
+    """Raise a `QueryError` if the query is at fault now. The arguments are those of `fault`."""
+    for column in columns_with_lists(query, store.families):
+        store.recheck_lists(column)
+    if problem := fault(name, query, store.families, complete):
+        raise QueryError(problem)
+
 
 def fault(name: str | None, query: Query, families: Families, complete: bool = True) -> str | None:
-    """What is wrong with the query, if anything. Unless `complete`, there may be columns that are not listed."""
+    """Say what is wrong with the query, if anything. Unless `complete`, there may be columns that are not listed."""
     problem = next(_problems(query, families, complete), None)
-    if problem is None:
-        return None
-    return f"the query {problem}" if name is None else f"query {short_repr(name)} {problem}"
+    return problem and f"{'the query' if name is None else f'query {short_repr(name)}'} {problem}"
+
+
+def columns_with_lists(query: Query, families: Families) -> list[str]:
+    """The columns whose lists put the query at fault. A list stays in `families` until its column is rechecked."""
+    found = [column for column in query.per if families.get(column, 0) & scalars.UNHASHABLES]
+    for column, condition in query.where.items():
+        if (lists := families.get(column, 0) & LISTS) and lists & undecidable_lists(unwrapped(condition)[0]):
+            found.append(column)
+    return found
 
 
 def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]:
     for column in query.named if complete else ():
         if column not in families:
-            yield f"names the column {short_repr(column)}, which the stream does not have{did_you_mean(column, families)}"
+            advice = did_you_mean(column, families)
+            yield f"names the column {short_repr(column)}, which the stream does not have{advice}"
     for column in query.ranked:
-        if (held := families.get(column, 0)) and not held & RANKABLE:
-            numeric = [other for other, mask in families.items() if mask & RANKABLE]
+        if families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
+            numeric = [other for other, mask in families.items() if mask & scalars.BEGAN_WITH_NUMBER]
             advice = did_you_mean(column, numeric) or "; convert it to numbers"
-            yield f"ranks by the column {short_repr(column)}, which has held only {_described(held)}{advice}"
-    for column in query.per:
-        if families.get(column, 0) & scalars.UNHASHABLES:
-            yield f"groups by the column {short_repr(column)}, which has held lists or the like; use text, numbers or tuples"
+            first = _described(families[column] & scalars.TEXTS)
+            yield f"ranks by the column {short_repr(column)}, which began with {first} and not with numbers{advice}"
+    for column in columns_with_lists(query, families):
+        use = "groups by" if column in query.per else "tests"
+        yield f"{use} the column {short_repr(column)}, which holds lists or the like; push one value in each cell"
     for column, condition in query.where.items():
-        held = families.get(column, 0)
+        held = families.get(column, 0) & ~(scalars.BEGAN_WITH_NUMBER | scalars.BEGAN_WITH_TEXT)
         if held and not held & (scalars.OTHERS | scalars.UNHASHABLES):
             for domain in _misfits(condition, held):
                 advice = ", or a Range(low, high)" if domain == scalars.TEXTS else ""
@@ -43,6 +62,7 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
 
 
 def _misfits(condition: object, held: int) -> list[int]:
+    """The domains of the condition's values that the column has never held."""
     test, _ = unwrapped(condition)
     if isinstance(test, Range):
         reads_text = test.domain & (scalars.INSTANTS | scalars.ZONED_INSTANTS) and held & scalars.TEXTS
@@ -56,7 +76,7 @@ def _described(families: int) -> str:
 
 
 class SchemaChecker:
-    """Warns, once for each query, when pushed rows show it to be at fault."""
+    """Warns, once for each query, when pushed rows show it to be at fault. It is a pipeline's `review`."""
 
     def __init__(self, queries: Mapping[str, Query]) -> None:
         self.queries = queries
@@ -64,10 +84,10 @@ class SchemaChecker:
 
     def __call__(self, families: Families) -> None:
         for problem in self.newly_at_fault(families):
-            warnings.warn(problem, QueryWarning, stacklevel=3)
+            warnings.warn(problem, QueryWarning, stacklevel=3)  # at the caller of `push`
 
     def newly_at_fault(self, families: Families) -> list[str]:
-        """What is wrong with each query that has not been warned of. They count as warned from now on."""
+        """Say what is wrong with each query that has not been warned of. They count as warned from now on."""
         unwarned = (item for item in self.queries.items() if item[0] not in self.warned)
         found = {name: why for name, query in unwarned if (why := fault(name, query, families))}
         self.warned.update(found)

@@ -1,4 +1,4 @@
-"""Conditions in the core's terms, and which of a query's conditions to index."""
+"""Conditions in the core's terms, and the choice of which of a query's conditions to index."""
 
 import math
 from collections import Counter
@@ -15,12 +15,14 @@ from thsub_engine.queries.conditions import Range
 class RangeTerm(NamedTuple):
     column: RangeColumn
     bounds: Range
+    width: int  # of the floats, in bits, to which the bounds are rounded
     negated: bool
 
 
 class ValuesTerm(NamedTuple):
     column: CodeColumn
     codes: frozenset[int]
+    size: int  # how many values the query listed; one may have several codes
     negated: bool
 
 
@@ -33,9 +35,7 @@ def compiled(terms: Iterable[Term]) -> Conditions:
         if isinstance(term, ValuesTerm):
             conditions.add_values(term.column, term.codes, term.negated)
         else:
-            bounds = term.bounds
-            low_open, high_open = bounds.closed in ("right", "neither"), bounds.closed in ("left", "neither")
-            conditions.add_range(term.column, bounds.low, bounds.high, low_open, high_open, term.negated)
+            conditions.add_range(term.column, term.bounds, term.width, term.negated)
     return conditions
 
 
@@ -45,11 +45,14 @@ def _ends(bounds: Range) -> tuple[float, float]:
 
 
 class Selectivity:
-    """Guesses the share of rows that a condition takes, before any row has come.
+    """Estimates the share of rows that a condition takes, before any row has come.
 
-    Rows tend to lie where queries look, so the guess is the share of the other conditions on its column that it
+    Rows tend to lie where queries look, so the estimate is the share of the other conditions on its column that it
     overlaps. Only queries with a choice of conditions are counted.
     """
+
+    VALUE_PRIOR = 0.1  # the share of one value, and of a range, on a column that no other query tests
+    RANGE_PRIOR = 0.5
 
     def __init__(self) -> None:
         self._ends: dict[RangeColumn, tuple[SortedList[float], SortedList[float]]] = {}
@@ -83,23 +86,25 @@ class Selectivity:
     def _share(self, term: Term) -> float:
         if isinstance(term, ValuesTerm):
             overlaps, count = sum(self._uses[term.column, code] for code in term.codes), self._uses[term.column, None]
-            share = (overlaps + 0.1 * len(term.codes)) / (count + 1)
-            return 2.0 if term.negated else min(share, 1.0)  # the router cannot index a negated set
-        lows, highs = self._ends.get(term.column) or (None, None)
-        low, high = _ends(term.bounds)
-        share = (lows.bisect_right(high) - highs.bisect_left(low) + 0.5) / (len(lows) + 1) if lows and highs else 0.5
-        return max(1 - share, 0.5) if term.negated else share
+            share = (overlaps + self.VALUE_PRIOR * term.size) / (count + 1)
+            return math.inf if term.negated else min(share, 1.0)  # the router cannot index a negated set
+        share = self.RANGE_PRIOR
+        if term.column in self._ends:
+            (lows, highs), (low, high) = self._ends[term.column], _ends(term.bounds)
+            share = (lows.bisect_right(high) - highs.bisect_left(low) + share) / (len(lows) + 1)
+        return max(1 - share, self.RANGE_PRIOR) if term.negated else share
 
 
-class SetCensus:
+class SetCounter:
     """Decides which top-k queries are routed by a set of values, and so get an operator of their own.
 
-    A shared operator tries a row against a fixed share of its queries with sets, which is slow for thousands. Routing
-    costs a row only the sets that hold its value, but each of those keeps it. So it is for sets of rare values.
+    A shared operator tests each row against a fixed share of its queries with sets, which is slow for thousands. A
+    routed row costs only the sets that list its value, but each of their operators stores it. So routing pays when
+    sets are many and their values rare.
     """
 
-    CROWD = 256  # queries with sets
-    RARE = 32  # sets that may hold a value
+    MANY = 256  # queries with sets
+    RARE = 32  # the most sets that list a rare value
 
     def __init__(self) -> None:
         self._sets = 0
@@ -110,7 +115,7 @@ class SetCensus:
         values = [(term.column, code) for code in term.codes]
         self._sets += 1
         self._holders.update(values)
-        return self._sets > self.CROWD and all(self._holders[value] <= self.RARE for value in values)
+        return self._sets > self.MANY and all(self._holders[value] <= self.RARE for value in values)
 
     def leave(self, term: ValuesTerm) -> None:
         self._sets -= 1

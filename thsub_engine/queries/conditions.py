@@ -74,7 +74,7 @@ def _measured_bound(bound: object) -> tuple[int, float | None]:
 
 @dataclass(frozen=True, slots=True)
 class Not:
-    """Values that are present and do not meet the condition."""
+    """Takes the values that are present and do not meet the condition. `Not(None)` is "is present"."""
 
     condition: Any
 
@@ -120,3 +120,16 @@ def unwrapped(condition: object) -> tuple[Range | frozenset[object], bool]:
     if isinstance(inner, Range):
         return (inner, negated) if inner.domain else (frozenset(), not negated)
     return inner if isinstance(inner, frozenset) else frozenset([inner]), negated
+
+
+def undecidable_lists(test: Range | frozenset[object]) -> int:
+    """The families of list-like cells on which this test has no answer, since it does not look at their elements.
+
+    Any cell is present or missing, and a tuple can be compared whole with listed tuples.
+    """
+    if isinstance(test, Range):
+        return scalars.UNHASHABLES | scalars.TUPLES
+    if test <= {None}:
+        return 0
+    is_whole = any(isinstance(value, tuple | frozenset) for value in test)
+    return scalars.UNHASHABLES if is_whole else scalars.UNHASHABLES | scalars.TUPLES

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar
 
 from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS, MAX_K, MAX_RANKED_COLUMNS
+from thsub_engine._core.store.derived import Precision
 from thsub_engine._core.table import scalars
 from thsub_engine.queries import json_form
 from thsub_engine.queries.conditions import checked_condition, checked_value, plain_text
@@ -65,6 +66,11 @@ class Query:
         return ()
 
     @property
+    def precision(self) -> Precision:
+        """How it takes a ranked value that float64 cannot hold."""
+        return Precision.EXACT
+
+    @property
     def named(self) -> tuple[str, ...]:
         """Every column that it ranks, tests or groups by."""
         return tuple(dict.fromkeys((*self.ranked, *self.where, *self.per)))
@@ -110,6 +116,10 @@ class Dominance(Query):
     @property
     def ranked(self) -> tuple[str, ...]:
         return tuple(sorted(self.min + self.max))
+
+    @property
+    def precision(self) -> Precision:
+        return Precision.MICROSECONDS
 
 
 class Skyline(Dominance):
@@ -182,6 +192,10 @@ class TopK(Query):
     @property
     def ranked(self) -> tuple[str, ...]:
         return tuple(self.weights)
+
+    @property
+    def precision(self) -> Precision:
+        return Precision.NEAREST if len(self.weights) > 1 else Precision.EXACT
 
 
 class Match(Query):

@@ -125,6 +125,7 @@ cdef Gate _gate(Route route) noexcept:
     gate.second_low = gate.second_high = gate.trusted = 0
     if gate.count:
         gate.trusted = not clauses.negated and (clauses.codes != NULL or clauses.low_rest <= 0 <= clauses.high_rest)
+        gate.trusted &= clauses.by_width == NULL
     if gate.count > 1 and clauses[1].numbers != NULL and not clauses[1].negated:
         gate.second_values = &clauses[1].numbers.values
         gate.second_low = nextafterf(<float>clauses[1].low, -INFINITY)
@@ -138,7 +139,7 @@ cdef list _intervals(const Clause* clause):
         return [(clause.members[i], clause.members[i]) for i in range(clause.member_count)]
     if not clause.negated:
         return [(clause.low, clause.high)]
-    if nextafter(clause.low, INFINITY) >= clause.high:
+    if clause.by_width != NULL or nextafter(clause.low, INFINITY) >= clause.high:
         return [(-INFINITY, INFINITY)]
     return [(-INFINITY, clause.low), (clause.high, INFINITY)]
 

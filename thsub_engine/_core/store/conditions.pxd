@@ -1,15 +1,17 @@
 # A query's `where`, as tests on derived columns.
 #
-# float64 cannot hold every integer or nanosecond, so a number is a pair: the nearest float64, and twice
-# the rest. Pairs compare in that order. An open bound is a closed one whose rest is moved by one.
+# float64 cannot hold every integer or nanosecond, so a number is a pair: the nearest float64, and its rest, which is
+# twice what that float lost. Pairs compare in that order. An open bound is a closed one whose rest is moved by one.
 
 from libc.stdint cimport int32_t
 from libcpp.algorithm cimport binary_search
 from libcpp.vector cimport vector
 
+from thsub_engine._core.store.derived cimport FLOAT16_REST, FLOAT32_REST
 from thsub_engine._core.types cimport MISSING_CODE, Codes, Numbers, code_t, slot_t
 
 
+# One condition on one column.
 cdef struct Clause:
     const Numbers* numbers  # the column of a range, or NULL
     const Codes* codes      # the column of a set of values, or NULL
@@ -17,14 +19,21 @@ cdef struct Clause:
     double high
     int32_t low_rest
     int32_t high_rest
-    const code_t* members   # sorted
+    const Clause* by_width  # if the column mixes widths: the ranges for a float32, a float16 and all else; or NULL
+    const code_t* members   # sorted; with MISSING_CODE if None is listed
     int32_t member_count
-    bint negated
+    bint negated            # it takes the values that are present and not in the range or set
 
 
 cdef inline bint in_range(const Clause* clause, double value, slot_t slot) noexcept nogil:
+    cdef int32_t rest
     if not ((value >= clause.low) & (value <= clause.high)):
         return False
+    if clause.by_width != NULL:
+        rest = clause.numbers.rests[slot]
+        clause = &clause.by_width[0 if rest == FLOAT32_REST else 1 if rest == FLOAT16_REST else 2]
+        if value < clause.low or value > clause.high:
+            return False
     if value == clause.low and clause.numbers.rests[slot] < clause.low_rest:
         return False
     return value != clause.high or clause.numbers.rests[slot] <= clause.high_rest
@@ -37,9 +46,9 @@ cdef inline bint satisfies(const Clause* clause, slot_t slot) noexcept nogil:
         value = clause.numbers.values[slot]
         return in_range(clause, value, slot) != clause.negated and value == value
     code = clause.codes.codes[slot]
-    if code == MISSING_CODE:
-        return False
-    return binary_search(clause.members, clause.members + clause.member_count, code) != clause.negated
+    if binary_search(clause.members, clause.members + clause.member_count, code):
+        return not clause.negated
+    return clause.negated and code != MISSING_CODE
 
 
 cdef inline bint satisfies_all(const Clause* clauses, Py_ssize_t count, slot_t slot) noexcept nogil:
@@ -50,7 +59,9 @@ cdef inline bint satisfies_all(const Clause* clauses, Py_ssize_t count, slot_t s
     return True
 
 
-# Owns its clauses, and keeps their columns and members' codes alive. It does not change once it is in use.
 cdef class Conditions:
     cdef vector[Clause] clauses
-    cdef list owned
+    cdef list owned         # keeps alive all that the clauses point to
+
+
+cdef double rounded_to(int width, double value) noexcept nogil

@@ -1,10 +1,15 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
+from enum import IntEnum
 
 from typing_extensions import disjoint_base
 
 from thsub_engine._core.store.dictionary import Dictionary
 
-RANKABLE: int
+class Precision(IntEnum):
+    EXACT = 0
+    MICROSECONDS = 1
+    NEAREST = 2
+    IGNORED = 3
 
 @disjoint_base
 class Derived:
@@ -14,12 +19,13 @@ class Derived:
 @disjoint_base
 class NumberColumn(Derived): ...
 
+@disjoint_base
 class RankColumn(NumberColumn):
-    def __init__(self, name: str) -> None: ...
+    def __init__(self, name: str, precision: Precision = ..., ranker: Callable[[], str] | None = None) -> None: ...
 
 @disjoint_base
 class RangeColumn(NumberColumn):
-    def __init__(self, name: str, domain: int) -> None: ...
+    def __init__(self, name: str, domain: int, marks_widths: bool) -> None: ...
 
 @disjoint_base
 class CodeColumn(Derived):
@@ -28,6 +34,10 @@ class CodeColumn(Derived):
 
 class ValueColumn(CodeColumn):
     def __init__(self, name: str) -> None: ...
+
+@disjoint_base
+class MixedValueColumn(ValueColumn):
+    def __init__(self, name: str, marks_widths: bool, tuples_are_lists: bool) -> None: ...
 
 @disjoint_base
 class PairColumn(CodeColumn):
@@ -45,3 +55,4 @@ class Pins:
     def release(self) -> None: ...
 
 def split_bound(bound: object) -> tuple[float, int]: ...
+def narrow_key(width: int, value: float) -> Hashable: ...

@@ -1,45 +1,52 @@
-"""The columns that queries need, derived from those that were pushed.
+"""The columns that queries read, derived from those that were pushed.
 
 A batch is first staged, which may raise, and then committed to slots, which cannot. A late `subscribe` takes the
 held rows through the same two calls.
 """
 
-from thsub_engine._core.table import scalars
 from thsub_engine._core.errors import InputError, short_repr
 
 from libc.math cimport NAN, fabs, isnan
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
 from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE, WHOLE, Dictionary
-from thsub_engine._core.table.column cimport Cells, new_cells, read_cell, value_at
-from thsub_engine._core.util.slot_ranges cimport Piece, fill, scatter
+from thsub_engine._core.table.column cimport Cells, family_bits, new_cells, read_cell, tag_at, value_at
 from thsub_engine._core.table.scalars cimport (
+    DURATION,
+    FLOAT16_BIT,
+    FLOAT16_TAG,
+    FLOAT32_BIT,
+    FLOAT32_TAG,
     HUGE,
     INSTANT,
     INTEGER,
     MISSING,
     REAL,
     TEXT,
+    TUPLE_BIT,
     ZONED,
     Reading,
+    floor_divide,
     kinds,
     read_iso_text,
     read_object,
     wide,
 )
-from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport code_t, slot_t
+from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.slot_ranges cimport Piece, fill, scatter
 
-RANKABLE = scalars.NUMBERS | scalars.INSTANTS | scalars.ZONED_INSTANTS | scalars.DURATIONS
-
-cdef size_t KEPT_SCRATCH = 1 << 14
-cdef int64_t EXACT_INTEGERS = 1LL << 53
-cdef int64_t LARGEST_REST = 1 << 29
+cdef size_t KEPT_SCRATCH = 1 << 14  # rows; a larger staging buffer is freed after its batch
+cdef int64_t EXACT_INTEGERS = 1LL << 53  # float64 holds every integer up to this size
+cdef int64_t LARGEST_LOSS = 1 << 29  # so that twice this, moved by one, fits a rest's 32 bits
+# Below these many seconds, a float64 of seconds tells nanoseconds apart, and microseconds.
+cdef double NANOSECOND_RANGE = 2.0**21, MICROSECOND_RANGE = 2.0**32
+cdef object NARROW = object()  # starts a dictionary key that no user's tuple equals
 
 
 cdef object refuse(Table batch, Py_ssize_t row, str name, str problem):
-    """An `InputError` for one cell. Rows that are already held are named by `_seq`."""
+    """Return an `InputError` for one cell. A row that is already held is named by its `_seq`."""
     value = value_at(batch.cells[name], row) if name in batch.cells else None
     label = f"row {row}"
     if "_seq" in batch.cells:
@@ -49,10 +56,12 @@ cdef object refuse(Table batch, Py_ssize_t row, str name, str problem):
 
 
 cdef class Derived:
-    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
-        """`cells` is the batch's column, or None if it has none.
+    """A column that the store keeps filled, with a value for each slot."""
 
-        `families` says what each column has held, this batch included; None accepts any value.
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
+        """Convert the batch's column `cells`, which is None if the batch has none.
+
+        `families` says what each column has held, this batch included. If it is None, no value is refused.
         """
         raise NotImplementedError
 
@@ -60,7 +69,7 @@ cdef class Derived:
         raise NotImplementedError
 
     cdef int follow(self, Cells stored) except -1:
-        """The store's own column has moved, or has been made ready for cells of another type."""
+        """Catch up with the store's own column, which has moved or has been made ready for another type."""
         return 0
 
     cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
@@ -71,10 +80,13 @@ cdef class Derived:
         return 0
 
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
+        """Let go of the rows in these slots, which are being freed."""
         return 0
 
 
 cdef class NumberColumn(Derived):
+    """A float64 for each row, with NaN for missing."""
+
     cdef int resize(self, Py_ssize_t capacity) except -1:
         if not self.shared:
             self.values.resize(capacity)
@@ -93,7 +105,7 @@ cdef class NumberColumn(Derived):
         return 0
 
     cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
-        note_gaps(self, self.staged + start, piece.count)  # now that the store's copy has brought them into the cache
+        note_gaps(self, self.staged + start, piece.count)  # here, since the store's copy has just cached them
         if not self.shared:
             scatter[double](self.values.data(), piece, self.staged + start)
 
@@ -103,7 +115,7 @@ cdef class NumberColumn(Derived):
 
 
 cdef inline bint _stage_plainly(NumberColumn column, Cells cells, Py_ssize_t size) except -1:
-    """Stage a column of floats or small integers. For any other, make room in `converted` and say no."""
+    """Stage a column of floats or small integers. For any other, make room in `converted` and return False."""
     cdef Py_ssize_t i
     cdef uint64_t spread = 0
     cdef bint uniform = cells is not None and cells.tags.empty()
@@ -127,70 +139,79 @@ cdef inline bint _stage_plainly(NumberColumn column, Cells cells, Py_ssize_t siz
 
 
 cdef void note_gaps(NumberColumn column, const double* values, Py_ssize_t count) noexcept:
+    """Set `has_gaps` if one of the values may be NaN."""
     cdef Py_ssize_t i, half = count // 2, gaps = 0
     if count and not column.view.has_gaps:
-        for i in range(half):  # NaN survives a sum, and opposite infinities only cost a closer look at each row
+        for i in range(half):  # NaN survives a sum; opposite infinities give a false alarm, which is harmless
             gaps += isnan(values[i] + values[half + i])
         column.view.has_gaps = gaps or isnan(values[count - 1])
 
 
 cdef class RankColumn(NumberColumn):
-    """The float64 by which a column ranks. Date-times and durations count in seconds."""
+    """The float64 by which each row ranks. Date-times and durations count in seconds."""
 
-    def __init__(self, str name not None):
-        self.name, self.may_share = name, True
+    def __init__(self, str name not None, Precision precision=NEAREST, ranker=None):
+        self.name, self.precision, self.ranker, self.may_share = name, precision, ranker, precision != IGNORED
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
         cdef Reading reading
-        cdef double value
-        cdef bint exact
-        if _stage_plainly(self, cells, batch.size):
+        cdef bint exact, refuses = families is not None and self.ranker is not None
+        if _stage_plainly(self, None if self.precision == IGNORED else cells, batch.size):
             return 0
-        cdef bint among_numbers = families is not None and families[self.name] & RANKABLE
         for i in range(batch.size):
             read_cell(cells, i, &reading)
-            value, exact = NAN, True
-            if reading.family == REAL or reading.family == HUGE:
-                value, exact = reading.real, reading.family == REAL or reading.whole == 0
-            elif reading.family == INTEGER:
-                value = <double>reading.whole
-                exact = <wide>value == reading.whole
-            elif reading.family >= TEXT and among_numbers:
-                raise refuse(batch, i, self.name, "is not a number, and a query ranks by this column; "
+            if refuses and reading.family >= TEXT:
+                raise refuse(batch, i, self.name, f"is not a number, and {self.ranker()} ranks by this column; "
                              "push a number, or None if it is missing")
-            elif reading.family != MISSING and reading.family < TEXT:
-                value = <double>reading.whole / 1e9
-                exact = _tells_apart(reading.whole, value)
-            if not exact and families is not None:
-                raise refuse(batch, i, self.name, "has more digits than float64 holds, and a query ranks by this "
-                             "column; round it, or subtract a base from it")
-            self.converted[i] = value
+            if self.precision == MICROSECONDS:
+                _cut_to_microseconds(&reading)
+            exact = _read_rank(&reading, &self.converted[i])
+            if refuses and not exact and self.precision != NEAREST:
+                raise refuse(batch, i, self.name, f"has more digits than float64 holds, and {self.ranker()} ranks by "
+                             "this column; round it, or subtract a base from it")
         return 0
 
 
-cdef inline bint _tells_apart(wide nanoseconds, double seconds) noexcept:
-    """Whether no other time that passes this test has the same float."""
-    if fabs(seconds) < 2.0**21:
+cdef inline void _cut_to_microseconds(Reading* reading) noexcept:
+    """Round a time down, unless it is a duration so short that its float keeps its nanoseconds."""
+    if INSTANT <= reading.family <= DURATION:
+        if reading.family != DURATION or fabs(<double>reading.whole) >= NANOSECOND_RANGE * 1e9:
+            reading.whole = floor_divide(reading.whole, 1000) * 1000
+
+
+cdef inline bint _read_rank(const Reading* reading, double* value) noexcept:
+    """Write the value's float, and return whether it is exact: no other value that passes has the same float."""
+    if reading.family == MISSING or reading.family >= TEXT:
+        value[0] = NAN
         return True
-    return nanoseconds % (1000 if fabs(seconds) < 2.0**32 else 1_000_000) == 0
+    if reading.family == REAL or reading.family == HUGE:
+        value[0] = reading.real
+        return reading.family == REAL or reading.whole == 0
+    if reading.family == INTEGER:
+        value[0] = <double>reading.whole
+        return <wide>value[0] == reading.whole
+    value[0] = <double>reading.whole / 1e9
+    if fabs(value[0]) < NANOSECOND_RANGE:
+        return True
+    return reading.whole % (1000 if fabs(value[0]) < MICROSECOND_RANGE else 1_000_000) == 0
 
 
 cdef inline double _split(const Reading* reading, int32_t* rest) noexcept:
-    """The nearest float64 and twice the rest, as conditions.pxd compares them."""
+    """Return the nearest float64 and write the rest: the pair that conditions.pxd compares."""
     if reading.family == REAL or reading.family == HUGE:
-        rest[0] = 0 if reading.family == REAL else 2 * LARGEST_REST * <int64_t>reading.whole
+        rest[0] = 0 if reading.family == REAL else 2 * LARGEST_LOSS * <int64_t>reading.whole
         return reading.real
     cdef double value = <double>reading.whole
     cdef wide lost = reading.whole - <wide>value
-    if lost > LARGEST_REST or lost < -LARGEST_REST:
-        lost = LARGEST_REST if lost > 0 else -LARGEST_REST
+    if lost > LARGEST_LOSS or lost < -LARGEST_LOSS:
+        lost = LARGEST_LOSS if lost > 0 else -LARGEST_LOSS
     rest[0] = 2 * lost
     return value
 
 
 def split_bound(bound):
-    """A range's bound as the pair that conditions.pxd compares."""
+    """Return a range's bound as the pair that conditions.pxd compares."""
     cdef Reading reading
     cdef int32_t rest
     read_object(bound, &reading)
@@ -203,17 +224,19 @@ def split_bound(bound):
 
 
 cdef class RangeColumn(NumberColumn):
-    """A column's numbers, or its date-times (ISO 8601 text among them), or its durations, exactly."""
+    """The exact values that a `Range` tests: a column's numbers, its date-times (ISO 8601 text too) or its durations."""
 
-    def __init__(self, str name not None, int domain):
-        self.name, self.domain, self.may_share = name, domain, domain & 1 << REAL
+    def __init__(self, str name not None, int domain, bint marks_widths):
+        self.name, self.domain, self.marks_widths = name, domain, marks_widths
+        self.may_share = domain & 1 << REAL and not marks_widths
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
         cdef Reading reading
+        cdef uint8_t tag
         cdef bint wants_times = self.domain & (1 << INSTANT | 1 << ZONED)
         self.staged_rests.clear()
-        if (cells is None or self.domain & 1 << REAL) and _stage_plainly(self, cells, batch.size):
+        if (cells is None or self.may_share) and _stage_plainly(self, cells, batch.size):
             return 0
         self.has_work_to_undo = True
         self.converted.clear()
@@ -226,6 +249,9 @@ cdef class RangeColumn(NumberColumn):
                 read_iso_text(cells.objects[i], &reading)
             if self.domain & 1 << reading.family:
                 self.converted[i] = _split(&reading, &self.staged_rests[i])
+                tag = tag_at(cells, i)
+                if self.marks_widths and (tag == FLOAT32_TAG or tag == FLOAT16_TAG):
+                    self.staged_rests[i] = FLOAT32_REST if tag == FLOAT32_TAG else FLOAT16_REST
         return 0
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
@@ -246,15 +272,17 @@ cdef class RangeColumn(NumberColumn):
 
 
 cdef class CodeColumn(Derived):
+    """A dictionary code for each row."""
+
     def __cinit__(self):
         self.dictionary, self.has_work_to_undo = Dictionary(), True
 
     cdef code_t find(self, key) except -1:
-        """The code of a value, or UNKNOWN_CODE."""
+        """Return the code of a value, or UNKNOWN_CODE."""
         raise NotImplementedError
 
     cdef code_t pin(self, key) except -1:
-        """The code of a value, which it keeps until `unpin`, whether or not a row has it."""
+        """Return the code of a value, and reserve it until `unpin`, whether or not a row has the value."""
         raise NotImplementedError
 
     cdef int unpin(self, code_t code) except -1:
@@ -311,6 +339,38 @@ cdef class ValueColumn(CodeColumn):
         return self.dictionary.code_of_cell(_one_cell(key), 0, True)
 
 
+def narrow_key(int width, double value):
+    """Return what stands for a float of 32 or 16 bits in a `MixedValueColumn`."""
+    return NARROW, width, value
+
+
+cdef class MixedValueColumn(ValueColumn):
+    """A `ValueColumn` for conditions that can keep floats of each width apart, and can code tuples as it does lists."""
+
+    cdef int recoded  # a mask of the families that it codes in its own way
+
+    def __init__(self, str name not None, bint marks_widths, bint tuples_are_lists):
+        self.name, self.recoded = name, marks_widths * (FLOAT32_BIT | FLOAT16_BIT) | tuples_are_lists * TUPLE_BIT
+
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
+        cdef Py_ssize_t i
+        cdef Reading reading
+        cdef int bits
+        if cells is None or not cells.families & self.recoded:
+            return ValueColumn.stage(self, cells, batch, families)
+        self.staged.resize(batch.size)
+        for i in range(batch.size):
+            read_cell(cells, i, &reading)
+            bits = family_bits(cells, i, reading.family) & self.recoded
+            if not bits:
+                self.staged[i] = self.dictionary.code_of_cell(cells, i, True)
+            elif bits == TUPLE_BIT:
+                self.staged[i] = self.pin([])
+            else:
+                self.staged[i] = self.pin(narrow_key(32 if bits == FLOAT32_BIT else 16, reading.real))
+        return 0
+
+
 cdef inline int64_t _paired(code_t left, code_t right) noexcept:
     return <int64_t>left << 32 | right
 
@@ -323,9 +383,11 @@ cdef class PairColumn(CodeColumn):
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
+        cdef int64_t pair
         self.staged.resize(batch.size)
         for i in range(batch.size):
-            self.staged[i] = self.dictionary.code_of(WHOLE, _paired(self.left.staged[i], self.right.staged[i]), None, True)
+            pair = _paired(self.left.staged[i], self.right.staged[i])
+            self.staged[i] = self.dictionary.code_of(WHOLE, pair, None, True)
         return 0
 
     cdef code_t find(self, key) except -1:
@@ -350,7 +412,7 @@ cdef object _all_but_last(key):
 
 
 cdef class Pins:
-    """Keeps the codes of some values until `release`."""
+    """Reserves the dictionary codes of some values until `release`."""
 
     cdef CodeColumn column
     cdef readonly list codes

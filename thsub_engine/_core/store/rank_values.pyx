@@ -1,47 +1,53 @@
-"""The float64 values by which an engine would rank the rows of a table."""
+"""Ranks and checks the rows of a table as an engine would, for callers that have no engine."""
 
 import numpy as np
 
+from thsub_engine._core.errors import short_repr
+
+from thsub_engine._core.store.derived cimport MICROSECONDS, NEAREST, Precision, RankColumn
+from thsub_engine._core.store.families cimport merged_families
 from thsub_engine._core.table.column cimport Cells
-from thsub_engine._core.store.derived cimport RankColumn
+from thsub_engine._core.table.scalars cimport BEGAN_WITH_TEXT_BIT
 from thsub_engine._core.table.table cimport Table
 
 
-def points_of(Table rows not None, columns):
-    """An array with a line for each row and a value for each column: NaN where it is missing or not a number."""
+def points_of(Table rows not None, columns, Precision precision=NEAREST):
+    """Return an array of shape (rows, columns), with NaN where a value is missing or is not a number."""
     result = np.empty((rows.size, len(columns)))
     cdef double[:, ::1] points = result
     cdef Py_ssize_t j
     for j, name in enumerate(columns if rows.size else ()):
-        _convert(rows, name, None, &points[0, j], points.shape[1])
+        _convert(rows, RankColumn(name, precision), &points[0, j], points.shape[1])
     return result
 
 
 def rank_values(Table rows not None, str name not None):
-    """One column, with NaN where it is missing. It raises what an engine would."""
+    """Return one column's values for dominance, with NaN where they are missing. Raise for any that cannot rank."""
     result = np.empty(rows.size)
     cdef double[::1] values = result
     if rows.size:
-        _convert(rows, name, {}, &values[0], 1)
+        _convert(rows, RankColumn(name, MICROSECONDS, lambda: "the query"), &values[0], 1)
     return result
 
 
-def check_ranked(Table rows not None, columns, dict families not None):
-    """Raise what an engine would that ranks by these columns, and whose columns have held these families."""
-    for name in rows.cells:
-        if name in columns:
-            _convert(rows, name, families, NULL, 0)
+def families_after(Table rows not None, dict families not None):
+    """Return what the columns will have held once they have taken these rows."""
+    cdef Table batch = rows.rebased()
+    return families | {name: merged_families(families.get(name, 0), cells) for name, cells in batch.cells.items()}
 
 
-cdef int _convert(Table rows, name, dict families, double* values, Py_ssize_t stride) except -1:
-    """With no `families` anything is accepted, and with no `values` nothing is written."""
-    cdef Table alone = rows if rows.start == 0 or name not in rows.cells else rows.select([name]).rebased()
-    cdef Cells cells = alone.cells.get(name)
-    cdef RankColumn column = RankColumn(name)
+def check_ranked(Table rows not None, dict rankers not None, dict families not None):
+    """Raise what a push would. `rankers` maps (column, precision) to a query's name; `families` includes the rows."""
+    for (name, precision), query in rankers.items():
+        if name in rows.cells and not families[name] & BEGAN_WITH_TEXT_BIT:
+            _convert(rows, RankColumn(name, precision, lambda: f"query {short_repr(query)}"), NULL, 0)
+
+
+cdef int _convert(Table rows, RankColumn column, double* values, Py_ssize_t stride) except -1:
+    """Stage the column, and copy its values out unless `values` is NULL."""
+    cdef Table batch = rows if rows.start == 0 or column.name not in rows.cells else rows.select([column.name]).rebased()
     cdef Py_ssize_t i
-    if families is not None and cells is not None:
-        families = {name: families.get(name, 0) | cells.families}
-    column.stage(cells, alone, families)
+    column.stage(<Cells>batch.cells.get(column.name), batch, {})
     for i in range(rows.size if values != NULL else 0):
         values[i * stride] = column.staged[i]
     return 0

@@ -12,6 +12,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.table.column cimport Cells, fill_slots, new_cells, same_value
 from thsub_engine._core.store.derived cimport CodeColumn, Derived, NumberColumn, PairColumn, note_gaps
+from thsub_engine._core.store.families cimport merged_families, without_departed_lists
 from thsub_engine._core.operators.base cimport Inputs
 from thsub_engine._core.util.slot_ranges cimport Piece, before, count_up, fill, is_range, next_piece
 from thsub_engine._core.table.scalars cimport INT_TAG, NONE_TAG
@@ -48,6 +49,14 @@ cdef class Store:
     def forget(self, Derived column not None):
         self.derived.remove(column)
 
+    def recheck_lists(self, name):
+        """Take the kinds of list that no held row has any more out of a column's families. It reads every row."""
+        cdef vector[slot_t] slots
+        self.slots_in(WAITING, LIVE, slots)
+        mask = without_departed_lists(self.families[name], _one_column(self, name, slots).cells.get(name))
+        self.families = self.families | {name: mask}
+        (<Cells>self.columns[name]).families = mask
+
     def inputs(self, ranked, bounded, CodeColumn grouping, CodeColumn keys):
         """What an operator reads."""
         cdef Inputs inputs = Inputs()
@@ -74,7 +83,7 @@ cdef class Store:
         for name, cells in batch.cells.items():
             if name not in families:
                 _check_name(name, len(families))
-            families[name] = families.get(name, 0) | (<Cells>cells).families
+            families[name] = merged_families(families.get(name, 0), cells)
         return families
 
     cdef int stage(self, Table batch, dict families) except -1:

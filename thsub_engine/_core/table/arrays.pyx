@@ -11,7 +11,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.string cimport memcpy
 
-from thsub_engine._core.table.column cimport Cells, new_cells, read_cell, tag_at, value_at, word_cells
+from thsub_engine._core.table.column cimport Cells, family_bits, new_cells, read_cell, tag_at, value_at, word_cells
 from thsub_engine._core.table.scalars cimport (
     BOOL_TAG,
     FLOAT_TAG,
@@ -123,7 +123,7 @@ cdef int _note_families(Cells cells, bint all_cells) except -1:
     for i in range(cells.size):
         read_cell(cells, i, &reading)
         if reading.family != MISSING:
-            cells.families |= 1 << reading.family
+            cells.families |= family_bits(cells, i, reading.family)
             if not all_cells:
                 break
     return 0

@@ -3,11 +3,18 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.util.slot_ranges cimport Piece, scatter
 from thsub_engine._core.table.scalars cimport (
+    FLOAT16_BIT,
+    FLOAT16_TAG,
+    FLOAT32_BIT,
+    FLOAT32_TAG,
     MISSING,
     NONE_TAG,
     NOT_A_TIME,
     OBJECT_TAG,
+    OTHER,
     REAL,
+    TUPLE_BIT,
+    Family,
     Reading,
     as_real,
     box,
@@ -93,3 +100,13 @@ cdef inline int read_cell(Cells cells, Py_ssize_t i, Reading* reading) except -1
             if cells.words[i] == NOT_A_TIME:
                 reading.family = MISSING
     return 0
+
+
+cdef inline int family_bits(Cells cells, Py_ssize_t i, Family family) noexcept:
+    """Return what a cell of this family adds to a mask of families."""
+    cdef uint8_t tag = tag_at(cells, i)
+    if family == REAL and (tag == FLOAT32_TAG or tag == FLOAT16_TAG):
+        return FLOAT32_BIT if tag == FLOAT32_TAG else FLOAT16_BIT
+    if family == OTHER and isinstance(cells.objects[i], (tuple, frozenset)):
+        return 1 << OTHER | TUPLE_BIT
+    return <int>(family != MISSING) << family

@@ -18,6 +18,8 @@ from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.table.scalars cimport (
     BOOL_TAG,
     DATETIME_TAG,
+    FLOAT16_TAG,
+    FLOAT32_TAG,
     FLOAT_TAG,
     INSTANT,
     INT_TAG,
@@ -39,8 +41,8 @@ from thsub_engine._core.types cimport slot_t
 
 import_datetime()
 
-cdef object NUMPY_FLOAT = np.float64, NUMPY_TEXT = np.str_
-cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefd")
+cdef object NUMPY_FLOAT = np.float64, NUMPY_FLOAT32 = np.float32, NUMPY_FLOAT16 = np.float16, NUMPY_TEXT = np.str_
+cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQd")
 
 
 @cython.final
@@ -72,12 +74,18 @@ cdef class Cells:
             return self.append_word(DATETIME_TAG, wall_microseconds(value))
         elif type(value) is NUMPY_FLOAT:
             return self.append(<double>value)
+        elif type(value) is NUMPY_FLOAT32 or type(value) is NUMPY_FLOAT16:  # conditions go by the width
+            real = value
+            self.append_word(FLOAT32_TAG if type(value) is NUMPY_FLOAT32 else FLOAT16_TAG, as_word(real))
+            self.families |= family_bits(self, self.size - 1, REAL if real == real else MISSING)
+            return 0
         elif type(value) in NUMPY_NUMBERS or type(value) is NUMPY_TEXT:
             return self.append(value.item())
         cdef Reading reading
         read_object(value, &reading)
-        self.families |= <int>(reading.family != MISSING) << reading.family
-        return _append_object(self, detached(value) if reading.family == UNHASHABLE else value)
+        _append_object(self, detached(value) if reading.family == UNHASHABLE else value)
+        self.families |= family_bits(self, self.size - 1, reading.family)
+        return 0
 
     cdef int hold(self, value) except -1:
         """Become a column of just this value, quickly if it is of the same type as the last."""

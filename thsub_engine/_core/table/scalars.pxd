@@ -19,6 +19,15 @@ cdef enum Family:
     UNHASHABLE
 
 
+# A mask of families has the bit `1 << family` for each, and these.
+cdef enum:
+    FLOAT32_BIT = 1 << 10            # in place of REAL's, as is the next
+    FLOAT16_BIT = 1 << 11
+    TUPLE_BIT = 1 << 12              # a tuple or a frozenset; beside OTHER's
+    BEGAN_WITH_NUMBER_BIT = 1 << 13  # the column's first value was a number or a time
+    BEGAN_WITH_TEXT_BIT = 1 << 14    # it was anything else
+
+
 # A value, whatever type it came in.
 cdef struct Reading:
     Family family
@@ -34,6 +43,8 @@ cdef enum:
     INT_TAG
     BOOL_TAG
     DATETIME_TAG    # naive, in microseconds
+    FLOAT32_TAG
+    FLOAT16_TAG
     NO_TAG = 255
 
 

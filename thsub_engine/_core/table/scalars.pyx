@@ -44,13 +44,15 @@ cdef object WIDEST = 2**126
 cdef frozenset MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 
 # What `Engine` has seen in a column is a mask of these.
-NUMBERS = 1 << REAL | 1 << INTEGER | 1 << HUGE
+NUMBERS = 1 << REAL | 1 << INTEGER | 1 << HUGE | FLOAT32_BIT | FLOAT16_BIT
 INSTANTS = 1 << INSTANT
 ZONED_INSTANTS = 1 << ZONED
 DURATIONS = 1 << DURATION
 TEXTS = 1 << TEXT
 OTHERS = 1 << OTHER
 UNHASHABLES = 1 << UNHASHABLE
+FLOAT32S, FLOAT16S, TUPLES = FLOAT32_BIT, FLOAT16_BIT, TUPLE_BIT
+BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT = BEGAN_WITH_NUMBER_BIT, BEGAN_WITH_TEXT_BIT
 
 cdef list descriptions = [(np.dtype(object), None, None)] * 2  # by tag: dtype, zone name, tzinfo
 cdef dict tags = {}
@@ -91,7 +93,7 @@ cdef int tag_for(dtype, zone) except -1:
 
 
 cdef str fixed
-# The first four are the fixed tags. The rest come now so that zones, which can use up all tags, cannot crowd them out.
+# The first six are the fixed tags. The rest come now so that zones, which can use up all tags, cannot crowd them out.
 for fixed in "f8 i8 ? M8[us] f4 f2 i4 i2 i1 u8 u4 u2 u1".split() + [
     f"{letter}8[{unit}]" for letter in "Mm" for unit in UNIT_NANOSECONDS
 ]:

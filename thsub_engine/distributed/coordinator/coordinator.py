@@ -7,7 +7,7 @@ The rules:
 - If a generator is cut short, `rebuild` derives everything again from the nodes' rows.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
@@ -15,6 +15,8 @@ from typing import Any
 
 from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.store.derived import Precision
+from thsub_engine._core.table.scalars import BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.coordinator.answers import Parts, PublishedAnswer, ranked_rows, table_of
@@ -63,6 +65,7 @@ class Coordinator:
         self._protocol = protocol
         self._key = key
         self._numbers = count()  # for queries and spaces
+        self._rankers: dict[tuple[str, Precision], dict[str, None]] = {}  # the names of the queries that rank so
         self._by_query: dict[int, Subscription] = {}
         self._replaced: set[int] = set()  # queries whose next answer replaces the published one whole
         self._forget_derived_state()
@@ -72,7 +75,6 @@ class Coordinator:
         self._space_of: dict[int, SpaceProtocol] = {}  # by query, as are the next two
         self._merges: dict[int, Merge] = {}
         self._dominating_merges: dict[int, DominatingMerge] = {}
-        self._merges_by_column: Counter[str] = Counter()  # how many merged queries rank by each column
         self._received = ReceivedRows(self._key)
         self._touched_spaces: set[int] = set()  # whose answers may have changed
         self._touched_merges: set[int] = set()
@@ -98,7 +100,7 @@ class Coordinator:
             case m.Refused():
                 self.refusals.setdefault(node, reply.error)
             case m.ColumnFamilies():
-                self._note_columns(reply.families)
+                self.note_columns(reply.families)
             case m.AnswerRows():
                 self._received.rows.update(zip(reply.ids, reply.rows, strict=True))
             case m.AnswerDelta():
@@ -119,6 +121,8 @@ class Coordinator:
             if subscription.query != query:
                 self._unassign(subscription)
                 subscription.query, subscription.spec = query, queries[name]
+            for column in subscription.spec.ranked:
+                self._rankers.setdefault((column, subscription.spec.precision), {})[name] = None
             self._by_query[query] = subscription
             self._replaced.add(query)
 
@@ -127,9 +131,9 @@ class Coordinator:
         self._schema_checker.warned.discard(subscription.name)
         self._unassign(subscription)
 
-    def ranked_columns(self) -> set[str]:
-        """The columns whose values the nodes check."""
-        return {column for space in self._spaces.values() for column in space.columns}.union(self._merges_by_column)
+    def rankers(self) -> m.Rankers:
+        """What rows must be checked for."""
+        return {way: next(reversed(names)) for way, names in self._rankers.items()}
 
     def take_refusal(self) -> tuple[int, Exception] | None:
         """Take the number and the error of the first node that has refused a request, if any."""
@@ -193,6 +197,8 @@ class Coordinator:
             for query in space.take_changed():
                 updates[query] = {(): ranked_rows(space.pool.best(query), space.pool.rows)}
         for subscription in sorted(map(self._by_query.__getitem__, updates), key=lambda held: held.position):
+            if any(self.families.get(column, 0) & BEGAN_WITH_TEXT for column in subscription.spec.ranked):
+                continue  # it is at fault for good, and has no answer
             query = subscription.query
             removed, added = subscription.answer.update(updates[query], is_whole=query in self._replaced)
             if removed or added:
@@ -210,6 +216,7 @@ class Coordinator:
 
     def result(self, subscription: Subscription) -> Table:
         self._check_fit(subscription.name, subscription.spec)
+        self._schema_checker.warned.discard(subscription.name)
         return table_of(subscription.answer.rows(), self.families, subscription.spec, with_ranks=True)
 
     def subscribed_nodes(self) -> int:
@@ -241,8 +248,11 @@ class Coordinator:
         for subscription in self.subscriptions.values():
             yield from (key_of(entry.row, self._key) for entry in subscription.answer.rows())
 
-    def _note_columns(self, families: Mapping[str, int]) -> None:
+    def note_columns(self, families: Mapping[str, int]) -> None:
+        """Add to what the columns have held. What one began with is decided once, for all the nodes."""
         for column, mask in families.items():
+            if self.families.get(column, 0) & (BEGAN_WITH_NUMBER | BEGAN_WITH_TEXT):
+                mask &= ~(BEGAN_WITH_NUMBER | BEGAN_WITH_TEXT)
             self._columns_changed |= column not in self.families or bool(mask & ~self.families[column])
             self.families[column] = self.families.get(column, 0) | mask
 
@@ -284,7 +294,6 @@ class Coordinator:
                 self._touched_spaces.add(space.space)
             else:
                 merge = self._merges[query] = merge_for(spec, self._received)
-                self._merges_by_column.update(spec.ranked)
                 if isinstance(merge, DominatingMerge):
                     self._dominating_merges[query] = merge
                 self._broadcast(m.Subscribe(query, spec))
@@ -301,6 +310,10 @@ class Coordinator:
     def _unassign(self, subscription: Subscription) -> None:
         query = subscription.query
         del self._by_query[query]
+        for way in ((column, subscription.spec.precision) for column in subscription.spec.ranked):
+            del self._rankers[way][subscription.name]
+            if not self._rankers[way]:
+                del self._rankers[way]
         self._replaced.discard(query)
         if space := self._space_of.pop(query, None):
             if len(space.weights) > 1:
@@ -310,7 +323,6 @@ class Coordinator:
                 self._drop(space)
         else:
             self._merges.pop(query).close()
-            self._merges_by_column -= Counter(subscription.spec.ranked)
             self._dominating_merges.pop(query, None)
             self._touched_merges.discard(query)
             self._broadcast(m.Unsubscribe(query))

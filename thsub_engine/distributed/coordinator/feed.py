@@ -57,7 +57,7 @@ class Feed:
     def is_done(self) -> bool:
         return all(state.exhausted for state in self.states.values())
 
-    def post_reads(self, outbox: m.Outbox) -> None:
+    def post_reads(self, outbox: m.Outbox, rankers: m.Rankers, families: dict[str, int]) -> None:
         """Ask each node for its next batch. One that is two batches ahead in time waits, or its rows would pile up."""
         time = self._time
         reading = {node: state for node, state in self.states.items() if not state.exhausted}
@@ -71,7 +71,8 @@ class Feed:
             if time:
                 state.earlier_watermark = time.of_node[node]
                 outbox[node] += time.catch_up(node)
-            read = m.ReadBatch(state.first_id, self._stride, time and time.greatest_time, self._first_batch_number)
+            greatest_time = time and time.greatest_time
+            read = m.ReadBatch(state.first_id, self._stride, greatest_time, self._first_batch_number, rankers, families)
             outbox[node].append(read)
             state.message, state.awaited = [*time.closing(), read] if time else [read], True
 

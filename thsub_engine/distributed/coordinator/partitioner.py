@@ -9,7 +9,7 @@ import numpy as np
 from thsub_engine._core.cluster.key_directory import KeyDirectory, split_by_node
 from thsub_engine._core.errors import InputError
 from thsub_engine._core.limits import MAX_COLUMNS
-from thsub_engine._core.store.rank_values import check_ranked
+from thsub_engine._core.store.rank_values import check_ranked, families_after
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine
@@ -54,10 +54,13 @@ class Partitioner:
             return
         session.driver.check_sendable(rows)
         self._checker.check_push(rows, [])
-        check_ranked(rows, self._coordinator.ranked_columns(), self._coordinator.families)
+        families = families_after(rows, self._coordinator.families)
+        check_ranked(rows, self._coordinator.rankers(), families)
         plan = time.plan(rows, node) if time else None
         targets = self._targets(rows, node, deletions)
         self._check_room(rows, targets, deletions)
+        if families != self._coordinator.families:  # before the nodes report: a share may begin with another value
+            self._coordinator.note_columns(families)
         if time is None or plan is None:
             self._send(rows, targets, deletions)
             session.publish()

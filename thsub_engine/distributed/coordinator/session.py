@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from thsub_engine._core.errors import InputError, ThsubError, short_repr
+from thsub_engine._core.errors import InputError, ThsubError
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
@@ -12,6 +12,7 @@ from thsub_engine.distributed.coordinator.feed import Feed
 from thsub_engine.distributed.coordinator.watermarks import Watermarks
 from thsub_engine.distributed.drivers import Driver
 from thsub_engine.distributed.traffic import TrafficMeter
+from thsub_engine.planning.schema_checker import LISTS, columns_with_lists
 from thsub_engine.queries.kinds import Query
 
 NO_CHANGES = Changes()
@@ -71,14 +72,13 @@ class Session:
 
     def subscribe(self, queries: Mapping[str, Query]) -> None:
         """Register all the queries, or none if some node holds a row that one of them cannot rank."""
-        rankers = {column: name for name, query in queries.items() for column in query.ranked}
-        if unverified := sorted(rankers.keys() - self.coordinator.ranked_columns()):
+        rankers = {(column, query.precision): name for name, query in queries.items() for column in query.ranked}
+        if unverified := {way: rankers[way] for way in sorted(rankers.keys() - self.coordinator.rankers().keys())}:
             self.ask(dict.fromkeys(self.coordinator.nodes, m.CheckRanked(unverified)))
             if refusal := self.coordinator.take_refusal():
                 node, error = refusal
                 assert isinstance(error, InputError)
-                problem = f"query {short_repr(rankers[str(error.column)])}: at node {node}, {error}"
-                raise InputError(problem, error.row, error.column)
+                raise InputError(f"at node {node}, {error}", error.row, error.column)
         self._guarded(self.coordinator.subscribe, queries)
 
     def holds_rows(self) -> bool:
@@ -86,6 +86,13 @@ class Session:
         self._row_counts = {}
         self.ask(dict.fromkeys(self.coordinator.nodes, m.CountRows()))
         return any(self._row_counts.values())
+
+    def recheck_lists(self, query: Query) -> None:
+        """If lists have put a query at fault, ask the nodes whether they still hold any."""
+        if columns := columns_with_lists(query, self.coordinator.families):
+            for column in columns:
+                self.coordinator.families[column] &= ~LISTS
+            self.ask(dict.fromkeys(self.coordinator.nodes, m.RecheckLists(columns)))
 
     def ask(self, requests: Mapping[int, m.Request]) -> None:
         """Deliver a request that changes nothing to each of some nodes, and again if one dies and is rebuilt."""
@@ -118,7 +125,7 @@ class Session:
         """Run one round of a feed. If a source fails, the other nodes' changes are kept for the next call."""
         if self.time:  # of a key's rows with one time, the greatest id is the latest
             feed.number_from(self.next_id)
-        feed.post_reads(self.coordinator.outbox)
+        feed.post_reads(self.coordinator.outbox, self.coordinator.rankers(), dict(self.coordinator.families))
         self.deliver()
         if self.time and last:
             self.time.finished_nodes = {node for node, state in feed.states.items() if state.exhausted}

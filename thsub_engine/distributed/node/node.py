@@ -6,6 +6,7 @@ import numpy as np
 
 from thsub_engine import ingest
 from thsub_engine._core.errors import ThsubError
+from thsub_engine._core.store.rank_values import check_ranked, families_after
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.node.key_reporter import KeyReporter
 from thsub_engine.distributed.node.local_answers import LocalAnswer, LocalCounts, local_answer
@@ -64,7 +65,9 @@ class Node:
             case m.OpenSource(source, start):
                 self._reader = None if source is None else SourceReader(source, self._number, start, self._settings.key)
             case m.CheckRanked():
-                self._shard.check_ranked(request.columns)
+                self._shard.check_ranked(request.rankers)
+            case m.RecheckLists():
+                self._shard.recheck_lists(request.columns)
             case m.CountRows():
                 self._shard.reply(m.RowCount(self._shard.pipeline.counts()[1]))
             case m.Reset():
@@ -112,6 +115,7 @@ class Node:
             return
         expiry = m.NO_STEP
         if rows is not None:
+            check_ranked(rows, request.rankers, families_after(rows, request.families))
             first = request.first_id + request.stride * reader.position.rows
             ids = np.arange(first, first + request.stride * len(rows), request.stride)
             self._next_id = max(self._next_id, int(ids[-1]) + 1 if len(ids) else 0)

@@ -11,20 +11,28 @@ import numpy as np
 from thsub_engine._core.cluster.threshold_filter import LARGEST_VALUE, ThresholdFilter
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.pareto.arrays import count_dominators
-from thsub_engine._core.store.derived import RankColumn
+from thsub_engine._core.store.derived import Precision, RankColumn
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.node.shard import Shard
 from thsub_engine.distributed.point_array import PointArray
 from thsub_engine.distributed.rows import bin_edges, keys_of, unpacked, whole_rows
-from thsub_engine.queries.kinds import Skyband, Skyline
+from thsub_engine.queries.kinds import Skyband
 
 # A step may send this many rows for reaching a threshold, plus twice as many as have been sent. Past that it is cheaper
 # to set the levels afresh. A level of -inf was set for want of rows, and is given up sooner.
 MOST_ROWS = 4096
 MOST_ROWS_WITHOUT_LEVEL = 64
 BOX_PADDING = 1 / 8  # of its width, so that a box seldom grows
+
+
+class ScoreBand(Skyband):
+    """A skyband over the very floats that scores are summed from."""
+
+    @property
+    def precision(self) -> Precision:
+        return Precision.NEAREST
 
 
 class SpaceReporter:
@@ -49,7 +57,7 @@ class SpaceReporter:
     def open(self) -> None:
         self._shard.engine.attach(self._filter)
         if self._options.skyline:
-            self._shard.subscribe(self._name("skyline"), Skyline(max=self._columns), self._report_skyline)
+            self._shard.subscribe(self._name("skyline"), ScoreBand(1, max=self._columns), self._report_skyline)
         self._filter.load()
         self.report()
 
@@ -96,7 +104,7 @@ class SpaceReporter:
             case m.Fetch():
                 self._shard.reply(m.Fetched(self._space, request.ids, whole_rows(self._filter.fetch(request.ids))))
             case m.SendSkyband():
-                skyband = Skyband(request.k, max=self._columns)
+                skyband = ScoreBand(request.k, max=self._columns)
                 self._shard.subscribe(self._name("skyband"), skyband, lambda delta: self._send_skyband(delta.added))
             case m.SetPointFilter():
                 self._point_filter = -unpacked(request.values, len(self._columns))

@@ -1,0 +1,172 @@
+"""Derives the columns that queries read, shares them, and drops each when its last query leaves."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from decimal import Decimal
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from thsub_engine._core.errors import short_repr
+from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.store.conditions import rounded_number
+from thsub_engine._core.store.derived import (
+    CodeColumn,
+    Derived,
+    MixedValueColumn,
+    PairColumn,
+    Pins,
+    Precision,
+    RangeColumn,
+    RankColumn,
+    ValueColumn,
+    narrow_key,
+)
+from thsub_engine._core.table import scalars
+from thsub_engine.planning.terms import RangeTerm, SetCounter, Term, ValuesTerm
+from thsub_engine.queries.conditions import Range, undecidable_lists, unwrapped
+from thsub_engine.queries.kinds import Query
+
+D = TypeVar("D", bound=Derived)
+
+MIXED = 0  # as the width of a column's numbers
+WIDTHS = {scalars.FLOAT32S: 32, scalars.FLOAT16S: 16}
+
+
+def _width(families: int) -> int:
+    """The width in bits that all of a column's numbers have had, or MIXED."""
+    numbers = families & scalars.NUMBERS
+    return WIDTHS.get(numbers, MIXED) if numbers & sum(WIDTHS) else 64
+
+
+def retyped(old: Mapping[str, int], new: Mapping[str, int]) -> tuple[set[str], set[str]]:
+    """The columns that must be tested in another way when their families change, and those that must be ranked so."""
+    tested, ranked = set(), set()
+    for name, _ in old.items() ^ new.items():
+        before, after = old.get(name, 0), new.get(name, 0)
+        if _width(before) != _width(after) or (before ^ after) & scalars.TUPLES:
+            tested.add(name)
+        if (before ^ after) & scalars.BEGAN_WITH_TEXT:
+            ranked.add(name)
+    return tested, ranked
+
+
+class SharedColumns:
+    """The derived columns of one pipeline, each with a count of its users."""
+
+    def __init__(self, pipeline: Pipeline, queries: Mapping[str, Query], judges_rows: bool) -> None:
+        self.store = pipeline.store
+        self.queries = queries
+        self.judges_rows = judges_rows
+        self.checks_held_rows = True
+        self.families = self.store.families  # those that the plans were made for
+        self.sets = SetCounter()
+        self._columns: dict[Hashable, Derived] = {(ValueColumn, c.name): c for c in pipeline.key_columns}
+        self._users = dict.fromkeys(self._columns, 1)  # the pipeline uses its key's columns
+
+    def acquire(self, key: tuple[Any, ...]) -> Derived:
+        """Count one more user of the column `key[0](*key[1:])`, and derive it if it is the first."""
+        if key not in self._columns:
+            kind, *arguments = key
+            if kind is RankColumn and self.judges_rows:
+                arguments.append(partial(_ranker, self.queries, *arguments))
+            self._columns[key], self._users[key] = self.store.derive(kind(*arguments), self.checks_held_rows), 0
+        self._users[key] += 1
+        return self._columns[key]
+
+    def release(self, key: Hashable) -> None:
+        self._users[key] -= 1
+        if not self._users[key]:
+            del self._users[key]
+            self.store.forget(self._columns.pop(key))
+
+
+def _ranker(queries: Mapping[str, Query], column: str, precision: Precision) -> str:
+    """Name a query for whose sake a value is refused."""
+    names = (name for name, query in queries.items() if column in query.ranked and query.precision == precision)
+    return next((f"query {short_repr(name)}" for name in names), "the query")
+
+
+class ColumnLease:
+    """One query's hold on derived columns and dictionary codes, until `release`."""
+
+    __slots__ = ("_counted_set", "_keys", "_pins", "_shared")
+
+    def __init__(self, shared: SharedColumns) -> None:
+        self._shared = shared
+        self._keys: list[Hashable] = []
+        self._pins: list[Pins] = []
+        self._counted_set: ValuesTerm | None = None
+
+    def release(self) -> None:
+        if self._counted_set:
+            self._shared.sets.leave(self._counted_set)
+        for pins in self._pins:
+            pins.release()
+        for key in reversed(self._keys):  # a pair goes before its parts
+            self._shared.release(key)
+
+    def ranked(self, name: str, precision: Precision) -> RankColumn:
+        """A column that began with text ranks no row, so that its query, which is at fault, reports none."""
+        is_text = self._shared.judges_rows and self._shared.families.get(name, 0) & scalars.BEGAN_WITH_TEXT
+        return self._column(RankColumn, name, Precision.IGNORED if is_text else precision)
+
+    def grouping(self, names: Iterable[str]) -> CodeColumn | None:
+        """The column with a code for each combination of these columns' values."""
+        grouping: CodeColumn | None = None
+        for name in sorted(names):
+            column = self._column(ValueColumn, name)
+            grouping = column if grouping is None else self._column(PairColumn, grouping, column)
+        return grouping
+
+    def term(self, name: str, condition: object) -> Term:
+        """Translate a condition on a column."""
+        test, negated = unwrapped(condition)
+        families = self._shared.families.get(name, 0)
+        width = _width(families)
+        if isinstance(test, Range):
+            width = width if test.domain == scalars.NUMBERS else 64
+            return RangeTerm(self._column(RangeColumn, name, test.domain, width == MIXED), test, width or 64, negated)
+        lists = undecidable_lists(test)
+        tuples_are_lists = bool(families & lists & scalars.TUPLES)
+        if width == MIXED or tuples_are_lists:
+            column: ValueColumn = self._column(MixedValueColumn, name, width == MIXED, tuples_are_lists)
+        else:
+            column = self._column(ValueColumn, name)
+        values = [equal for value in test for equal in _equal_values(value, width)]
+        if negated and lists:
+            values.append([])  # all lists share one code, and must not pass a `Not`
+        return ValuesTerm(column, frozenset(self.codes(column, values)), len(test), negated)
+
+    def codes(self, column: CodeColumn, values: Iterable[object]) -> list[int]:
+        """Pin the dictionary codes of these values."""
+        self._pins.append(Pins(column, values))
+        return list(self._pins[-1].codes)
+
+    def is_rare(self, term: ValuesTerm) -> bool:
+        """Count a top-k query's set of values, and say whether to route by it."""
+        self._counted_set = term
+        return self._shared.sets.enter(term)
+
+    def _column(self, kind: type[D], *arguments: Any) -> D:
+        key = kind, *arguments
+        column = self._shared.acquire(key)
+        self._keys.append(key)
+        return cast(D, column)
+
+
+def _equal_values(value: object, width: int) -> list[object]:
+    """The values in a column of this width that meet a condition's value.
+
+    A narrow float meets the numbers that round to it. A float and the `Decimal` that is written alike meet each other.
+    """
+    if type(value) is str or not scalars.measure(value)[0] & scalars.NUMBERS:
+        return [value]
+    if width in WIDTHS.values():
+        return [rounded_number(width, value)]
+    equal = [value]
+    if isinstance(value, float) and not value.is_integer():
+        equal.append(Decimal(repr(float(value))))
+    elif isinstance(value, Decimal) and not float(value).is_integer() and Decimal(repr(float(value))) == value:
+        equal.append(float(value))
+    if width == MIXED:
+        equal += [narrow_key(bits, rounded_number(bits, value)) for bits in WIDTHS.values()]
+    return equal

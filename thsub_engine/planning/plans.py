@@ -1,0 +1,107 @@
+"""Which operator answers each kind of query, and which queries can share one.
+
+To add a kind of query:
+
+1. Define its class in `queries/kinds.py`, list it in `TYPES` there, and export it from the package.
+2. Write its operator in a folder of `_core/operators/`, as a subclass of `Operator` with `add(id, ...)` and
+   `remove(id)`.
+3. Register a function for it below, and define its answer in `tests/support/model.py`.
+
+Operators are imported on first use, which keeps `import thsub_engine` quick.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+from thsub_engine._core.store.derived import CodeColumn, RankColumn
+from thsub_engine._core.store.store import Store
+from thsub_engine._core.table.scalars import NUMBERS
+from thsub_engine.planning.columns import ColumnLease
+from thsub_engine.planning.terms import RangeTerm, Term, ValuesTerm, compiled
+from thsub_engine.queries.kinds import BoundedSum, Dominance, Match, Query, TopK, TopKDominating
+
+
+class QueryInputs(NamedTuple):
+    """What a query reads, in the core's terms."""
+
+    store: Store
+    ranked: list[RankColumn]
+    terms: list[Term]  # its `where`
+    grouping: CodeColumn | None  # its `per`
+    keys: CodeColumn | None  # the engine's key
+    lease: ColumnLease  # holds whatever else the plan takes, until the query leaves
+
+
+class OperatorPlan(NamedTuple):
+    """Queries whose plans have equal `key` and `routed` share one route and one operator."""
+
+    key: Hashable
+    routed: list[Term]  # the conditions that the router tests; the operator sees only the rows that meet them
+    make: Callable[[], Any] | None  # makes the operator; None if the routed rows are themselves the answer
+    arguments: tuple[Any, ...] = ()  # of the operator's `add`, after the query's id
+
+
+@singledispatch
+def plan(query: Query, inputs: QueryInputs) -> OperatorPlan:
+    """Choose the operator for a query."""
+    raise NotImplementedError(f"there is no plan for a {type(query).__name__}")
+
+
+@plan.register
+def _match(query: Match, inputs: QueryInputs) -> OperatorPlan:
+    return OperatorPlan(inputs.lease, inputs.terms, None)  # its route writes its id, so no other can share it
+
+
+@plan.register
+def _dominance(query: Dominance, inputs: QueryInputs) -> OperatorPlan:
+    from thsub_engine._core.operators.dominance.dominating import DominatingOperator
+    from thsub_engine._core.operators.dominance.skyband import SkybandOperator
+
+    kind = DominatingOperator if isinstance(query, TopKDominating) else SkybandOperator
+    maximize = [column in query.max for column in query.ranked]
+
+    def make() -> DominatingOperator | SkybandOperator:
+        return kind(inputs.store.inputs(inputs.ranked, [], inputs.grouping, None), query.k, maximize)
+
+    return OperatorPlan((kind, inputs.grouping, query.k, *inputs.ranked, *maximize), inputs.terms, make)
+
+
+@plan.register
+def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
+    from thsub_engine._core.operators.topk.operator import TopKOperator
+
+    # Only equalities and sets of rare values are routed, and the operator tests the rest for each query. If each
+    # price range had an operator of its own, each would hold its own index of the rows.
+    sets = [term for term in inputs.terms if isinstance(term, ValuesTerm) and not term.negated]
+    routed: list[Term] = [term for term in sets if term.size == 1]
+    smallest = min((term for term in sets if term.size > 1), key=lambda term: term.size, default=None)
+    if smallest and inputs.lease.is_rare(smallest):
+        routed.append(smallest)
+    ranges = [term for term in inputs.terms if isinstance(term, RangeTerm) and not term.negated]
+    own = [*ranges, *(term for term in inputs.terms if term not in routed and term not in ranges)]
+    bounded = [term.column for term in ranges]
+
+    def make() -> TopKOperator:
+        # A range on a ranked column also bounds that column's part of the score.
+        axes = {(column.name, NUMBERS): i for i, column in enumerate(inputs.ranked)}
+        ranked_axes = [axes.get((term.column.name, term.bounds.domain), -1) for term in ranges]
+        return TopKOperator(inputs.store.inputs(inputs.ranked, bounded, inputs.grouping, None), ranked_axes)
+
+    tests_sets = len(routed) < len(sets)  # kept apart, since one such query would turn off the others' batched scoring
+    key = TopK, inputs.grouping, tests_sets, *inputs.ranked, *bounded
+    return OperatorPlan(key, routed, make, (query.k, list(query.weights.values()), compiled(own) if own else None))
+
+
+@plan.register
+def _bounded_sum(query: BoundedSum, inputs: QueryInputs) -> OperatorPlan:
+    from thsub_engine._core.operators.sums.operator import SumOperator
+
+    codes = weights = None
+    if query.weights is not None and inputs.keys is not None:
+        codes, weights = inputs.lease.codes(inputs.keys, query.weights), list(query.weights.values())
+
+    def make() -> SumOperator:
+        return SumOperator(inputs.store.inputs(inputs.ranked, [], None, inputs.keys))
+
+    return OperatorPlan((BoundedSum, *inputs.ranked), inputs.terms, make, (codes, weights, query.within))
