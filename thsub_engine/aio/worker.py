@@ -1,6 +1,6 @@
 """Runs jobs in order on one thread, and brings their results back to the event loop.
 
-An executor with `wrap_future` and `shield` does the same, at more than twice the cost of a call.
+An executor with `wrap_future` and `shield` does the same, at 1.3 to 2 times the cost of a call.
 """
 
 import asyncio

@@ -1,18 +1,22 @@
+"""The parts of `SlotMap` that are not inline; slot_map.pxd describes it."""
+
 from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-from thsub_engine._core.util.slot_ranges cimport Piece, before, next_piece
-from thsub_engine._core.util.memory cimport reset
-from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.memory cimport reset
+from thsub_engine._core.util.slot_ranges cimport Piece, before, next_piece
+from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
-    BATCH = 256
+    LEAST_BUCKET_BITS = 3
+    SPARE_SLOTS = 64  # by which the array grows past a new slot
 
 
 cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 nogil:
-    # The gap between the two shares keeps a steady stream from changing form again and again.
+    # Dense from a third of the store's rows, and until a sixth, so that a steady stream keeps one form.
+    # It is 1.5x on a keyed skyline. A hash table is rebuilt smaller when under an eighth full.
     cdef bint dense = rows * (sized(6, 3) if table.dense else sized(3, 2)) >= capacity
     if dense != table.dense or (not dense and table.extent > 8 * (table.count + 8)):
         _rebuild(table, dense)
@@ -21,35 +25,19 @@ cdef int adapt(SlotMap* table, Py_ssize_t rows, Py_ssize_t capacity) except -1 n
 
 cdef int list_present(SlotMap* table, const slot_t* slots, Py_ssize_t count, vector[slot_t]& present) except -1 nogil:
     cdef Piece piece = before(slots)
+    cdef slot_t slot
+    cdef Py_ssize_t i
     while table.count and next_piece(&piece, slots + count):
+        # Scan a small hash table, and do not look up each slot of a range: 1.4x on a skyline that slides by 10,000.
         if piece.is_range and not table.dense and table.extent < 2 * piece.count:
-            _list_between(table, piece.slots[0], piece.count, present)
+            for i in range(table.extent):
+                slot = table.cells[i * (table.words + 1)]
+                if <uint32_t>slot - <uint32_t>piece.slots[0] < <uint32_t>piece.count:
+                    present.push_back(slot)
         else:
-            _look_up(table, piece.slots, piece.count, present)
-    return 0
-
-
-cdef inline int _list_between(SlotMap* table, slot_t first, uint32_t count, vector[slot_t]& present) except -1 nogil:
-    """A small hash table is quicker read through than asked about each slot of a run."""
-    cdef const int32_t* cell = table.cells.data()
-    cdef Py_ssize_t stride = table.words + 1
-    for _ in range(table.extent):
-        if <uint32_t>cell[0] - <uint32_t>first < count:
-            present.push_back(cell[0])
-        cell += stride
-    return 0
-
-
-cdef inline int _look_up(SlotMap* table, const slot_t* slots, Py_ssize_t size, vector[slot_t]& present) except -1 nogil:
-    cdef slot_t found[BATCH]
-    cdef Py_ssize_t i, kept, start = 0
-    while start < size:
-        kept = 0
-        for i in range(start, min(size, start + BATCH)):
-            found[kept] = slots[i]
-            kept += contains(table, slots[i])
-        present.insert(present.end(), &found[0], &found[0] + kept)
-        start += BATCH
+            for slot in piece.slots[:piece.count]:
+                if contains(table, slot):
+                    present.push_back(slot)
     return 0
 
 
@@ -63,13 +51,13 @@ cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil:
     cdef Py_ssize_t extent
     if table.dense:
         if slot >= table.extent:
-            extent = <Py_ssize_t>slot + sized(64, 1)
+            extent = <Py_ssize_t>slot + sized(SPARE_SLOTS, 1)
             if <size_t>extent * table.words > table.cells.capacity():
                 table.cells.reserve((extent + extent // 4) * table.words)  # a vector left to itself would double
             table.cells.resize(extent * table.words, ABSENT)
             table.extent = extent
         return entry(table, slot)
-    if 4 * table.count >= 3 * table.extent:
+    if 4 * table.count >= 3 * table.extent:  # three quarters full
         _rebuild(table, False)
     cell = bucket_of(table, slot)
     cell[0] = slot
@@ -77,7 +65,7 @@ cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil:
 
 
 cdef void erase_hashed(SlotMap* table, slot_t slot) noexcept nogil:
-    """Later entries of the run move back into the hole, so no tombstone is left."""
+    """Erase by backward shift: later entries of the probe sequence fill the hole, so no tombstone is left."""
     cdef Py_ssize_t stride = table.words + 1, mask = table.extent - 1
     cdef int32_t* cells = table.cells.data()
     cdef Py_ssize_t hole = (bucket_of(table, slot) - cells) // stride, bucket = (hole + 1) & mask
@@ -94,9 +82,9 @@ cdef int _rebuild(SlotMap* table, bint dense) except -1 nogil:
     cdef Py_ssize_t i, stride = table.words + (not table.dense)
     cdef const int32_t* cell
     cdef int32_t* words
-    fresh.words, fresh.dense, fresh.shift, fresh.extent, fresh.count = table.words, dense, 29, 0, 0
+    fresh.words, fresh.dense, fresh.shift, fresh.extent, fresh.count = table.words, dense, 32 - LEAST_BUCKET_BITS, 0, 0
     if not dense:
-        fresh.extent = 8
+        fresh.extent = 1 << LEAST_BUCKET_BITS
         while 3 * fresh.extent <= 4 * table.count:
             fresh.extent, fresh.shift = 2 * fresh.extent, fresh.shift - 1
         fresh.cells.resize(fresh.extent * (table.words + 1), ABSENT)

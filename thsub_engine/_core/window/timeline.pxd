@@ -2,16 +2,16 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.window.clock cimport Clock, ClockState, Pane
 from thsub_engine._core.store.derived cimport CodeColumn
-from thsub_engine._core.table.scalars cimport wide
-from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
 from thsub_engine._core.store.store cimport EXTRA_STEP, PHASE, WAITING, Store
+from thsub_engine._core.table.scalars cimport wide
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport code_t, slot_t
+from thsub_engine._core.window.clock cimport Clock, ClockState, Pane, expiry_from
+from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
 
 cdef enum:
-    KEPT_SCRATCH = 1 << 15
+    KEPT_SCRATCH = 1 << 15  # slots, of room that a list keeps from one step to the next
 
 
 cdef struct KeyRows:
@@ -20,8 +20,7 @@ cdef struct KeyRows:
 
 
 cdef struct Link:
-    slot_t older
-    slot_t newer
+    slot_t older, newer
 
 
 @cython.final
@@ -29,29 +28,31 @@ cdef class Timeline:
     cdef Store store
     cdef Clock clock
     cdef CodeColumn keys            # or None
-    cdef ExpiryQueue waiting, live     # unused without a window
+    cdef ExpiryQueue waiting, live  # by entry, and by expiry; unused without a window
     cdef Py_ssize_t held            # rows that are waiting or live
-    cdef Pane pane                  # of the last row, to spare a division
-    cdef int64_t now                # the step being made, or else the last one made
+    cdef Pane pane                  # of the last row admitted
+    cdef int64_t now                # the current step, or else the last one
 
-    # The step being made, which stands until `finish_step`.
+    # The current step, from `next_step` until `finish_step`.
     cdef vector[slot_t] arrivals, departures
     cdef bint one_expiry            # the arrivals are known to expire together
-    cdef bint is_gathering          # the two lists are being filled, and no state has changed yet
-    cdef vector[slot_t] retired     # rows that no step will name again
+    cdef bint is_gathering          # the two lists are being filled, and no row's state has changed yet
+
+    # For the pipeline to take.
+    cdef vector[slot_t] retired     # rows that no step will name again, whose slots can be freed
     cdef vector[slot_t] late        # rows to report as late
 
     # Only with a key.
-    cdef vector[KeyRows] by_key
-    cdef vector[slot_t] due         # scratch: a step's arrivals, before each key keeps one
-    cdef vector[Link] links         # by slot: a key's waiting rows
-    cdef vector[uint32_t] spots     # by slot: where it is in a schedule, or in `arrivals`
+    cdef vector[KeyRows] by_key     # by dictionary code
+    cdef vector[slot_t] entering    # scratch: a step's arrivals, before each key keeps one
+    cdef vector[Link] links         # by slot: the chain of a key's waiting rows
+    cdef vector[uint32_t] positions  # by slot: where it is in a queue, or in `arrivals`
     cdef vector[wide] times         # by slot, in a time window
 
     cdef int make_room(self, Py_ssize_t count) except -1
     cdef Py_ssize_t admit(self, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil
-    cdef int place(self, const slot_t* slots, Py_ssize_t count) except -1
-    cdef int delete(self, vector[code_t]& codes, bint spare_waiting) except -1
+    cdef int admit_unwindowed(self, const slot_t* slots, Py_ssize_t count) except -1
+    cdef int delete(self, vector[code_t]& codes, bint keep_waiting) except -1
     cdef int next_step(self) except -1 nogil
     cdef int finish_step(self) except -1 nogil
     cdef int live_rows(self, vector[slot_t]& slots) except -1 nogil
@@ -62,6 +63,5 @@ cdef class Timeline:
 
 cdef inline int64_t expiry_of(Timeline timeline, slot_t slot) noexcept nogil:
     cdef uint8_t state = timeline.store.states[slot]
-    if state & PHASE != WAITING:
-        return timeline.store.stamps[slot]
-    return timeline.store.stamps[slot] + timeline.clock.lifetime + (state & EXTRA_STEP != 0)
+    cdef int64_t stamp = timeline.store.stamps[slot]
+    return expiry_from(timeline.clock, stamp, state & EXTRA_STEP != 0) if state & PHASE == WAITING else stamp
