@@ -1,4 +1,4 @@
-"""Windows: immutable descriptions, checked when they are made."""
+"""`CountWindow` and `TimeWindow`: immutable descriptions, checked when they are made."""
 
 import re
 from dataclasses import KW_ONLY, dataclass
@@ -16,11 +16,12 @@ from thsub_engine.queries.conditions import plain_text
 Duration: TypeAlias = int | float | str | timedelta | np.timedelta64
 
 MOST_SLIDES = 2**62  # in one window
-LONGEST = 2**100  # ticks
+LONGEST_TICKS = 2**100  # of a duration, so that sums of times and durations fit 128 bits
+LONGEST_TEXT = 200  # characters of a duration
 TIME_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 _LONGER_UNITS = {"m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 NANOSECONDS = TIME_UNITS | {"µs": 10**3} | {unit: seconds * 10**9 for unit, seconds in _LONGER_UNITS.items()}
-_PART = r"([0-9]{1,20})(?:\.([0-9]{1,20}))? ?(ns|us|µs|ms|min|s|m|h|d|w) ?"
+_DURATION_PART = r"([0-9]{1,20})(?:\.([0-9]{1,20}))? ?(ns|us|µs|ms|min|s|m|h|d|w) ?"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +75,10 @@ class TimeWindow:
             raise QueryError(f"TimeWindow: unit={short_repr(self.unit)}; give 's', 'ms', 'us' or 'ns'")
         ticks = self.ticks()
         for name, length in ticks.items():
-            if name != "offset" and length < (name in ("size", "slide")):
-                least = "above 0" if name in ("size", "slide") else "0 or more"
-                raise QueryError(
-                    f"TimeWindow: {name}={short_repr(getattr(self, name))}; give a duration that is {least}"
-                )
+            least, wanted = (1, "above 0") if name in ("size", "slide") else (0, "0 or more")
+            if name != "offset" and length < least:
+                given = short_repr(getattr(self, name))
+                raise QueryError(f"TimeWindow: {name}={given}; give a duration that is {wanted}")
         if not 1 <= ticks["size"] // ticks["slide"] < MOST_SLIDES:
             problem = "is above" if ticks["slide"] > ticks["size"] else "is too small a part of"
             raise QueryError(f"TimeWindow: slide={short_repr(self.slide)} {problem} size={short_repr(self.size)}")
@@ -114,7 +114,7 @@ class TimeWindow:
             family, size = scalars.DURATIONS, parse_duration(duration, label)
         if size is None or isinstance(duration, bool) or not family & (scalars.NUMBERS | scalars.DURATIONS):
             raise QueryError(f"{label}; give a number, a timedelta, or text such as '10m'")
-        if not abs(size) < LONGEST // TICKS_A_UNIT:
+        if not abs(size) < LONGEST_TICKS // TICKS_A_UNIT:
             raise QueryError(f"{label} is too long")
         if size and self.unit is None and self.dated != (family == scalars.DURATIONS):
             raise QueryError(f"{label} is not of the same kind as size; give all durations a unit, or none")
@@ -133,12 +133,12 @@ Window: TypeAlias = CountWindow | TimeWindow | None
 
 
 def parse_duration(text: str, label: str) -> int:
-    """Nanoseconds."""
+    """Read text such as "1h30m" as nanoseconds. `label` starts the message of an error."""
     body = text.strip()
-    if len(body) > 200 or not re.fullmatch(f"[-+]?(?:{_PART})+", body):
+    if len(body) > LONGEST_TEXT or not re.fullmatch(f"[-+]?(?:{_DURATION_PART})+", body):
         raise QueryError(f"{label} is not a duration; write it as '90s' or '1h30m', with ns, us, ms, s, m, h, d or w")
     total = 0
-    for whole, decimals, unit in re.findall(_PART, body):
+    for whole, decimals, unit in re.findall(_DURATION_PART, body):
         nanoseconds, rest = divmod(int(whole + decimals) * NANOSECONDS[unit], 10 ** len(decimals))
         if rest:
             raise QueryError(f"{label} is finer than a nanosecond")

@@ -1,15 +1,15 @@
-"""What must hold of a pipeline between calls. For tests."""
+"""Asserts what must hold of a pipeline between calls. For tests."""
 
 from libcpp.vector cimport vector
 
-from thsub_engine._core.window.clock cimport NO_WINDOW
-from thsub_engine._core.table.column cimport Cells
-from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.pipeline cimport Pipeline
-from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
+from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport ARRIVING, FREE, LIVE, PHASE, RETIRED, WAITING, Store
-from thsub_engine._core.window.timeline cimport Timeline
+from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.types cimport MISSING_CODE, NEVER, NO_SLOT, slot_t
+from thsub_engine._core.window.clock cimport NO_WINDOW
+from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
+from thsub_engine._core.window.timeline cimport Timeline
 
 
 def check(Pipeline pipeline not None):
@@ -25,8 +25,8 @@ def check(Pipeline pipeline not None):
     assert timeline.held == len(phases[WAITING]) + len(phases[LIVE])
     assert all([store.stamps[slot] > timeline.now for slot in phases[LIVE]]), "a live row has expired"
     if pipeline.clock.measure != NO_WINDOW:
-        _check_schedule(timeline.waiting, phases[WAITING])
-        _check_schedule(timeline.live, phases[LIVE])
+        _check_queue(timeline.waiting, phases[WAITING])
+        _check_queue(timeline.live, phases[LIVE])
     if timeline.keys is not None:
         _check_keys(timeline, phases[WAITING], phases[LIVE])
     _check_columns(store, phases[FREE])
@@ -34,13 +34,13 @@ def check(Pipeline pipeline not None):
         target.check()
 
 
-cdef int _check_schedule(ExpiryQueue schedule, set expected) except -1:
+cdef int _check_queue(ExpiryQueue queue, set expected) except -1:
     cdef vector[slot_t] slots
-    schedule.peek(NEVER, slots)
+    queue.peek(NEVER, slots)
     assert sorted(slots) == sorted(expected)
-    queued = list(schedule.queue)[schedule.head:]
-    assert queued.count(NO_SLOT) == <Py_ssize_t>schedule.holes and queued[:1] != [NO_SLOT]
-    stamps = [schedule.store.stamps[slot] for slot in queued if slot != NO_SLOT]
+    queued = list(queue.in_order)[queue.head:]
+    assert queued.count(NO_SLOT) == <Py_ssize_t>queue.holes and queued[:1] != [NO_SLOT]
+    stamps = [queue.store.stamps[slot] for slot in queued if slot != NO_SLOT]
     assert stamps == sorted(stamps)
     return 0
 
@@ -60,7 +60,7 @@ cdef int _check_keys(Timeline timeline, set waiting, set live) except -1:
             chained.append(slot)
             slot = timeline.links[slot].older
     assert sorted(holders) == sorted(live) and sorted(chained) == sorted(waiting)
-    assert len({timeline.store.tie_breaks[slot] for slot in live}) == len(live), "two rows share a place in ties"
+    assert len({timeline.store.tie_breaks[slot] for slot in live}) == len(live), "two rows share a tie-break"
     return 0
 
 

@@ -2,17 +2,17 @@ cimport cython
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.output.change_log cimport ChangeLog
 from thsub_engine._core.output.changes cimport Changes
-from thsub_engine._core.window.clock cimport Clock
-from thsub_engine._core.store.derived cimport CodeColumn
-from thsub_engine._core.table.one_row cimport OneRow
-from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.routing.router cimport Router
+from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport Store
-from thsub_engine._core.window.timeline cimport Timeline
-from thsub_engine._core.util.lock cimport EngineLock
+from thsub_engine._core.table.one_row cimport OneRow
 from thsub_engine._core.types cimport Output, slot_t
+from thsub_engine._core.util.lock cimport EngineLock
+from thsub_engine._core.window.clock cimport Clock
+from thsub_engine._core.window.timeline cimport Timeline
 
 
 @cython.final
@@ -25,24 +25,24 @@ cdef class Pipeline:
     cdef readonly list key_columns  # the derived column of each part of the key
     cdef Timeline timeline
     cdef tuple key                  # column names
-    cdef frozenset declared         # or None
+    cdef frozenset declared         # the names in `columns=`, or None
     cdef Py_ssize_t max_rows
     cdef public object replan       # if set, called with the columns' new families before a batch is staged
     cdef public object review       # if set, called with the columns' families before a push changes them
 
     cdef Output output              # of the step being run
-    cdef ChangeBuffer change_buffer        # changes not yet handed to the caller, or None
+    cdef ChangeBuffer change_buffer  # changes not yet returned to the caller, or None
     cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
-    cdef Changes nothing            # the answer to a call that changed nothing, or None
-    cdef OneRow one_row
+    cdef Changes nothing            # reused by each call that changes nothing (3x on `push_one`); or None
+    cdef OneRow one_row             # the batch of `push_dict`
     cdef vector[slot_t] slots       # of the chunk being taken
 
     cdef EngineLock lock
-    cdef bint damaged               # a step was cut short, so operators and schedules must be rebuilt
-    cdef bint unsettled             # a call was cut short, so steps may be due
+    cdef bint damaged               # a step was cut short, so the operators and the timeline must be rebuilt
+    cdef bint is_cut_short          # the last call was, so steps may be due
     cdef bint is_logged             # the timeline's step has been logged, but not finished
     cdef readonly bint finished
-    cdef int64_t late, skipped, dominance_tests
+    cdef int64_t late, skipped, dominance_tests  # for `Engine.stats`
 
     cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1
     cdef void tally(self, Output* out) noexcept nogil

@@ -1,38 +1,39 @@
-"""The way of a row: store, timeline, router, operators, change log.
+"""Drives each row through the store, timeline, router, operators and change log.
 
 A push is planned, which raises every error and changes nothing, and then committed in chunks. Only Ctrl-C or a
 failed allocation can cut a commit short. The next call then finishes the step that was under way, on rebuilt
-operators if need be, and hands over all changes that are pending.
+operators if need be, and returns all changes that are pending.
 """
-
-from thsub_engine._core.errors import InputError, LimitError, did_you_mean
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.table.column cimport Cells, read_cell
+from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.output.change_log cimport ChangeLog
 from thsub_engine._core.output.changes cimport Changes, changes_in
-from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, Clock, ClockState, Pane, locate
-from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
-from thsub_engine._core.store.derived cimport PairColumn, ValueColumn, refuse
-from thsub_engine._core.table.one_row cimport OneRow, empty_row, fill_row
-from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.routing.router cimport Router
-from thsub_engine._core.table.scalars cimport UNHASHABLE, Reading, wide
-from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.store.derived cimport PairColumn, ValueColumn, refuse
+from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
 from thsub_engine._core.store.store cimport SKIPPED, Store
+from thsub_engine._core.table.column cimport Cells, read_cell
+from thsub_engine._core.table.one_row cimport OneRow, empty_row, fill_row
+from thsub_engine._core.table.scalars cimport UNHASHABLE, Reading
 from thsub_engine._core.table.table cimport Table
-from thsub_engine._core.window.timeline cimport Timeline
-from thsub_engine._core.util.tuning cimport sized
-from thsub_engine._core.util.lock cimport EngineLock, enter, leave
 from thsub_engine._core.types cimport MISSING_CODE, Output, Step, code_t, slot_t
+from thsub_engine._core.util.lock cimport EngineLock, enter, leave
+from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.tuning cimport sized
+from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, Clock, ClockState
+from thsub_engine._core.window.timeline cimport Timeline
+
+from thsub_engine._core.errors import InputError, LimitError, did_you_mean
 
 cdef enum:
-    WORTH_THE_GIL = 128  # rows; with fewer, giving up the GIL costs more than other threads gain
-    KEPT_OUTPUT = 1 << 17
+    CHUNK_ROWS = 4096       # committed at a time, so that a huge batch through a small window needs little memory
+    ROWS_WITHOUT_GIL = 128  # fewer keep the GIL, which is 1.2x on `push_one`
+    KEPT_OUTPUT = 1 << 17   # changes, of room that is kept from one step to the next
 
 
 @cython.final
@@ -60,7 +61,7 @@ cdef class Pipeline:
         leave(self.lock)
 
     def push(self, Table batch not None, list deleted=None, bint rehearse=False):
-        """With `rehearse`, only raise what the push would."""
+        """Delete some keys and take a batch. With `rehearse`, only raise what that would."""
         _enter(self)
         try:
             return _push(self, batch, deleted, rehearse)
@@ -68,6 +69,7 @@ cdef class Pipeline:
             leave(self.lock)
 
     def push_dict(self, dict row not None, /):
+        """Take one row, through a batch that is reused while the rows have the same fields."""
         _enter(self)
         try:
             while not fill_row(self.one_row, row):
@@ -82,43 +84,33 @@ cdef class Pipeline:
         cdef vector[code_t] codes
         with self:
             _find_keys(self, keys, codes)
-            self.unsettled = self.damaged = True
+            self.is_cut_short = self.damaged = True
             self.timeline.delete(codes, True)
             _run_step(self)
-            self.unsettled = self.damaged = False
+            self.is_cut_short = self.damaged = False
             return self.hand_over()
 
     def advance(self, time):
-        cdef ClockState state
-        cdef wide ticks
         if self.clock.measure != BY_TIME:
             raise InputError("advance() needs a TimeWindow; other windows close as rows are pushed")
         with self:
-            state = self.clock.state
-            ticks = self.clock.ticks_of(time, &state)
-            if ticks > state.horizon:
-                state.horizon = ticks
-            return _close_through(self, &state, ticks)
+            self.clock.advance(time)
+            return _follow_clock(self)
 
     def finish(self):
-        cdef ClockState state
-        cdef Pane pane = Pane(0, 0, 0, False)
         with self:
-            self.finished, state = True, self.clock.state
-            if self.clock.measure == NO_WINDOW or state.greatest < state.closed_end or self.timeline.held == 0:
-                return self.hand_over()
-            locate(self.clock, state.greatest, &pane)
-            return _close_through(self, &state, self.clock.offset + self.clock.slide * pane.step)
+            self.finished = True
+            return _follow_clock(self) if self.timeline.held and self.clock.finish() else self.hand_over()
 
     def undelivered(self):
-        """The changes that a call cut short has left. They still come with the next call."""
+        """Return the changes that a call cut short has left. The next call still returns them too."""
         cdef Changes changes = self.hand_over()
         self.overdue = changes if changes else None
         return changes
 
     def mark_damaged(self):
         """Have the operators rebuilt before they are next used."""
-        self.unsettled = self.damaged = True
+        self.is_cut_short = self.damaged = True
 
     def counts(self):
         """Rows pushed, held, late and skipped, and dominance tests."""
@@ -138,6 +130,7 @@ cdef class Pipeline:
         return 0
 
     cdef void tally(self, Output* out) noexcept nogil:
+        """Add an output's skipped rows and dominance tests to the counters, and clear it."""
         cdef uint8_t* states = self.store.states.data()
         cdef slot_t slot
         for slot in out.skipped:
@@ -147,7 +140,7 @@ cdef class Pipeline:
         reset_output(out)
 
     cdef Changes hand_over(self):
-        """All pending changes."""
+        """Return all pending changes, and forget them."""
         _flush(self)
         if self.change_buffer is not None or self.overdue is not None:
             changes = _pending(self)
@@ -178,10 +171,11 @@ cdef Changes _pending(Pipeline pipeline):
 
 
 cdef inline int _enter(Pipeline pipeline) except -1:
+    """Take the lock, and recover if the last call was cut short."""
     enter(pipeline.lock)
-    if pipeline.unsettled:
+    if pipeline.is_cut_short:
         try:
-            _settle(pipeline)
+            _recover(pipeline)
         except BaseException:
             leave(pipeline.lock)
             raise
@@ -209,9 +203,9 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
         if batch.size:
             pipeline.store.adopt(batch, families, pipeline.clock.state.pushed)
         pipeline.clock.state.family = state.family
-        pipeline.unsettled = True
+        pipeline.is_cut_short = True
         _commit(pipeline, batch, codes, &written)
-        pipeline.unsettled = False
+        pipeline.is_cut_short = False
     finally:
         pipeline.clock.forget_times()
         pipeline.store.unstage(written)
@@ -219,6 +213,7 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
 
 
 cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except -1:
+    """List the dictionary codes of those keys that are known."""
     cdef code_t code
     if keys and pipeline.keys is None:
         raise InputError("rows can be deleted only by key; make the engine with key=")
@@ -230,7 +225,7 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
 
 
 cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockState* state):
-    """Stage the batch, and raise whatever is wrong with it."""
+    """Stage the batch, and raise whatever is wrong with it. Returns the columns' families with the batch in."""
     cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row.batch)
     if families is not pipeline.store.families and pipeline.replan is not None:
         pipeline.replan(families)
@@ -268,9 +263,10 @@ cdef int _check_keys(ValueColumn column, Table batch) except -1:
 
 
 cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssize_t* written) except -1:
-    cdef Py_ssize_t start, count, chunk = sized(4096, 3)
+    """Delete, then store the batch and run its steps. `written` counts the rows stored, even if this raises."""
+    cdef Py_ssize_t start, count, chunk = sized(CHUNK_ROWS, 3)
     cdef bint windowed = pipeline.clock.measure != NO_WINDOW
-    if batch.size > chunk and not windowed and pipeline.keys is None:  # every row will stay
+    if batch.size > chunk and not windowed and pipeline.keys is None:  # every row will stay; 2.6x on 600,000
         pipeline.store.reserve(batch.size)
         pipeline.timeline.arrivals.reserve(batch.size)
     pipeline.damaged = True
@@ -289,8 +285,8 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
         written[0] += count
         pipeline.timeline.make_room(count)
         if not windowed:
-            pipeline.timeline.place(pipeline.slots.data(), count)
-        elif count < WORTH_THE_GIL:
+            pipeline.timeline.admit_unwindowed(pipeline.slots.data(), count)
+        elif count < ROWS_WITHOUT_GIL:
             _admit(pipeline, start, count)
         else:
             with nogil:
@@ -302,14 +298,15 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
 
 
 cdef int _admit(Pipeline pipeline, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+    """Give a chunk to the timeline, and run each step as its window closes."""
     cdef Py_ssize_t done = 0
     while done < count:
         done += pipeline.timeline.admit(pipeline.slots.data() + done, start + done, count - done)
-        _run_due(pipeline)
+        _run_due_steps(pipeline)
     return 0
 
 
-cdef inline int _run_due(Pipeline pipeline) except -1 nogil:
+cdef inline int _run_due_steps(Pipeline pipeline) except -1 nogil:
     while pipeline.timeline.now < pipeline.clock.state.closed and pipeline.timeline.next_step():
         _run_step(pipeline)
     return 0
@@ -317,7 +314,7 @@ cdef inline int _run_due(Pipeline pipeline) except -1 nogil:
 
 cdef inline int _run_step(Pipeline pipeline) except -1 nogil:
     cdef size_t rows = pipeline.timeline.arrivals.size() + pipeline.timeline.departures.size()
-    if rows >= WORTH_THE_GIL:
+    if rows >= ROWS_WITHOUT_GIL:
         with nogil:
             _log_step(pipeline)
     elif rows:
@@ -329,6 +326,7 @@ cdef inline int _run_step(Pipeline pipeline) except -1 nogil:
 
 
 cdef int _log_step(Pipeline pipeline) except -1 nogil:
+    """Give the timeline's step to the operators, and log what they change."""
     cdef Output* out = &pipeline.output
     cdef Step step = Step(
         pipeline.timeline.now,
@@ -343,22 +341,18 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
     return 0
 
 
-cdef Changes _close_through(Pipeline pipeline, ClockState* state, wide time):
-    if time + pipeline.clock.lateness >= state.next_close:
-        state.setter = -1
-        state.setter_time = time
-        pipeline.clock.close_through(state, time)
-    pipeline.clock.state = state[0]
+cdef Changes _follow_clock(Pipeline pipeline):
+    """Run the steps of the windows that `advance` or `finish` has closed, and return their changes."""
     pipeline.nothing = None
-    pipeline.unsettled = pipeline.damaged = True
+    pipeline.is_cut_short = pipeline.damaged = True
     with nogil:
-        _run_due(pipeline)
-    pipeline.unsettled = pipeline.damaged = False
+        _run_due_steps(pipeline)
+    pipeline.is_cut_short = pipeline.damaged = False
     return pipeline.hand_over()
 
 
 cdef int _flush(Pipeline pipeline) except -1:
-    """Copy out the logged and late rows; only then can retired slots be used again."""
+    """Copy the logged and late rows out of the store, and then free the slots of retired rows."""
     cdef size_t late = pipeline.timeline.late.size()
     if late or not pipeline.log.sections.empty():
         if pipeline.change_buffer is None:
@@ -372,23 +366,23 @@ cdef int _flush(Pipeline pipeline) except -1:
     return 0
 
 
-cdef int _settle(Pipeline pipeline) except -1:
+cdef int _recover(Pipeline pipeline) except -1:
     """Finish what a call that was cut short left undone."""
     if pipeline.is_logged:
         pipeline.timeline.finish_step()
         pipeline.is_logged = False
     if pipeline.damaged:
         pipeline.timeline.rebuild()
-        _reload(pipeline)
+        _reload_operators(pipeline)
     pipeline.damaged = True
     _run_step(pipeline)
-    _run_due(pipeline)
-    pipeline.unsettled = pipeline.damaged = False
+    _run_due_steps(pipeline)
+    pipeline.is_cut_short = pipeline.damaged = False
     return _flush(pipeline)
 
 
-cdef int _reload(Pipeline pipeline) except -1:
-    """Put the operators back as they were before the timeline's step."""
+cdef int _reload_operators(Pipeline pipeline) except -1:
+    """Rebuild the operators from the rows that were live before the timeline's step."""
     cdef vector[slot_t] live, before
     cdef vector[uint8_t] is_arrival
     cdef Output unread

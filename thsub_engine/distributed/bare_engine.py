@@ -8,7 +8,6 @@ from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.routing.router import Route
 from thsub_engine._core.store.conditions import Conditions
 from thsub_engine._core.table.table import Table
-from thsub_engine._core.window.steps import hold_back
 from thsub_engine.facade import EngineSettings
 from thsub_engine.planning.planner import Planner
 from thsub_engine.queries.kinds import Query
@@ -26,7 +25,7 @@ class BareEngine:
         self.pipeline = settings.new_pipeline()
         self.pipeline.review = columns_changed
         if settings.window:
-            hold_back(self.pipeline.clock)
+            self.pipeline.clock.close_only_on_advance()
         self._planner = Planner(self.pipeline, judges_rows=False)
         self._routes: dict[Operator, Route] = {}
 
