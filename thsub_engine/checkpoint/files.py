@@ -60,7 +60,10 @@ def _create_locked(draft: Path) -> Iterator[BufferedWriter]:
             continue
         with open(descriptor, "wb") as file:
             if _lock(draft, descriptor, fcntl.LOCK_EX):
-                yield file
+                try:
+                    yield file
+                finally:
+                    fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would leave it to a child forked meanwhile
                 return
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from thsub_engine import Engine, IntervalIndex, Match, ThsubError, checkpoint, skyline
 from thsub_engine.aio import AsyncEngine
+from thsub_engine.checkpoint import files
 from thsub_engine.distributed import Cluster
 from thsub_engine.filters import Predicate, SharedFilters
 
@@ -105,6 +106,17 @@ def test_a_fork_during_a_save_refuses_only_saves(tmp_path, monkeypatch):
     with another_thread_in(save):
         assert in_a_child(lambda: engine.save(tmp_path / "state")) == REFUSED
         assert in_a_child(lambda: engine.push_one({"x": 1})) == WORKED
+
+
+def test_a_child_can_save_to_a_file_that_its_parent_was_saving_at_the_fork(tmp_path):
+    def save(pause):
+        with files.replacing(tmp_path / "state"):
+            threading.Timer(0.5, pause.go_on.set).start()
+            pause()
+
+    with another_thread_in(save):
+        assert in_a_child(lambda: Engine().save(tmp_path / "state", "child")) == WORKED
+    assert Engine.load(tmp_path / "state").meta == "child"
 
 
 def test_filters_that_were_in_a_call_refuse_in_the_child():
