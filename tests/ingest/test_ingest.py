@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, QueryError, Range, Table, TopK, evaluate
+from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, QueryError, Range, Table, TimeWindow, TopK, evaluate
 
 NAMES = ["id", "price", "city", "seen"]
 ROWS = [
@@ -384,3 +384,49 @@ def test_an_integer_too_long_to_spell_is_named_by_its_size():
     with pytest.raises(LimitError, match="16,610 bits"):
         TopK(10**5000, max="x")
     assert "16,610 bits" in repr(held([{"x": 10**5000}]))
+
+
+class TimedeltaOfPandas2(timedelta):
+    """As pandas 2 makes one from seconds: the fields of the base class are 0."""
+
+    def to_timedelta64(self):
+        return np.timedelta64(50, "s")
+
+
+@pytest.mark.parametrize("duration", [pd.Timedelta(np.timedelta64(50, "s")), TimedeltaOfPandas2()])
+def test_a_pandas_timedelta_in_seconds_is_its_duration(duration):
+    rows = [{"took": duration}, {"took": timedelta(seconds=20)}]
+    assert evaluate(TopK(2, max="took"), rows).tolist("_score") == [50, 20]
+    engine = Engine(TimeWindow("t", "1m", "1m", lateness=duration))
+    engine.push({"t": [datetime(2026, 1, 1, 0, 0, 30), datetime(2026, 1, 1, 0, 1, 49)]})
+    assert not len(engine.rows())
+    engine.push({"t": [datetime(2026, 1, 1, 0, 1, 50)]})
+    assert len(engine.rows()) == 1
+
+
+ENDLESS = {
+    "rows": lambda engine: engine.push(itertools.repeat({"id": 1})),
+    "wide rows": lambda engine: engine.push(itertools.repeat(dict.fromkeys(map(str, range(100)), 1))),
+    "a column": lambda engine: engine.push({"id": itertools.count()}),
+    "keys to delete": lambda engine: engine.push([], delete=itertools.count()),
+    "an Arrow reader": lambda engine: engine.push(
+        pa.RecordBatchReader.from_batches(pa.schema({"id": pa.int64()}), itertools.repeat(pa.record_batch({"id": [1] * 999})))
+    ),
+}
+
+
+@pytest.mark.parametrize("call", ENDLESS.values(), ids=ENDLESS)
+def test_an_endless_iterator_is_refused_at_the_stated_limit(call):
+    with pytest.raises(LimitError, match="5,000,000 rows or 30,000,000 values"):
+        call(Engine(key="id"))
+
+
+def test_too_many_names_late_in_a_batch_are_refused_without_filling_their_columns():
+    with pytest.raises(LimitError, match="4,096"):
+        held([{"x": 1}] * 300_000 + [{f"c{i}": 1} for i in range(5000)])
+
+
+def test_an_answer_can_be_pushed_as_it_is():
+    answer = evaluate(TopK(2, max="v"), {"v": [1, 3, 2]})
+    assert list(held(answer).select(["v"])) == [{"v": 3}, {"v": 2}]
+    assert list(evaluate(TopK(1, min="v"), answer)) == [{"v": 2, "_seq": 1, "_score": -2, "_rank": 1}]

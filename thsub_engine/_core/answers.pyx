@@ -1,21 +1,23 @@
-"""Whole answers, over the last closed window. The caller holds the pipeline's lock."""
+"""Reads whole answers, over the last closed window, and logs those of new queries. The caller holds the lock."""
 
+from libc.math cimport isnan
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.output.change_log cimport Line
-from thsub_engine._core.table.column cimport Cells, word_cells
 from thsub_engine._core.operators.base cimport Operator
+from thsub_engine._core.output.change_log cimport Line
 from thsub_engine._core.pipeline cimport Pipeline, reset_output
 from thsub_engine._core.routing.router cimport Route, Router
-from thsub_engine._core.util.slot_ranges cimport sort_by
+from thsub_engine._core.table.column cimport Cells, word_cells
 from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, as_word
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, query_t, slot_t
 from thsub_engine._core.util.netting cimport net_changes
+from thsub_engine._core.util.slot_ranges cimport sort_by
 
 
 def rows(Pipeline pipeline not None):
+    """Return the window's rows, in order of `_seq`."""
     cdef vector[slot_t] slots
     pipeline.timeline.live_rows(slots)
     sort_by(pipeline.store.seqs.data(), slots)
@@ -23,7 +25,7 @@ def rows(Pipeline pipeline not None):
 
 
 def result(Pipeline pipeline not None, query_t query, Route route not None, bint scored):
-    """The answer of a query that is not a sum."""
+    """Return the answer of a query that is not a sum."""
     cdef Output out
     cdef vector[Line] lines
     cdef vector[slot_t] slots
@@ -40,7 +42,7 @@ def result(Pipeline pipeline not None, query_t query, Route route not None, bint
 
 
 def announce(Pipeline pipeline not None, list fresh_routes not None, list queries not None):
-    """Load routes that have seen no row, and log the first answers of new queries, less those that they replace.
+    """Load the window into new routes, and log each new query's answer, netted against the one that it replaces.
 
     `queries` holds `(id, route, replaced id, replaced route)`; the last is None for a new name.
     """
@@ -64,14 +66,15 @@ def announce(Pipeline pipeline not None, list fresh_routes not None, list querie
         for change in old.added:
             if change.slot != NO_SLOT:
                 out.removed.push_back(Change(query, change.slot, change.score))
-        if pipeline.log.reported[replaced] == pipeline.log.reported[replaced]:
+        if not isnan(pipeline.log.reported[replaced]):
             pipeline.log.reported[query] = pipeline.log.reported[replaced]
             out.removed.push_back(Change(query, NO_SLOT, pipeline.log.reported[replaced]))
     if not out.removed.empty():
         net_changes(out.removed, out.added)
     if not (out.removed.empty() and out.added.empty()):
-        pipeline.log.seal(&out, pipeline.timeline.now, pipeline.clock.state.pushed)
+        pipeline.log.seal(&out, pipeline.timeline.now, pipeline.clock.state.pushed, 0)
     pipeline.tally(&out)
+    pipeline.nothing = None  # a first sum adds a column
 
 
 def pending(Pipeline pipeline not None):
@@ -80,13 +83,14 @@ def pending(Pipeline pipeline not None):
 
 
 def tidy(Pipeline pipeline not None):
-    """Free what queries that have left still take up."""
-    if pipeline.change_buffer is None and pipeline.log.sections.empty():
+    """Free the memory of queries that have left, unless pending changes refer to them."""
+    if pipeline.change_buffer is None and pipeline.log.steps.empty():
         pipeline.log.close_gaps()
         pipeline.nothing = None
 
 
 cdef int _answer(Pipeline pipeline, query_t query, Route route, Output* out) except -1:
+    """Write a query's whole answer to `out.added`. A match has no operator, so the window is routed again."""
     cdef vector[slot_t] live
     cdef Operator target = route.target
     reset_output(out)

@@ -5,6 +5,10 @@ from collections.abc import Iterable
 from itertools import islice
 
 LONGEST_INTEGER = 2000  # bits; Python refuses to spell out one of some thousands of digits
+LONGEST_TEXT = 80  # characters of a value in a message
+# These two bound the time that a suggestion takes.
+MOST_CANDIDATES = 5000
+LONGEST_NAME = 200
 
 
 class _ShortRepr(reprlib.Repr):
@@ -14,20 +18,20 @@ class _ShortRepr(reprlib.Repr):
 
 
 _short_repr = _ShortRepr()
-_short_repr.maxstring = _short_repr.maxother = 80
+_short_repr.maxstring = _short_repr.maxother = LONGEST_TEXT
 
 
 def short_repr(value: object) -> str:
-    """A user's value as a message shows it: escaped, and cut if it is long."""
+    """Return a user's value as a message shows it: escaped, and cut if it is long."""
     return _short_repr.repr(value)
 
 
 def did_you_mean(name: object, known: Iterable[object]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or the first few."""
+    """Return the end of a message about an unknown name: the nearest known one, or the first few."""
     from difflib import get_close_matches
 
-    by_folded = {str(candidate).casefold(): candidate for candidate in islice(known, 5000)}
-    if close := get_close_matches(str(name).casefold()[:200], by_folded, n=1, cutoff=0.5):
+    by_folded = {str(candidate).casefold(): candidate for candidate in islice(known, MOST_CANDIDATES)}
+    if close := get_close_matches(str(name).casefold()[:LONGEST_NAME], by_folded, n=1, cutoff=0.5):
         return f"; did you mean {short_repr(by_folded[close[0]])}?"
     return f"; there are {short_repr(list(by_folded.values()))}" if by_folded else ""
 

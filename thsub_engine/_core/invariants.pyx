@@ -3,9 +3,9 @@
 from libcpp.vector cimport vector
 
 from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport ARRIVING, FREE, LIVE, PHASE, RETIRED, WAITING, Store
-from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.types cimport MISSING_CODE, NEVER, NO_SLOT, slot_t
 from thsub_engine._core.window.clock cimport NO_WINDOW
 from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
@@ -66,8 +66,15 @@ cdef int _check_keys(Timeline timeline, set waiting, set live) except -1:
 
 cdef int _check_columns(Store store, set free) except -1:
     cdef CodeColumn coded
-    for cells in store.columns.values():
-        objects = (<Cells>cells).objects
+    cdef StoredColumn stored
+    store.schema()  # counts the rows
+    held = [slot for slot in range(store.facts.capacity) if slot not in free]
+    for stored in store.columns.by_name.values():
+        if stored.is_rare:
+            assert stored.holders == sum([stored in store.columns.rare_cells.get(slot, ()) for slot in held])
+        elif stored.has.size():
+            assert stored.holders == sum([stored.has[slot] for slot in held])
+        objects = stored.cells.objects
         assert objects is None or all([objects[slot] is None for slot in free]), "a free slot holds an object"
     for column in store.derived:
         if isinstance(column, CodeColumn):

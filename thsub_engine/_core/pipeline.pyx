@@ -147,10 +147,10 @@ cdef class Pipeline:
             PyErr_CheckSignals()  # now, or Ctrl-C would strike as the call returns, and the changes be lost
             self.change_buffer = self.overdue = None
             return changes
-        if self.nothing is None:
+        if self.nothing is None or self.store.columns.has_changed:
             change_buffer = ChangeBuffer(self.clock, self.key)
-            (<ChangeBuffer>change_buffer).take(self.log, self.timeline.late)
-            self.nothing = changes_in(change_buffer)
+            (<ChangeBuffer>change_buffer).take(self.log, self.timeline.late, self.timeline.retired)
+            self.nothing, self.store.columns.has_changed = changes_in(change_buffer), False
         return self.nothing
 
 
@@ -201,7 +201,7 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
                 pipeline.review(families)
             pipeline.nothing = None
         if batch.size:
-            pipeline.store.adopt(batch, families, pipeline.clock.state.pushed)
+            pipeline.store.adopt(batch, families)
         pipeline.clock.state.family = state.family
         pipeline.is_cut_short = True
         _commit(pipeline, batch, codes, &written)
@@ -245,7 +245,7 @@ cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockSt
 
 cdef int _check_keys(ValueColumn column, Table batch) except -1:
     cdef Py_ssize_t i
-    cdef Cells cells = batch.cells.get(column.name)
+    cdef Cells cells = batch.column(column.name)
     cdef Reading reading
     cdef const code_t* codes = column.staged.data()
     if cells is None:
@@ -336,7 +336,7 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
     )
     pipeline.router.dispatch(&step, out, out)
     if not (out.removed.empty() and out.added.empty()):
-        pipeline.log.seal(out, step.now, pipeline.clock.state.pushed)
+        pipeline.log.seal(out, step.now, pipeline.clock.state.pushed, pipeline.timeline.retired.size())
     pipeline.tally(out)
     return 0
 
@@ -354,11 +354,11 @@ cdef Changes _follow_clock(Pipeline pipeline):
 cdef int _flush(Pipeline pipeline) except -1:
     """Copy the logged and late rows out of the store, and then free the slots of retired rows."""
     cdef size_t late = pipeline.timeline.late.size()
-    if late or not pipeline.log.sections.empty():
+    if late or not pipeline.log.steps.empty():
         if pipeline.change_buffer is None:
             pipeline.change_buffer = ChangeBuffer.__new__(ChangeBuffer, pipeline.clock, pipeline.key)
         try:
-            pipeline.change_buffer.take(pipeline.log, pipeline.timeline.late)
+            pipeline.change_buffer.take(pipeline.log, pipeline.timeline.late, pipeline.timeline.retired)
         finally:
             pipeline.late += late - pipeline.timeline.late.size()
     if not pipeline.timeline.retired.empty():
@@ -372,6 +372,7 @@ cdef int _recover(Pipeline pipeline) except -1:
         pipeline.timeline.finish_step()
         pipeline.is_logged = False
     if pipeline.damaged:
+        pipeline.log.forget_retired()
         pipeline.timeline.rebuild()
         _reload_operators(pipeline)
     pipeline.damaged = True

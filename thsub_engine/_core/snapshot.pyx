@@ -6,12 +6,14 @@ from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.window.clock cimport BY_TIME
-from thsub_engine._core.table.column cimport Cells
+from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.pipeline cimport Pipeline
 from thsub_engine._core.util.slot_ranges cimport sort_by
 from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.store.families cimport restored_families
 from thsub_engine._core.store.store cimport LIVE, PHASE, SKIPPED, WAITING, Store
+from thsub_engine._core.table.column cimport new_cells
+from thsub_engine._core.table.sparse cimport values_of
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport MISSING_CODE, slot_t
 
@@ -40,13 +42,17 @@ def take(Pipeline pipeline not None):
         flags[i] = IS_WAITING * (state & PHASE == WAITING) + WAS_SKIPPED * (state & SKIPPED != 0)
     facts = {
         "clock": pipeline.clock.to_dict(),
-        "columns": {name: [(<Cells>cells).since, store.families[name]] for name, cells in store.columns.items()},
+        "columns": {name: [0, mask] for name, mask in store.families.items()},
         "finished": pipeline.finished,
         "late": pipeline.late,
         "skipped": pipeline.skipped,
         "dominance_tests": pipeline.dominance_tests,
     }
-    return store.table_of(slots), np.asarray(places), np.asarray(flags), facts
+    cdef Table rows = store.table_of(slots)
+    for column in store.columns.optional:  # the rows that lack it must still do so after loading
+        if (name := (<StoredColumn>column).name) in rows.cells:
+            rows.cells[name] = store.columns.column_at(name, slots.data(), slots.size())
+    return rows, np.asarray(places), np.asarray(flags), facts
 
 
 def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] places, const uint8_t[:] flags, facts):
@@ -55,7 +61,7 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
     cdef const int64_t[:] seqs = rows["_seq"] if rows.size else np.empty(0, np.int64)
     cdef Py_ssize_t i, written = 0
     cdef slot_t slot
-    cdef Table batch = new_table({name: rows.cells[name] for name in facts["columns"]}, 0, rows.size)
+    cdef Table batch = new_table({name: cells for name, cells in rows.cells.items() if name != "_seq"}, 0, rows.size)
     pipeline.clock.restore(facts["clock"])
     pipeline.timeline.now = pipeline.clock.state.closed
     _check_numbering(seqs, places, flags, pipeline.clock.state.pushed)
@@ -64,17 +70,15 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
     if rows.size and pipeline.clock.measure == BY_TIME:
         pipeline.clock.read_times(batch, &pipeline.clock.state)
     try:
-        families = store.match(batch, False).copy()
+        families = dict.fromkeys(facts["columns"], 0) | store.match(batch, False)
         for name, (_, mask) in facts["columns"].items():
-            families[name] = restored_families(mask, batch.cells[name])
+            families[name] = restored_families(mask, values_of(batch.cells.get(name) or new_cells()))
         store.stage(batch, None)
-        store.adopt(batch, families, 0)
+        store.adopt(batch, families)
         store.write(0, rows.size, 0, pipeline.slots)
         written = rows.size
     finally:
         store.unstage(written)
-    for name, (since, _) in facts["columns"].items():
-        (<Cells>store.columns[name]).since = since
     pipeline.timeline.make_room(0)
     for i in range(rows.size):
         slot = pipeline.slots[i]

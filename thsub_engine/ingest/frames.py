@@ -1,4 +1,4 @@
-"""Columns of pandas, polars and Arrow tables, without the losses of `to_numpy`. Imported when one arrives."""
+"""Reads pandas, polars and Arrow tables, without the losses of `to_numpy`. It is imported only when one arrives."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,10 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, short_repr
-from thsub_engine._core.table.arrays import Typed, is_known_zone
+from thsub_engine._core.table.arrays import FrameColumn, is_known_zone
+from thsub_engine._core.table.export import Categories
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.extras import require
 
@@ -16,15 +18,15 @@ ARROW_TEXT = "string", "large_string"
 FEW_ROWS = 500  # converting this many costs less than a call to a frame library
 
 
-class Frame:
-    """A pandas, polars or Arrow table, or whatever else has an Arrow stream."""
+class DataFrameReader:
+    """Reads chosen columns or rows of a pandas, polars or Arrow table, or of anything else with an Arrow stream."""
 
     def __init__(self, native: Any) -> None:
         if not (nw.dependencies.is_pandas_dataframe(native) or nw.dependencies.is_polars_dataframe(native)):
             if not hasattr(native, "__arrow_c_stream__") or hasattr(native, "dtype"):
                 raise InputError(f"a {type(native).__name__} is not a table of rows; collect it into a data frame")
             if not nw.dependencies.is_pyarrow_table(native):
-                native = require("pyarrow", "arrow").table(native)
+                native = _read_stream(native)
         self._native = native
         self.columns = names = tuple(
             native.column_names if nw.dependencies.is_pyarrow_table(native) else native.columns
@@ -34,7 +36,7 @@ class Frame:
             raise InputError(f"two columns are named {short_repr(twice)}; rename or drop one", None, str(twice))
 
     def arrays(self, names: Sequence[str] | None = None) -> dict[str, Any]:
-        """These columns, or all, as `Table.from_columns` takes them."""
+        """Return these columns, or all, as `Table.from_columns` takes them."""
         return {name: column_of(self._native[name]) for name in (self.columns if names is None else names)}
 
     def select(self, names: Sequence[str], borrow: bool = True) -> Table:
@@ -44,19 +46,64 @@ class Frame:
     def take(self, positions: NDArray[np.int64]) -> Table:
         if len(self._native) <= FEW_ROWS:
             return self.select(self.columns).take(positions)
-        return Table.from_columns({name: column_of(_taken(self._native[name], positions)) for name in self.columns})
+        return Table.from_columns({name: column_of(self._native[name], positions) for name in self.columns})
 
 
-def column_of(native: Any) -> Any:
-    """What `Table.from_columns` takes, for a series or an Arrow array."""
+def _read_stream(source: Any) -> Any:
+    """Collect an Arrow stream into a table. A reader may be endless, so it has the limits of an iterator."""
+    arrow = require("pyarrow", "arrow")
+    if not isinstance(source, arrow.RecordBatchReader):
+        return arrow.table(source)
+    batches, rows = [], 0
+    for batch in source:
+        batches.append(batch)
+        rows += max(batch.num_rows, 1)
+        if rows > limits.MAX_ITERATOR_ROWS or rows * batch.num_columns > limits.MAX_ITERATOR_VALUES:
+            raise limits.iterator_too_long()
+    return arrow.Table.from_batches(batches, source.schema)
+
+
+def column_of(native: Any, positions: NDArray[np.int64] | None = None) -> Any:
+    """Convert a series or an Arrow array, or some of its rows, to what `Table.from_columns` takes."""
+    values = _values(native if positions is None else _taken(native, positions))
+    frame_type = None if isinstance(getattr(native, "dtype", None), np.dtype) else _frame_type(native)
+    if frame_type is None:
+        return values
+    if isinstance(values, FrameColumn):
+        return FrameColumn(values.values, values.nulls, values.zone, frame_type, values.example)
+    return FrameColumn(values, frame_type=frame_type)
+
+
+def _frame_type(native: Any) -> Any:
+    """Return the part of a column's type that its values do not show: its categories, or a nested Arrow type."""
+    if nw.dependencies.is_polars_series(native):
+        kind = type(native.dtype).__name__
+        if kind == "Enum":
+            return Categories(native.dtype.categories.to_list(), True)
+        return Categories(None, False) if kind == "Categorical" else None
+    if hasattr(dtype := getattr(native, "dtype", None), "categories"):
+        return Categories(dtype.categories, bool(dtype.ordered))  # type: ignore[union-attr]
+    kind = getattr(dtype, "pyarrow_dtype", getattr(native, "type", None))
+    if kind is None or not hasattr(kind, "num_fields"):
+        return None
+    if hasattr(kind, "ordered"):
+        first = getattr(native, "chunks", None) or [native]
+        values = first[0].dictionary.to_pylist() if kind.ordered and hasattr(first[0], "dictionary") else None
+        return Categories(values, values is not None)
+    return kind if hasattr(kind, "precision") or (kind.num_fields and not hasattr(kind, "run_end_type")) else None
+
+
+def _values(native: Any) -> Any:
     if isinstance(native, list | np.ndarray):
         return native
     if isinstance(getattr(native, "dtype", None), np.dtype):
         return native.to_numpy()
     native = _unpacked(native)
     if nw.dependencies.is_pyarrow_chunked_array(native) and str(native.type) in ARROW_TEXT:
-        return _arrow_text(native)
-    if _is_plain(native):
+        return FrameColumn(_arrow_text(native), example="")
+    if nw.dependencies.is_polars_series(native) and str(native.dtype) == "String":
+        return FrameColumn(native.to_numpy(), example="")
+    if _is_plain_number(native):
         return native.to_numpy()
     series = nw.from_native(native, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
@@ -65,23 +112,23 @@ def column_of(native: Any) -> Any:
     if isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
         if is_known_zone(dtype.time_zone, dtype.time_unit):
             naive = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-            return Typed(naive.to_numpy(), None, dtype.time_zone)
+            return FrameColumn(naive.to_numpy(), None, dtype.time_zone)
     elif isinstance(dtype, nw.Datetime | nw.Duration):
         return series.to_numpy()
     nulls = series.is_null().to_numpy() if series.null_count() else None
     if dtype == nw.Boolean or dtype.is_float() or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
         filled = series if nulls is None else series.fill_null(False if dtype == nw.Boolean else 0)
-        return Typed(filled.to_numpy(), nulls)
+        return FrameColumn(filled.to_numpy(), nulls)
     if dtype == nw.Date:
-        return Typed(series.to_numpy().astype("datetime64[D]"), nulls)
+        return FrameColumn(series.to_numpy().astype("datetime64[D]"), nulls)
     if dtype == nw.String:
-        return Typed(native.to_numpy(), nulls)  # of objects, where narwhals would pad all to the longest
+        return FrameColumn(native.to_numpy(), nulls, example="")  # narwhals would pad all text to the longest
     values = series.to_list()
     return values if nulls is None else [None if null else value for value, null in zip(values, nulls, strict=True)]
 
 
 def _unpacked(native: Any) -> Any:
-    """Arrow data, in pandas too, as a chunked array of a type that Arrow's kernels take. Anything else as it is."""
+    """Convert Arrow data, in pandas too, to a chunked array of a type that Arrow's kernels take. Leave the rest."""
     if getattr(getattr(native, "dtype", None), "storage", None) == "pyarrow":
         native = getattr(native, "array", native).__arrow_array__()
     if not type(native).__module__.startswith("pyarrow"):
@@ -97,7 +144,7 @@ def _unpacked(native: Any) -> Any:
 
 
 def _arrow_text(native: Any) -> Any:
-    """Where a column has few values, its rows share one Python string for each."""
+    """Convert text to objects. If its first rows have few distinct values, equal cells share one Python string."""
     if len(native) > 10 * FEW_ROWS and len(native[: 2 * FEW_ROWS].unique()) < FEW_ROWS:
         coded = native.dictionary_encode(null_encoding="encode").combine_chunks()
         return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
@@ -115,11 +162,10 @@ def _taken(native: Any, positions: NDArray[np.int64]) -> Any:
     return native.take(positions)
 
 
-def _is_plain(native: Any) -> bool:
-    """The commonest cases, which need not pay for going through narwhals."""
+def _is_plain_number(native: Any) -> bool:
+    """Whether this is a column of float64 or int64 without nulls, which need not go through narwhals."""
     if nw.dependencies.is_polars_series(native):
-        kind = str(native.dtype)
-        return kind == "String" or (kind in ("Float64", "Int64") and not native.null_count())
+        return str(native.dtype) in ("Float64", "Int64") and not native.null_count()
     return (
         nw.dependencies.is_pyarrow_chunked_array(native)
         and str(native.type) in ("double", "int64")

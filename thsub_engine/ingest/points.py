@@ -1,4 +1,4 @@
-"""Whatever a caller gives as points becomes a float64 array: the values by which an engine would rank them."""
+"""Converts the points of a one-shot function to a float64 array: the values by which an engine would rank them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -18,7 +18,7 @@ EXACT = 2**53  # float64 holds every integer up to this size
 
 
 def as_points(points: Any) -> NDArray[np.float64]:
-    """An `(n, d)` array that the kernels take, with NaN where a value is missing. A float64 array is not copied."""
+    """Return an `(n, d)` array for the kernels, with NaN where a value is missing. A float64 array is not copied."""
     if is_ready(points):
         return points
     if isinstance(points, Mapping):
@@ -26,14 +26,14 @@ def as_points(points: Any) -> NDArray[np.float64]:
     if isinstance(points, np.ndarray) and points.dtype.names:
         return _from_columns({name: points[name] for name in points.dtype.names})
     if hasattr(points, "columns"):
-        from thsub_engine.ingest.frames import Frame
+        from thsub_engine.ingest.frames import DataFrameReader
 
-        return _from_columns(Frame(points).arrays())
+        return _from_columns(DataFrameReader(points).arrays())
     return _from_rows(points if np.ma.isMaskedArray(points) else _as_array(points))
 
 
 def _as_array(points: object) -> NDArray[Any]:
-    """A list is kept as objects: NumPy's one type for all of it would round a large integer among floats unseen."""
+    """Convert to an array. A list stays objects, since NumPy would silently round a large integer among floats."""
     try:
         return np.asarray(points, None if hasattr(points, "__array__") else object)
     except ValueError as error:

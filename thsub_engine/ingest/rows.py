@@ -1,26 +1,25 @@
-"""Every form of input becomes a `Table`, and keys to delete become a list."""
+"""Converts every form of batch to a `Table`, and keys to delete to a list."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thsub_engine._core.errors import InputError, did_you_mean, short_repr
-from thsub_engine._core.limits import MAX_ROWS, too_many_rows
+from thsub_engine._core.limits import DEFAULT_MAX_ROWS, MAX_ROWS, OUTPUT_NAMES, too_many_rows
 from thsub_engine._core.table import scalars
-from thsub_engine._core.table.arrays import Typed
+from thsub_engine._core.table.arrays import FrameColumn
 from thsub_engine._core.table.table import Table
 
 if TYPE_CHECKING:
-    from thsub_engine.ingest.frames import Frame
+    from thsub_engine.ingest.frames import DataFrameReader
 
 Columns = tuple[str, ...] | None
 FORMS = "a list of dicts, a mapping of columns, a structured array or a data frame"
 
 
 def read(rows: Any, columns: Columns = None, borrow: bool = False, most: int = MAX_ROWS) -> Table:
-    """The rows as a table, with only `columns` if given. With `borrow` it may share the caller's arrays.
+    """Convert a batch to a table, with only `columns` if given. With `borrow` it may share the caller's arrays.
 
     More than `most` rows is a `LimitError`, raised without reading the rest.
     """
@@ -33,13 +32,13 @@ def read(rows: Any, columns: Columns = None, borrow: bool = False, most: int = M
     return table
 
 
-def source_of(rows: Any) -> "Table | Frame":
-    """The rows as something to `select` and `take` from. Of a data frame, only what is asked for is converted."""
+def source_of(rows: Any) -> "Table | DataFrameReader":
+    """Return something to `select` and `take` the rows from. Of a data frame, only what is asked for is converted."""
     if not _is_frame(rows):
         return read(rows, None, True)
-    from thsub_engine.ingest.frames import Frame
+    from thsub_engine.ingest.frames import DataFrameReader
 
-    return Frame(rows)
+    return DataFrameReader(rows)
 
 
 def _is_frame(rows: Any) -> bool:
@@ -51,13 +50,14 @@ def _read_any(rows: Any, columns: Columns, borrow: bool, most: int) -> Table:
     if type(rows) is list:
         return _read_rows(rows, columns, most)
     if isinstance(rows, Table):
-        return rows.select(_declared(rows.columns, columns)).rebased()
+        pushed = [name for name in rows.columns if name not in OUTPUT_NAMES]  # an answer may be pushed as it is
+        return rows.select(_declared(pushed, columns)).rebased()
     if isinstance(rows, np.ndarray) and (rows.dtype.names or rows.ndim != 1):
         rows = _array_columns(rows, columns)
     elif _is_frame(rows):
-        from thsub_engine.ingest.frames import Frame
+        from thsub_engine.ingest.frames import DataFrameReader
 
-        frame = Frame(rows)
+        frame = DataFrameReader(rows)
         return frame.select(_declared(frame.columns, columns), borrow)
     if isinstance(rows, Mapping):
         return _read_columns(rows, columns, borrow, most)
@@ -72,7 +72,7 @@ def _read_columns(given: Mapping[str, Any], columns: Columns, borrow: bool, most
 
 
 def _declared(names: Collection[str], columns: Columns) -> list[str]:
-    """Were none of a table's columns declared, all of its data would be dropped."""
+    """Keep the names that are declared. If none is, all the data would be dropped, so that is an error."""
     kept = [name for name in names if columns is None or name in columns]
     if columns and names and not kept:
         first = next(iter(names))
@@ -82,15 +82,15 @@ def _declared(names: Collection[str], columns: Columns) -> list[str]:
 
 
 def _read_rows(rows: Iterable[Any], columns: Columns, most: int) -> Table:
-    if type(rows) is not list or len(rows) > most:
-        rows = islice(rows, most + 1)
-    elif columns and set(map(type, rows[:1])) <= {tuple, list} and _are_plain(rows, len(columns)):
+    if columns and type(rows) is list and len(rows) <= most and _are_sequences(rows, len(columns)):
         return Table.from_columns({name: [row[i] for row in rows] for i, name in enumerate(columns)})
-    return Table.from_rows(rows, columns)
+    return Table.from_rows(rows, columns, most)
 
 
-def _are_plain(rows: list[Any], width: int) -> bool:
-    return set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {width}
+def _are_sequences(rows: list[Any], width: int) -> bool:
+    """Whether all rows are plain tuples or lists of this length."""
+    plain = {tuple, list}
+    return set(map(type, rows[:1])) <= plain and set(map(type, rows)) <= plain and set(map(len, rows)) == {width}
 
 
 def _array_columns(array: np.ndarray[Any, Any], columns: Columns) -> dict[str, Any]:
@@ -107,7 +107,8 @@ def _array_columns(array: np.ndarray[Any, Any], columns: Columns) -> dict[str, A
 
 
 def _as_column(values: Any, name: str) -> Any:
-    if isinstance(values, np.ndarray | Typed):
+    """Check a column that is neither a list nor a plain array, and convert it if it is a frame library's."""
+    if isinstance(values, np.ndarray | FrameColumn):
         return values
     if type(values).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow") and hasattr(values, "__len__"):
         from thsub_engine.ingest import frames
@@ -120,13 +121,14 @@ def _as_column(values: Any, name: str) -> Any:
 
 
 def read_keys(keys: Any, key: tuple[str, ...], listed: bool) -> list[Any]:
-    """Keys for `delete`. `listed` says that the engine's key was given as a list, so a key may be a 1-tuple."""
+    """Check and list the keys for `delete`. `listed` says that the engine's key was given as a list, so a key may be a 1-tuple."""
     if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
         raise InputError(f"delete takes a list of keys, not {short_repr(keys)}; put a single key in a list")
     if type(keys) not in (list, tuple, set):
         if isinstance(keys, Mapping | Table) or hasattr(type(keys), "columns"):
             raise InputError(f"delete takes a list of keys, not a {type(keys).__name__}; give just the keys in it")
-        keys = Table.from_columns({"key": keys if isinstance(keys, Set) else _as_column(keys, "key")}).tolist("key")
+        column = keys if isinstance(keys, Set) else _as_column(keys, "key")
+        keys = Table.from_columns({"key": column}, most=DEFAULT_MAX_ROWS).tolist("key")
     return list(_checked_keys(keys, key, listed))
 
 

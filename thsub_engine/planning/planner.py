@@ -145,7 +145,7 @@ class Planner:
             raise InputError(f"query {short_repr(name)}: {error}", error.row, error.column) from None
         terms = [lease.term(column, query.where[column]) for column in sorted(query.where)]
         grouping = lease.grouping(query.per)
-        registration.id = self.pipeline.log.open(grouping)
+        registration.id = self.pipeline.log.open(grouping, isinstance(query, BoundedSum))
         planned = plan(query, QueryInputs(self.pipeline.store, ranked, terms, grouping, self.pipeline.keys, lease))
         registration.shared = self._shared_route(planned, registration.id, new_routes)
         if (operator := cast(Any, registration.route.target)) is not None:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Hashable
 from functools import singledispatch
 from typing import Any, NamedTuple
 
+from thsub_engine._core.operators.base import Inputs
 from thsub_engine._core.store.derived import CodeColumn, RankColumn
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table.scalars import NUMBERS
@@ -62,7 +63,7 @@ def _dominance(query: Dominance, inputs: QueryInputs) -> OperatorPlan:
     maximize = [column in query.max for column in query.ranked]
 
     def make() -> DominatingOperator | SkybandOperator:
-        return kind(inputs.store.inputs(inputs.ranked, [], inputs.grouping, None), query.k, maximize)
+        return kind(Inputs(inputs.store, inputs.ranked, [], inputs.grouping, None), query.k, maximize)
 
     return OperatorPlan((kind, inputs.grouping, query.k, *inputs.ranked, *maximize), inputs.terms, make)
 
@@ -86,7 +87,7 @@ def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
         # A range on a ranked column also bounds that column's part of the score.
         axes = {(column.name, NUMBERS): i for i, column in enumerate(inputs.ranked)}
         ranked_axes = [axes.get((term.column.name, term.bounds.domain), -1) for term in ranges]
-        return TopKOperator(inputs.store.inputs(inputs.ranked, bounded, inputs.grouping, None), ranked_axes)
+        return TopKOperator(Inputs(inputs.store, inputs.ranked, bounded, inputs.grouping, None), ranked_axes)
 
     tests_sets = len(routed) < len(sets)  # kept apart, since one such query would turn off the others' batched scoring
     key = TopK, inputs.grouping, tests_sets, *inputs.ranked, *bounded
@@ -102,6 +103,6 @@ def _bounded_sum(query: BoundedSum, inputs: QueryInputs) -> OperatorPlan:
         codes, weights = inputs.lease.codes(inputs.keys, query.weights), list(query.weights.values())
 
     def make() -> SumOperator:
-        return SumOperator(inputs.store.inputs(inputs.ranked, [], None, inputs.keys))
+        return SumOperator(Inputs(inputs.store, inputs.ranked, [], None, inputs.keys))
 
     return OperatorPlan((BoundedSum, *inputs.ranked), inputs.terms, make, (codes, weights, query.within))

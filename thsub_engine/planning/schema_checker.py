@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 
 from thsub_engine._core.errors import QueryError, QueryWarning, did_you_mean, short_repr
+from thsub_engine._core.limits import MAX_KNOWN_COLUMNS
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table import scalars
 from thsub_engine.queries.conditions import DOMAINS, Range, domain_of, undecidable_lists, unwrapped
@@ -39,6 +40,7 @@ def columns_with_lists(query: Query, families: Families) -> list[str]:
 
 
 def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]:
+    complete = complete and len(families) < MAX_KNOWN_COLUMNS  # past that, the store forgets names
     for column in query.named if complete else ():
         if column not in families:
             advice = did_you_mean(column, families)

@@ -8,7 +8,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.store.derived cimport CodeColumn, PairColumn, ValueColumn
 from thsub_engine._core.store.dictionary cimport HASHED, UNKNOWN_CODE, WHOLE, Dictionary
-from thsub_engine._core.table.column cimport Cells, new_cells
+from thsub_engine._core.table.sparse cimport rows_at
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport MISSING_CODE, code_t
 
@@ -134,7 +134,7 @@ cdef class KeyDirectory:
         cdef CodeColumn column
         rows = rows.rebased()
         for column in self.columns:
-            column.stage(<Cells>rows.cells.get(column.name), rows, None)
+            column.stage(rows.column(column.name), rows, None)
         self.listings.resize(self.keys.dictionary.entries.size(), KeyListing(NO_NODE, 0))
         return 0
 
@@ -185,7 +185,7 @@ def comparable_values(Table rows not None, str name not None):
     cdef Dictionary dictionary = column.dictionary
     cdef code_t code
     rows = rows.rebased()
-    column.stage(<Cells>rows.cells.get(name), rows, None)
+    column.stage(rows.column(name), rows, None)
     cdef list by_code = [None] * <Py_ssize_t>dictionary.entries.size()
     for code in range(MISSING_CODE + 1, len(by_code)):
         if dictionary.entries[code].form == HASHED:
@@ -221,7 +221,6 @@ def split_by_node(Table rows not None, const int64_t[::1] targets not None, int6
 cdef tuple _share(Table rows, vector[int32_t]& positions, int64_t first_id):
     cdef Py_ssize_t i, count = positions.size()
     cdef dict cells = {}
-    cdef Cells column
     result = np.empty(count, np.int64)
     cdef int64_t[::1] ids = result
     for i in range(count):
@@ -229,6 +228,5 @@ cdef tuple _share(Table rows, vector[int32_t]& positions, int64_t first_id):
     if count == rows.size:
         return rows, result
     for name, source in rows.cells.items():
-        cells[name] = column = new_cells()
-        column.gather(source, positions.data(), count)
+        cells[name] = rows_at(source, positions.data(), count)
     return new_table(cells, 0, count), result

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.base cimport Operator
+from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.pipeline cimport Pipeline
 from thsub_engine._core.store.derived cimport CodeColumn, Derived
 from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
@@ -72,7 +72,7 @@ cdef class KeyWatcher(Operator):
     def __init__(self, Pipeline pipeline not None, ClusterIds cluster_ids not None, bint every_key):
         if pipeline.keys is None:
             raise ValueError("watching keys needs a key")
-        Operator.__init__(self, pipeline.store.inputs([], [], None, pipeline.keys))
+        Operator.__init__(self, Inputs(pipeline.store, [], [], None, pipeline.keys))
         self.store, self.timeline, self.keys = pipeline.store, pipeline.timeline, pipeline.keys
         self.cluster_ids, self.every_key = cluster_ids, every_key
         if every_key:

@@ -13,7 +13,7 @@ from libcpp.unordered_map cimport unordered_map
 from libcpp.utility cimport pair
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.base cimport Operator
+from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.pipeline cimport Pipeline
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport NO_SLOT, Output, Step, slot_t
@@ -65,7 +65,7 @@ cdef class ThresholdFilter(Operator):
     cdef vector[double] sample_values       # of `sample_added`, row by row
 
     def __init__(self, Pipeline pipeline not None, list columns not None, bint picks_all, uint64_t sample_stride):
-        Operator.__init__(self, pipeline.store.inputs(columns, [], None, None))
+        Operator.__init__(self, Inputs(pipeline.store, columns, [], None, None))
         self.pipeline, self.store, self.width, self.picks_all = pipeline, pipeline.store, len(columns), picks_all
         self.sample_bound = UINT64_MAX // sample_stride if sample_stride else 0
         self.columns.resize(self.width)

@@ -1,7 +1,20 @@
+from collections.abc import Sequence
+
 from typing_extensions import disjoint_base
 
+from thsub_engine._core.store.derived import CodeColumn, NumberColumn
+from thsub_engine._core.store.store import Store
+
 @disjoint_base
-class Inputs: ...
+class Inputs:
+    def __init__(
+        self,
+        store: Store,
+        ranked: Sequence[NumberColumn],
+        bounded: Sequence[NumberColumn],
+        grouping: CodeColumn | None,
+        keys: CodeColumn | None,
+    ) -> None: ...
 
 @disjoint_base
 class Operator:

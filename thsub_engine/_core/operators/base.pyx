@@ -14,6 +14,8 @@ group in any state, and with one that is already closed. Two operators may run a
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.store.derived cimport CodeColumn, NumberColumn
+from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, erase, fetch, forget_all, insert
@@ -27,7 +29,17 @@ cdef enum:
 
 
 cdef class Inputs:
-    """Made by `Store.inputs`."""
+    """The columns of a store that one operator reads."""
+
+    def __init__(self, Store store not None, ranked, bounded, CodeColumn grouping, CodeColumn keys):
+        cdef NumberColumn column
+        self.facts, self.owners = &store.facts, (store, tuple(ranked), tuple(bounded), grouping, keys)
+        for column in ranked:
+            self.ranked.push_back(&column.view)
+        for column in bounded:
+            self.bounded.push_back(&column.view)
+        self.grouping = &grouping.view if grouping is not None else NULL
+        self.keys = &keys.view if keys is not None else NULL
 
 
 cdef class Operator:

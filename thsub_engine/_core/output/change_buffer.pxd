@@ -2,28 +2,33 @@ cimport cython
 from libc.stdint cimport uint32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.output.change_log cimport ChangeLog, LoggedStep
+from thsub_engine._core.store.copied_rows cimport CopiedRows
 from thsub_engine._core.table.column cimport Cells
-from thsub_engine._core.output.change_log cimport ChangeLog, Section
-from thsub_engine._core.window.clock cimport Clock
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.window.clock cimport Clock
 
 
 @cython.final
 cdef class ChangeBuffer:
-    cdef Clock clock
+    cdef Clock clock                # gives each step's bounds
     cdef tuple key                  # the names of the key's columns
-    cdef list names                 # of queries, by place in the order
-    cdef Py_ssize_t size            # lines
-    cdef dict cells                 # the stream's columns and `_seq`, for each line
-    cdef Cells scores
-    cdef vector[uint32_t] keys      # as in the log
-    cdef vector[Section] sections
-    cdef Py_ssize_t sums            # lines that are a sum's value; their `_seq` is -1
-    cdef Py_ssize_t late_size
-    cdef dict late_cells
+    cdef list names                 # of the queries, by position in the order of subscription
+    cdef bint has_sums              # the engine has had a sum, so `table` has the column `value`
 
-    cdef int take(self, ChangeLog log, vector[slot_t]& late) except -1
+    cdef Py_ssize_t size            # lines
+    cdef CopiedRows rows            # by line; a sum's has a `_seq` of -1
+    cdef Cells scores               # by line
+    cdef vector[uint32_t] keys      # by line, as in the log
+    cdef vector[LoggedStep] steps
+    cdef list schemas               # by step: the columns held then (see `ColumnSet.held_schema`); None if all are None
+    cdef dict last_schema           # the columns held after the last step
+
+    cdef Py_ssize_t late_size
+    cdef CopiedRows late_rows       # or None
+
+    cdef int take(self, ChangeLog log, vector[slot_t]& late, vector[slot_t]& retired) except -1
     cdef Table table(self)
     cdef list deltas(self)
     cdef Table late(self)

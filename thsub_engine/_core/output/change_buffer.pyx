@@ -1,272 +1,260 @@
-"""One call's changes, with their rows copied out of the store, so that the slots can be used again."""
+"""`ChangeBuffer`: one call's changes, with their rows copied out of the store so that the slots can be reused."""
 
 cimport cython
-from cpython.list cimport PyList_New
-from cpython.ref cimport PyObject
-from cpython.sequence cimport PySequence_Fast_ITEMS
-from libc.math cimport NAN
-from libc.stdint cimport int64_t, uint8_t, uint32_t
-from libcpp.algorithm cimport fill_n
+from libc.math cimport NAN, isnan
+from libc.stdint cimport int64_t, uint32_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.table.column cimport Cells, new_cells, word_cells
-from thsub_engine._core.output.change_log cimport ChangeLog, Line, Section
-from thsub_engine._core.window.clock cimport Clock
+from thsub_engine._core.output.change_log cimport ChangeLog, Line, LoggedStep
 from thsub_engine._core.output.delta cimport new_delta
-from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, NONE_TAG, OBJECT_TAG, as_word
+from thsub_engine._core.store.columns cimport ColumnSet
+from thsub_engine._core.store.copied_rows cimport CopiedRows
+from thsub_engine._core.table.column cimport Cells, new_cells, word_cells
+from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, OBJECT_TAG, TEXT, as_real, as_word
+from thsub_engine._core.table.sparse cimport rows_at, rows_between
 from thsub_engine._core.table.table cimport Table, new_table
-from thsub_engine._core.types cimport NO_SLOT, slot_t
-
-cdef extern from "Python.h":
-    ctypedef struct PyVarObject:
-        pass
-    void PyObject_GC_UnTrack(void* container)
-    void Py_SET_SIZE(PyVarObject* items, Py_ssize_t size)
+from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.tuning cimport sized
+from thsub_engine._core.window.clock cimport Clock
 
 cdef enum:
-    MOST_SHARED = 1 << 16  # cells of a constant column
+    BLOCK_LINES = 32  # small deltas share copies of this many lines, so one that is kept holds no more than that
 
 
 @cython.final
 @cython.freelist(4)
 cdef class ChangeBuffer:
     def __cinit__(self, Clock clock not None, tuple key not None):
-        self.clock, self.key, self.cells, self.scores = clock, key, {}, word_cells(FLOAT_TAG, 0)
+        self.clock, self.key = clock, key
+        self.rows, self.scores = CopiedRows.__new__(CopiedRows), word_cells(FLOAT_TAG, 0)
 
-    cdef int take(self, ChangeLog log, vector[slot_t]& late) except -1:
-        """Empty the log and the list of late rows into this. If it fails, it can be called again."""
-        cdef Section section
+    cdef int take(self, ChangeLog log, vector[slot_t]& late, vector[slot_t]& retired) except -1:
+        """Move the log and the late rows into this buffer. If it fails, it can be called again."""
+        cdef LoggedStep step
         if not late.empty():
-            if self.late_cells is None:
-                self.late_cells = {}
-            log.store.copy_out(self.late_cells, self.late_size, late.data(), late.size())
+            if self.late_rows is None:
+                self.late_rows = CopiedRows.__new__(CopiedRows)
+            self.late_rows.write(self.late_size, log.store.columns, log.store.seqs.data(), late.data(), late.size())
             self.late_size += late.size()
             late.clear()
-        if log.sections.empty() and self.cells:
-            return 0
-        cdef Py_ssize_t count = 0 if log.sections.empty() else log.sections.back().stop
-        if self.sections.capacity() < self.sections.size() + log.sections.size():
-            self.sections.reserve(2 * self.sections.size() + log.sections.size())
-        self.sums += _copy_lines(self, log, count)
-        for section in log.sections:
-            section.stop += self.size
-            self.sections.push_back(section)
+        if log.store.columns.varies:
+            _replay_schemas(self, log, retired)
+        self.last_schema = log.store.schema()
+        cdef Py_ssize_t count = 0 if log.steps.empty() else log.steps.back().stop
+        if self.steps.capacity() < self.steps.size() + log.steps.size():
+            self.steps.reserve(2 * self.steps.size() + log.steps.size())
+        _copy_lines(self, log, count)
+        for step in log.steps:
+            step.stop += self.size
+            self.steps.push_back(step)
         self.size += count
-        self.names = log.names
+        self.names, self.has_sums = log.names, log.has_sums
         log.clear()
         return 0
 
     cdef Table table(self):
-        cdef dict cells = self.cells.copy()
+        """Return all lines as one table."""
+        cdef dict cells = self.rows.columns(_all_schemas(self), False).copy()
         cells["_score"] = self.scores
-        if self.sums:
+        if self.has_sums:
             _move_sums(self, cells)
         cells["_query"], cells["_end"], cells["_op"] = _query_column(self), _end_column(self), _op_column(self)
         return new_table(cells, 0, self.size)
 
     cdef list deltas(self):
+        """Return a delta for each step and query. Its lines are those removed and then those added."""
         cdef list deltas = []
-        cdef Py_ssize_t start = 0, middle, stop
+        cdef Py_ssize_t i, start = 0, middle, stop
         cdef const uint32_t* keys = self.keys.data()
-        cdef Section section
-        cdef Shapes shapes = None
-        cdef dict before, after
-        for section in self.sections:
-            first, last = self.clock.bounds(section.step, section.pushed)
-            if shapes is None or section.pushed > shapes.good_until:
-                shapes = Shapes(self, section.pushed)
-            while start < section.stop:
+        cdef TableCutter cutter = None
+        cdef LoggedStep step
+        for i in range(<Py_ssize_t>self.steps.size()):
+            step = self.steps[i]
+            first, last = self.clock.bounds(step.step, step.pushed)
+            schema = self.schemas[i] if self.schemas is not None and i < len(self.schemas) else None
+            if cutter is None or schema is not cutter.schema:
+                cutter = _new_cutter(self, schema)
+            while start < step.stop:
                 middle = start
-                while middle < section.stop and keys[middle] == keys[start] & ~1U:
+                while middle < step.stop and keys[middle] == keys[start] & ~1U:
                     middle += 1
                 stop = middle
-                while stop < section.stop and keys[stop] == keys[start] | 1:
+                while stop < step.stop and keys[stop] == keys[start] | 1:
                     stop += 1
-                before, after = shapes.of_line(self, start), shapes.of_line(self, stop - 1)
-                deltas.append(new_delta(
-                    self.names[keys[start] >> 1], first, last,
-                    new_table(before, start, middle - start), new_table(after, middle, stop - middle), self.key,
-                ))
+                removed, added = cutter.cut(start, middle, start), cutter.cut(middle, stop, stop - 1)
+                deltas.append(new_delta(self.names[keys[start] >> 1], first, last, removed, added, self.key))
                 start = stop
         return deltas
 
     cdef Table late(self):
         if self.late_size:
-            return new_table(self.late_cells, 0, self.late_size)
-        return new_table(self.cells, 0, 0)
+            return new_table(self.late_rows.columns(self.last_schema, False), 0, self.late_size)
+        return new_table(_copy_between(self.rows.columns(self.last_schema, False), 0, 0), 0, 0)
 
 
-@cython.final
-@cython.internal
-cdef class Shapes:
-    """The columns of a window's deltas. One that first came later is left out, as it is if rows come singly."""
-
-    cdef dict plain, scored, summed
-    cdef int64_t good_until
-
-    def __cinit__(self, ChangeBuffer change_buffer, int64_t pushed):
-        self.plain, self.good_until = change_buffer.cells, 1LL << 62
-        for name, cells in change_buffer.cells.items():
-            if (<Cells>cells).since >= pushed and name != "_seq":
-                self.good_until = min(self.good_until, (<Cells>cells).since)
-                self.plain = {other: kept for other, kept in self.plain.items() if other != name}
-
-    cdef dict of_line(self, ChangeBuffer change_buffer, Py_ssize_t line):
-        cdef double score = (<double*>change_buffer.scores.words)[line]
-        if score != score:
-            return self.plain
-        if change_buffer.sums and (<Cells>change_buffer.cells["_seq"]).words[line] < 0:
-            if self.summed is None:
-                self.summed = {"value": change_buffer.scores}
-            return self.summed
-        if self.scored is None:
-            self.scored = self.plain.copy()
-            self.scored["_score"] = change_buffer.scores
-        return self.scored
-
-
-cdef Py_ssize_t _copy_lines(ChangeBuffer change_buffer, ChangeLog log, Py_ssize_t count) except -1:
-    """Returns how many are sums."""
-    cdef Py_ssize_t i, sums = 0, start = change_buffer.size
+cdef int _copy_lines(ChangeBuffer buffer, ChangeLog log, Py_ssize_t count) except -1:
+    cdef Py_ssize_t i, start = buffer.size
     cdef const Line* lines = log.lines.data()
     cdef vector[slot_t] slots
-    cdef Cells column
     slots.resize(count)
-    change_buffer.keys.resize(start + count)
-    change_buffer.scores.resize(start + count)
-    cdef uint32_t* keys = change_buffer.keys.data() + start
-    cdef double* scores = <double*>change_buffer.scores.words + start
+    buffer.keys.resize(start + count)
+    buffer.scores.resize(start + count)
+    cdef uint32_t* keys = buffer.keys.data() + start
+    cdef double* scores = <double*>buffer.scores.words + start
     cdef slot_t* rows = slots.data()
     for i in range(count):
-        keys[i], scores[i], rows[i] = lines[i].key, lines[i].score, max(lines[i].slot, 0)
-        sums += lines[i].slot == NO_SLOT
-    log.store.copy_out(change_buffer.cells, start, rows, 0 if sums == count else count)
-    if not sums:
-        return 0
-    for name, column in change_buffer.cells.items():
-        if name == "_seq":
-            column.own_words(start + count)
-            column.size = start + count
-            for i in range(count):
-                if lines[i].slot == NO_SLOT:
-                    column.words[start + i] = -1
-        elif sums == count:
-            if start == 0:
-                column.reset()
-            column.pad(start + count)
-        else:
-            for i in range(count):
-                if lines[i].slot == NO_SLOT:
-                    column.put(start + i, NONE_TAG, 0)
-    return sums
+        keys[i], scores[i], rows[i] = lines[i].key, lines[i].score, lines[i].slot
+    return buffer.rows.write(start, log.store.columns, log.store.seqs.data(), rows, count)
 
 
-cdef int _move_sums(ChangeBuffer change_buffer, dict cells) except -1:
-    """In the one table, a sum's value goes under `value`, and it has no score."""
-    cdef Py_ssize_t i
-    if change_buffer.sums == change_buffer.size:
-        cells["_seq"] = _constant_column(INT_TAG, -1, change_buffer.size)
-        cells["_score"], cells["value"] = _constant_column(FLOAT_TAG, as_word(NAN), change_buffer.size), change_buffer.scores
-        return 0
-    cdef Cells scores = word_cells(FLOAT_TAG, change_buffer.size), values = new_cells()
-    cdef const int64_t* seqs = (<Cells>cells["_seq"]).words
-    cdef vector[slot_t] every
-    fill_n(scores.words, change_buffer.size, as_word(NAN))
-    cells["_score"] = scores
-    if "value" in cells:
-        every.resize(change_buffer.size)
-        for i in range(change_buffer.size):
-            every[i] = i
-        values.gather(cells["value"], every.data(), change_buffer.size)
-    values.pad(change_buffer.size)
-    for i in range(change_buffer.size):
-        if seqs[i] < 0:
-            values.put(i, FLOAT_TAG, change_buffer.scores.words[i])
-        else:
-            scores.words[i] = change_buffer.scores.words[i]
-    cells["value"] = values
+cdef int _replay_schemas(ChangeBuffer buffer, ChangeLog log, vector[slot_t]& retired) except -1:
+    """Note the columns that were held at each logged step, so that they do not depend on how the rows were batched."""
+    cdef ColumnSet columns = log.store.columns
+    cdef Py_ssize_t i, stop, counted = 0, earlier = buffer.steps.size()
+    buffer.schemas = buffer.schemas or []
+    buffer.schemas += [None] * (earlier - len(buffer.schemas))
+    for i in range(len(buffer.schemas) - earlier, <Py_ssize_t>log.steps.size()):
+        columns.count_written(log.store.seqs.data(), log.steps[i].pushed)
+        stop = max(counted, log.steps[i].retired)
+        columns.count(retired.data() + counted, stop - counted, False)
+        counted = stop
+        buffer.schemas.append(columns.held_schema(False))
     return 0
 
 
+cdef dict _all_schemas(ChangeBuffer buffer):
+    cdef dict merged = {}, previous = None
+    if buffer.schemas is None:
+        return buffer.last_schema
+    for schema in buffer.schemas:
+        if schema is not previous:
+            merged.update(schema or {})
+            previous = schema
+    return merged | (buffer.last_schema or {})
+
+
+cdef dict _copy_between(dict columns, Py_ssize_t start, Py_ssize_t stop):
+    return {name: rows_between(column, start, stop) for name, column in columns.items()}
+
+
 @cython.final
 @cython.internal
-@cython.no_gc
-cdef class NameLoan:
-    """A list of names that borrows its references from the log's, which is only ever appended to.
+@cython.freelist(4)
+cdef class LineBlock:
+    """Consecutive lines, whose columns are shared by the tables that are cut from them."""
 
-    Counting a reference would miss the cache once for each line, and again when the table is freed.
-    """
-
-    cdef list names, column
-
-    def __dealloc__(self):
-        if self.column is not None:
-            Py_SET_SIZE(<PyVarObject*>self.column, 0)
+    cdef Py_ssize_t start, stop
+    cdef Cells scores
+    cdef dict plain, scored, summed  # the columns of each kind of query; None until needed
 
 
-cdef Cells _query_column(ChangeBuffer change_buffer):
+@cython.final
+@cython.internal
+@cython.freelist(4)
+cdef class TableCutter:
+    """Cuts the tables of deltas from a buffer, such that none keeps many more rows alive than its own."""
+
+    cdef ChangeBuffer buffer
+    cdef dict schema
+    cdef const int64_t* seqs
+    cdef LineBlock whole, current, empty
+
+    cdef Table cut(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t typical):
+        """Return these lines, with the columns that suit the query of line `typical`."""
+        cdef LineBlock block = self.block_for(start, stop)
+        cdef dict columns
+        if self.seqs[typical] < 0:
+            columns = block.summed = block.summed or {"value": block.scores}
+        else:
+            columns = block.plain = block.plain or _copy_between(self.whole.plain, block.start, block.stop)
+            if not isnan(as_real(self.buffer.scores.words[typical])):
+                if block.scored is None:
+                    block.scored = columns.copy()
+                    block.scored["_score"] = block.scores
+                columns = block.scored
+        return new_table(columns, start - block.start if start < stop else 0, stop - start)
+
+    cdef LineBlock block_for(self, Py_ssize_t start, Py_ssize_t stop):
+        cdef Py_ssize_t least = sized(BLOCK_LINES, 2), most = max(least, 2 * (stop - start))
+        if self.buffer.size <= most:
+            return self.whole
+        if start == stop:
+            self.empty = self.empty or self.new_block(0, 0)
+            return self.empty
+        if self.current is None or stop > self.current.stop:
+            self.current = self.new_block(start, min(max(stop, start + least), self.buffer.size))
+        return self.current
+
+    cdef LineBlock new_block(self, Py_ssize_t start, Py_ssize_t stop):
+        cdef LineBlock block = LineBlock.__new__(LineBlock)
+        block.start, block.stop, block.scores = start, stop, rows_between(self.buffer.scores, start, stop)
+        return block
+
+
+cdef TableCutter _new_cutter(ChangeBuffer buffer, dict schema):
+    cdef TableCutter cutter = TableCutter.__new__(TableCutter)
+    cutter.buffer, cutter.schema, cutter.whole = buffer, schema, LineBlock.__new__(LineBlock)
+    cutter.whole.stop, cutter.whole.scores = buffer.size, buffer.scores
+    cutter.whole.plain = buffer.rows.columns(schema, True)
+    cutter.seqs = (<Cells>buffer.rows.cells["_seq"]).words
+    return cutter
+
+
+cdef int _move_sums(ChangeBuffer buffer, dict cells) except -1:
+    """Move each sum's value from `_score` to the column `value`, which the stream may have too."""
+    cdef Py_ssize_t i, sums = 0, size = buffer.size
+    cdef const int64_t* seqs = (<Cells>cells["_seq"]).words
+    cdef Cells scores = word_cells(FLOAT_TAG, size), values = buffer.scores
+    for i in range(size):
+        scores.words[i] = as_word(NAN) if seqs[i] < 0 else buffer.scores.words[i]
+        sums += seqs[i] < 0
+    if sums < size or "value" in cells:
+        values = rows_between(new_table(cells, 0, size).column("value"), 0, size) if "value" in cells else new_cells()
+        values.pad(size)
+        values.widen_type(buffer.scores)
+        for i in range(size):
+            if seqs[i] < 0:
+                values.put(i, FLOAT_TAG, buffer.scores.words[i])
+    cells["_score"], cells["value"] = scores, values
+    return 0
+
+
+cdef Cells _query_column(ChangeBuffer buffer):
     cdef Cells cells = new_cells()
-    cdef NameLoan loan = NameLoan.__new__(NameLoan)
-    cdef const uint32_t* keys = change_buffer.keys.data()
+    cdef const uint32_t* keys = buffer.keys.data()
+    cdef list names = buffer.names, column = [None] * buffer.size
     cdef Py_ssize_t i
-    loan.names, loan.column = change_buffer.names, PyList_New(change_buffer.size)
-    PyObject_GC_UnTrack(<void*>loan.column)  # the collector must not count these references
-    cdef PyObject** names = PySequence_Fast_ITEMS(loan.names) if change_buffer.size else NULL
-    cdef PyObject** column = PySequence_Fast_ITEMS(loan.column)
-    for i in range(change_buffer.size):
+    for i in range(buffer.size):
         column[i] = names[keys[i] >> 1]
-    cells.objects, cells.lender, cells.tag, cells.size = loan.column, loan, OBJECT_TAG, change_buffer.size
+    cells.objects, cells.tag, cells.size, cells.families = column, OBJECT_TAG, buffer.size, 1 << TEXT
     return cells
 
 
-cdef dict shared_constants = {}
-
-
-cdef Cells _constant_column(uint8_t tag, int64_t word, Py_ssize_t size):
-    """Tables never change, so all but the longest share their words."""
-    cdef Cells cells, shared = shared_constants.get((tag, word))
-    if shared is None or shared.size < size:
-        shared = word_cells(tag, size if size > MOST_SHARED else min(2 * size, <Py_ssize_t>MOST_SHARED))
-        fill_n(shared.words, shared.size, word)
-        if size <= MOST_SHARED:
-            shared_constants[tag, word] = shared
-    cells = new_cells()
-    cells.words, cells.lender, cells.tag, cells.size = shared.words, shared, tag, size
-    return cells
-
-
-cdef Cells _op_column(ChangeBuffer change_buffer):
-    cdef Cells cells = word_cells(INT_TAG, change_buffer.size)
-    cdef const uint32_t* keys = change_buffer.keys.data()
+cdef Cells _op_column(ChangeBuffer buffer):
+    cdef Cells cells = word_cells(INT_TAG, buffer.size)
+    cdef const uint32_t* keys = buffer.keys.data()
     cdef int64_t* words = cells.words
     cdef Py_ssize_t i
-    for i in range(change_buffer.size):
+    for i in range(buffer.size):
         words[i] = 2 * <int64_t>(keys[i] & 1) - 1
     return cells
 
 
-cdef Cells _end_column(ChangeBuffer change_buffer):
-    cdef Cells ends = new_cells(), cells = new_cells()
-    cdef vector[slot_t] sections
-    cdef Py_ssize_t start = 0
+cdef Cells _end_column(ChangeBuffer buffer):
+    cdef Clock clock = buffer.clock
+    cdef Cells ends = new_cells()
+    cdef vector[slot_t] step_of_line
     cdef size_t i
-    if not change_buffer.clock.has_bounds(1):
-        cells.pad(change_buffer.size)
-        return cells
-    for i in range(change_buffer.sections.size()):
-        if change_buffer.clock.has_bounds(change_buffer.sections[i].step):
-            change_buffer.clock.append_time(ends, change_buffer.clock.end_of(change_buffer.sections[i].step, change_buffer.sections[i].pushed))
+    if not clock.has_bounds(1):
+        ends.pad(buffer.size)
+        return ends
+    step_of_line.reserve(buffer.size)
+    for i in range(buffer.steps.size()):
+        if clock.has_bounds(buffer.steps[i].step):
+            clock.append_time(ends, clock.end_of(buffer.steps[i].step, buffer.steps[i].pushed))
         else:
             ends.pad(i + 1)
-    if change_buffer.sections.empty():
-        change_buffer.clock.append_time(ends, change_buffer.clock.offset)  # only to give the empty column its type
-    if ends.tags.empty() and ends.words != NULL:
-        cells = word_cells(ends.tag, change_buffer.size)
-        for i in range(change_buffer.sections.size()):
-            fill_n(cells.words + start, change_buffer.sections[i].stop - start, ends.words[i])
-            start = change_buffer.sections[i].stop
-        return cells
-    for i in range(change_buffer.sections.size()):
-        sections.resize(change_buffer.sections[i].stop, i)
-    cells.gather(ends, sections.data(), change_buffer.size)
-    return cells
+        step_of_line.resize(buffer.steps[i].stop, i)
+    if ends.words == NULL:
+        clock.append_time(ends, clock.offset)  # only to give the column its type
+    return rows_at(ends, step_of_line.data(), buffer.size)

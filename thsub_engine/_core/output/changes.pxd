@@ -7,7 +7,8 @@ from thsub_engine._core.table.table cimport Table
 @cython.final
 cdef class Changes:
     cdef ChangeBuffer change_buffer  # None if it was made from deltas
-    cdef list deltas    # these three are made when first asked for
+    # The next three are made from the buffer when first asked for.
+    cdef list deltas
     cdef Table whole
     cdef Table late_rows
 

@@ -6,8 +6,8 @@ import numpy as np
 
 cimport cython
 
-from thsub_engine._core.output.delta cimport Delta
 from thsub_engine._core.output.change_buffer cimport ChangeBuffer
+from thsub_engine._core.output.delta cimport Delta
 from thsub_engine._core.table.table cimport Table, new_table, stacked
 
 
@@ -21,7 +21,7 @@ cdef class Changes:
 
     @staticmethod
     def of(deltas, Table late=None):
-        """Changes made from deltas."""
+        """Make changes from deltas and late rows."""
         cdef Changes changes = Changes()
         changes.deltas = [<Delta?>delta for delta in deltas if delta is not None]
         if late is not None:
@@ -94,6 +94,7 @@ cdef inline list _deltas(Changes changes):
 
 
 cdef Table _table_of(list deltas):
+    """Build `Changes.table` without a buffer."""
     sides = [(delta, sign, side) for delta in deltas for sign, side in ((-1, delta.removed), (1, delta.added))]
     cdef Table rows = stacked([side for _, _, side in sides])
     cdef Table extra = Table.from_columns({
@@ -108,5 +109,6 @@ cdef Table _table_of(list deltas):
 
 
 cdef object _joined(list sides, str name, absent):
+    """Join one column of all tables, with `absent` in those that lack it."""
     parts = [side[name] if name in side.columns else np.full(len(side), absent) for _, _, side in sides if side]
     return np.concatenate([np.full(0, absent), *parts])

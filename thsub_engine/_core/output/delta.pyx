@@ -3,6 +3,7 @@
 cimport cython
 
 from thsub_engine._core.store.dictionary cimport Dictionary
+from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.table.table cimport Table
 
 
@@ -49,6 +50,7 @@ cdef tuple _fields(Delta delta):
 
 
 cdef Table _without(Table table, Table other, tuple key):
+    """Return the rows of `table` whose keys, or with no key whose `_seq`s, are not in `other`."""
     names = key or ("_seq",)
     if not (len(table) and len(other) and all([name in table.cells and name in other.cells for name in names])):
         return table
@@ -65,4 +67,5 @@ def row_codes(tables, names):
 
 cdef list _codes(Table table, name, Dictionary dictionary):
     cdef Py_ssize_t i
-    return [dictionary.code_of_cell(table.cells[name], table.start + i, True) for i in range(table.size)]
+    cdef Cells cells = table.column(name)
+    return [dictionary.code_of_cell(cells, i, True) for i in range(table.size)]

@@ -25,7 +25,7 @@ cpdef enum Precision:
 cdef class Derived:
     cdef readonly str name          # of the stream's column; None for a pair
     cdef bint has_work_to_undo      # false as long as `unstage` and `release` would do nothing
-    cdef Py_ssize_t source          # its position among the store's columns, or -1
+    cdef object source              # the store's dense column of that name, or None
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1
     cdef int resize(self, Py_ssize_t capacity) except -1

@@ -8,6 +8,7 @@ from thsub_engine._core.store.derived cimport MICROSECONDS, NEAREST, Precision, 
 from thsub_engine._core.store.families cimport merged_families
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.table.scalars cimport BEGAN_WITH_TEXT_BIT
+from thsub_engine._core.table.sparse cimport values_of
 from thsub_engine._core.table.table cimport Table
 
 
@@ -32,8 +33,8 @@ def rank_values(Table rows not None, str name not None):
 
 def families_after(Table rows not None, dict families not None):
     """Return what the columns will have held once they have taken these rows."""
-    cdef Table batch = rows.rebased()
-    return families | {name: merged_families(families.get(name, 0), cells) for name, cells in batch.cells.items()}
+    cdef dict cells = rows.rebased().cells
+    return families | {name: merged_families(families.get(name, 0), values_of(cells[name])) for name in cells}
 
 
 def check_ranked(Table rows not None, dict rankers not None, dict families not None):
@@ -45,7 +46,7 @@ def check_ranked(Table rows not None, dict rankers not None, dict families not N
 
 cdef int _convert(Table rows, RankColumn column, double* values, Py_ssize_t stride) except -1:
     """Stage the column, and copy its values out unless `values` is NULL."""
-    cdef Table batch = rows if rows.start == 0 or column.name not in rows.cells else rows.select([column.name]).rebased()
+    cdef Table batch = rows.select([column.name] if column.name in rows.cells else []).filled()
     cdef Py_ssize_t i
     column.stage(<Cells>batch.cells.get(column.name), batch, {})
     for i in range(rows.size if values != NULL else 0):

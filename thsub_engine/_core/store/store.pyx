@@ -1,43 +1,53 @@
-"""Holds each row once, in a slot: its columns as pushed, and those derived from them."""
+"""`Store`: holds each row once, in a slot, with its columns as pushed and those derived from them for queries.
+
+A push calls `match` and `stage`, which may raise and change nothing; then `adopt`, and `write` for each chunk; and in
+any case `unstage`. Slots are reused in the order in which they were freed, so that the rows of an ordered stream lie in
+slot ranges.
+"""
+
+from itertools import islice
 
 from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, short_repr
+from thsub_engine._core.limits import OUTPUT_NAMES
 
 cimport cython
-from cpython.ref cimport PyObject
-from libc.stdint cimport INT32_MAX, int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t, uint8_t
 from libcpp.algorithm cimport copy_n
 from libcpp.numeric cimport iota
 from libcpp.vector cimport vector
 
-from thsub_engine._core.table.column cimport Cells, fill_slots, new_cells, same_value
+from thsub_engine._core.store.columns cimport ColumnSet, StoredColumn
+from thsub_engine._core.store.copied_rows cimport CopiedRows
 from thsub_engine._core.store.derived cimport CodeColumn, Derived, NumberColumn, PairColumn, note_gaps
 from thsub_engine._core.store.families cimport merged_families, without_departed_lists
-from thsub_engine._core.operators.base cimport Inputs
-from thsub_engine._core.util.slot_ranges cimport Piece, before, count_up, fill, is_range, next_piece
-from thsub_engine._core.table.scalars cimport INT_TAG, NONE_TAG
+from thsub_engine._core.table.column cimport Cells, fill_slots, same_value, word_cells
+from thsub_engine._core.table.scalars cimport INT_TAG
+from thsub_engine._core.table.sparse cimport values_of
 from thsub_engine._core.table.table cimport Table, new_table
-from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.types cimport NEVER, slot_t
+from thsub_engine._core.util.slot_ranges cimport Piece, before, count_up, fill, is_range, next_piece
+from thsub_engine._core.util.tuning cimport sized
 
-OUTPUT_NAMES = frozenset({"_seq", "_score", "_rank", "_query", "_end", "_op"})
+cdef enum:
+    LEAST_GROWTH = 64       # slots
+    SCAN_BLOCK = 128        # slots whose states are counted at once; the count must fit a byte
+    FEW_FREED = 32          # slots that are too few to be worth sorting
+    MOST_SPREAD = 4         # freed slots are sorted if they span at most this many times their number
+    FEW_SCATTERED = 1 << 14  # free slots that stay in the cache in any order
 
 
 @cython.final
 cdef class Store:
     def __init__(self, bint keyed, bint windowed, declared):
         self.facts.keyed, self.facts.windowed = keyed, windowed
-        self.columns, self.names, self.stored, self.derived = {}, [], [], []
+        self.columns, self.derived, self.staged_cells = ColumnSet(declared), [], []
         self.families = dict.fromkeys(declared, 0)
-        for name in declared:
-            _add_column(self, name, -1)
         _grow(self, 1)
 
     def derive(self, Derived column not None, bint checked=True):
-        """Fill a new derived column from the held rows, and keep it filled. It is returned."""
-        column.source = self.names.index(column.name) if column.name in self.columns else -1
-        if column.source >= 0:
-            column.follow(self.stored[column.source])
+        """Fill a new derived column from the held rows, keep it filled until `forget`, and return it."""
+        _follow(self, column)
         column.resize(self.facts.capacity)
         if isinstance(column, NumberColumn) and (<NumberColumn>column).shared:
             note_gaps(<NumberColumn>column, (<NumberColumn>column).view.values, self.facts.capacity)
@@ -55,84 +65,81 @@ cdef class Store:
         self.slots_in(WAITING, LIVE, slots)
         mask = without_departed_lists(self.families[name], _one_column(self, name, slots).cells.get(name))
         self.families = self.families | {name: mask}
-        (<Cells>self.columns[name]).families = mask
+        if name in self.columns.by_name:
+            (<StoredColumn>self.columns.by_name[name]).cells.families = mask
 
-    def inputs(self, ranked, bounded, CodeColumn grouping, CodeColumn keys):
-        """What an operator reads."""
-        cdef Inputs inputs = Inputs()
-        cdef NumberColumn column
-        inputs.facts, inputs.owners = &self.facts, (self, tuple(ranked), tuple(bounded), grouping, keys)
-        for column in ranked:
-            inputs.ranked.push_back(&column.view)
-        for column in bounded:
-            inputs.bounded.push_back(&column.view)
-        inputs.grouping = &grouping.view if grouping is not None else NULL
-        inputs.keys = &keys.view if keys is not None else NULL
-        return inputs
+    cdef dict match(self, Table batch, bint reusable):
+        """Pair the batch's columns with the store's, and return what `families` will be: itself, if that is no change.
 
-    cdef dict match(self, Table batch, bint lasting):
-        """What `families` will be once the batch is in: the same object if that is no change.
-
-        A `lasting` batch is filled again and again, so where its columns go is remembered.
+        A `reusable` batch is filled again and again, so its pairing is kept.
         """
-        if batch is self.lined_up or _line_up(self, batch):
-            self.lined_up = batch if lasting else None
-            if not _has_new_families(self):
-                return self.families
-        cdef dict families = self.families.copy()
-        for name, cells in batch.cells.items():
-            if name not in families:
-                _check_name(name, len(families))
-            families[name] = merged_families(families.get(name, 0), cells)
-        return families
+        cdef StoredColumn column
+        _drop_unheld(self)
+        if batch is not self.columns.batch:
+            self.columns.match(batch)
+        self.is_reusable = reusable
+        if not self.columns.is_regular:
+            return _families_after(self, batch)
+        for column in self.columns.dense:
+            if (<Cells>column.given).families & ~column.cells.families:
+                return _families_after(self, batch)
+        return self.families
 
     cdef int stage(self, Table batch, dict families) except -1:
+        """Have each derived column convert the matched batch, and raise whatever is wrong with it."""
         cdef Derived column
         for column in self.derived:
-            cells = <object>self.sources[column.source] if column.source >= 0 else batch.cells.get(column.name)
+            cells = None if column.source is None else (<StoredColumn>column.source).given
+            if type(cells) is not Cells and (cells := batch.column(column.name)) is not None:
+                self.staged_cells.append(cells)
             column.stage(<Cells>cells, batch, families)
         return 0
 
-    cdef int adopt(self, Table batch, dict families, int64_t first_seq) except -1:
-        """Add the matched batch's new columns, and make all ready for its cells."""
-        cdef Py_ssize_t i
-        if families is not self.families:
-            for name, cells in batch.cells.items():
-                if name not in self.columns:
-                    _add_column(self, name, first_seq + (<Cells>cells).since)
-            for name, mask in families.items():
-                (<Cells>self.columns[name]).families = mask
-            self.families = families
-            _line_up(self, batch)
-        for i in range(len(self.stored)):
-            if not _is_like(<Cells>self.stored[i], <Cells>self.sources[i]):
-                self.is_unfollowed = True
-                (<Cells>self.stored[i]).accept(<Cells>self.sources[i])
-        if self.is_unfollowed:
-            _follow(self)
+    cdef int adopt(self, Table batch, dict families) except -1:
+        """Take on the matched batch's columns and families, and allocate all that its cells need."""
+        cdef StoredColumn column
+        cdef bint is_new = families is not self.families or not self.columns.is_regular
+        self.families, self.is_writing = families, True
+        try:
+            self.columns.adopt(self.states.data(), _row_count(self))
+        finally:
+            _follow_all(self)
+        if is_new:
+            for column in self.columns.dense:
+                column.cells.families = families[column.name]
         return 0
 
     cdef int reserve(self, Py_ssize_t count) except -1:
-        """Have this many slots free."""
+        """Grow until this many slots are free."""
         return _grow(self, count - free_count(self)) if free_count(self) < count else 0
 
     cdef int write(self, Py_ssize_t start, Py_ssize_t count, int64_t first_seq, vector[slot_t]& slots) except -1:
         """Copy rows of the adopted batch into free slots, which are RETIRED until the timeline takes them."""
         self.reserve(count)
-        _take_free(self, count, slots)
+        slots.resize(count)
+        copy_n(self.free.begin() + self.first_free, count, slots.begin())
+        if self.columns.varies:
+            self.columns.write_marks(start, slots.data(), count)
+        _take_free(self, count)  # nothing below can fail
         cdef Piece piece = before(slots.data())
-        cdef Py_ssize_t i
+        cdef StoredColumn stored
         while next_piece(&piece, slots.data() + count):
             count_up(self.seqs.data(), piece, first_seq)
             fill[uint8_t](self.states.data(), piece, RETIRED)
-            for i in range(len(self.stored)):
-                fill_slots(<Cells>self.stored[i], <Cells>self.sources[i], start, piece)
+            for stored in self.columns.dense:
+                fill_slots(stored.cells, stored.incoming, start, piece)
             for column in self.derived:
                 (<Derived>column).commit(start, piece)
             start, first_seq = start + piece.count, first_seq + piece.count
         return 0
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
+        """Let go of the batch, of which the first `committed` rows were written."""
+        self.is_writing = False
+        if not self.is_reusable:
+            self.columns.unmatch()
+        if self.staged_cells:
+            self.staged_cells.clear()
         for column in self.derived:
             if (<Derived>column).has_work_to_undo:
                 (<Derived>column).unstage(committed)
@@ -143,6 +150,9 @@ cdef class Store:
         cdef size_t count = slots.size()
         cdef const slot_t* freed = slots.data()
         cdef Piece piece = before(freed)
+        if self.columns.varies:
+            self.columns.count_written(NULL, INT64_MAX)
+            self.columns.count(freed, count, False)
         if count == 1:
             self.free.push_back(freed[0])
         else:
@@ -151,34 +161,35 @@ cdef class Store:
         while next_piece(&piece, freed + count):
             fill[uint8_t](self.states.data(), piece, FREE)
             self.scattered += 0 if piece.is_range else piece.count
-        if min(self.scattered, free_count(self)) > self.facts.capacity // 2 + sized(1 << 14, 2):
-            _order_free(self)
+        if min(self.scattered, free_count(self)) > self.facts.capacity // 2 + sized(FEW_SCATTERED, 2):
+            _sort_free(self)
         for column in self.derived:
             if (<Derived>column).has_work_to_undo:
                 (<Derived>column).release(freed, count)
-        for stored in self.stored:
-            if (<Cells>stored).objects is not None:
-                (<Cells>stored).drop_objects(freed, count)
+        self.columns.release(freed, count)
         slots.clear()
-        return 0
+        return _drop_unheld(self)
 
     cdef bint same_row(self, slot_t one, slot_t other) except -1:
-        if self.telling != NULL and not same_value(<Cells>self.telling, one, <Cells>self.telling, other):
+        """Whether two rows are equal in every column. A field that a row lacks counts as missing."""
+        cdef StoredColumn column
+        if self.last_differing is not None and not same_value(self.last_differing, one, self.last_differing, other):
             return False
-        for stored in self.stored:
-            if not same_value(<Cells>stored, one, <Cells>stored, other):
-                self.telling = <PyObject*>stored
+        for column in self.columns.dense:
+            if not same_value(column.cells, one, column.cells, other):
+                self.last_differing = column.cells
                 return False
-        return True
+        return not self.columns.varies or self.columns.same_rare_cells(one, other)
 
     cdef int slots_in(self, uint8_t first_phase, uint8_t last_phase, vector[slot_t]& slots) except -1 nogil:
+        """List, rising, the slots whose phase is one of these two or between them."""
         cdef Py_ssize_t slot, size, start = 0, count = 0
         cdef const uint8_t* states = self.states.data()
         cdef uint8_t wanted, span = last_phase - first_phase
         slots.resize(self.facts.capacity - free_count(self) + 1)
         cdef slot_t* found = slots.data()
         while start < self.facts.capacity:
-            size, wanted = min(self.facts.capacity - start, sized(128, 2)), 0
+            size, wanted = min(self.facts.capacity - start, sized(SCAN_BLOCK, 2)), 0
             for slot in range(start, start + size):
                 wanted += <uint8_t>((states[slot] & PHASE) - first_phase) <= span
             if wanted == size:
@@ -192,132 +203,108 @@ cdef class Store:
         slots.resize(count)
         return 0
 
-    cdef int copy_out(self, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1:
-        """Put these rows, with `_seq`, after the first `size` rows of `cells`."""
-        cdef Py_ssize_t i
-        cdef Cells column
-        for i in range(len(self.stored)):
-            stored = self.stored[i]
-            column = _cut_to(cells, self.names[i], size)
-            column.since = (<Cells>stored).since
-            column.gather(<Cells>stored, slots, count)
-        return _copy_seqs(self, cells, size, slots, count)
+    cdef dict schema(self):
+        """Return the columns that the held rows have, as `ColumnSet.held_schema` does."""
+        if not self.columns.varies:
+            return None
+        self.columns.count_written(NULL, INT64_MAX)
+        return self.columns.held_schema(_row_count(self) == 0)
 
     cdef Table table_of(self, vector[slot_t]& slots):
-        cdef dict cells = {}
-        self.copy_out(cells, 0, slots.data(), slots.size())
-        return new_table(cells, 0, slots.size())
-
-
-cdef Cells _cut_to(dict cells, name, Py_ssize_t size):
-    cdef Cells column = <Cells>cells.get(name)
-    if column is None:
-        cells[name] = column = new_cells()
-    if column.size > size:
-        column.resize(size)
-    column.pad(size)
-    return column
-
-
-cdef int _copy_seqs(Store store, dict cells, Py_ssize_t size, const slot_t* slots, Py_ssize_t count) except -1:
-    cdef Cells seqs = new_cells()
-    seqs.words, seqs.tag, seqs.size = store.seqs.data(), INT_TAG, store.facts.capacity
-    cdef Cells column = _cut_to(cells, "_seq", size)
-    if size:
-        cells["_seq"] = cells.pop("_seq")  # after any new column
-    return column.gather(seqs, slots, count)
-
-
-cdef int _add_column(Store store, name, int64_t since) except -1:
-    cdef Cells column = new_cells()
-    column.since = since
-    column.resize(store.facts.capacity)
-    if free_count(store) < store.facts.capacity:
-        column.tag = NONE_TAG
-    store.sources.resize(len(store.stored) + 1)
-    for derived in store.derived:
-        if (<Derived>derived).name == name:
-            (<Derived>derived).source = len(store.stored)
-    store.lined_up = None
-    store.families.setdefault(name, 0)
-    store.columns[name] = column
-    store.names.append(name)
-    store.stored.append(column)
-    return 0
-
-
-cdef bint _line_up(Store store, Table batch) except -1:
-    """Fill `sources`, and say whether the batch has only known columns."""
-    cdef Py_ssize_t at, matched = 0, count = len(store.stored)
-    store.lined_up = None
-    for at in range(count):
-        cells = batch.cells.get(store.names[at])
-        store.sources[at] = <PyObject*>cells
-        matched += cells is not None
-    return matched == len(batch.cells)
-
-
-cdef inline bint _has_new_families(Store store) noexcept:
-    cdef Py_ssize_t at
-    for at in range(len(store.stored)):
-        if store.sources[at] != <PyObject*>None:
-            if (<Cells>store.sources[at]).families & ~(<Cells>store.stored[at]).families:
-                return True
-    return False
-
-
-cdef inline bint _is_like(Cells stored, Cells source) noexcept:
-    """Whether `accept` would have nothing to do."""
-    if source is None or source.tag != stored.tag or not source.tags.empty():
-        return False
-    return (source.words == NULL or stored.words != NULL) and (source.objects is None or stored.objects is not None)
+        """Copy these rows out, with `_seq`."""
+        cdef CopiedRows rows = CopiedRows.__new__(CopiedRows)
+        rows.write(0, self.columns, self.seqs.data(), slots.data(), slots.size())
+        return new_table(rows.columns(self.schema(), True), 0, slots.size())
 
 
 def check_names(names):
-    """Raise what pushing columns of these names would."""
+    """Raise what pushing columns of these names into an empty store would."""
     for count, name in enumerate(names):
         _check_name(name, count)
 
 
-cdef int _follow(Store store) except -1:
-    cdef Derived column
-    for column in store.derived:
-        if column.source >= 0:
-            column.follow(<Cells>store.stored[column.source])
-    store.is_unfollowed = False
-    return 0
-
-
-cdef int _check_name(name, Py_ssize_t known) except -1:
+cdef int _check_name(name, Py_ssize_t others) except -1:
     if not isinstance(name, str):
         raise InputError(f"a column is named {short_repr(name)}; column names must be text")
     if name in OUTPUT_NAMES:
         raise InputError(f"column {name!r} has a name that the output uses; rename it or drop it", None, name)
-    if known >= limits.MAX_COLUMNS:
+    if others >= limits.MAX_COLUMNS:
         raise limits.too_many_columns(name)
     return 0
 
 
-cdef inline int _take_free(Store store, Py_ssize_t count, vector[slot_t]& slots) except -1:
-    slots.resize(count)
-    copy_n(store.free.begin() + store.first_free, count, slots.begin())
+cdef dict _families_after(Store store, Table batch):
+    """Check the batch's new names, and add its families to the store's, in a copy if any is new."""
+    cdef dict families = store.families, stored = store.columns.by_name
+    cdef Py_ssize_t count = len(stored) if _row_count(store) else len(stored.keys() & batch.cells.keys())
+    for name, column in batch.cells.items():
+        if name not in stored:
+            _check_name(name, count)
+            count += 1
+        mask = merged_families(families.get(name, 0), values_of(column))
+        if mask != families.get(name):
+            families = families.copy() if families is store.families else families
+            families[name] = mask
+    if len(families) > limits.MAX_KNOWN_COLUMNS and families is not store.families:
+        _forget_oldest(families, {*stored, *batch.cells, *[column.name for column in store.derived]})
+    return families
+
+
+cdef int _forget_oldest(dict families, set in_use) except -1:
+    excess = len(families) - limits.MAX_KNOWN_COLUMNS
+    for name in [name for name in islice(families, len(in_use) + excess) if name not in in_use][:excess]:
+        del families[name]
+    return 0
+
+
+cdef inline Py_ssize_t _row_count(Store store) noexcept:
+    return store.facts.capacity - free_count(store)
+
+
+cdef inline int _drop_unheld(Store store) except -1:
+    if store.columns.has_unheld and not store.is_writing and _row_count(store):
+        store.columns.drop_unheld()
+    return _follow_all(store)
+
+
+cdef inline int _follow_all(Store store) except -1:
+    if store.columns.has_moved:
+        store.last_differing = None
+        for column in store.derived:
+            _follow(store, <Derived>column)
+        store.columns.has_moved = False
+    return 0
+
+
+cdef int _follow(Store store, Derived column) except -1:
+    """Point a derived column at its dense column, whose floats it may be reading in place."""
+    cdef StoredColumn old = <StoredColumn>column.source, current = store.columns.by_name.get(column.name)
+    if current is not None and current.is_rare:
+        current = None
+    if old is not None and (current is None or current.cells is not old.cells):
+        old.cells.accept(None)  # so that it takes a copy
+        column.follow(old.cells)
+    column.source = current
+    return 0 if current is None else column.follow(current.cells)
+
+
+cdef inline void _take_free(Store store, Py_ssize_t count) noexcept:
     store.first_free += count
     if store.first_free >= free_count(store):
         store.free.erase(store.free.begin(), store.free.begin() + store.first_free)
         store.first_free = 0
-    return 0
 
 
 cdef void _sort_if_close(Store store, vector[slot_t]& slots) noexcept:
-    """Rows that came a little out of order leave so. Were their slots used again in that order, runs would crumble."""
+    """Sort freed slots that lie close together, so that rows a little out of order do not break up the slot ranges."""
     cdef slot_t* freed = slots.data()
     cdef Py_ssize_t i, slot, count = slots.size()
-    if count < sized(32, 2) or is_range(freed, count):
+    if count < sized(FEW_FREED, 2) or is_range(freed, count):
         return
     cdef slot_t least = freed[0], greatest = freed[0]
     for i in range(count):
         least, greatest = min(least, freed[i]), max(greatest, freed[i])
-    if greatest - least > 4 * count:
+    if greatest - least > MOST_SPREAD * count:
         return
     cdef uint8_t* states = store.states.data()
     for i in range(count):
@@ -328,8 +315,8 @@ cdef void _sort_if_close(Store store, vector[slot_t]& slots) noexcept:
         i += states[slot] == RETIRED | BEING_FREED
 
 
-cdef void _order_free(Store store) noexcept:
-    """After a burst, a long free list in no order would miss the cache for every cell of every row."""
+cdef void _sort_free(Store store) noexcept:
+    """Sort the free list. After a burst, a long one in no order would miss the cache for every cell of every row."""
     cdef Py_ssize_t slot, at = store.first_free
     for slot in range(store.facts.capacity):
         if store.states[slot] == FREE:
@@ -339,7 +326,7 @@ cdef void _order_free(Store store) noexcept:
 
 
 cdef int _grow(Store store, Py_ssize_t needed) except -1:
-    cdef Py_ssize_t old = store.facts.capacity, capacity = old + max(needed, sized(64, 1))
+    cdef Py_ssize_t old = store.facts.capacity, capacity = old + max(needed, sized(LEAST_GROWTH, 1))
     if capacity > INT32_MAX:
         raise MemoryError("the store has no slot numbers left")
     store.free.reserve(store.free.size() + capacity - old)
@@ -350,12 +337,10 @@ cdef int _grow(Store store, Py_ssize_t needed) except -1:
     store.stamps.resize(capacity, NEVER)
     store.facts.expiry = store.stamps.data()
     store.states.resize(capacity)
-    store.is_unfollowed = True
     try:
-        for stored in store.stored:
-            (<Cells>stored).resize(capacity)
+        store.columns.resize(capacity)
     finally:
-        _follow(store)
+        _follow_all(store)
     for column in store.derived:
         (<Derived>column).resize(capacity)
     store.free.resize(store.free.size() + capacity - old)
@@ -365,6 +350,7 @@ cdef int _grow(Store store, Py_ssize_t needed) except -1:
 
 
 cdef int _fill(Store store, Derived column, dict families) except -1:
+    """Stage and commit the held rows, as if they were a batch."""
     cdef vector[slot_t] slots
     cdef Py_ssize_t committed = 0
     cdef Table held
@@ -386,15 +372,19 @@ cdef int _fill(Store store, Derived column, dict families) except -1:
 
 
 cdef Table _one_column(Store store, name, vector[slot_t]& slots):
-    cdef dict cells = {}
-    if name in store.columns and not slots.empty():
-        _cut_to(cells, name, 0).gather(store.columns[name], slots.data(), slots.size())
-    _copy_seqs(store, cells, 0, slots.data(), slots.size())
-    return new_table(cells, 0, slots.size())
+    """Copy out one column, if the store has it, with a cell for each of these slots; and `_seq`."""
+    cdef Cells seqs = word_cells(INT_TAG, slots.size())
+    cdef size_t i
+    for i in range(slots.size()):
+        seqs.words[i] = store.seqs[slots[i]]
+    cdef dict cells = {"_seq": seqs}
+    if name in store.columns.by_name and not slots.empty():
+        cells[name] = store.columns.column_at(name, slots.data(), slots.size())
+    return new_table(cells, 0, slots.size()).filled()
 
 
 cdef int _stage_pair(PairColumn column, vector[slot_t]& slots) except -1:
-    """Its two sides lend their codes as if they had just been staged."""
+    """Stage a pair from the codes that its two sides hold, as if those had just been staged."""
     cdef CodeColumn side
     try:
         for side in column.left, column.right:

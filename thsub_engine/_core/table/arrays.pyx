@@ -1,7 +1,10 @@
-"""Between `Cells` and NumPy arrays."""
+"""Converts between `Cells` and NumPy arrays."""
+
+from collections.abc import Sized
 
 import numpy as np
 
+from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, short_repr
 
 cimport cython
@@ -12,6 +15,7 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from thsub_engine._core.table.column cimport Cells, family_bits, new_cells, read_cell, tag_at, value_at, word_cells
+from thsub_engine._core.table.examples cimport widened
 from thsub_engine._core.table.scalars cimport (
     BOOL_TAG,
     FLOAT_TAG,
@@ -25,6 +29,7 @@ from thsub_engine._core.table.scalars cimport (
     TEXT,
     Reading,
     as_real,
+    box,
     dtype_of,
     kinds,
     tag_for,
@@ -36,45 +41,59 @@ cnp.import_array()
 
 
 @cython.final
-cdef class Typed:
-    """A column of a data frame: an array, which of its values are null, and the zone of its UTC date-times."""
+cdef class FrameColumn:
+    """A column of a data frame: its values as an array or a list, with what NumPy cannot say of them.
 
-    cdef readonly object values, nulls, zone
+    `nulls` is a mask, and `zone` that of date-times given in UTC. For `frame_type` and `example`, see `Cells`.
+    """
 
-    def __init__(self, values, nulls=None, zone=None):
-        self.values, self.nulls, self.zone = values, nulls, zone
+    cdef readonly object values, nulls, zone, frame_type, example
+
+    def __init__(self, values, nulls=None, zone=None, frame_type=None, example=None):
+        self.values, self.nulls, self.zone, self.frame_type, self.example = values, nulls, zone, frame_type, example
 
 
 def is_known_zone(str zone not None, str unit not None):
-    """Whether `Typed` can stand for date-times in this zone."""
+    """Whether a `FrameColumn` can stand for date-times in this zone."""
     return tag_for(np.dtype(f"datetime64[{unit}]"), zone) != OBJECT_TAG
 
 
 cdef Cells cells_of(column, bint borrow):
-    """From a 1-D array, a `Typed` or any iterable. With `borrow`, the cells may share the array's memory."""
-    cdef Typed typed
+    """Convert a 1-D array, a `FrameColumn` or any iterable. With `borrow`, the cells may share the array's memory."""
     if type(column) is cnp.ndarray:
         return _from_array(column, None, borrow)
     if isinstance(column, cnp.ndarray):
         nulls = np.ma.getmaskarray(column) if hasattr(column, "mask") and column.dtype.names is None else None
-        column = Typed(np.asarray(column), nulls)
-    if not isinstance(column, Typed):
+        column = FrameColumn(np.asarray(column), nulls)
+    if not isinstance(column, FrameColumn):
         return _from_values(column)
-    typed = column
-    if typed.nulls is None:
-        return _from_array(typed.values, typed.zone, borrow)
-    return _blanked(_from_array(typed.values, typed.zone, False), typed.nulls)
+    cdef FrameColumn given = column
+    cdef Cells cells
+    if isinstance(given.values, list):
+        cells = _from_values(given.values)
+    else:
+        cells = _from_array(given.values, given.zone, borrow and given.nulls is None)
+    if given.nulls is not None:
+        _set_nulls(cells, given.nulls)
+    cells.frame_type = given.frame_type
+    if cells.example is None:
+        cells.example = given.example
+    return cells
 
 
 cdef Cells _from_values(values):
     cdef Cells cells = new_cells()
+    cdef bint has_length = type(values) is list or isinstance(values, Sized)
+    cdef Py_ssize_t most = len(values) if has_length else limits.MAX_ITERATOR_ROWS
     for value in values:
+        if cells.size == most:
+            raise limits.iterator_too_long()
         cells.append(value)
     return cells
 
 
 cdef Cells _from_objects(list values):
-    """It may keep the list."""
+    """Convert a list that nothing else holds. If it is all text, the cells keep the list itself."""
     for value in values:
         if type(value) is not str:
             return _from_values(values)
@@ -116,7 +135,7 @@ cdef Cells _from_words(cnp.ndarray array, uint8_t tag, bint borrow):
 
 
 cdef int _note_families(Cells cells, bint all_cells) except -1:
-    """Unless `all_cells`, the first value that is present stands for the rest."""
+    """Set `families`. Unless `all_cells`, the first value that is present stands for the rest."""
     cdef Py_ssize_t i
     cdef Reading reading
     cells.families = 0
@@ -129,17 +148,16 @@ cdef int _note_families(Cells cells, bint all_cells) except -1:
     return 0
 
 
-cdef Cells _blanked(Cells cells, nulls):
-    cdef const int64_t[::1] places = np.flatnonzero(nulls)
+cdef int _set_nulls(Cells cells, nulls) except -1:
+    cdef const int64_t[::1] rows = np.flatnonzero(nulls)
     cdef Py_ssize_t i
-    for i in range(places.shape[0]):
-        cells.put(places[i], NONE_TAG, 0)
-    _note_families(cells, cells.objects is not None)
-    return cells
+    for i in range(rows.shape[0]):
+        cells.put(rows[i], NONE_TAG, 0)
+    return _note_families(cells, cells.objects is not None)
 
 
-cdef uint8_t common_tag(Cells cells, Py_ssize_t start, Py_ssize_t stop) noexcept:
-    """The tag of all these cells, or NO_TAG."""
+cdef uint8_t _common_tag(Cells cells, Py_ssize_t start, Py_ssize_t stop) noexcept:
+    """Return the tag that all these cells have, or NO_TAG if they differ."""
     cdef Py_ssize_t i
     cdef bint same = True
     if cells.tags.empty():
@@ -152,8 +170,8 @@ cdef uint8_t common_tag(Cells cells, Py_ssize_t start, Py_ssize_t stop) noexcept
 
 
 cdef object array_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
-    """A read-only array, of objects where no dtype holds every value exactly."""
-    cdef uint8_t tag = common_tag(cells, start, stop)
+    """Return a read-only array, of objects where no dtype holds every value exactly."""
+    cdef uint8_t tag = _common_tag(cells, start, stop)
     cdef cnp.ndarray array
     if tag == FLOAT_TAG or tag == INT_TAG:
         return _view(cells, start, stop, cnp.NPY_FLOAT64 if tag == FLOAT_TAG else cnp.NPY_INT64)
@@ -173,7 +191,7 @@ cdef object array_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
 
 
 cdef cnp.ndarray _view(Cells cells, Py_ssize_t start, Py_ssize_t stop, int number):
-    """Of the words, or of the list of objects; a table's cells never change, so neither moves."""
+    """View the words, or the list of objects, as an array. A table's cells never change, so neither moves."""
     cdef cnp.npy_intp size = stop - start
     cdef void* first
     cdef cnp.ndarray array
@@ -202,6 +220,7 @@ cdef cnp.ndarray _objects(Cells cells, Py_ssize_t start, Py_ssize_t stop):
 
 
 cdef cnp.ndarray _mixed(Cells cells, Py_ssize_t start, Py_ssize_t stop):
+    """Convert cells of several tags: to int64 or float64 if they are all numbers that it holds, or else to objects."""
     cdef Py_ssize_t i
     cdef bint any_real = False, exact = True
     cdef uint8_t tag
@@ -225,8 +244,8 @@ cdef cnp.ndarray _mixed(Cells cells, Py_ssize_t start, Py_ssize_t stop):
 
 
 cdef tuple parts_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
-    """See `Table.parts`."""
-    cdef uint8_t tag = common_tag(cells, start, stop)
+    """Return `(types, choices, words, objects)`, as `Table.parts` describes them."""
+    cdef uint8_t tag = _common_tag(cells, start, stop)
     cdef Py_ssize_t i
     cdef uint8_t[::1] tags
     choices, present = None, [tag]
@@ -236,10 +255,22 @@ cdef tuple parts_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
             tags[i - start] = tag_at(cells, i)
         present, choices = np.unique(tags, return_inverse=True)
         present, choices = present.tolist(), choices.astype(np.uint8)
-    descriptions = [("null" if tag == NONE_TAG else dtype_of(tag).name, zone_of(tag)) for tag in present]
     words = _view(cells, start, stop, cnp.NPY_INT64) if max(present) > OBJECT_TAG else None
     objects = cells.objects[start:stop] if OBJECT_TAG in present and cells.objects is not None else None
-    return descriptions, choices, words, objects
+    return [_description(tag) for tag in present], choices, words, objects
+
+
+cdef tuple type_of(Cells cells):
+    """Return `(types, examples, frame_type)`, as `Table.type_of` describes them."""
+    cdef int tag
+    tags = [tag for tag in range(OBJECT_TAG, NO_TAG) if cells.past_tags.test(tag) or tag == cells.tag]
+    examples = [box(tag, 1) for tag in tags if tag != OBJECT_TAG]  # 1, so that a time shows its unit
+    examples += [""] * bool(cells.families & 1 << TEXT) + [cells.example] * (cells.example is not None)
+    return [_description(tag) for tag in tags], examples, cells.frame_type
+
+
+cdef tuple _description(uint8_t tag):
+    return "null" if tag == NONE_TAG else dtype_of(tag).name, zone_of(tag)
 
 
 cdef int _described_tag(name, zone) except -1:
@@ -252,6 +283,7 @@ cdef int _described_tag(name, zone) except -1:
 
 
 cdef Cells cells_from_parts(Py_ssize_t size, descriptions, choices, words, objects):
+    """The reverse of `parts_of`."""
     cdef Py_ssize_t i
     cdef const uint8_t[::1] tags
     present = [_described_tag(name, zone) for name, zone in descriptions]
@@ -269,5 +301,10 @@ cdef Cells cells_from_parts(Py_ssize_t size, descriptions, choices, words, objec
         cells.tags.assign(&tags[0], &tags[0] + size)
     if size and OBJECT_TAG in present:
         cells.objects = [objects[i] if tag_at(cells, i) == OBJECT_TAG else None for i in range(size)]
+        for value in cells.objects:
+            if type(value) is not str:
+                cells.example = widened(cells.example, value)
+    for tag in present:
+        cells.past_tags.set(tag)
     _note_families(cells, len(present) > 1 or cells.objects is not None)
     return cells

@@ -1,7 +1,7 @@
+cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.util.slot_ranges cimport Piece, scatter
 from thsub_engine._core.table.scalars cimport (
     FLOAT16_BIT,
     FLOAT16_TAG,
@@ -22,37 +22,48 @@ from thsub_engine._core.table.scalars cimport (
     read_object,
 )
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.slot_ranges cimport Piece, scatter
 
-cimport cython
+cdef extern from "<bitset>" nogil:
+    cdef cppclass TagSet "std::bitset<256>":
+        void set(size_t tag)
+        void reset()
+        bint test(size_t tag)
+        bint operator!=(TagSet)
+        TagSet operator|(TagSet)
 
 
 @cython.final
 cdef class Cells:
     cdef Py_ssize_t size
     cdef int64_t* words         # one for each cell, or NULL if no cell has needed one
-    cdef vector[int64_t] owned  # where `words` points, unless they are borrowed from `lender`
-    cdef object lender
+    cdef vector[int64_t] owned  # where `words` points, unless they are borrowed
+    cdef object lender          # the array that borrowed words belong to
     cdef list objects           # one for each cell (None unless its tag is OBJECT_TAG), or None if no cell is one
     cdef uint8_t tag            # of every cell, while `tags` is empty; NO_TAG before the first
-    cdef vector[uint8_t] tags
-    cdef int families           # a mask of the families of the values that were read in
-    cdef int64_t since          # the first row that had this column
+    cdef vector[uint8_t] tags   # of each cell, once they differ
+
+    # The column's type. It goes with every copy of some cells, so that all parts of a column are exported alike.
+    cdef int families           # a mask of the families of its values
+    cdef TagSet past_tags       # with `tag`, every tag that it has had
+    cdef object example         # stands for its objects; see examples.pyx
+    cdef object frame_type      # its `Categories` or Arrow type in the data frame that it came from, or None
 
     cdef int append(self, value) except -1
     cdef int hold(self, value) except -1
     cdef int append_word(self, uint8_t tag, int64_t word) except -1
     cdef int pad(self, Py_ssize_t size) except -1
     cdef int resize(self, Py_ssize_t size) except -1
-    cdef int reset(self) except -1
     cdef int accept(self, Cells source) except -1
+    cdef bint widen_type(self, Cells source) except -1
     cdef int gather(self, Cells source, const slot_t* slots, Py_ssize_t count) except -1
+    cdef int copy_cell(self, Py_ssize_t at, Cells source, Py_ssize_t i) except -1
     cdef int put(self, Py_ssize_t at, uint8_t tag, int64_t word) except -1
     cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1
-    cdef int mix(self, uint8_t tag) except -1
-    cdef int own_words(self, Py_ssize_t size) except -1
 
 
 cdef Cells new_cells()
+cdef Cells empty_like(Cells source)
 cdef Cells word_cells(uint8_t tag, Py_ssize_t size)
 cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except -1
 
@@ -62,7 +73,7 @@ cdef inline uint8_t tag_at(Cells cells, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline int fill_slots(Cells cells, Cells source, Py_ssize_t start, Piece piece) except -1:
-    """Copy cells from `start` on into these slots, after `accept`."""
+    """Copy the cells of `source` from `start` on into these slots. Call `accept` first."""
     cdef Py_ssize_t i
     if not cells.tags.empty():
         for i in range(piece.count):
@@ -78,6 +89,7 @@ cdef inline int fill_slots(Cells cells, Cells source, Py_ssize_t start, Piece pi
 
 
 cdef inline object value_at(Cells cells, Py_ssize_t i):
+    """Return a cell as the Python value that was pushed."""
     cdef uint8_t tag = tag_at(cells, i)
     if tag == OBJECT_TAG:
         return cells.objects[i]
@@ -85,6 +97,7 @@ cdef inline object value_at(Cells cells, Py_ssize_t i):
 
 
 cdef inline int read_cell(Cells cells, Py_ssize_t i, Reading* reading) except -1:
+    """Find a cell's family and exact value, without making a Python object."""
     cdef uint8_t tag = tag_at(cells, i)
     if tag == OBJECT_TAG:
         return read_object(cells.objects[i], reading)

@@ -1,7 +1,7 @@
-"""A column that gives every value back as it came: a 64-bit word or an object for each cell, and a tag.
+"""`Cells`: a column that gives every value back as it came. Batches, the store and tables are all made of these.
 
-Words, objects and tags are each kept only once some cell needs them, so a column of floats costs 8 bytes a row.
-Batches, the store and tables are all made of these.
+A cell is a 64-bit word or a Python object, with a tag that says how to read it. Words, objects and tags are each
+allocated only once some cell needs them, so a column of floats costs 8 bytes a row.
 """
 
 import numpy as np
@@ -9,12 +9,12 @@ import numpy as np
 from thsub_engine._core.table.objects import detached
 
 cimport cython
-from cpython.datetime cimport PyDateTime_DATE_GET_FOLD, PyDateTime_CheckExact, datetime_tzinfo, import_datetime
+from cpython.datetime cimport PyDateTime_CheckExact, PyDateTime_DATE_GET_FOLD, datetime_tzinfo, import_datetime
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
-from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.table.examples cimport widened
 from thsub_engine._core.table.scalars cimport (
     BOOL_TAG,
     DATETIME_TAG,
@@ -38,6 +38,8 @@ from thsub_engine._core.table.scalars cimport (
     wall_microseconds,
 )
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.slot_ranges cimport Piece
 
 import_datetime()
 
@@ -52,6 +54,7 @@ cdef class Cells:
         self.tag = NO_TAG
 
     cdef int append(self, value) except -1:
+        """Add a Python value, as a word if one holds it exactly. Containers are copied."""
         cdef int overflow
         cdef int64_t word
         cdef double real
@@ -83,12 +86,16 @@ cdef class Cells:
             return self.append(value.item())
         cdef Reading reading
         read_object(value, &reading)
-        _append_object(self, detached(value) if reading.family == UNHASHABLE else value)
+        if reading.family == UNHASHABLE:
+            value = detached(value)
+        if reading.family != MISSING:
+            self.example = widened(self.example, value)
+        _append_object(self, value)
         self.families |= family_bits(self, self.size - 1, reading.family)
         return 0
 
     cdef int hold(self, value) except -1:
-        """Become a column of just this value, quickly if it is of the same type as the last."""
+        """Replace all cells with this one value."""
         cdef double real
         if self.size == 1 and self.tag == FLOAT_TAG and type(value) is float:
             real = value
@@ -96,7 +103,11 @@ cdef class Cells:
         elif self.size == 1 and self.tag == OBJECT_TAG and type(value) is str:
             self.objects[0], self.families = value, 1 << TEXT
         else:
-            self.reset()
+            self.owned.clear()
+            self.tags.clear()
+            self.past_tags.reset()
+            self.words = NULL
+            self.objects, self.size, self.tag, self.families, self.example = None, 0, NO_TAG, 0, None
             self.append(value)
         return 0
 
@@ -110,10 +121,10 @@ cdef class Cells:
         return _append_tag(self, tag)
 
     cdef int pad(self, Py_ssize_t size) except -1:
-        """Fill with None up to `size`."""
+        """Append None until there are `size` cells."""
         cdef Py_ssize_t i, first = self.size
         if size > first:
-            self.mix(NONE_TAG)
+            _allow_tag(self, NONE_TAG)
             self.resize(size)
             if not self.tags.empty():
                 for i in range(first, size):
@@ -121,9 +132,9 @@ cdef class Cells:
         return 0
 
     cdef int resize(self, Py_ssize_t size) except -1:
-        """New cells must be written before they are read."""
+        """Grow or shrink. New cells must be written before they are read."""
         if self.words != NULL:
-            self.own_words(size)
+            _own_words(self, size)
         if not self.tags.empty():
             self.tags.resize(size)
         if self.objects is not None:
@@ -134,48 +145,38 @@ cdef class Cells:
         self.size = size
         return 0
 
-    cdef int own_words(self, Py_ssize_t size) except -1:
-        if size == 0:
-            self.owned.reserve(1)  # so that `words` is not NULL
-        self.owned.resize(size)
-        self.words = self.owned.data()
-        return 0
-
-    cdef int reset(self) except -1:
-        """Empty it for another batch, keeping its memory."""
-        self.owned.clear()
-        self.tags.clear()
-        self.words = NULL
-        self.size, self.objects, self.tag, self.families = 0, None, NO_TAG, 0
-        return 0
-
-    cdef int mix(self, uint8_t tag) except -1:
-        """Make ready for a cell with this tag."""
-        if self.tag == NO_TAG or self.size == 0:
-            self.tag = tag
-        elif tag != self.tag and self.tags.empty():
-            self.tags.resize(self.size, self.tag)
-        return 0
-
     cdef int accept(self, Cells source) except -1:
         """Allocate all that copying cells from `source` can need. None stands for a column of None."""
         if source is None:
-            return self.mix(NONE_TAG)
+            return _allow_tag(self, NONE_TAG)
         if source.words != NULL and self.words == NULL:
-            self.own_words(self.size)
+            _own_words(self, self.size)
         if source.objects is not None and self.objects is None:
             self.objects = [None] * self.size
-        self.mix(source.tag)
+        _allow_tag(self, source.tag)
         if not source.tags.empty() and self.tags.empty():
             self.tags.resize(self.size, self.tag)
         return 0
+
+    cdef bint widen_type(self, Cells source) except -1:
+        """Make this column's type cover that of `source`. Return whether it changed."""
+        cdef TagSet tags = self.past_tags | source.past_tags
+        tags.set(source.tag)
+        cdef bint changed = tags != self.past_tags or source.families & ~self.families
+        self.past_tags, self.families = tags, self.families | source.families
+        if source.example is not None and source.example is not self.example:
+            example = source.example if self.example is None else widened(self.example, source.example)
+            self.example, changed = example, changed or example is not self.example
+        if source.frame_type is not None and source.frame_type is not self.frame_type:
+            self.frame_type, changed = source.frame_type, True
+        return changed
 
     cdef int gather(self, Cells source, const slot_t* slots, Py_ssize_t count) except -1:
         """Append the cells of `source` at `slots`."""
         cdef Py_ssize_t i, start = self.size
         cdef int64_t* words
         cdef const int64_t* source_words = source.words
-        self.families |= source.families
+        self.widen_type(source)
         if start == 0:
             self.tag = NO_TAG
         self.resize(start + count)
@@ -192,23 +193,32 @@ cdef class Cells:
                 self.objects[start + i] = source.objects[slots[i]]
         return 0
 
+    cdef int copy_cell(self, Py_ssize_t at, Cells source, Py_ssize_t i) except -1:
+        """Overwrite one cell with cell `i` of `source`."""
+        cdef slot_t slot = at
+        self.widen_type(source)
+        self.accept(source)
+        return fill_slots(self, source, i, Piece(&slot, 1, False))
+
     cdef int put(self, Py_ssize_t at, uint8_t tag, int64_t word) except -1:
-        self.mix(tag)
+        """Overwrite one cell with a word, or with None."""
+        _allow_tag(self, tag)
         if not self.tags.empty():
             self.tags[at] = tag
         if self.objects is not None:
             self.objects[at] = None
         if tag != NONE_TAG:
             if self.words == NULL:
-                self.own_words(self.size)
+                _own_words(self, self.size)
             self.words[at] = word
         return 0
 
     cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1:
+        """Release the objects in these cells."""
         cdef Py_ssize_t i
         for i in range(count):
-            if i + 8 < count:
-                prefetch(PySequence_Fast_ITEMS(self.objects)[slots[i + 8]])
+            if i + AHEAD < count:
+                prefetch(PySequence_Fast_ITEMS(self.objects)[slots[i + AHEAD]])
             self.objects[slots[i]] = None
         return 0
 
@@ -217,17 +227,43 @@ cdef Cells new_cells():
     return Cells.__new__(Cells)
 
 
-cdef Cells word_cells(uint8_t tag, Py_ssize_t size):
-    """For the caller to fill."""
+cdef Cells empty_like(Cells source):
+    """Make a column with the type of `source`, and no cells."""
     cdef Cells cells = new_cells()
-    cells.own_words(size)
+    cells.widen_type(source)
+    return cells
+
+
+cdef Cells word_cells(uint8_t tag, Py_ssize_t size):
+    """Make a column of `size` words, for the caller to fill."""
+    cdef Cells cells = new_cells()
+    _own_words(cells, size)
     cells.tag, cells.size = tag, size
     return cells
 
 
+cdef int _own_words(Cells cells, Py_ssize_t size) except -1:
+    if size == 0:
+        cells.owned.reserve(1)  # so that `words` is not NULL
+    cells.owned.resize(size)
+    cells.words = cells.owned.data()
+    return 0
+
+
+cdef int _allow_tag(Cells cells, uint8_t tag) except -1:
+    """Prepare for a cell with this tag: if it differs from the others', every cell gets a tag of its own."""
+    cells.past_tags.set(cells.tag)
+    cells.past_tags.set(tag)
+    if cells.tag == NO_TAG or cells.size == 0:
+        cells.tag = tag
+    elif tag != cells.tag and cells.tags.empty():
+        cells.tags.resize(cells.size, cells.tag)
+    return 0
+
+
 cdef inline int _append_tag(Cells cells, uint8_t tag) except -1:
     if tag != cells.tag or cells.size == 0:
-        cells.mix(tag)
+        _allow_tag(cells, tag)
     if not cells.tags.empty():
         cells.tags.push_back(tag)
     cells.size += 1
@@ -245,7 +281,7 @@ cdef int _append_object(Cells cells, value) except -1:
 
 
 cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except -1:
-    """Equal as in Python, except that missing equals missing. Objects that will not say are different."""
+    """Compare two cells as Python does, except that missing equals missing. Objects whose `==` raises differ."""
     cdef uint8_t tag = tag_at(left, i)
     cdef Reading first, second
     if tag == tag_at(right, j):

@@ -1,4 +1,4 @@
-"""Python objects in cells: copies of those that can change, and times that `datetime` cannot hold."""
+"""Copies the containers in cells, and stands in for times that `datetime` cannot hold."""
 
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -9,6 +9,8 @@ import numpy as np
 
 from thsub_engine._core.errors import InputError
 
+ATOMS = frozenset({str, int, float, bool, type(None)})  # need no copy
+
 
 class FineDatetime(datetime):
     """A zoned time with digits past the microsecond. It compares and prints as the `datetime` without them."""
@@ -17,7 +19,7 @@ class FineDatetime(datetime):
 
 
 def with_nanoseconds(moment: datetime, nanosecond: int) -> datetime:
-    """As a `Timestamp` for a user of pandas, who pushed it as one."""
+    """Add nanoseconds to a time. It becomes a `Timestamp` if pandas is loaded, since that is how it was pushed."""
     if pandas := sys.modules.get("pandas"):
         fine: datetime = pandas.Timestamp(moment) + pandas.Timedelta(nanosecond, "ns")
         return fine
@@ -27,7 +29,7 @@ def with_nanoseconds(moment: datetime, nanosecond: int) -> datetime:
 
 
 def detached(value: Any) -> Any:
-    """A copy of plain containers and arrays, to any depth, so that the caller may go on changing its own."""
+    """Copy plain containers and arrays, to any depth, so that the caller may go on changing its own."""
     if type(value) in (list, dict) and ATOMS.issuperset(map(type, value.values() if type(value) is dict else value)):
         return value.copy()
     try:
@@ -56,6 +58,3 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
             for position, item in np.ndenumerate(value):
                 own[position] = _copy(item, copies)
     return copies.get(id(value), value)
-
-
-ATOMS = frozenset({str, int, float, bool, type(None)})

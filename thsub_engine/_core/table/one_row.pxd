@@ -6,14 +6,14 @@ from thsub_engine._core.table.table cimport Table
 
 @cython.final
 cdef class OneRow:
-    cdef Table batch
+    cdef Table batch        # of one row
     cdef list names         # of the row's fields, in order
     cdef list cells         # for each of those; None if it is dropped
-    cdef bint has_objects
+    cdef bint has_objects   # some cell may hold one
 
 
 cdef inline bint fill_row(OneRow one, dict row) except -1:
-    """False if the row has other fields."""
+    """Put a row in the batch. Return False if it has other fields, or has them in another order."""
     cdef Py_ssize_t at = 0
     cdef Cells cells
     if len(row) != len(one.names):
@@ -30,7 +30,7 @@ cdef inline bint fill_row(OneRow one, dict row) except -1:
 
 
 cdef inline int empty_row(OneRow one) except -1:
-    """So that it keeps no payload alive."""
+    """Release the row's objects."""
     if one.has_objects:
         one.has_objects = False
         for cells in one.cells:

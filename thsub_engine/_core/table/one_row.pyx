@@ -1,4 +1,4 @@
-"""The batch that `push_one` fills again and again, while rows have the same fields."""
+"""`OneRow`: the batch that `push_one` reuses for as long as rows have the same fields."""
 
 cimport cython
 

@@ -1,4 +1,4 @@
-"""A table as text for a terminal, or as HTML for a notebook. Users' text stays text in both."""
+"""Renders a table as text for a terminal, or as HTML for a notebook. Both escape the text in cells."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ WIDEST_CELL = 40
 
 
 def shown(value: object) -> str:
+    """Return a cell's text, cut to width and with control characters escaped."""
     text = short_repr(value) if type(value) is int else str(value)
     if len(text) > WIDEST_CELL:
         text = text[: WIDEST_CELL - 1] + "…"
@@ -21,7 +22,7 @@ def shown(value: object) -> str:
 
 
 def _grid(table: Table) -> list[list[str]]:
-    """The header, then the rows, with a line of dots for those left out."""
+    """Return the header, then the rows, with a line of dots for those left out."""
     size, end = len(table), ROWS_AT_EACH_END
     cut = size > 2 * end
     part = table.take([*range(end), *range(size - end, size)]) if cut else table

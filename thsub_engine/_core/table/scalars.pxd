@@ -6,16 +6,17 @@ cdef extern from *:
     ctypedef long long wide "__int128"
 
 
+# What sort of value something is, whatever its Python type.
 cdef enum Family:
-    MISSING
+    MISSING     # None, NaN, NaT and the like
     REAL
     INTEGER
     HUGE        # an integer past 126 bits
     INSTANT     # a naive date-time or a date
-    ZONED
+    ZONED       # a date-time with a zone
     DURATION
     TEXT
-    OTHER
+    OTHER       # any other object that can be hashed
     UNHASHABLE
 
 
@@ -28,7 +29,7 @@ cdef enum:
     BEGAN_WITH_TEXT_BIT = 1 << 14    # it was anything else
 
 
-# A value, whatever type it came in.
+# A value's family and exact size, whatever type it came in.
 cdef struct Reading:
     Family family
     double real     # REAL; for HUGE, the nearest float
@@ -48,12 +49,13 @@ cdef enum:
     NO_TAG = 255
 
 
+# What a tag means.
 cdef struct Kind:
     Family family
-    int64_t nanoseconds     # in one unit of a time
+    int64_t nanoseconds     # in one unit of a time; 0 for other values
 
 
-cdef Kind kinds[256]
+cdef Kind kinds[256]  # by tag
 
 cdef int tag_for(dtype, zone) except -1
 cdef object dtype_of(uint8_t tag)
@@ -80,7 +82,7 @@ cdef inline int64_t as_word(double real) noexcept nogil:
 
 
 cdef inline wide floor_divide(wide dividend, wide divisor) noexcept nogil:
-    """For a positive divisor. C's division rounds towards zero, and is slow on 128 bits."""
+    """Divide by a positive number, rounding down. C's division rounds towards zero, and is slow on 128 bits."""
     cdef wide quotient
     if dividend == <int64_t>dividend and divisor == <int64_t>divisor:
         quotient = <int64_t>dividend // <int64_t>divisor

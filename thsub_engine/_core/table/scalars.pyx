@@ -1,4 +1,4 @@
-"""Single values: what a Python object or a tagged word means, and the way back to a plain Python value."""
+"""Reads single values, from Python objects or tagged words, and turns words back into plain Python values."""
 
 import numbers
 from datetime import date, datetime, timedelta, timezone
@@ -32,7 +32,7 @@ from thsub_engine._core.table.iso8601 cimport IsoTime, days_since_1970, parse_is
 import_datetime()
 
 cdef int64_t MICROSECONDS_A_DAY = 86_400_000_000
-cdef int64_t FIRST_DAY = -719_161, LAST_DAY = 2_932_895  # a day inside the years that `datetime` holds
+cdef int64_t FIRST_DAY = -719_161, LAST_DAY = 2_932_895  # since 1970; one day inside the years that `datetime` holds
 cdef dict UNIT_NANOSECONDS = {
     "W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9,
     "s": 10**9, "ms": 10**6, "us": 1000, "ns": 1,
@@ -40,10 +40,10 @@ cdef dict UNIT_NANOSECONDS = {
 cdef object UTC = timezone.utc
 cdef object EPOCH = datetime(1970, 1, 1)
 cdef object ZONED_EPOCH = EPOCH.replace(tzinfo=UTC)
-cdef object WIDEST = 2**126
+cdef object WIDEST = 2**126  # an integer of this size is HUGE
 cdef frozenset MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 
-# What `Engine` has seen in a column is a mask of these.
+# Masks of families, for Python code.
 NUMBERS = 1 << REAL | 1 << INTEGER | 1 << HUGE | FLOAT32_BIT | FLOAT16_BIT
 INSTANTS = 1 << INSTANT
 ZONED_INSTANTS = 1 << ZONED
@@ -70,7 +70,7 @@ cdef object _tzinfo(str zone):
 
 
 cdef int tag_for(dtype, zone) except -1:
-    """The tag for words of this native dtype, or OBJECT_TAG if a word cannot stand for its values."""
+    """Return the tag for words of this native dtype, or OBJECT_TAG if a word cannot stand for its values."""
     cdef Kind kind = Kind(REAL if dtype.kind == "f" else INTEGER, 0)
     known = tags.get((dtype, zone))
     if known is not None:
@@ -109,6 +109,7 @@ cdef object zone_of(uint8_t tag):
 
 
 cdef object box(uint8_t tag, int64_t word):
+    """Return the Python value that a tagged word stands for."""
     if kinds[tag].family == REAL:
         return as_real(word)
     if tag == BOOL_TAG:
@@ -125,7 +126,7 @@ cdef object _box_time(uint8_t tag, int64_t word):
     cdef wide microseconds = floor_divide(nanoseconds, 1000)
     cdef wide days = floor_divide(microseconds, MICROSECONDS_A_DAY)
     cdef int64_t rest = microseconds - days * MICROSECONDS_A_DAY
-    cdef int margin = kinds[tag].family != ZONED
+    cdef int margin = kinds[tag].family != ZONED  # a zone can move a time by up to a day
     dtype, _, tzinfo = descriptions[tag]
     cdef int beyond = nanoseconds - microseconds * 1000
     if (beyond and tzinfo is None) or not FIRST_DAY - margin <= days <= LAST_DAY + margin:
@@ -144,13 +145,13 @@ cdef int64_t _epoch_day(day) noexcept:
 
 
 cdef int64_t wall_microseconds(moment) noexcept:
-    """Since 1970, on the wall clock of a `datetime`."""
+    """Count the microseconds from 1970 to a `datetime`, ignoring its zone."""
     cdef int64_t hours = _epoch_day(moment) * 24 + PyDateTime_DATE_GET_HOUR(moment)
     cdef int64_t seconds = (hours * 60 + PyDateTime_DATE_GET_MINUTE(moment)) * 60 + PyDateTime_DATE_GET_SECOND(moment)
     return seconds * 1_000_000 + PyDateTime_DATE_GET_MICROSECOND(moment)
 
 
-cdef wide _span_nanoseconds(span) noexcept:
+cdef wide _timedelta_nanoseconds(span) noexcept:
     cdef wide seconds = <int64_t>timedelta_days(span) * 86_400 + timedelta_seconds(span)
     return (seconds * 1_000_000 + timedelta_microseconds(span)) * 1000
 
@@ -163,7 +164,7 @@ cdef int _read_datetime(moment, Reading* reading) except -1:
     offset = moment.utcoffset()
     if offset is not None:
         reading.family = ZONED
-        reading.whole -= _span_nanoseconds(offset)
+        reading.whole -= _timedelta_nanoseconds(offset)
     return 0
 
 
@@ -192,7 +193,7 @@ cdef int _read_integer(value, Reading* reading) except -1:
 
 
 cdef int _read_number(value, Reading* reading) except -1:
-    """A Decimal, a Fraction or a float of another width: whole ones stay exact."""
+    """Read a Decimal, a Fraction or a float of another width. Whole ones stay exact."""
     reading.family = REAL
     try:
         reading.real = float(value)
@@ -207,6 +208,7 @@ cdef int _read_number(value, Reading* reading) except -1:
 
 
 cdef int read_object(value, Reading* reading) except -1:
+    """Find an object's family and exact value."""
     if isinstance(value, str):
         reading.family = TEXT
     elif type(value) is datetime:
@@ -217,16 +219,17 @@ cdef int read_object(value, Reading* reading) except -1:
     elif isinstance(value, int):
         _read_integer(value, reading)
     else:
-        _read_other(value, _reader_for(type(value)), reading)
+        _read_other(value, _method_for(type(value)), reading)
     return 0
 
 
-cdef enum Reader:
+cdef enum ReadingMethod:
     AS_MISSING
     AS_TIMESTAMP
     AS_DATETIME
     AS_DATE
-    AS_SPAN
+    AS_TIMEDELTA
+    AS_PANDAS_TIMEDELTA
     AS_NUMPY_TIME
     AS_INTEGER
     AS_NUMBER
@@ -234,42 +237,46 @@ cdef enum Reader:
 
 
 @lru_cache(256)
-def _reader_for(kind):
-    """Asked once for each type, since a test against an abstract class takes longer than all the rest."""
+def _method_for(kind):
+    """Choose how to read a type. It is cached, since a test against an abstract class is slower than all the rest."""
     if kind.__name__ in MISSING_TYPES:
         return AS_MISSING
     if kind.__name__ == "Timestamp" and kind.__module__.startswith("pandas") and issubclass(kind, datetime):
         return AS_TIMESTAMP
-    for bases, reader in [
+    if issubclass(kind, timedelta) and hasattr(kind, "to_timedelta64"):
+        return AS_PANDAS_TIMEDELTA
+    for bases, method in [
         (datetime, AS_DATETIME),
         (date, AS_DATE),
-        (timedelta, AS_SPAN),
+        (timedelta, AS_TIMEDELTA),
         ((np.datetime64, np.timedelta64), AS_NUMPY_TIME),
         ((numbers.Integral, np.bool_), AS_INTEGER),
         ((complex, np.complexfloating), AS_OBJECT),
         (numbers.Number, AS_NUMBER),
     ]:
         if issubclass(kind, bases):
-            return reader
+            return method
     return AS_OBJECT
 
 
-cdef int _read_other(value, Reader reader, Reading* reading) except -1:
-    if reader == AS_MISSING:
+cdef int _read_other(value, ReadingMethod method, Reading* reading) except -1:
+    if method == AS_MISSING:
         reading.family = MISSING
-    elif reader == AS_TIMESTAMP and 1678 < PyDateTime_GET_YEAR(value) < 2262:  # its `utcoffset` is very slow
+    elif method == AS_TIMESTAMP and 1678 < PyDateTime_GET_YEAR(value) < 2262:  # the years of 64-bit nanoseconds
         reading.family, reading.whole = INSTANT if datetime_tzinfo(value) is None else ZONED, <int64_t>value.value
-    elif reader == AS_TIMESTAMP or reader == AS_DATETIME:
+    elif method == AS_TIMESTAMP or method == AS_DATETIME:
         _read_datetime(value, reading)
-    elif reader == AS_DATE:
+    elif method == AS_DATE:
         reading.family, reading.whole = INSTANT, <wide>_epoch_day(value) * MICROSECONDS_A_DAY * 1000
-    elif reader == AS_SPAN:
-        reading.family, reading.whole = DURATION, _span_nanoseconds(value) + <int>getattr(value, "nanoseconds", 0)
-    elif reader == AS_NUMPY_TIME:
+    elif method == AS_TIMEDELTA:
+        reading.family, reading.whole = DURATION, _timedelta_nanoseconds(value)
+    elif method == AS_PANDAS_TIMEDELTA:  # pandas 2 leaves the fields of the base class at 0 for some units
+        _read_numpy_time(value.to_timedelta64(), reading)
+    elif method == AS_NUMPY_TIME:
         _read_numpy_time(value, reading)
-    elif reader == AS_INTEGER:
+    elif method == AS_INTEGER:
         _read_integer(int(value), reading)
-    elif reader == AS_NUMBER:
+    elif method == AS_NUMBER:
         _read_number(value, reading)
     else:
         reading.family = OTHER if _is_hashable(value) else UNHASHABLE
@@ -287,7 +294,7 @@ cdef bint _is_hashable(value) except -1:
 
 
 cdef int read_iso_text(text, Reading* reading) except -1:
-    """Reads ISO 8601 text as a date-time. Any other text stays TEXT."""
+    """Read ISO 8601 text as a date-time. Any other text stays TEXT."""
     cdef IsoTime time
     cdef Py_ssize_t size = 0
     cdef const char* start = PyUnicode_AsUTF8AndSize(text, &size) if text.isascii() else NULL
@@ -299,7 +306,7 @@ cdef int read_iso_text(text, Reading* reading) except -1:
 
 
 def measure(value, bint iso_text=False):
-    """The value's family as a one-bit mask (0 if it is missing), and its exact size if it has one.
+    """Return the value's family as a one-bit mask (0 if it is missing), and its exact size if it has one.
 
     Times are in nanoseconds. With `iso_text`, ISO 8601 text counts as a date-time.
     """

@@ -199,7 +199,7 @@ cdef class Clock:
 
     cdef int read_times(self, Table batch, ClockState* state) except -1:
         """Make the batch's times ready for `time_of`, until `forget_times`."""
-        cdef Cells cells = batch.cells.get(self.column)
+        cdef Cells cells = batch.column(self.column)
         self.words = NULL
         self.block_bits = sized(BLOCK_BITS, 1)
         self.blocks.resize(batch.size >> self.block_bits)

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from libcpp.algorithm cimport sort, unique
 from libcpp.vector cimport vector
 
-from thsub_engine._core.store.store cimport ARRIVING, LIVE, RETIRED, fetch_telling_cell
+from thsub_engine._core.store.store cimport ARRIVING, LIVE, RETIRED, prefetch_for_same_row
 from thsub_engine._core.types cimport NO_SLOT, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
@@ -32,7 +32,7 @@ cdef inline void prefetch_keys(
     if other != NO_SLOT:
         _prefetch_row(timeline, other, at_waiting)
         if timeline.clock.measure == NO_WINDOW:
-            fetch_telling_cell(timeline.store, other)
+            prefetch_for_same_row(timeline.store, other)
     other = rows_of(timeline, slots[i + AHEAD]).live
     if other != NO_SLOT and not at_waiting and timeline.clock.measure != NO_WINDOW:
         prefetch_entry(timeline.live, other)

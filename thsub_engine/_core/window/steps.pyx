@@ -124,7 +124,7 @@ cdef class Steps:
             if time > greatest_ticks:
                 greatest_ticks, greatest_row = time, i
         clock.forget_times()
-        return greatest if greatest_row < 0 else value_at(rows.cells[clock.column], greatest_row)
+        return greatest if greatest_row < 0 else value_at(rows.column(clock.column), greatest_row)
 
     cdef ClockState _state_at(self, greatest) except *:
         """A new state with this greatest time, from which the clock also learns whether times have zones."""

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine._core.csv.rows import Splitter
 from thsub_engine._core.errors import InputError, short_repr
-from thsub_engine._core.store.store import OUTPUT_NAMES
+from thsub_engine._core.limits import OUTPUT_NAMES
 from thsub_engine.cli.errors import BadRow
 from thsub_engine.windows import TIME_UNITS
 

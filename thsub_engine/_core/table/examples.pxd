@@ -1,0 +1,1 @@
+cdef object widened(example, value)
