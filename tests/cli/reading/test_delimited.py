@@ -79,7 +79,6 @@ def test_late_decimals_ids_as_typed_and_an_extra_cell(thsub):
         (CLEAN.replace(",", "\t").replace("1200.5", "1,200"), ["line 2", "'1,200'", "--decimal"]),
         (CLEAN.replace("99", '"9,5"'), ["line 3", "'9,5'", "--decimal"]),
         (CLEAN.replace("99", "€99").replace("12500", "$12500"), ["line 5", "another currency"]),
-        (CLEAN.replace("99", "9007199254740993"), ["line 3", "too large"]),
         (CLEAN.replace("14:30", "14:30,"), ["line 3", "extra cell", "--skip-bad-rows"]),
         (CLEAN.replace("#7,", ""), ["line 3", "'when', is missing"]),
         (CLEAN.replace("\n", ",\n").replace("14:30,", "14:30,x"), ["line 3", "extra cell, 'x'"]),

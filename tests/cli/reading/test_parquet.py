@@ -29,7 +29,7 @@ def test_each_type_comes_back_as_json_can_hold_it(thsub):
         *(0.1, "2026-03-04T10:00:00Z", 2**53 + 1, "a", "1.10", "2026-01-02"),
         *({"at": ["2026-01-02 00:00:00"], "raw": "ff"}, True),
     ]
-    assert thsub("top 1 FILE --max big", name="rows").refuses("row 1", "too large")
+    assert thsub("skyline FILE --max big", name="rows").refuses("row 1", "'big'")
     assert thsub("top 1 FILE --max more", name="rows").refuses("'more'", "struct")
     assert thsub("top 1 FILE --max costs", name="rows").refuses("did you mean 'cost'")
 

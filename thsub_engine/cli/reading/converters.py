@@ -239,8 +239,6 @@ class NumberConverter(ParsingConverter):
         self._context.note(f"{reading}; if that is wrong, pass --decimal {other}")
 
     def _value(self, text: str, reading: Any) -> Any:
-        if not is_exact(reading):
-            raise CellError("is a whole number too large to compare exactly")
         if unit := unit_of(text):
             self._unit = self._unit or unit
             if unit != self._unit:
@@ -248,7 +246,7 @@ class NumberConverter(ParsingConverter):
         return reading
 
     def _array(self, values: list[Any]) -> Values:
-        return np.array(values, dtype=np.float64)
+        return np.array(values, dtype=np.float64 if all(map(is_exact, values)) else object)
 
     def _ambiguity(self) -> str:
         return "may have a decimal mark or a thousands separator; pass --decimal point or --decimal comma"
