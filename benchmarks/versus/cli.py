@@ -101,13 +101,13 @@ def main() -> None:
         with ProcessPoolExecutor(1) as writer:  # a child's peak memory starts at its parent's, so this one stays small
             for shape, path in files.items():
                 writer.submit(write_offers, path, options.rows * (4 if shape == "long" else 1), shape).result()
-        print(f"{f'{options.rows:,} rows':32}{'thsub, s':>10}{'loop, s':>10}{'ratio':>8}   (target: at most 1.5)")
+        print(f"{f'{options.rows:,} rows':32}{'thsub, s':>10}{'loop, s':>10}{'ratio':>8}")
         for case in CASES:
             loop = ["-c", BARE_LOOP.format(convert=case.convert), "FILE" if "FILE" in case.command else "-"]
             pairs = [[run(side, files[case.shape])[0] for side in (thsub(case), loop)] for _ in range(options.repeats)]
             ours, theirs = map(min, zip(*pairs, strict=True))
             print(f"{case.name:32}{ours:10.2f}{theirs:10.2f}{ours / theirs:8.2f}", flush=True)
-        print(f"\n{'peak memory, MB':32}{'1x rows':>10}{'4x rows':>10}           (target: no growth with a window)")
+        print(f"\n{'peak memory, MB':32}{'1x rows':>10}{'4x rows':>10}")
         for case in CASES[:5]:
             short, long = (run(thsub(case), files[shape])[1] for shape in ("plain", "long"))
             print(f"{case.name:32}{short:10.0f}{long:10.0f}", flush=True)

@@ -14,7 +14,7 @@ from thsub_engine import Changes, Engine, Skyline, Table, TimeWindow, TopK
 from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.sample import CREDIT, load_flights
 from thsub_engine.cli.writing.display import Display, Frame
-from thsub_engine.cli.writing.live import LiveTable
+from thsub_engine.cli.writing.grid import LiveTable
 from thsub_engine.cli.writing.values import Rows, iso_dates, plain_numbers
 
 WINDOW: Final = TimeWindow("departure", size="12h", slide="1h")

@@ -1,4 +1,4 @@
-"""What can go wrong at the command line, beyond the engine's own errors."""
+"""The command's own errors, beside the engine's."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,11 @@ class OutputClosedError(Exception):
 
 
 class BadRow(NamedTuple):
-    """Why one row cannot be taken. `place` is its line, or its number where the input has no lines."""
+    """Why one row cannot be taken."""
 
-    location: int
+    location: int  # its line, or its number where the input has no lines
     reason: str
-    skippable: bool = True
+    skippable: bool = True  # False if it may stand for many rows, or only needs an option
 
 
 def counted(count: int, noun: str) -> str:

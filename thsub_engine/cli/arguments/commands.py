@@ -1,7 +1,4 @@
-"""The commands, their own options and their help.
-
-This is `argparse` because start-up counts on every run, and typer loads pydantic.
-"""
+"""Defines the commands, their own options and their help. This uses `argparse`, since it starts up fastest."""
 
 import argparse
 import shlex
@@ -124,10 +121,9 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     if unknown:
         own = parsers.get(given.command, parser)
         options = [word for word in own.format_help().split() if word.startswith("--")]
-        advice = (
-            did_you_mean(unknown[0], options) if unknown[0].startswith("-") else "; join names with commas, as in a,b"
-        )
-        own.error(f"{short_repr(unknown[0])} is not expected{advice}")
+        word = unknown[0]
+        advice = did_you_mean(word, options) if word.startswith("-") else "; join names with commas, as in a,b"
+        own.error(f"{short_repr(word)} is not expected{advice}")
     if given.command is None:
         parser.print_help(sys.stderr)
         raise SystemExit(2)
@@ -136,7 +132,7 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
 
 def job_arguments(given: argparse.Namespace) -> tuple[QueryJob, str, ReadSettings, OutputOptions]:
     """Make a query command's job, and return it with the input's name and the other options."""
-    specs, window = _asked(given)
+    specs, window = _specs_and_window(given)
     source, output = given_options(InputOptions, given), given_options(OutputOptions, given)
     whole_input = not (output.state or is_pipe(given.file))
     job = plan_job(specs, window, readable_keys=bool(output.plot or output.state), whole_input=whole_input)
@@ -153,8 +149,8 @@ def _parsers() -> tuple[_ArgumentParser, dict[str, _ArgumentParser]]:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     for name, command in COMMANDS.items():
         arguments = command.arguments.split()
-        locations = [argument.upper() for argument in arguments if not argument.startswith("-")]
-        usage = " ".join(["%(prog)s", *locations, "[options]"])
+        positional = [argument.upper() for argument in arguments if not argument.startswith("-")]
+        usage = " ".join(["%(prog)s", *positional, "[options]"])
         own = commands.add_parser(name, help=command.summary, usage=usage, **described(*command[2:]))
         if arguments:
             query = own.add_argument_group("query")
@@ -164,11 +160,11 @@ def _parsers() -> tuple[_ArgumentParser, dict[str, _ArgumentParser]]:
     return parser, commands.choices
 
 
-def _asked(given: argparse.Namespace) -> tuple[dict[str, QuerySpec], WindowOptions]:
+def _specs_and_window(given: argparse.Namespace) -> tuple[dict[str, QuerySpec], WindowOptions]:
     window = given_options(WindowOptions, given)
     if given.command != "run":
         return {given.command: _spec(given)}, window
-    from thsub_engine.cli.arguments.query_file import read_queries
+    from thsub_engine.cli.arguments.query_file import read_queries  # loads tomllib
 
     specs, defaults = read_queries(given.queries)
     return specs, replace(window, **{name: value for name, value in defaults.items() if vars(window)[name] is None})

@@ -1,4 +1,4 @@
-"""From queries as a user gives them to the engine's queries, its window, and the fields to read."""
+"""Plans a job: turns queries as a user gives them into the engine's queries, its window, and the fields to read."""
 
 import math
 import re
@@ -49,7 +49,7 @@ def plan_job(
         # The engine's message names its arguments, which are the options' names too.
         raise UsageError(re.sub(r"\b([a-z_]+)=", _as_option, str(error).partition(": ")[2])) from error
     key = parse_names(options.key or (), "--key")
-    fields = _Fields()
+    fields = _FieldPlanner()
     if isinstance(window, TimeWindow):
         fields.add(window.on, FieldKind.DATE if window.dated else FieldKind.NUMERIC_TIME, "time")
     bare = {name: _query(name, spec.arguments, {}) for name, spec in specs.items()}
@@ -105,8 +105,8 @@ def _window(options: WindowOptions, whole_input: bool) -> TimeWindow | CountWind
     return CountWindow(**given)
 
 
-class _Fields:
-    """A column reaches the engine under its own name, converted for its first use.
+class _FieldPlanner:
+    """Collects the fields to read. A column reaches the engine under its own name, converted for its first use.
 
     The engine takes one condition for each column, so a second one gets a copy of the column. So does a condition
     that needs the cells converted in another way.
@@ -148,6 +148,7 @@ class _Fields:
             kind = own.kind
         if own and own.kind is kind and column not in taken:
             return column
+        # A name from a user cannot end in a space, so none clashes with a copy's.
         copy = f"{column} ({kind.name.lower()}) "
         while copy in taken:
             copy += " "
@@ -156,10 +157,11 @@ class _Fields:
 
 
 def _kind_of(column: str, test: Any) -> tuple[FieldKind, bool | None]:
-    """How cells are converted for a condition, and for dates whether they have zones."""
+    """Choose how cells are converted for a condition, and say whether its dates have zones."""
     if isinstance(test, dict) and "not" in test:
         test = test["not"]
     values = test if isinstance(test, list) else [test[end] for end in ("low", "high") if end in test]
+    # The sort of a value is "text", None for a number, or for a date whether it has a zone.
     sorts = {
         value.zoned if isinstance(value, ParsedDate) else "text" if isinstance(value, str) else None for value in values
     }

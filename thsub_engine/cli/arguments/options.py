@@ -1,4 +1,4 @@
-"""The options that every query command takes, in the groups that `--help` shows."""
+"""Defines the options that every query command takes, in the groups that `--help` shows."""
 
 # ruff: noqa: RUF009 (the calls in the defaults are to `field`, by way of a helper)
 
@@ -70,9 +70,8 @@ class InputOptions:
         if self.decimal is not None and self.decimal not in DECIMAL_MARKS:
             raise UsageError(f"--decimal {short_repr(self.decimal)}: give point or comma")
         if self.date_format is not None and self.date_format not in ORDERS and "%" not in self.date_format:
-            raise UsageError(
-                f"--date-format {short_repr(self.date_format)}: give dmy, mdy, ymd, or a pattern like %d.%m.%Y"
-            )
+            advice = "give dmy, mdy, ymd, or a pattern like %d.%m.%Y"
+            raise UsageError(f"--date-format {short_repr(self.date_format)}: {advice}")
         return ReadSettings(
             format=InputFormat(self.input_format) if self.input_format else None,
             encoding=self.encoding and _text_encoding(self.encoding),
@@ -88,12 +87,11 @@ class InputOptions:
 
 def _text_encoding(name: str) -> str:
     try:
-        "a".encode(name)
+        "a".encode(name)  # refuses codecs that are not for text, such as rot13
         return codecs.lookup(name).name
     except (LookupError, ValueError) as error:
-        raise UsageError(
-            f"--encoding {short_repr(name)} is unknown; names look like utf-8, latin-1 or shift-jis"
-        ) from error
+        advice = "names look like utf-8, latin-1 or shift-jis"
+        raise UsageError(f"--encoding {short_repr(name)} is unknown; {advice}") from error
 
 
 @dataclass(frozen=True)

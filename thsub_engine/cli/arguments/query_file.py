@@ -1,4 +1,4 @@
-"""`queries.toml`: named queries, and the key and window that they share."""
+"""Reads `queries.toml`: named queries, and the key and window that they share."""
 
 import tomllib
 import unicodedata
@@ -20,7 +20,7 @@ WINDOW_SETTINGS: Final = [field.name for field in fields(WindowOptions) if field
 
 
 def read_queries(path: Path) -> tuple[dict[str, QuerySpec], dict[str, Any]]:
-    """The queries, and the file's values for the window's options."""
+    """Return the queries, and the file's values for the window's options."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -30,9 +30,7 @@ def read_queries(path: Path) -> tuple[dict[str, QuerySpec], dict[str, Any]]:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
     except UnicodeError as error:
-        raise UsageError(
-            f"{path}: TOML is UTF-8 text, and this is not; the queries come first, then the data"
-        ) from error
+        raise UsageError(f"{path}: this is not UTF-8, as TOML is; the queries come first, then the data") from error
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
 
@@ -70,9 +68,8 @@ def _settings(document: dict[str, Any]) -> dict[str, Any]:
 def _table(value: object, name: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         advice = "; put it under [window]" * (name in WINDOW_SETTINGS)
-        raise UsageError(
-            f"{short_repr(name)} must be a table such as [queries.NAME] or [window], not {short_repr(value)}{advice}"
-        )
+        example = "a table such as [queries.NAME] or [window]"
+        raise UsageError(f"{short_repr(name)} must be {example}, not {short_repr(value)}{advice}")
     return value
 
 
@@ -91,7 +88,7 @@ def _spec(name: str, table: object) -> QuerySpec:
 
 
 def _test(test: object, negated: bool = False) -> Any:
-    """A condition in the JSON form, with its values as `parse_where` would give them."""
+    """Check a condition in the JSON form, and return it with its values as `parse_where` would give them."""
     if not isinstance(test, dict):
         return [_value(item) for item in (test if isinstance(test, list) else [test])]
     if test.keys() == {"not"} and not negated:

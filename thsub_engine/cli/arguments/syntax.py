@@ -1,4 +1,4 @@
-"""The small languages of the options: lists of names, weights, durations and `--where`."""
+"""Parses the values of options: lists of names, weights, numbers and `--where`."""
 
 import math
 import re
@@ -9,10 +9,11 @@ from typing import Any, Final, NamedTuple, TypeAlias
 from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.dates import ParsedDate, date_readings, iso_date
-from thsub_engine.cli.reading.numbers import POINT, is_exact, number_readings
+from thsub_engine.cli.reading.numbers import POINT, number_readings
 
 Value: TypeAlias = str | int | float | ParsedDate
 
+_LONGEST_NUMBER: Final = 300  # characters; a float holds any whole number of so many digits
 _QUOTED: Final = r"""(?:"[^"]*")+|(?:'[^']*')+"""
 _ITEM: Final = re.compile(rf"""\s*({_QUOTED}|(?!["'\s])[^,]*)\s*(?:,|\Z)""")
 _PAIR: Final = re.compile(rf"""\s*({_QUOTED}\s*|(?!["'\s])[^,=]*)=([^,]*)(?:,|\Z)""")
@@ -27,14 +28,14 @@ _EXAMPLES: Final = "write conditions as in 'price<=200', '100<=price<200', 'city
 
 
 class WhereClause(NamedTuple):
-    """`test` is in the form that `query_from_dict` takes, with a `Moment` for each date."""
+    """A condition on one column. `test` is in the form that `query_from_dict` takes, with each date a `ParsedDate`."""
 
     column: str
     test: Any
 
 
 def parse_names(options: Iterable[str], option: str) -> list[str]:
-    """`a,b` as a list. A name that holds a comma goes in quotes."""
+    """Parse `a,b` as a list. A name that holds a comma goes in quotes."""
     names = [_unquoted(found[1]).strip() for text in options for found in _items(_ITEM, text, option, "price,distance")]
     if not all(names):
         raise UsageError(f"{option}: a column's name is empty")
@@ -47,9 +48,8 @@ def parse_weights(options: Iterable[str]) -> dict[str, float]:
         for found in _items(_PAIR, text, "--weights", "rating=40,price=-0.5"):
             name, weight = _unquoted(found[1]), parse_number(found[2].strip())
             if not name or weight is None or not math.isfinite(weight):
-                raise UsageError(
-                    f"--weights: {short_repr(found[0].strip(' ,'))} is not a name and a number, as in price=-1"
-                )
+                pair = short_repr(found[0].strip(" ,"))
+                raise UsageError(f"--weights: {pair} is not a name and a number, as in price=-1")
             if name in weights:
                 raise UsageError(f"--weights: {short_repr(name)} has two weights")
             weights[name] = float(weight)
@@ -57,16 +57,16 @@ def parse_weights(options: Iterable[str]) -> dict[str, float]:
 
 
 def parse_number(text: str) -> int | float | None:
-    """A number in an option, where the decimal mark is always a point."""
-    if len(text) > 300 or not _NUMBER.fullmatch(text):
+    """Parse a number in an option, where the decimal mark is always a point."""
+    if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text):
         return None
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
 def parse_where(text: str) -> list[WhereClause]:
-    """Conditions joined by `and` or a comma."""
+    """Parse conditions that are joined by `and` or a comma."""
     try:
-        return [condition for clause in _clauses(_tokens(text)) for condition in _conditions(clause)]
+        return [_condition(clause) for clause in _clauses(_tokens(text))]
     except UsageError as error:
         raise UsageError(f"--where {short_repr(text)}: {error}") from None
 
@@ -96,7 +96,7 @@ _AND: Final = _Token("mark", "and")
 
 
 def _tokens(text: str) -> list[_Token]:
-    """Words that follow one another, as in New York, are one token."""
+    """Split a condition into tokens. Words that follow one another, as in New York, are one."""
     tokens: list[_Token] = []
     at = start = 0
     text = text.rstrip()
@@ -118,7 +118,7 @@ def _tokens(text: str) -> list[_Token]:
 
 
 def _clauses(tokens: list[_Token]) -> list[list[_Token]]:
-    """A comma starts a new clause if a name and a comparison follow it, and otherwise adds to a list."""
+    """Split tokens into clauses. A comma starts one if a name and a comparison follow it, or else adds to a list."""
     clauses: list[list[_Token]] = [[]]
     for at, token in enumerate(tokens):
         compares = any(other.kind == "mark" and other not in (_COMMA, _AND) for other in tokens[at + 2 : at + 3])
@@ -129,7 +129,7 @@ def _clauses(tokens: list[_Token]) -> list[list[_Token]]:
     return clauses
 
 
-def _conditions(clause: list[_Token]) -> list[WhereClause]:
+def _condition(clause: list[_Token]) -> WhereClause:
     terms, marks = clause[::2], [token.text for token in clause[1::2]]
     alternates = all((token.kind == "mark") == at % 2 for at, token in enumerate(clause))
     if not alternates or not marks or len(terms) == len(marks):
@@ -138,14 +138,14 @@ def _conditions(clause: list[_Token]) -> list[WhereClause]:
         raise UsageError("a name or value is empty, and a missing value satisfies no condition")
     if marks[0] in ("=", "==", "!=", "<>") and set(marks[1:]) <= {","}:
         choices = _choices(terms[1:])
-        return [WhereClause(terms[0].text, choices if marks[0] in ("=", "==") else {"not": choices})]
+        return WhereClause(terms[0].text, choices if marks[0] in ("=", "==") else {"not": choices})
     if len(marks) == 1 and marks[0] in _MIRRORED:
         name, mark, bound = terms[0], marks[0], terms[1]
         if isinstance(_value(bound), str) and not isinstance(_value(name), str):
             name, mark, bound = bound, _MIRRORED[mark], name
-        return [WhereClause(name.text, _range({mark: bound}))]
+        return WhereClause(name.text, _range({mark: bound}))
     if len(marks) == 2 and (set(marks) <= {"<", "<="} or set(marks) <= {">", ">="}):
-        return [WhereClause(terms[1].text, _range({_MIRRORED[marks[0]]: terms[0], marks[1]: terms[2]}))]
+        return WhereClause(terms[1].text, _range({_MIRRORED[marks[0]]: terms[0], marks[1]: terms[2]}))
     raise UsageError(f"{_EXAMPLES}; numbers take a decimal point and no commas")
 
 
@@ -159,15 +159,10 @@ def _range(bounds: dict[str, _Token]) -> dict[str, Any]:
 
 
 def _choices(tokens: list[_Token]) -> list[Value]:
-    """Numbers if all are numbers, dates if all are dates, and otherwise text. 008 is a code and not a number."""
+    """Read listed values as numbers if all are numbers, as dates if all are dates, or else as text. 008 is text."""
     values = [_value(token) for token in tokens]
-    numbers = all(
-        isinstance(value, int | float)
-        and is_exact(value)
-        and abs(value) < 2**53
-        and not re.match(r"0\d|\+", token.text)
-        for token, value in zip(tokens, values, strict=True)
-    )
+    numbers = all(isinstance(value, int | float) and abs(value) < 2**53 for value in values)
+    numbers &= not any(re.match(r"0\d|\+", token.text) for token in tokens)
     if numbers or all(isinstance(value, ParsedDate) for value in values):
         return values
     return [unicodedata.normalize("NFC", token.text) for token in tokens]

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -100,5 +100,4 @@ def comparable(times: Values) -> Values:
     """Turn dates into nanoseconds, since NumPy overflows when it compares different units. Numbers stay."""
     if times.dtype == "datetime64[ns]":
         return times.view(np.int64)
-    exact: list[Any] = [measure(time)[1] for time in times] if times.dtype.kind in "MO" else []
-    return to_objects(exact) if exact else times
+    return to_objects([measure(time)[1] for time in times]) if times.dtype.kind in "MO" else times

@@ -13,8 +13,8 @@ from thsub_engine.cli.reading.json_records import STARTS_AS_JSON, json_blocks
 from thsub_engine.cli.reading.settings import InputFormat, ReadSettings, WantedColumns
 from thsub_engine.cli.reading.stream import InputStream, check_length
 
-PARQUET_START: Final = b"PAR1\x15"
-# A .tsv or .txt file may hold any separator, and a .csv often does.
+PARQUET_START: Final = b"PAR1\x15"  # the magic number, and the first byte of a page's header
+# Whatever the name says, the header settles the separator.
 SUFFIXES: Final = {
     ".csv": InputFormat.CSV,
     ".tsv": InputFormat.CSV,
@@ -59,6 +59,7 @@ def _is_parquet(stream: InputStream, chosen: InputFormat | None) -> bool:
 
 
 def _first_text(pieces: Iterator[str]) -> str:
+    """Join the pieces up to the first that is not blank."""
     start = ""
     for piece in pieces:
         start += piece

@@ -29,9 +29,8 @@ class CsvHeader:
 
     def positions(self, wanted: Sequence[str]) -> dict[str, int]:
         if len(self.cells) > MAX_COLUMNS:
-            raise LimitError(
-                f"line {self.last_line}: there are {len(self.cells):,} columns; the limit is {MAX_COLUMNS}"
-            )
+            count = len(self.cells)
+            raise LimitError(f"line {self.last_line}: there are {count:,} columns; the limit is {MAX_COLUMNS}")
         return {name: at for name in wanted if (at := locate(name, self.cells)) is not None}
 
 
@@ -51,16 +50,11 @@ def no_header(lines: list[str], wanted: Sequence[str], settings: ReadSettings) -
     if not candidates or not wanted:
         return InputError("there is no header; name its line with --header-line")
     best = min(candidates, key=lambda header: (len(header.lacks(wanted)), -sum(map(bool, header.cells))))
+    line, name = f"line {best.last_line}", best.lacks(wanted)[0]
     if best.text.lstrip().startswith('{"'):
-        return InputError(
-            f"line {best.last_line} looks like JSON, but this is being read as CSV; pass --input-format jsonl"
-        )
-    name = best.lacks(wanted)[0]
-    advice = "name the separator with --separator" if len(best.cells) == 1 else ""
-    problem = (
-        f"line {best.last_line}, the likeliest header, has no column {short_repr(name)}{did_you_mean(name, best.cells)}"
-    )
-    return InputError(f"{problem} ({advice})" if advice else problem, column=name)
+        return InputError(f"{line} looks like JSON, but this is being read as CSV; pass --input-format jsonl")
+    advice = did_you_mean(name, best.cells) + " (name the separator with --separator)" * (len(best.cells) == 1)
+    return InputError(f"{line}, the likeliest header, has no column {short_repr(name)}{advice}", column=name)
 
 
 def _candidates(lines: list[str], settings: ReadSettings) -> Iterator[CsvHeader]:

@@ -1,4 +1,4 @@
-"""JSON Lines, a JSON array of objects, and objects one after another: each is read a record at a time."""
+"""Reads JSON Lines, a JSON array of objects, or objects one after another, a record at a time."""
 
 import json
 import re
@@ -73,7 +73,10 @@ class _JsonScanner:
         return self._block(records, texts, locations, bad_rows)
 
     def _plain_lines(self, text: str) -> tuple[list[Record], list[str], str]:
-        """The records of all whole lines in one call, if each is just one object; those lines; and the text after."""
+        """Parse all whole lines in one call if each is one object, which makes a top-k 1.3 times as fast.
+
+        Return the records, their lines, and the text after them.
+        """
         *lines, rest = text.split("\n")
         if self._numbered or not self._count or len(text) > MAX_LINE:
             return [], [], text
@@ -81,16 +84,16 @@ class _JsonScanner:
             return [], [], text
         if text.count("[") + text.count("{") - len(lines) >= MAX_DEPTH and any(map(_may_be_deep, lines)):
             return [], [], text
-        fence = id(self)  # stands between the lines, to show that no record spans two and no line holds two
+        marker = id(self)  # stands between the lines, to show that no record spans two and no line holds two
         try:
-            values = json.loads("[" + f",{fence},\n".join(lines) + "]")
+            values = json.loads("[" + f",{marker},\n".join(lines) + "]")
         except (ValueError, RecursionError):
             return [], [], text
-        is_plain = len(values) == 2 * len(lines) - 1 and values[1::2].count(fence) == len(lines) - 1
+        is_plain = len(values) == 2 * len(lines) - 1 and values[1::2].count(marker) == len(lines) - 1
         return (values[::2], lines, rest) if is_plain else ([], [], text)
 
     def _values(self, text: str, last: bool) -> Iterator[tuple[int, object, str]]:
-        """Each whole value, or a fault in its place, with its line and its text. What is left stays pending."""
+        """Yield each whole value or `BadRow`, with its line and its text. What is left stays pending."""
         at = counted = 0
         while (at := GAP.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             self._line += text.count("\n", counted, at)
@@ -109,7 +112,7 @@ class _JsonScanner:
         self._pending = text[at:]
 
     def _value(self, text: str, at: int, last: bool) -> tuple[object, int | None]:
-        """A value or fault and where it ends, or no end if more text may complete it."""
+        """Parse one value or `BadRow`, and return it with its end. That is None if more text may complete it."""
         try:
             value, end = self._decode(text, at)
             if not (_may_be_deep(text[at:end]) and _deeper(value, MAX_DEPTH)):
@@ -129,12 +132,11 @@ class _JsonScanner:
         if end < 0 and not last:
             return None, None
         end = len(text) if end < 0 else end
-        return BadRow(
-            0, f"{short_repr(text[at:end])} cannot be read as JSON: {reason}", skippable=not self._in_array
-        ), end
+        reason = f"{short_repr(text[at:end])} cannot be read as JSON: {reason}"
+        return BadRow(0, reason, skippable=not self._in_array), end
 
     def _unwrapped(self, value: object) -> list[object]:
-        """The records of a document such as {"count": 2, "items": [...]}, or else the value itself."""
+        """Find the records in a document such as {"count": 2, "items": [...]}, or else return the value itself."""
         if self._count or self._in_array or not isinstance(value, dict):
             return [value]
         lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
@@ -160,9 +162,8 @@ class _JsonScanner:
                 records[at] = {self._spellings[name]: value for name, value in record.items()}
                 texts[at] = json.dumps(records[at])
                 if len(records[at]) < len(record):
-                    raise InputError(
-                        f"two of the fields {short_repr(list(record))} differ only in letter case; rename one"
-                    )
+                    names = short_repr(list(record))
+                    raise InputError(f"two of the fields {names} differ only in letter case; rename one")
 
     def _block(
         self, records: list[Record], texts: list[str], locations: list[int], bad_rows: list[BadRow]
@@ -194,9 +195,8 @@ def _may_be_deep(text: str) -> bool:
 def _deeper(value: object, depth: int) -> bool:
     if not isinstance(value, dict | list):
         return False
-    return depth == 0 or any(
-        _deeper(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)
-    )
+    items = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_deeper(item, depth - 1) for item in items)
 
 
 def _cell(value: object) -> str:

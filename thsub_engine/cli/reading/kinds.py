@@ -1,4 +1,4 @@
-"""Chooses the column for each kind of field."""
+"""Chooses the converter for each kind of field."""
 
 from collections.abc import Callable
 from itertools import chain
@@ -20,11 +20,11 @@ from thsub_engine.cli.reading.converters import (
 )
 from thsub_engine.cli.reading.settings import FieldKind, InputField
 
-VOTERS: Final = 25
+VOTERS: Final = 25  # cells that decide between numbers and dates
 
 
 class RankedConverter(Converter):
-    """Numbers or dates, whichever more of its first cells are, so that one stray cell does not decide."""
+    """Converts to numbers or dates, whichever more of the first cells are, so that one odd cell does not decide."""
 
     def __init__(self, field: InputField, context: ConversionContext) -> None:
         super().__init__(field, context)
@@ -58,7 +58,7 @@ class RankedConverter(Converter):
         texts = [cells[at] for at in np.flatnonzero(~self._numbers.missing_in(cells))[:VOTERS].tolist()]
         if not texts:
             return None
-        return max(self._numbers, self._dates, key=lambda column: sum(map(column.can_read, texts)))
+        return max(self._numbers, self._dates, key=lambda converter: sum(map(converter.can_read, texts)))
 
 
 CONVERTERS: Final[dict[FieldKind, Callable[[InputField, ConversionContext], Converter]]] = {

@@ -1,4 +1,4 @@
-"""What the reader is asked for."""
+"""Describes what to read: the fields that the engine gets, and the input options."""
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
@@ -19,7 +19,7 @@ class Quoting(StrEnum):
 
 
 class FieldKind(Enum):
-    """What a column's cells become."""
+    """What a column's cells become. A `--state` file stores these names."""
 
     TEXT = auto()
     IDENTITY = auto()  # text that only tells rows apart, so any stand-in will do

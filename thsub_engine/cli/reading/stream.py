@@ -13,8 +13,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Final
 
-import numpy as np
-
 from thsub_engine._core.errors import InputError, LimitError
 from thsub_engine._core.util.extras import require
 
@@ -66,7 +64,7 @@ class InputStream:
         try:
             for data in _whole_characters(self._bytes()):
                 piece = line_ends.decode(decoder.decode(data, line)).replace("\ufeff", "")
-                line += _count_lines(piece)
+                line += piece.count("\n")
                 yield piece
             yield line_ends.decode("" if self.may_grow else decoder.decode(b"", line, final=True), final=True)
         except UnicodeDecodeError as error:
@@ -157,7 +155,3 @@ def _whole_characters(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 def _is_ready(raw: Any, seconds: float) -> bool:
     return bool(raw.seekable() or select.select([raw], [], [], seconds)[0])
-
-
-def _count_lines(text: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(text.encode(errors="replace"), np.uint8) == ord("\n")))

@@ -96,7 +96,7 @@ class _LastAnswerEmitter(_TextEmitter):
 
 class _LiveEmitter(Emitter):
     def __init__(self, engine: Engine, results: ResultRows, display: Display, essential: list[str]) -> None:
-        from thsub_engine.cli.writing.live import LiveTable  # loads rich
+        from thsub_engine.cli.writing.grid import LiveTable  # loads rich
 
         self._engine = engine
         self._results = results

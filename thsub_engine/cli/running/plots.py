@@ -1,4 +1,4 @@
-"""`--plot`: a ranking or a sum over time, or else the last answer among its window's rows."""
+"""Draws `--plot`: a ranking or a sum over time, or else the last answer among its window's rows."""
 
 import os
 import warnings
@@ -21,7 +21,7 @@ SUFFIXES: Final = (".png", ".svg", ".pdf", ".jpg")
 
 
 class ResultPlot:
-    """Whatever can be checked is checked here, before any input is read."""
+    """Collects what a plot needs, and saves it. Its options are checked before any input is read."""
 
     def __init__(self, path: Path, job: QueryJob, engine: Engine, *, over_time: bool) -> None:
         (self._name, self._query), *others = job.queries.items()
@@ -64,17 +64,15 @@ class ResultPlot:
 
 
 def _sum_over_time(deltas: list[Delta], query: BoundedSum) -> "Figure":
-    """The reported sum, and the band around it that holds the true one."""
+    """Draw the reported sum, and the band around it that holds the true one."""
     from thsub_engine.plot.style import COLOURS, new_axes, new_figure, shown
 
     windowed = any(delta.end is not None for delta in deltas)
     ends = np.array([delta.end for delta in deltas]) if windowed else np.arange(1, len(deltas) + 1)
     values = np.array([delta.added["value"][0] if len(delta.added) else np.nan for delta in deltas])
-    figure = new_figure(9, 4.4)
+    figure, slack = new_figure(9, 4.4), query.within
     axes = new_axes(figure, f"Sum of {shown(query.of)}, to within {query.within:g}")
-    axes.fill_between(
-        ends, values - query.within, values + query.within, step="post", color=COLOURS[0], alpha=0.2, lw=0
-    )
+    axes.fill_between(ends, values - slack, values + slack, step="post", color=COLOURS[0], alpha=0.2, lw=0)
     axes.step(ends, values, where="post", color=COLOURS[0])
     axes.set_xlabel("end of window" if windowed else "change")
     return figure

@@ -1,4 +1,4 @@
-"""The engine's tables as the rows that are written: the input's columns in their order, between the output's own."""
+"""Turns the engine's tables into the rows to write: the input's columns in their order, between the output's own."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
@@ -17,11 +17,11 @@ NO_ROWS: Final = Table.from_rows([])
 
 
 class ResultRows:
-    """`layout` and `zoned` describe the input, and are kept up to date by whoever reads it."""
+    """Makes rows to write, in parts of bounded size. A table with no rows gives one empty part, for the header."""
 
     def __init__(self, job: QueryJob, chosen: Sequence[str]) -> None:
-        self.layout: RowLayout | None = None
-        self.zoned: dict[str, bool] = {}
+        self.layout: RowLayout | None = None  # the run keeps this and `zoned` up to date
+        self.zoned: dict[str, bool] = {}  # for each field of dates, whether they have zones
         self._job = job
         self._chosen = chosen
         self._sums = {name for name, query in job.queries.items() if isinstance(query, BoundedSum)}
@@ -30,14 +30,13 @@ class ResultRows:
         self._converted = [field for field in job.fields if field.name == field.column and field.kind.is_converted]
 
     def changes(self, table: Table) -> Iterator[Rows]:
-        """Like `answers`, this yields the rows in parts, and one empty part if there are none."""
         for _, part in _parts(table, ROWS_AT_ONCE):
             queries = _cells(part, "_query")
             own: Rows = {"_query": queries, "_end": self.ends(_array(part, "_end")), "_op": _cells(part, "_op")}
             yield own | self._rows(part, queries, ["_score"])
 
     def answers(self, tables: Mapping[str, Table], end: Values | None, at_once: int | None = None) -> Iterator[Rows]:
-        """`end` holds the end of the window that these answers are of."""
+        """Make the rows of each query's answer. `end` holds their window's end, if it is to be written."""
         queries = [name for name, table in tables.items() for _ in range(len(table))]
         for start, part in _parts(Table.concat(tables.values()), at_once or ROWS_AT_ONCE):
             names = queries[start : start + len(part)]

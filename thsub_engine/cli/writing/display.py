@@ -1,4 +1,4 @@
-"""Standard output and standard error, and what is drawn in place on them: a progress bar, or a live table."""
+"""Writes to standard output and standard error, and draws a progress bar or a live table on them."""
 
 import io
 import sys
@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 BAR_DELAY = 0.5  # seconds; a short job shows no bar
-FRAME_SECONDS: Final = 0.1
+FRAME_SECONDS: Final = 0.1  # between drawings, at least
+DRAW_SHARE: Final = 0.2  # of a run's time that drawing the live table may take
 
 Frame = Sequence[tuple[str, str]]  # lines that are safe for a terminal, each with its style
 
@@ -86,8 +87,7 @@ class Display:
         width, height = self._live.console.size
         lines = (Text(line, style) for line, style in frame(width, height - 1))
         self._live.update(Text("\n", no_wrap=True, overflow="crop").join(lines), refresh=True)
-        # However large the answer, drawing it takes a small share of the time.
-        self._next_frame = started + max(FRAME_SECONDS, 5 * (time.monotonic() - started))
+        self._next_frame = started + max(FRAME_SECONDS, (time.monotonic() - started) / DRAW_SHARE)
         return True
 
     def close(self) -> None:

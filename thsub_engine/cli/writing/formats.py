@@ -4,14 +4,13 @@ import os
 import shutil
 from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
-from json.encoder import encode_basestring
 from typing import Any, Final, Protocol
 
 from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.writing.escaping import for_csv, for_json, for_terminal
 from thsub_engine.cli.writing.values import Rows, as_json, as_text
 
-BOLD, GREEN, RED = "1", "32", "31"
+BOLD, GREEN, RED = "1", "32", "31"  # ANSI codes
 OP_COLOURS: Final = {1: GREEN, -1: RED}
 
 
@@ -27,13 +26,9 @@ class RowFormatter(Protocol):
 
 class JsonLines:
     def text(self, rows: Rows) -> str:
+        columns = (map(as_json, values) for values in rows.values())
         template = "{" + ", ".join(f"{as_json(name).replace('%', '%%')}: %s" for name in rows) + "}\n"
-        return for_json("".join(map(template.__mod__, zip(*map(_json_column, rows.values()), strict=True))))
-
-
-def _json_column(values: Sequence[Any]) -> Any:
-    kinds = set(map(type, values))
-    return values if kinds == {int} else map(encode_basestring if kinds == {str} else as_json, values)
+        return for_json("".join(map(template.__mod__, zip(*columns, strict=True))))
 
 
 class Csv:

@@ -1,4 +1,4 @@
-"""Lays rows out in aligned columns. Widths only grow, so that a stream of rows stays one table."""
+"""Lays rows out in aligned columns, for a table or a live view. Widths only grow, so that a stream stays one table."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -6,17 +6,20 @@ from typing import Any, Final
 
 from rich.cells import cell_len, set_cell_size
 
+from thsub_engine.cli.errors import counted
+from thsub_engine.cli.writing.display import Frame
 from thsub_engine.cli.writing.escaping import for_terminal
 from thsub_engine.cli.writing.values import Rows, as_text
 
 GAP: Final = "  "
 WIDEST_CELL: Final = 40  # on a screen
 TITLES: Final = {"_query": "query", "_end": "window end", "_op": "", "_rank": "#", "_score": "score"}
+IDENTITY: Final = ("_query", "_seq", "value")  # the columns that tell one frame's rows from the next's
 NUMBER: Final = re.compile(r"([+-]?[\d.,]+(e[+-]?\d+)?|-?inf|NA)?")
 
 
 class ColumnGrid:
-    """On a screen, columns that do not fit are left out from the right, except the `essential` ones."""
+    """Aligns columns. On a screen it leaves out those that do not fit, from the right, but no `essential` one."""
 
     def __init__(self, essential: Collection[str] = ()) -> None:
         self.left_out: list[str] = []
@@ -25,7 +28,7 @@ class ColumnGrid:
         self._numeric: dict[str, bool] = {}
 
     def lines(self, rows: Rows, screen_width: int | None) -> tuple[str, list[str]]:
-        """The header and the rows."""
+        """Return the header's line, and those of the rows."""
         columns = {name: self._cells(name, values, screen_width is not None) for name, values in rows.items()}
         shown = self._fitting(list(columns), screen_width)
         padded = [self._padded(name, columns[name]) for name in shown]
@@ -57,6 +60,27 @@ class ColumnGrid:
     def _padded(self, name: str, cells: list[str]) -> list[str]:
         pad, width = str.rjust if self._numeric.get(name) else str.ljust, self._widths[name]
         return [pad(cell, width + len(cell) - _width(cell)) for cell in cells]
+
+
+class LiveTable:
+    """Makes the frames of a live view. Rows that were not in the frame before are green."""
+
+    def __init__(self, essential: Collection[str] = ()) -> None:
+        self._grid = ColumnGrid(essential)
+        self._before: set[str] | None = None
+
+    def frame(self, rows: Rows, total: int, width: int) -> Frame:
+        """Lay out `rows`, which are the first of `total`."""
+        identities = list(map(repr, zip(*(rows[name] for name in IDENTITY if name in rows), strict=True)))
+        header, lines = self._grid.lines({name: rows[name] for name in rows if name != "_seq"}, width)
+        before = set(identities) if self._before is None else self._before
+        self._before = set(identities)
+        styles = ("" if identity in before else "green" for identity in identities)
+        frame = [(header, "bold"), *zip(lines, styles, strict=True)]
+        hidden = {"more row": total - len(lines), "more column": len(self._grid.left_out)}
+        if any(hidden.values()):
+            frame.append(("... " + " and ".join(counted(n, noun) for noun, n in hidden.items() if n), "dim"))
+        return frame
 
 
 def _cell(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Values as the output spells them."""
+"""Spells single values for the output."""
 
 import json
 import math
@@ -15,16 +15,8 @@ Rows: TypeAlias = dict[str, Sequence[Any]]  # columns of None, text, numbers, bo
 
 
 def plain_numbers(values: NDArray[Any]) -> list[Any]:
-    """Whole numbers without a decimal point, and None for NaN."""
-    if values.dtype.kind == "O":
-        return [_plain_number(value) for value in values.tolist()]
-    if values.dtype.kind != "f":
-        return list(values.tolist())
-    whole = (np.abs(values) < 2**53) & (np.floor(values) == values)
-    plain = values.astype(object)
-    plain[whole] = values[whole].astype(np.int64)
-    plain[np.isnan(values)] = None
-    return list(plain.tolist())
+    """List the numbers, with whole ones as integers and None for NaN."""
+    return list(map(_plain_number, values.tolist()))
 
 
 def _plain_number(value: object) -> object:
@@ -55,7 +47,7 @@ def _trimmed(text: str, zoned: bool) -> str:
 
 
 def as_json(value: object) -> str:
-    """Strict JSON. It has no infinity, but its readers take 1e999 for one."""
+    """Spell a value in strict JSON. That has no infinity, but its readers take 1e999 for one."""
     if isinstance(value, str):
         return encode_basestring(value)
     if type(value) is int:
