@@ -222,3 +222,8 @@ def test_a_row_may_lack_its_empty_last_cells(thsub, command):
         ("d", "", ""),
     ]
     assert "3 short rows" in outcome.err
+
+
+@pytest.mark.parametrize("line", ["```", "-----", "b;2"])
+def test_a_rule_or_a_line_with_another_separator_is_no_short_row(thsub, line):
+    assert thsub("match FILE --where id!=x", f"id,n\na,1\n{line}\n").refuses("line 3", "1 cell")

@@ -10,9 +10,10 @@ from thsub_engine._core.csv.cells import TextCells
 class RowProblem(IntEnum):
     NO_PROBLEM = 0
     EXTRA_CELL = 1
-    STRAY_QUOTE = 2
-    AMBIGUOUS_QUOTES = 3
-    BACKSLASH_QUOTE = 4
+    NOT_A_ROW = 2
+    STRAY_QUOTE = 3
+    AMBIGUOUS_QUOTES = 4
+    BACKSLASH_QUOTE = 5
 
 @final
 class Splitter:

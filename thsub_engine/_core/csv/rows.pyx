@@ -15,11 +15,15 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.csv.cells cimport TextCells, is_space
 
+cdef extern from "<cctype>":
+    bint isalnum(int letter)
+
 
 # Why a row is not among the good ones.
 cpdef enum RowProblem:
     NO_PROBLEM
     EXTRA_CELL
+    NOT_A_ROW           # one cell where there should be more, which is only punctuation or holds another separator
     STRAY_QUOTE         # an opening quote takes in later lines, up to a quote in the middle of a cell
     AMBIGUOUS_QUOTES    # without quoting, the text would split into other cells or rows
     BACKSLASH_QUOTE     # a quoted cell seems to hold \"
@@ -131,6 +135,8 @@ cdef class Splitter:
         if (self.separator == c'\t' or self.separator == c'|') and not self.quoting_is_given:
             if (row.breaks and width == 1) or (row.quotes_separator and (row.breaks or row.cells < width)):
                 return AMBIGUOUS_QUOTES
+        if row.cells == 1 < named and not is_plain_text(row):
+            return NOT_A_ROW
         return EXTRA_CELL if row.cells > width or row.last_filled >= named else NO_PROBLEM
 
 
@@ -214,6 +220,17 @@ cdef int resize_all(list targets, size_t count) except -1:
         if target is not None:
             (<TextCells>target).resize(count)
     return 0
+
+
+cdef bint is_plain_text(const RowSpan* row) noexcept:
+    """Whether a row has a letter or a digit, and none of the usual separators outside quotes."""
+    cdef bint has_word = False
+    cdef unsigned char letter
+    for letter in row.start[:row.stop - row.start]:
+        if letter in b",;\t|" and row.start[0] != c'"':
+            return False
+        has_word = has_word or letter > 127 or isalnum(letter)
+    return has_word
 
 
 cdef inline bint has_text(const RowSpan* row, bytes text) noexcept:

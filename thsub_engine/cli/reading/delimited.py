@@ -104,6 +104,8 @@ class _CsvBlocks:
     def _bad_row(self, line: int, record: str, problem: RowProblem) -> BadRow:
         if problem in QUOTE_PROBLEMS:
             return BadRow(line, f"a quote in {short_repr(record)} {QUOTE_PROBLEMS[problem]}", skippable=False)
+        if problem == RowProblem.NOT_A_ROW:
+            return BadRow(line, f"{short_repr(record)} has 1 cell, and the header has {self._named}")
         _, cells = self._splitter.first_row(record) or ("", [])
         extra = next(filter(None, cells[self._named :]), "")
         advice = ESCAPED if '\\"' in record else f"put quotes around a cell that holds {self._layout.separator!r}"
