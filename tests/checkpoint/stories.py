@@ -1,6 +1,6 @@
-"""The engines behind the files in `format_1/`, which every later release must open. Never write those files again.
+"""The engines behind the files in `format_1/` and `format_2/`, which every later release must open.
 
-Each story is the calls before the save, and the calls after it.
+Each story is the calls before the save, and the calls after it. Never write a released format's files again.
 """
 
 from datetime import datetime, timedelta
@@ -31,7 +31,7 @@ def listing(key, minute, price, rating, city="Oslo"):
 
 
 def timed_before():
-    """Keys, groups, an inherited place in ties, and rows that wait, were late and were skipped."""
+    """Keys, groups, an inherited tie-break, and rows that wait, were late and were skipped."""
     engine = Engine(TimeWindow("at", "10m", timedelta(minutes=2), lateness="1m", on_late="admit"), key="id")
     engine.subscribe("deals", Skyline(min="price", max="rating", per="city"))
     engine.subscribe("top", TopK(1, max="rating"))
@@ -69,6 +69,17 @@ def unwindowed_before():
 
 def unwindowed_after(engine):
     return [delta for price in (15, 16) for delta in engine.push_one({"market": "m", "item": 0, "price": price})]
+
+
+def new_in_format_2():
+    """`max_jump=None`, a field that one row has, a column that began with text, and deltas not yet delivered."""
+    engine = Engine(TimeWindow("t", 10, 1, max_jump=None), key="id")
+    engine.subscribe("best", TopK(1, max="v"))
+    engine.push([{"id": 0, "t": 0, "v": 0, "title": "Emma"}])
+    engine.delete([0])
+    engine.push([{"id": i, "t": 0, "v": i, "title": 1984} | ({"rare": "x"} if i == 7 else {}) for i in range(1, 200)])
+    engine._pipeline.overdue = engine.advance(1)
+    return engine
 
 
 STORIES = {

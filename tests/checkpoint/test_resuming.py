@@ -27,7 +27,7 @@ from thsub_engine import (
     TopK,
 )
 
-FORMAT_1 = Path(__file__).with_name("format_1")
+FORMAT_1, FORMAT_2 = Path(__file__).with_name("format_1"), Path(__file__).with_name("format_2")
 
 # For each delta: its query, the minute or row at which its window ends, and what it removes and adds.
 CONTINUATIONS = {
@@ -56,9 +56,10 @@ SHOWN_BY = {"timed": "id", "counted": "_seq", "unwindowed": "value"}
 
 
 @pytest.mark.parametrize("story", STORIES)
-def test_files_of_format_1_open_and_go_on(story):
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
+def test_files_of_each_format_open_and_go_on(folder, story):
     before, after = STORIES[story]
-    loaded, unbroken = Engine.load(FORMAT_1 / f"{story}.thsub"), before()
+    loaded, unbroken = Engine.load(folder / f"{story}.thsub"), before()
     assert (loaded.meta, loaded.window, loaded.queries) == (META, unbroken.window, unbroken.queries)
     assert astuple(loaded.stats())[:4] == astuple(unbroken.stats())[:4]
     assert spelled(list(loaded.rows())) == spelled(list(unbroken.rows()))
@@ -67,6 +68,15 @@ def test_files_of_format_1_open_and_go_on(story):
     ends = [getattr(delta.end, "minute", delta.end) for delta in deltas]
     told = [(d.query, end, d.removed.tolist(name), d.added.tolist(name)) for d, end in zip(deltas, ends, strict=True)]
     assert told == CONTINUATIONS[story]
+
+
+def test_a_file_of_format_2_keeps_what_that_format_added():
+    engine = Engine.load(FORMAT_2 / "new_in_format_2.thsub")
+    assert engine.window.max_jump is None
+    assert [(row["id"], row["rare"]) for row in engine.rows() if row["rare"]] == [(7, "x")]
+    assert [delta.added.tolist("id") for delta in engine.push([])] == [[199]]
+    with pytest.raises(QueryError, match="title"):
+        engine.subscribe("by title", TopK(1, max="title"))
 
 
 def test_a_large_file_of_format_1_opens_and_its_checksum_is_verified(tmp_path):

@@ -1,48 +1,45 @@
-"""A pipeline's rows, clock and counters, out and back in. The caller holds the pipeline's lock."""
+"""Copies a pipeline's rows, clock and counters out for a checkpoint, and restores them. The caller holds its lock."""
 
 import numpy as np
 
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.window.clock cimport BY_TIME
-from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.pipeline cimport Pipeline
-from thsub_engine._core.util.slot_ranges cimport sort_by
-from thsub_engine._core.util.memory cimport release
+from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.store.families cimport restored_families
 from thsub_engine._core.store.store cimport LIVE, PHASE, SKIPPED, WAITING, Store
 from thsub_engine._core.table.column cimport new_cells
 from thsub_engine._core.table.sparse cimport values_of
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport MISSING_CODE, slot_t
+from thsub_engine._core.util.memory cimport release
+from thsub_engine._core.util.slot_ranges cimport sort_by
+from thsub_engine._core.window.clock cimport BY_TIME
 
+# The bits of a row's flags. They are part of the file format.
 cdef enum:
-    IS_WAITING = 1
-    WAS_SKIPPED = 2
+    IS_WAITING = 1   # for its first window to close
+    WAS_SKIPPED = 2  # already counted in `stats().skipped`
 
 
 def take(Pipeline pipeline not None):
-    """Returns `(rows, places, flags, facts)`.
-
-    `rows` is a table of every held row in order of `_seq`. `places` (int64) and `flags` (uint8: 1 if the row is
-    waiting, 2 if it was counted as skipped) go with it. JSON can hold `facts`.
-    """
+    """Return the held rows in order of `_seq`, their tie-breaks, their flags, and the other state as JSON."""
     cdef Store store = pipeline.store
     cdef vector[slot_t] slots
     cdef size_t i
     cdef uint8_t state
     store.slots_in(WAITING, LIVE, slots)
     sort_by(store.seqs.data(), slots)
-    cdef int64_t[::1] places = np.empty(slots.size(), np.int64)
+    cdef int64_t[::1] tie_breaks = np.empty(slots.size(), np.int64)
     cdef uint8_t[::1] flags = np.empty(slots.size(), np.uint8)
     for i in range(slots.size()):
         state = store.states[slots[i]]
-        places[i] = store.facts.tie_break[slots[i]] if state & PHASE == LIVE else store.seqs[slots[i]]
+        tie_breaks[i] = store.facts.tie_break[slots[i]] if state & PHASE == LIVE else store.seqs[slots[i]]
         flags[i] = IS_WAITING * (state & PHASE == WAITING) + WAS_SKIPPED * (state & SKIPPED != 0)
     facts = {
         "clock": pipeline.clock.to_dict(),
-        "columns": {name: [0, mask] for name, mask in store.families.items()},
+        "columns": dict(store.families),
         "finished": pipeline.finished,
         "late": pipeline.late,
         "skipped": pipeline.skipped,
@@ -52,11 +49,13 @@ def take(Pipeline pipeline not None):
     for column in store.columns.optional:  # the rows that lack it must still do so after loading
         if (name := (<StoredColumn>column).name) in rows.cells:
             rows.cells[name] = store.columns.column_at(name, slots.data(), slots.size())
-    return rows, np.asarray(places), np.asarray(flags), facts
+    return rows, np.asarray(tie_breaks), np.asarray(flags), facts
 
 
-def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] places, const uint8_t[:] flags, facts):
-    """Put what `take` gave into a new pipeline with no queries. What does not fit together is a ValueError."""
+def restore(
+    Pipeline pipeline not None, Table rows not None, const int64_t[:] tie_breaks, const uint8_t[:] flags, facts
+):
+    """Put what `take` gave into a new pipeline with no queries. Inconsistent parts are a ValueError."""
     cdef Store store = pipeline.store
     cdef const int64_t[:] seqs = rows["_seq"] if rows.size else np.empty(0, np.int64)
     cdef Py_ssize_t i, written = 0
@@ -64,14 +63,14 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
     cdef Table batch = new_table({name: cells for name, cells in rows.cells.items() if name != "_seq"}, 0, rows.size)
     pipeline.clock.restore(facts["clock"])
     pipeline.timeline.now = pipeline.clock.state.closed
-    _check_numbering(seqs, places, flags, pipeline.clock.state.pushed)
+    _check_numbering(seqs, tie_breaks, flags, pipeline.clock.state.pushed)
     if rows.start or rows.size > pipeline.max_rows:
         raise ValueError("there are more rows than the engine may hold")
     if rows.size and pipeline.clock.measure == BY_TIME:
         pipeline.clock.read_times(batch, &pipeline.clock.state)
     try:
         families = dict.fromkeys(facts["columns"], 0) | store.match(batch, False)
-        for name, (_, mask) in facts["columns"].items():
+        for name, mask in facts["columns"].items():
             families[name] = restored_families(mask, values_of(batch.cells.get(name) or new_cells()))
         store.stage(batch, None)
         store.adopt(batch, families)
@@ -84,7 +83,7 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
         slot = pipeline.slots[i]
         store.seqs[slot] = seqs[i]
         if pipeline.keys is not None:
-            store.tie_breaks[slot] = places[i]
+            store.tie_breaks[slot] = tie_breaks[i]
             if pipeline.keys.codes[slot] == MISSING_CODE:
                 raise ValueError("a row has no key")
         pipeline.timeline.restore(slot, i, flags[i] & IS_WAITING)
@@ -98,24 +97,24 @@ def restore(Pipeline pipeline not None, Table rows not None, const int64_t[:] pl
 
 
 def restore_counts(Pipeline pipeline not None, facts):
-    """Subscribing again does dominance tests that the saved engine had counted."""
+    """Set the counters. Call it again after subscribing, which repeats work that the saved engine had counted."""
     pipeline.late, pipeline.skipped = facts["late"], facts["skipped"]
     pipeline.dominance_tests = facts["dominance_tests"]
 
 
 cdef int _check_numbering(
-    const int64_t[:] seqs, const int64_t[:] places, const uint8_t[:] flags, int64_t pushed
+    const int64_t[:] seqs, const int64_t[:] tie_breaks, const uint8_t[:] flags, int64_t pushed
 ) except -1:
     cdef Py_ssize_t i
     cdef int64_t last = -1
-    cdef bint inherited = False
-    if not seqs.shape[0] == places.shape[0] == flags.shape[0]:
-        raise ValueError("the rows, places and flags differ in length")
+    cdef bint inherited = False  # some row has the tie-break of the row that it replaced
+    if not seqs.shape[0] == tie_breaks.shape[0] == flags.shape[0]:
+        raise ValueError("the rows, tie-breaks and flags differ in length")
     for i in range(seqs.shape[0]):
-        if not (last < seqs[i] < pushed and 0 <= places[i] < pushed):
+        if not (last < seqs[i] < pushed and 0 <= tie_breaks[i] < pushed):
             raise ValueError("the rows are not numbered in order")
         last = seqs[i]
-        inherited |= places[i] != last
-    if inherited and not np.diff(np.sort(places)).all():
-        raise ValueError("two rows have the same place in ties")
+        inherited |= tie_breaks[i] != last
+    if inherited and not np.diff(np.sort(tie_breaks)).all():
+        raise ValueError("two rows have the same tie-break")
     return 0

@@ -81,11 +81,12 @@ def decode(form: Form, blocks: BlockReader) -> Snapshot:
 def _checked_facts(facts: Form) -> Form:
     """Check the shape of the clock and counters, which compiled code takes on trust."""
     clock = facts["clock"]
-    pairs = [clock["setter"], *facts["columns"].values()]
-    numbers = [clock["pushed"], facts["late"], facts["skipped"], facts["dominance_tests"]]
+    # Format 1 has a pair for each column, of which the second is the mask.
+    facts["columns"] = {name: mask[1] if type(mask) is list else mask for name, mask in facts["columns"].items()}
+    seq, time = clock["setter"]
+    numbers = [seq, time, clock["pushed"], facts["late"], facts["skipped"], facts["dominance_tests"]]
     numbers += [clock[name] for name in ("closed", "greatest", "horizon") if clock[name] is not None]
-    numbers += [number for first, second in pairs for number in (first, second)]
-    if set(map(type, numbers)) != {int}:
+    if set(map(type, [*numbers, *facts["columns"].values()])) != {int}:
         raise ValueError("the clock or a counter is not a whole number")
     return facts
 
@@ -105,7 +106,7 @@ def _window_form(window: Window) -> tuple[str, Form] | None:
     name = "count" if isinstance(window, CountWindow) else "time"
     settings = {field.name: getattr(window, field.name) for field in fields(WINDOWS[name])}
     if settings.get("max_jump", "") is None:
-        settings["max_jump"] = "off"  # a stored None is the default of release 0.1.0
+        settings["max_jump"] = "off"  # None is taken: in format 1 it was the default, which is now "auto"
     return name, {key: str.__str__(value) if isinstance(value, str) else value for key, value in settings.items()}
 
 

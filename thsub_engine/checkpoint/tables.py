@@ -26,10 +26,11 @@ def decode(form: Form, size: int, blocks: BlockReader) -> Table:
 
 
 def _column_form(rows: Table, name: str, parts: tuple[Any, ...], blocks: BlockWriter) -> Form:
-    types, choices, words, values, holders = parts
+    types, choices, words, values, present = parts
 
     def locate(position: int) -> str:
-        return f"column {short_repr(name)} of the row with _seq {rows['_seq'][position if holders is None else holders[position]]}"
+        row = position if present is None else present[position]
+        return f"column {short_repr(name)} of the row with _seq {rows['_seq'][row]}"
 
     if choices is not None:
         # Blank the unused half of each cell, which may still hold the value of a deleted row.
@@ -43,19 +44,19 @@ def _column_form(rows: Table, name: str, parts: tuple[Any, ...], blocks: BlockWr
         "choices": None if choices is None else blocks.array(choices),
         "words": None if words is None else blocks.array(words),
         "objects": None if values is None else objects.encode(values, blocks, locate),
-        "rows": None if holders is None else blocks.counts(holders),
+        "rows": None if present is None else blocks.counts(present),
     }
 
 
 def _column_parts(form: Form, size: int, blocks: BlockReader) -> tuple[Any, ...]:
     if not all(_COLUMN_TYPE.fullmatch(name) for name, _ in form["types"]):
         raise ValueError("a column has an unknown type")
-    holders = None if form.get("rows") is None else blocks.counts(form["rows"])  # format 1 has no such part
-    size = size if holders is None else len(holders)
+    present = None if form.get("rows") is None else blocks.counts(form["rows"])  # format 1 has no such part
+    size = size if present is None else len(present)
     return (
         form["types"],
         None if form["choices"] is None else blocks.array(form["choices"], "u1", size),
         None if form["words"] is None else blocks.array(form["words"], "i8", size),
         None if form["objects"] is None else objects.decode(form["objects"], blocks),
-        holders,
+        present,
     )
