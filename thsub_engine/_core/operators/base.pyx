@@ -1,7 +1,7 @@
-"""What all operators have in common: leaving out rows that lack a ranked value, and dividing a step into groups.
+"""The base class of operators. It leaves out rows that lack a ranked value, and splits a step into groups.
 
-An operator knows a row's values, place in ties and expiry, and no window, name or Python object. Besides the
-four methods of operators.pxd, a subclass has these, called with the GIL:
+An operator knows a row's values, tie-break and expiry, and no window, name or Python object. Besides the four
+methods that base.pxd lists, a subclass has these, called with the GIL:
 
     add(query, ...)   registers a query; the operator may already hold rows
     remove(query)     drops one
@@ -16,16 +16,17 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.store.derived cimport CodeColumn, NumberColumn
 from thsub_engine._core.store.store cimport Store
-from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.types cimport Numbers, Output, Step, code_t, query_t, slot_t
 from thsub_engine._core.util.memory cimport release
+from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, erase, fetch, forget_all, insert
 from thsub_engine._core.util.tuning cimport sized
-from thsub_engine._core.types cimport Numbers, Output, Step, code_t, query_t, slot_t
 
 cdef enum:
-    KEPT_SCRATCH = 1 << 15
-    DEPTHS = 3          # of `expect_group`
-    GROUPS_A_DEPTH = 3
+    LEAST_SCRATCH = 4096    # rows of scratch that are kept between steps, and 8 more for each group,
+    MOST_SCRATCH = 1 << 15  # up to this
+    DEPTHS = 3              # of `expect_group`
+    GROUPS_PER_DEPTH = 3    # groups stepped between one depth and the next
 
 
 cdef class Inputs:
@@ -43,6 +44,8 @@ cdef class Inputs:
 
 
 cdef class Operator:
+    """Keeps the answers of some queries current, for each group of rows."""
+
     def __init__(self, Inputs inputs not None):
         self.inputs = inputs
         self.facts = inputs.facts
@@ -66,16 +69,14 @@ cdef class Operator:
         raise NotImplementedError
 
     cdef void expect_group(self, int32_t group, int depth) noexcept nogil:
-        """Start fetching a group that will soon be stepped: at depth 0 its record, then what that points to."""
+        """Prefetch a group that will soon be stepped: at depth 0 its record, then what that points to."""
 
     cdef int run(self, const Step* step, Output* out) except -1 nogil:
+        """Take a step, and write the net change of each query's answer."""
         cdef Step complete = step[0]
         cdef vector[slot_t] arrivals, departures
         if has_gaps(self.ranked):
-            keep_complete(self.ranked, step.arrivals, step.arrived, arrivals, &out.skipped)
-            keep_complete(self.ranked, step.departures, step.departed, departures, NULL)
-            complete.arrivals, complete.arrived = arrivals.data(), arrivals.size()
-            complete.departures, complete.departed = departures.data(), departures.size()
+            keep_complete(self.ranked, &complete, arrivals, departures, &out.skipped)
         if complete.arrived + complete.departed == 0:
             return 0
         if self.inputs.grouping != NULL:
@@ -85,6 +86,7 @@ cdef class Operator:
         return _run_group(self, 0, &complete, out)
 
     cdef int answer(self, query_t query, Output* out) except -1 nogil:
+        """Write a query's current answer, over all groups, to `out.added`."""
         cdef size_t group
         for group in range(self.tallies.size()):
             if self.tallies[group].rows:
@@ -107,6 +109,21 @@ cdef class Operator:
 
 
 cdef int keep_complete(
+    vector[const Numbers*]& columns, Step* step, vector[slot_t]& arrivals, vector[slot_t]& departures,
+    vector[slot_t]* skipped,
+) except -1 nogil:
+    """Narrow a step to the rows that have a value in all these columns. The two empty vectors get to own its lists.
+
+    The other arrivals are appended to `skipped`, unless it is NULL.
+    """
+    _list_complete(columns, step.arrivals, step.arrived, arrivals, skipped)
+    _list_complete(columns, step.departures, step.departed, departures, NULL)
+    step.arrivals, step.arrived = arrivals.data(), arrivals.size()
+    step.departures, step.departed = departures.data(), departures.size()
+    return 0
+
+
+cdef int _list_complete(
     vector[const Numbers*]& columns, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept, vector[slot_t]* rest
 ) except -1 nogil:
     cdef Py_ssize_t i
@@ -137,6 +154,7 @@ cdef int32_t _open_group(Operator op, code_t code) except -1 nogil:
     adapt(&op.group_of, op.group_of.count + 1, op.greatest_code + 1)
     if op.closed_groups.empty():
         group = op.tallies.size()
+        # Reserve first, so that no failure can leave an open group without a tally.
         op.tallies.reserve(op.tallies.capacity() if <size_t>group < op.tallies.capacity() else 2 * group + 1)
         op.open_group(group)
         op.tallies.push_back(GroupTally(code, 0, 0, 0, 0))
@@ -160,52 +178,53 @@ cdef int _run_group(Operator op, int32_t group, const Step* step, Output* out) e
 
 
 cdef int _run_groups(Operator op, const Step* step, Output* out) except -1 nogil:
-    cdef bint is_crowded = <Py_ssize_t>op.tallies.size() > sized(512, 2)  # so groups are out of the cache
+    # Many groups do not fit in cache, so prefetch the next ones (1.9x, top-k in 5,000 groups of 60 rows).
+    cdef bint prefetches = <Py_ssize_t>op.tallies.size() > sized(512, 2)
     cdef GroupTally* tally
     cdef Step part = step[0]
     cdef Py_ssize_t i
-    _divide(op, step, is_crowded)
+    _sort_by_group(op, step, prefetches)
     for i in range(<Py_ssize_t>op.touched_groups.size()):
-        if is_crowded:
-            _expect_groups(op, i)
+        if prefetches:
+            _prefetch_groups(op, i)
         tally = &op.tallies[op.touched_groups[i]]
         part.arrived, part.departed = tally.arrived, tally.departed
-        part.departures = op.divided.data() + tally.cursor - part.departed
+        part.departures = op.sorted_slots.data() + tally.cursor - part.departed
         part.arrivals = part.departures - part.arrived
         tally.arrived = tally.departed = 0
         _run_group(op, op.touched_groups[i], &part, out)
-    if step.arrived + step.departed > min(<Py_ssize_t>KEPT_SCRATCH, 4096 + 8 * <Py_ssize_t>op.tallies.size()):
+    if step.arrived + step.departed > min(<Py_ssize_t>MOST_SCRATCH, LEAST_SCRATCH + 8 * <Py_ssize_t>op.tallies.size()):
         release(op.row_groups)
         release(op.touched_groups)
-        release(op.divided)
+        release(op.sorted_slots)
     return 0
 
 
-cdef inline void _expect_groups(Operator op, size_t current) noexcept nogil:
+cdef inline void _prefetch_groups(Operator op, size_t current) noexcept nogil:
     cdef size_t ahead
     cdef int depth
     for depth in range(DEPTHS):
-        ahead = current + (DEPTHS - depth) * GROUPS_A_DEPTH
+        ahead = current + (DEPTHS - depth) * GROUPS_PER_DEPTH
         if ahead < op.touched_groups.size():
             prefetch(&op.tallies[op.touched_groups[ahead]])
             op.expect_group(op.touched_groups[ahead], depth)
 
 
-cdef int _divide(Operator op, const Step* step, bint is_crowded) except -1 nogil:
-    """A counting sort of the step by group, which keeps the order within each, arrivals first."""
+cdef int _sort_by_group(Operator op, const Step* step, bint prefetches) except -1 nogil:
+    """Sort the step's rows by group into `sorted_slots`. It is a stable counting sort, with arrivals first."""
     cdef Py_ssize_t i, start = 0, total = step.arrived + step.departed
     cdef GroupTally* tally
     cdef int32_t group
     op.row_groups.resize(total)
-    op.divided.resize(total)
+    op.sorted_slots.resize(total)
     op.touched_groups.clear()
     cdef int32_t* groups = op.row_groups.data()
-    cdef slot_t* divided = op.divided.data()
-    _find_groups(op, step.arrivals, step.arrived, groups, is_crowded)
-    _find_groups(op, step.departures, step.departed, groups + step.arrived, is_crowded)
+    cdef slot_t* sorted_slots = op.sorted_slots.data()
+    _find_groups(op, step.arrivals, step.arrived, groups, prefetches)
+    _find_groups(op, step.departures, step.departed, groups + step.arrived, prefetches)
     cdef GroupTally* tallies = op.tallies.data()
     for i in range(total):
-        if is_crowded and i + 2 * AHEAD < total:
+        if prefetches and i + 2 * AHEAD < total:
             prefetch(&tallies[groups[i + 2 * AHEAD]])
         tally = &tallies[groups[i]]
         if tally.arrived + tally.departed == 0:
@@ -216,20 +235,21 @@ cdef int _divide(Operator op, const Step* step, bint is_crowded) except -1 nogil
         start += tallies[group].arrived + tallies[group].departed
     for i in range(total):
         tally = &tallies[groups[i]]
-        divided[tally.cursor] = step.arrivals[i] if i < step.arrived else step.departures[i - step.arrived]
+        sorted_slots[tally.cursor] = step.arrivals[i] if i < step.arrived else step.departures[i - step.arrived]
         tally.cursor += 1
     return 0
 
 
 cdef inline int _find_groups(
-    Operator op, const slot_t* slots, Py_ssize_t count, int32_t* groups, bint is_crowded
+    Operator op, const slot_t* slots, Py_ssize_t count, int32_t* groups, bint prefetches
 ) except -1 nogil:
+    """Write each row's group. The codes are gathered first, so that their lookups can be prefetched."""
     cdef const code_t* codes = op.inputs.grouping.codes
     cdef Py_ssize_t i
     for i in range(count):
         groups[i] = codes[slots[i]]
     for i in range(count):
-        if is_crowded and i + 2 * AHEAD < count:
+        if prefetches and i + 2 * AHEAD < count:
             fetch(&op.group_of, groups[i + 2 * AHEAD])
         groups[i] = _find_group(op, groups[i])
     return 0

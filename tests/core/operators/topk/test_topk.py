@@ -55,7 +55,7 @@ def random_query(rng, shape, family):
     return TopK(rng.choice([1, 2, 3, 10, 25, 10**9]), weights, where=where, per="g" if family == "groups" else ())
 
 
-class Twins:
+class EngineAndModel:
     """Makes each call of an engine and of the model, and compares what they return."""
 
     def __init__(self, window, key):
@@ -70,38 +70,38 @@ class Twins:
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("kind", ENGINES)
 def test_deltas_match_the_model_while_queries_come_and_go(any_blocks, kind, shape):
-    rng, twins = random.Random(f"{kind} {shape} {any_blocks}"), Twins(*ENGINES[kind])
+    rng, both = random.Random(f"{kind} {shape} {any_blocks}"), EngineAndModel(*ENGINES[kind])
     family, most = rng.choice(["plain", "ranges", "groups"]), rng.choice([1, 4, 20])
     if kind == "slide 1":
         most = min(most, 8)
-    while (pushed := twins.model.pushed) < 250:
+    while (pushed := both.model.pushed) < 250:
         for name in rng.sample(range(most), rng.choice([1, 1, most])):
-            if str(name) in twins.model.queries and rng.random() < 0.3:
-                twins.call("unsubscribe", str(name))
+            if str(name) in both.model.queries and rng.random() < 0.3:
+                both.call("unsubscribe", str(name))
             elif pushed < 30 or rng.random() < 0.3:
-                twins.call("subscribe", str(name), random_query(rng, shape, family))
-        twins.call("push", [random_row(rng, shape, pushed + i) for i in range(rng.choice([1, 3, 20, 70]))])
+                both.call("subscribe", str(name), random_query(rng, shape, family))
+        both.call("push", [random_row(rng, shape, pushed + i) for i in range(rng.choice([1, 3, 20, 70]))])
         if ENGINES[kind][1]:
-            twins.call("delete", rng.sample(range(90), rng.choice([1, 1, 5, 40, 90])))
-    for name in twins.model.queries:
-        assert listed(twins.engine.result(name)) == twins.model.result(name)
+            both.call("delete", rng.sample(range(90), rng.choice([1, 1, 5, 40, 90])))
+    for name in both.model.queries:
+        assert listed(both.engine.result(name)) == both.model.result(name)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_rows_that_descend_in_batches_match_the_model(any_blocks, shape):
     """With no ranges or sets, every step of several rows takes this path, both arriving and departing."""
-    rng, twins = random.Random(f"batches {shape}"), Twins(CountWindow(150, 75), "id")
+    rng, both = random.Random(f"batches {shape}"), EngineAndModel(CountWindow(150, 75), "id")
     for name in range(21):
         query = random_query(rng, shape, "plain")
-        twins.call("subscribe", str(name), TopK(min(query.k, 40), query.weights))
+        both.call("subscribe", str(name), TopK(min(query.k, 40), query.weights))
     for count in [1, 74, 9, 33, 108, 75, 150]:
-        rows = [random_row(rng, shape, twins.model.pushed + i) for i in range(count)]
-        twins.call("push", [{**row, "id": rng.randrange(400)} for row in rows])
-        twins.call("delete", rng.sample(range(400), 60))
+        rows = [random_row(rng, shape, both.model.pushed + i) for i in range(count)]
+        both.call("push", [{**row, "id": rng.randrange(400)} for row in rows])
+        both.call("delete", rng.sample(range(400), 60))
 
 
 def best_rows(columns, query, held):
-    """The answer's positions among the rows `held`, which are in order of place."""
+    """The answer's positions among the rows `held`, which are in order of tie-break."""
     scores = sum(weight * columns[name][held] for name, weight in query.weights.items())
     return held[np.argsort(-scores, kind="stable")[: query.k]].tolist()
 
@@ -111,7 +111,7 @@ def random_weights(rng, names):
 
 
 @pytest.mark.parametrize("width", [1, 3, 8, 20])
-def test_hundreds_of_queries_come_and_go_over_thousands_of_rows(width):
+def test_answers_match_brute_force_while_hundreds_of_queries_come_and_go(width):
     rng, names = np.random.default_rng(width), [f"c{j:02}" for j in range(width)]
     trend = np.sin(np.arange(9000) / 900)
     columns = {name: (rng.normal(0, 1, 9000) + 3 * trend) * 10.0 ** (j % 5) + 1e6 for j, name in enumerate(names)}
@@ -134,8 +134,8 @@ def wave(n, d, rng):
     return rng.random((n, d)) + np.sin(np.arange(n)[:, None] / 2500 + np.arange(d))
 
 
-def strays(n, d, rng):
-    """Batches that are not tame, and batches whose coarse units are far too large, among ordinary ones."""
+def outliers(n, d, rng):
+    """A few values that make their row extreme, or its batch's integer scale far too coarse."""
     values = rng.normal(0, 1, (n, d))
     values[rng.integers(0, n, 12), 0] = [1e200, -1e200, 1e6, -1e6, 300, -300] * 2
     return values
@@ -153,26 +153,43 @@ def strays(n, d, rng):
         ("falling", 9, 10),
         (wave, 8, 30),
         (wave, 2, 10),
-        (strays, 10, 5),
+        (outliers, 10, 5),
     ],
 )
 @pytest.mark.parametrize("key", [None, "id"])
 def test_every_step_of_wide_rows_matches_brute_force(shape, width, k, key):
-    """These sizes reach the coarse screen, the sweeps, and refills in one pass, with the blocks as shipped."""
+    """These sizes reach quantized batches, purges and rescans, with the blocks as shipped."""
     rng, names, size, slide = np.random.default_rng(width), [f"c{j:02}" for j in range(width)], 3000, 600
     columns = {**dict(zip(names, points(shape, 9000, width, k).T.copy(), strict=True)), "id": np.arange(9000)}
-    engine, told = Engine(CountWindow(size, slide), key=key), np.zeros((270, 9000), int)
-    engine.subscribe_many({str(i): TopK(k, random_weights(rng, names)) for i in range(len(told))})
+    engine, reported = Engine(CountWindow(size, slide), key=key), np.zeros((270, 9000), int)
+    engine.subscribe_many({str(i): TopK(k, random_weights(rng, names)) for i in range(len(reported))})
     scores = sum(np.outer([query.weights[name] for query in engine.queries.values()], columns[name]) for name in names)
     for end in range(slide, 9001, slide):
         table = engine.push({name: values[end - slide : end] for name, values in columns.items()}).table
-        np.add.at(told, (table["_query"].astype(int), table["_seq"]), table["_op"])
+        np.add.at(reported, (table["_query"].astype(int), table["_seq"]), table["_op"])
         window = scores[:, max(0, end - size) : end]
         kth = np.partition(window, -k, axis=1)[:, [-k]]
-        seats_left = k - (window > kth).sum(axis=1, keepdims=True)
-        expected = (window > kth) | ((window == kth) & ((window == kth).cumsum(axis=1) <= seats_left))
-        assert np.array_equal(told[:, max(0, end - size) : end], expected)
-        assert told.sum() == expected.sum()
+        ties_taken = k - (window > kth).sum(axis=1, keepdims=True)
+        expected = (window > kth) | ((window == kth) & ((window == kth).cumsum(axis=1) <= ties_taken))
+        assert np.array_equal(reported[:, max(0, end - size) : end], expected)
+        assert reported.sum() == expected.sum()
+    engine._check()
+
+
+@pytest.mark.parametrize("width", [2, 5, 64])
+@pytest.mark.parametrize("origin", [0, 1e9])
+@pytest.mark.parametrize("batch", [1, 200])
+def test_rounding_in_the_index_loses_no_row_that_barely_beats_a_threshold(width, origin, batch):
+    """Rows differ from the best ones only in their last bits, which neither float32 nor small integers can see."""
+    rng, names, engine = np.random.default_rng(width), [f"c{j:02}" for j in range(width)], Engine()
+    engine.subscribe_many({str(i): TopK(1, random_weights(rng, names)) for i in range(40)})
+    rows = np.tile(rng.normal(origin, 1, (20, width)), (40, 1))
+    rows += rng.integers(-3, 4, rows.shape) * np.spacing(rows)
+    columns = dict(zip(names, rows.T.copy(), strict=True))
+    for start in range(0, len(rows), batch):
+        engine.push({name: values[start : start + batch] for name, values in columns.items()})
+    for name, query in engine.queries.items():
+        assert engine.result(name)["_seq"].tolist() == best_rows(columns, query, np.arange(len(rows)))
     engine._check()
 
 
@@ -186,13 +203,13 @@ def test_rows_that_live_for_billions_of_steps_expire_on_time(size, queries):
     columns = {"t": times, "x": np.random.default_rng(size).random(len(times))}
     table = engine.push(columns).table
     for end in np.unique(np.r_[times + 1, times + size + 1].clip(max=times[-1])):
-        told = table.take((table["_query"] == "0") & (table["_end"] <= end))
-        held = np.flatnonzero(np.bincount(told["_seq"], told["_op"]))
+        reported = table.take((table["_query"] == "0") & (table["_end"] <= end))
+        held = np.flatnonzero(np.bincount(reported["_seq"], reported["_op"]))
         assert held.tolist() == sorted(best_rows(columns, query, np.flatnonzero((end - size <= times) & (times < end))))
     engine._check()
 
 
-def test_queries_added_to_a_packed_tree_of_queries():
+def test_queries_added_to_a_full_tree_of_queries_are_found():
     rng, engine = np.random.default_rng(1), Engine()
     engine.subscribe_many({str(i): TopK(1, random_weights(rng, "xyz")) for i in range(1024)})
     engine.push({name: rng.random(200) for name in "xyz"})
@@ -210,15 +227,15 @@ def test_large_k_deltas_add_up_to_the_answer(k, slope):
     engine, query = Engine(CountWindow(20_000, 5)), TopK(k, {"x": 0.1})
     engine.subscribe("q", query)
     table = engine.push(columns).table
-    told = np.bincount(table["_seq"], table["_op"], 50_000)
+    reported = np.bincount(table["_seq"], table["_op"], 50_000)
     expected = best_rows(columns, query, np.arange(30_000, 50_000))
     assert engine.result("q")["_seq"].tolist() == expected
-    assert told.tolist() == np.bincount(expected, minlength=50_000).tolist()
+    assert reported.tolist() == np.bincount(expected, minlength=50_000).tolist()
     engine._check()
 
 
 @pytest.mark.parametrize("queries", [1, 12])
-def test_deleting_every_leader_of_a_large_table(any_blocks, queries):
+def test_deleting_the_best_row_always_promotes_the_next(any_blocks, queries):
     scores, engine = np.random.default_rng(1).permutation(3000), Engine(key="x")
     engine.push({"x": scores})
     engine.subscribe_many({str(i): TopK(1, {"x": i + 1}) for i in range(queries)})
@@ -238,7 +255,7 @@ def test_a_nan_score_is_skipped_and_counted(queries, before):
     assert engine.stats().skipped == 2
 
 
-def test_a_tie_that_once_lost_gets_in_after_the_bars_fall():
+def test_a_tie_that_once_lost_gets_in_after_the_thresholds_fall():
     engine = Engine(key="id")
     engine.subscribe_many({str(i): TopK(1, {"x": i + 1}) for i in range(40)})
     engine.push([{"id": i, "x": 5.0} for i in range(100)] + [{"id": 100, "x": 1.0}])
@@ -246,7 +263,7 @@ def test_a_tie_that_once_lost_gets_in_after_the_bars_fall():
     assert engine.push([{"id": 101, "x": 5.0}]).table["id"].tolist() == [100, 101] * 40
 
 
-def test_an_edit_that_ties_wins_by_its_old_place():
+def test_an_upsert_that_ties_wins_by_its_old_tie_break():
     engine = Engine(key="id")
     engine.subscribe_many({str(i): TopK(1, {"x": i + 1}) for i in range(40)})
     engine.push([{"id": i, "x": 5.0 * (i > 0)} for i in range(100)])
@@ -290,7 +307,7 @@ def test_the_operator_takes_few_bytes_a_row_however_long_it_runs(key, slope):
     assert 3 < (held - heap_bytes()) / size < 13
 
 
-def test_thousands_of_queries_each_follow_a_few_authors():
+def test_queries_with_rare_sets_get_their_own_operators():
     """Those with rare authors are routed by their sets, and the rest share one operator."""
     rng, engine = np.random.default_rng(2), Engine(CountWindow(3000, 500))
     followed = [[*rng.integers(1, 9000, 3).tolist(), *[0] * (i % 9 == 0)] for i in range(2000)]

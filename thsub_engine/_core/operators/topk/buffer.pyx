@@ -1,35 +1,31 @@
-"""One query's best rows in one group, in order: its answer, and some rows to spare.
+"""One query's best rows in one group, sorted: its answer, and some spare rows.
 
-A step first drops the rows that depart, and then merges in all its newcomers at once. The answer is always the first
-entries, so the net change follows from a few counts. Many entries are cut into runs, so that a lone edit costs
-O(sqrt k).
+A step first drops the rows that depart, and then merges in all its inserts at once. The answer is always the first
+entries, so the net change follows from a few counts. A long buffer is cut into chunks, so that one edit moves
+O(sqrt k) entries (6x, k = 10,000).
 """
 
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t
+from libc.stdint cimport INT32_MAX, int32_t, uint32_t
 from libc.string cimport memmove
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.topk.entries cimport Entry, count_ahead, is_ahead
-from thsub_engine._core.operators.topk.roster cimport Query, Rank, outranks
+from thsub_engine._core.operators.topk.order cimport Ties, TopKEntry, beats, count_before, key_of, ranks_before
+from thsub_engine._core.operators.topk.query_set cimport TopKQuery
+from thsub_engine._core.types cimport Change, Output, query_t
 from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.util.tuning cimport sized
-from thsub_engine._core.types cimport Change, Output, query_t
 
 
-cdef const Entry* entry_at(Buffer* buffer, Py_ssize_t rank) noexcept nogil:
-    return _entry_at(buffer, rank)
-
-
-cdef int erase(Buffer* buffer, const Entry* row, const int64_t* places) except -1 nogil:
+cdef int erase_entry(QueryBuffer* buffer, const TopKEntry* row, Ties ties) except -1 nogil:
     """Drop a row if it is there. Returns whether it was published."""
-    cdef Py_ssize_t i, number = _find_run(buffer, count_runs(buffer) - 1, row, places)
-    cdef Run* run = runs_of(buffer) + number
-    cdef Py_ssize_t rank = count_ahead(run.data(), run.size(), row, places)
-    if <size_t>rank == run.size() or run[0][rank].slot != row.slot:
+    cdef Py_ssize_t i, number = _find_chunk(buffer, count_chunks(buffer) - 1, row, ties)
+    cdef EntryChunk* chunk = chunks_of(buffer) + number
+    cdef Py_ssize_t rank = count_before(chunk.data(), chunk.size(), row, ties)
+    if <size_t>rank == chunk.size() or chunk[0][rank].slot != row.slot:
         return False
-    run.erase(run.begin() + rank)
+    chunk.erase(chunk.begin() + rank)
     for i in range(number):
-        rank += buffer.runs[i].size()
+        rank += buffer.chunks[i].size()
     cdef bint published = rank < buffer.published
     buffer.published -= published
     buffer.size -= 1
@@ -37,246 +33,250 @@ cdef int erase(Buffer* buffer, const Entry* row, const int64_t* places) except -
     return published
 
 
-cdef int purge(Buffer* buffer, const Departures* departures, query_t query, Output* out) except -1 nogil:
-    """Drop the rows that depart, by reading every entry."""
-    cdef Py_ssize_t number, size, published = buffer.published, told = out.removed.size()
-    cdef int32_t soonest = INT32_MAX
-    cdef Run* run
-    for number in range(count_runs(buffer)):
-        run = runs_of(buffer) + number
-        size = run.size()
+cdef int purge(QueryBuffer* buffer, const DepartureTest* departures, query_t query, Output* out) except -1 nogil:
+    """Drop the rows that depart, by reading every entry, and write the published ones as removed."""
+    cdef Py_ssize_t number, size, published = buffer.published, written = out.removed.size()
+    cdef int32_t earliest = INT32_MAX
+    cdef EntryChunk* chunk
+    for number in range(count_chunks(buffer)):
+        chunk = chunks_of(buffer) + number
+        size = chunk.size()
         if departures.marks == NULL:
-            soonest = min(soonest, _drop_expired(run, published, <uint32_t>departures.now, query, out.removed))
+            earliest = min(earliest, _drop_expired(chunk, published, <uint32_t>departures.now, query, out.removed))
         else:
-            _drop_marked(run, published, departures[0], query, out.removed)
+            _drop_marked(chunk, published, departures[0], query, out.removed)
         published -= size
-        buffer.size -= size - run.size()
-    buffer.published -= out.removed.size() - told
+        buffer.size -= size - chunk.size()
+    buffer.published -= out.removed.size() - written
     if departures.marks == NULL:
-        buffer.due = departures.now + soonest
-    for number in range(<Py_ssize_t>buffer.runs.size() - 1, -1, -1):
+        buffer.next_expiry = departures.now + earliest
+    for number in range(<Py_ssize_t>buffer.chunks.size() - 1, -1, -1):
         _join_if_short(buffer, number)
     return 0
 
 
-cdef int absorb(
-    Buffer* buffer, const Entry* newcomers, Py_ssize_t count, const Query* query, const int64_t* places, Output* out
+cdef int merge_and_publish(
+    QueryBuffer* buffer, const TopKEntry* inserts, Py_ssize_t count, const TopKQuery* query, Ties ties, Output* out
 ) except -1 nogil:
     """Merge in sorted rows, and publish the first k entries. The change is written unless `out` is NULL."""
     cdef Py_ssize_t i, entered, staying, published = min(buffer.size + count, <Py_ssize_t>query.k)
     if out != NULL:
-        entered = _count_entering(buffer, newcomers, count, query.k, places)
+        entered = _count_entering(buffer, inserts, count, query.k, ties)
         staying = published - entered
         for i in range(entered):
-            out.added.push_back(Change(query.id, newcomers[i].slot, newcomers[i].score))
+            out.added.push_back(Change(query.id, inserts[i].slot, inserts[i].score))
         if staying > buffer.published:
             write_ranks(buffer, buffer.published, staying, query.id, out.added)
         elif staying < buffer.published:
             write_ranks(buffer, staying, buffer.published, query.id, out.removed)
     buffer.published = published
-    return _merge(buffer, newcomers, count, places) if count else 0
+    return _merge(buffer, inserts, count, ties) if count else 0
 
 
-cdef int trim(Buffer* buffer, Py_ssize_t size, const int64_t* places) except -1 nogil:
-    """Keep at most `size` entries, and only those that outrank the bar, which rises if need be."""
-    cdef const Entry* entry
-    cdef Run* run
+cdef int trim(QueryBuffer* buffer, Py_ssize_t size, Ties ties) except -1 nogil:
+    """Keep at most `size` entries, and only those that beat the threshold, which rises to the first one cut."""
+    cdef const TopKEntry* entry
+    cdef EntryChunk* chunk
     if buffer.size > size:
         entry = _entry_at(buffer, size)
-        if outranks(entry.score, places[entry.slot], buffer.bar):
-            buffer.bar = Rank(entry.score, places[entry.slot])
+        if beats(entry.score, entry.slot, buffer.threshold, ties):
+            buffer.threshold = key_of(entry, ties)
     while buffer.size:
-        run = runs_of(buffer) + count_runs(buffer) - 1
-        entry = &run.back()
-        if buffer.size <= size and outranks(entry.score, places[entry.slot], buffer.bar):
+        chunk = chunks_of(buffer) + count_chunks(buffer) - 1
+        entry = &chunk.back()
+        if buffer.size <= size and beats(entry.score, entry.slot, buffer.threshold, ties):
             break
-        run.pop_back()
+        chunk.pop_back()
         buffer.size -= 1
-        if run.empty() and not buffer.runs.empty():
-            buffer.runs.pop_back()
+        if chunk.empty() and not buffer.chunks.empty():
+            buffer.chunks.pop_back()
     return 0
 
 
 cdef int write_ranks(
-    Buffer* buffer, Py_ssize_t start, Py_ssize_t stop, query_t query, vector[Change]& changes
+    QueryBuffer* buffer, Py_ssize_t start, Py_ssize_t stop, query_t query, vector[Change]& changes
 ) except -1 nogil:
-    cdef Run* run = runs_of(buffer)
+    """Append the entries in [start, stop) to `changes`."""
+    cdef EntryChunk* chunk = chunks_of(buffer)
     cdef Py_ssize_t i, size
     while stop > 0:
-        size = run.size()
+        size = chunk.size()
         for i in range(max(start, 0), min(stop, size)):
-            changes.push_back(Change(query, run[0][i].slot, run[0][i].score))
+            changes.push_back(Change(query, chunk[0][i].slot, chunk[0][i].score))
         start -= size
         stop -= size
-        run += 1
+        chunk += 1
     return 0
 
 
-cdef int check_buffer(Buffer* buffer, Py_ssize_t k, const int64_t* places) except -1:
-    cdef const Entry* previous = NULL
-    cdef const Entry* entry
+cdef int check_buffer(QueryBuffer* buffer, Py_ssize_t k, Ties ties) except -1:
+    cdef const TopKEntry* previous = NULL
+    cdef const TopKEntry* entry
     cdef Py_ssize_t number, seen = 0
     cdef size_t i
-    assert buffer.runs.empty() or buffer.only_run.empty(), "a buffer has both kinds of run"
-    for number in range(count_runs(buffer)):
-        assert buffer.runs.empty() or not buffer.runs[number].empty(), "an empty run"
-        for i in range(runs_of(buffer)[number].size()):
-            entry = &runs_of(buffer)[number][i]
-            assert previous == NULL or is_ahead(previous, entry, places), "entries out of order"
-            assert outranks(entry.score, places[entry.slot], buffer.bar), "an entry under the bar"
+    assert buffer.chunks.empty() or buffer.only_chunk.empty(), "a buffer has both kinds of chunk"
+    for number in range(count_chunks(buffer)):
+        assert buffer.chunks.empty() or not buffer.chunks[number].empty(), "an empty chunk"
+        for i in range(chunks_of(buffer)[number].size()):
+            entry = &chunks_of(buffer)[number][i]
+            assert previous == NULL or ranks_before(previous, entry, ties), "entries out of order"
+            assert beats(entry.score, entry.slot, buffer.threshold, ties), "an entry under the threshold"
             previous = entry
             seen += 1
     assert seen == buffer.size and min(seen, k) == buffer.published, "a buffer miscounts its entries"
-    assert seen >= k or not has_bar(buffer), "a short buffer was not refilled"
-    assert not buffer.inbox, "a buffer was not settled"
+    assert seen >= k or not has_threshold(buffer), "an underfull buffer was not refilled"
+    assert not buffer.pending, "a buffer still has pending inserts"
     return 0
 
 
-cdef inline const Entry* _entry_at(Buffer* buffer, Py_ssize_t rank) noexcept nogil:
-    cdef Run* run = runs_of(buffer)
-    while <size_t>rank >= run.size():
-        rank -= run.size()
-        run += 1
-    return run.data() + rank
+cdef inline const TopKEntry* _entry_at(QueryBuffer* buffer, Py_ssize_t rank) noexcept nogil:
+    cdef EntryChunk* chunk = chunks_of(buffer)
+    while <size_t>rank >= chunk.size():
+        rank -= chunk.size()
+        chunk += 1
+    return chunk.data() + rank
 
 
 cdef inline int32_t _drop_expired(
-    Run* run, Py_ssize_t published, uint32_t now, query_t query, vector[Change]& removed
+    EntryChunk* chunk, Py_ssize_t published, uint32_t now, query_t query, vector[Change]& removed
 ) except -1 nogil:
-    """Returns in how many steps the first of the others expires."""
-    cdef Entry* entries = run.data()
-    cdef Entry* kept = entries
-    cdef int32_t left, soonest = INT32_MAX
+    """Drop the expired entries. Returns in how many steps the first of the others expires."""
+    cdef TopKEntry* entries = chunk.data()
+    cdef TopKEntry* kept = entries
+    cdef int32_t left, earliest = INT32_MAX
     cdef Py_ssize_t i
-    for i in range(<Py_ssize_t>run.size()):
-        left = <int32_t>(entries[i].stamp - now)
+    for i in range(<Py_ssize_t>chunk.size()):
+        left = <int32_t>(entries[i].expiry - now)
         if left > 0:
-            soonest = min(soonest, left)
+            earliest = min(earliest, left)
             kept[0] = entries[i]
             kept += 1
         elif i < published:
             removed.push_back(Change(query, entries[i].slot, entries[i].score))
-    run.erase(run.begin() + (kept - entries), run.end())
-    return soonest
+    chunk.erase(chunk.begin() + (kept - entries), chunk.end())
+    return earliest
 
 
 cdef inline int _drop_marked(
-    Run* run, Py_ssize_t published, Departures departures, query_t query, vector[Change]& removed
+    EntryChunk* chunk, Py_ssize_t published, DepartureTest departures, query_t query, vector[Change]& removed
 ) except -1 nogil:
-    cdef Entry* entries = run.data()
-    cdef Entry* kept = entries
+    cdef TopKEntry* entries = chunk.data()
+    cdef TopKEntry* kept = entries
     cdef Py_ssize_t i
-    for i in range(<Py_ssize_t>run.size()):
+    for i in range(<Py_ssize_t>chunk.size()):
         if not departures.marks[min(<size_t>(entries[i].slot - departures.low), departures.span)]:
             kept[0] = entries[i]
             kept += 1
         elif i < published:
             removed.push_back(Change(query, entries[i].slot, entries[i].score))
-    run.erase(run.begin() + (kept - entries), run.end())
+    chunk.erase(chunk.begin() + (kept - entries), chunk.end())
     return 0
 
 
 cdef inline Py_ssize_t _count_entering(
-    Buffer* buffer, const Entry* newcomers, Py_ssize_t count, Py_ssize_t k, const int64_t* places
+    QueryBuffer* buffer, const TopKEntry* inserts, Py_ssize_t count, Py_ssize_t k, Ties ties
 ) noexcept nogil:
-    """Newcomer i is in the answer if it outranks the entry that has k - 1 - i ahead of it, or there is none."""
+    """Count the inserts that enter the answer. Insert i does if it ranks before entry k - 1 - i, or there is none."""
     cdef Py_ssize_t middle, high = min(count, k), low = min(max(k - buffer.size, 0), high)
     cdef bint enters
     while low < high:
         middle = (low + high) >> 1
-        enters = is_ahead(&newcomers[middle], _entry_at(buffer, k - 1 - middle), places)
+        enters = ranks_before(&inserts[middle], _entry_at(buffer, k - 1 - middle), ties)
         low, high = middle + 1 if enters else low, high if enters else middle
     return low
 
 
-cdef inline int _merge(Buffer* buffer, const Entry* newcomers, Py_ssize_t count, const int64_t* places) except -1 nogil:
-    cdef Py_ssize_t ahead, number = count_runs(buffer)
-    cdef Run* run
+cdef inline int _merge(QueryBuffer* buffer, const TopKEntry* inserts, Py_ssize_t count, Ties ties) except -1 nogil:
+    cdef Py_ssize_t before, number = count_chunks(buffer)
+    cdef EntryChunk* chunk
     buffer.size += count
     while count:
-        number = _find_run(buffer, number - 1, &newcomers[count - 1], places)
-        run = runs_of(buffer) + number
-        ahead = count_ahead(newcomers, count, &buffer.runs[number - 1].back(), places) if number else 0
-        _merge_run(run, newcomers + ahead, count - ahead, places)
+        number = _find_chunk(buffer, number - 1, &inserts[count - 1], ties)
+        chunk = chunks_of(buffer) + number
+        before = count_before(inserts, count, &buffer.chunks[number - 1].back(), ties) if number else 0
+        _merge_into_chunk(chunk, inserts + before, count - before, ties)
         _split_if_long(buffer, number)
-        count = ahead
+        count = before
     return 0
 
 
-cdef inline int _merge_run(Run* run, const Entry* newcomers, Py_ssize_t count, const int64_t* places) except -1 nogil:
-    """From the back, so that no entry moves twice."""
-    cdef Py_ssize_t ahead, at = run.size(), gap = sized(48, 1)
-    cdef Entry entry
-    if run.capacity() < <size_t>(at + count):
-        run.reserve(at + count + at // 2 + 2)
-    for ahead in range(count):
-        run.push_back(newcomers[ahead])
-    cdef Entry* entries = run.data()
+cdef inline int _merge_into_chunk(
+    EntryChunk* chunk, const TopKEntry* inserts, Py_ssize_t count, Ties ties
+) except -1 nogil:
+    """Merge sorted inserts in from the back, so that no entry moves twice."""
+    cdef Py_ssize_t before, at = chunk.size(), short_gap = sized(48, 1)
+    cdef TopKEntry entry
+    if chunk.capacity() < <size_t>(at + count):
+        chunk.reserve(at + count + at // 2 + 2)  # less slack than doubling, since buffers are many
+    for before in range(count):
+        chunk.push_back(inserts[before])
+    cdef TopKEntry* entries = chunk.data()
     while count:
-        entry = newcomers[count - 1]
-        if at <= gap * count:  # one unforeseen jump, where a search and a memmove have several
+        entry = inserts[count - 1]
+        if at <= short_gap * count:  # a loop mispredicts less than a bisection and a memmove (1.2x, k = 100)
             while at and entries[at - 1].score < entry.score:
                 entries[at - 1 + count] = entries[at - 1]
                 at -= 1
         if at and entries[at - 1].score <= entry.score:
-            ahead = count_ahead(entries, at, &entry, places)
-            memmove(entries + ahead + count, entries + ahead, (at - ahead) * sizeof(Entry))
-            at = ahead
+            before = count_before(entries, at, &entry, ties)
+            memmove(entries + before + count, entries + before, (at - before) * sizeof(TopKEntry))
+            at = before
         count -= 1
         entries[at + count] = entry
     return 0
 
 
-cdef inline Py_ssize_t _find_run(
-    Buffer* buffer, Py_ssize_t last, const Entry* row, const int64_t* places
+cdef inline Py_ssize_t _find_chunk(
+    QueryBuffer* buffer, Py_ssize_t last, const TopKEntry* row, Ties ties
 ) noexcept nogil:
-    """The first run that is not wholly ahead of the row, or else `last`."""
+    """The first chunk whose last entry does not rank before the row, or else `last`."""
     cdef Py_ssize_t middle, low = 0
     while low < last:
         middle = (low + last) >> 1
-        if is_ahead(&buffer.runs[middle].back(), row, places):
+        if ranks_before(&buffer.chunks[middle].back(), row, ties):
             low = middle + 1
         else:
             last = middle
     return low
 
 
-cdef inline size_t _run_limit(const Buffer* buffer) noexcept nogil:
+cdef inline size_t _chunk_limit(const QueryBuffer* buffer) noexcept nogil:
+    """The most entries in a chunk: 512, or about the square root of the size if that is more."""
     cdef size_t limit = sized(512, 4)
     while limit * limit < <size_t>buffer.size:
         limit *= 2
     return limit
 
 
-cdef inline int _split_if_long(Buffer* buffer, Py_ssize_t number) except -1 nogil:
-    if runs_of(buffer)[number].size() > _run_limit(buffer):
+cdef inline int _split_if_long(QueryBuffer* buffer, Py_ssize_t number) except -1 nogil:
+    if chunks_of(buffer)[number].size() > _chunk_limit(buffer):
         _split(buffer, number)
     return 0
 
 
-cdef int _split(Buffer* buffer, Py_ssize_t number) except -1 nogil:
-    """Into runs of about half the limit."""
-    cdef Run whole
-    whole.swap(runs_of(buffer)[number])
-    cdef Py_ssize_t i, size = whole.size(), pieces = 2 * size // _run_limit(buffer), before = count_runs(buffer)
-    buffer.runs.resize(before + pieces - 1)
+cdef int _split(QueryBuffer* buffer, Py_ssize_t number) except -1 nogil:
+    """Cut a chunk into chunks of about half the limit."""
+    cdef EntryChunk whole
+    whole.swap(chunks_of(buffer)[number])
+    cdef Py_ssize_t i, size = whole.size(), pieces = 2 * size // _chunk_limit(buffer), before = count_chunks(buffer)
+    buffer.chunks.resize(before + pieces - 1)
     for i in range(before - 1, number, -1):
-        buffer.runs[i].swap(buffer.runs[i + pieces - 1])
+        buffer.chunks[i].swap(buffer.chunks[i + pieces - 1])
     for i in range(pieces):
-        buffer.runs[number + i].assign(whole.begin() + i * size // pieces, whole.begin() + (i + 1) * size // pieces)
+        buffer.chunks[number + i].assign(whole.begin() + i * size // pieces, whole.begin() + (i + 1) * size // pieces)
     return 0
 
 
-cdef inline int _join_if_short(Buffer* buffer, Py_ssize_t number) except -1 nogil:
-    """Join a run to the one before it, or the first to the second."""
-    if buffer.runs.empty() or 4 * buffer.runs[number].size() >= _run_limit(buffer):
+cdef inline int _join_if_short(QueryBuffer* buffer, Py_ssize_t number) except -1 nogil:
+    """Join a chunk that is under a quarter of the limit to the one before it, or the first to the second."""
+    if buffer.chunks.empty() or 4 * buffer.chunks[number].size() >= _chunk_limit(buffer):
         return 0
     cdef Py_ssize_t first = max(number - 1, 0)
-    cdef Run* run = &buffer.runs[first]
-    if buffer.runs.size() > 1:
-        run.insert(run.end(), run[1].begin(), run[1].end())
-        buffer.runs.erase(buffer.runs.begin() + first + 1)
-    if buffer.runs.size() == 1:
-        buffer.only_run.swap(run[0])
-        release(buffer.runs)
+    cdef EntryChunk* chunk = &buffer.chunks[first]
+    if buffer.chunks.size() > 1:
+        chunk.insert(chunk.end(), chunk[1].begin(), chunk[1].end())
+        buffer.chunks.erase(buffer.chunks.begin() + first + 1)
+    if buffer.chunks.size() == 1:
+        buffer.only_chunk.swap(chunk[0])
+        release(buffer.chunks)
     return _split_if_long(buffer, first)

@@ -1,309 +1,408 @@
-"""The operator that all top-k queries over the same rows and columns share. Its parts are in `ranking/`.
-
-A group is a *handful* while it has few rows and few queries, and a *board* otherwise.
-"""
+"""The `Operator` for top-k queries: it keeps the `QuerySet`, and a `SmallGroup` or a `GroupState` for each group."""
 
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libcpp.algorithm cimport find
 from libcpp.pair cimport pair
 from libcpp.unordered_map cimport unordered_map
+from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
-from thsub_engine._core.store.conditions cimport Conditions
-from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.operators.base cimport Inputs, Operator, has_gaps, keep_complete
-from thsub_engine._core.operators.topk.board cimport Board, Desk, expect_board
-from thsub_engine._core.operators.topk.buffer cimport Buffer, write_ranks
-from thsub_engine._core.operators.topk.entries cimport Entry, insert_sorted, prefetch_entries
-from thsub_engine._core.operators.topk.handful cimport (
-    HANDFUL,
-    INLINE,
-    Handful,
-    answer_handful,
-    check_handful,
-    empty_handful,
-    fill_handful,
-    list_slots,
-    step_handful,
+from thsub_engine._core.operators.topk.buffer cimport (
+    QueryBuffer, check_buffer, chunks_of, clear_threshold, count_chunks, write_ranks,
 )
-from thsub_engine._core.operators.topk.roster cimport (
-    Query,
-    Roster,
-    SetColumn,
-    refresh,
-    seat_t,
-    sieve_of,
+from thsub_engine._core.operators.topk.group_state cimport GroupState, StepScratch
+from thsub_engine._core.operators.topk.order cimport Ties, TopKEntry, beats, insert_sorted, prefetch_entries
+from thsub_engine._core.operators.topk.query_index cimport (
+    QueryIndex, add_to_index, find_queries, rebuild_index, remove_from_index,
 )
-from thsub_engine._core.operators.topk.row_index cimport add_rows, list_rows
-from thsub_engine._core.operators.topk.row_tree cimport slot_of, ticket_t
-from thsub_engine._core.operators.topk.settling cimport check_board, free_board, seat_queries, step_board, unseat_query
+from thsub_engine._core.operators.topk.query_set cimport (
+    QuerySet, SetColumn, TopKQuery, accepts, qindex_t, refresh_columns, score_row, set_filter_of, ties_of,
+)
+from thsub_engine._core.operators.topk.query_tree cimport check_query_tree
+from thsub_engine._core.operators.topk.row_index cimport (
+    BUFFERED, add_rows, check_tree, free_tree, list_rows, row_ref_t, slot_of,
+)
+from thsub_engine._core.operators.topk.small_group cimport (
+    INLINE_ROWS, SMALL_GROUP_ROWS, SmallGroup, answer_small_group, check_small_group, clear_small_group,
+    fill_small_group, list_slots, step_small_group,
+)
+from thsub_engine._core.operators.topk.step cimport fill_new_buffer, run_step
+from thsub_engine._core.store.conditions cimport Conditions
+from thsub_engine._core.types cimport NEVER, Codes, Output, RowFacts, Step, query_t, slot_t
+from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.tuning cimport sized
-from thsub_engine._core.types cimport Codes, Output, RowFacts, Step, query_t, slot_t
 
 
-cdef cppclass Group:
-    Board* board
-    Handful handful  # its rows, if it has no board
+cdef cppclass TopKGroup:
+    GroupState* state   # NULL while the group has few rows and few queries
+    SmallGroup small    # its rows, until then
 
 
 cdef class TopKOperator(Operator):
-    """`twins[j]` is the position among the ranked columns of the j-th bounded column, or -1."""
+    """Answers any number of top-k queries over the same ranked and bounded columns.
 
-    cdef Roster roster
-    cdef Desk desk
-    cdef vector[Group] states                   # by group
-    cdef unordered_map[query_t, seat_t] seats
-    cdef list conditions                        # by seat; owns the queries' clauses
-    cdef Board* idle                            # has no rows; saves seating every query when a group opens again
-    cdef Py_ssize_t boards                      # groups that have one
-    cdef bint half_done                         # a failed allocation has left a board in disorder
+    `ranked_positions[j]` is where the j-th bounded column is among the ranked ones, or -1.
+    """
 
-    def __init__(self, Inputs inputs not None, list twins not None):
+    cdef QuerySet queries
+    cdef StepScratch scratch
+    cdef vector[TopKGroup] by_group
+    cdef unordered_map[query_t, qindex_t] q_of
+    cdef list conditions        # by q; owns the queries' clauses
+    cdef Py_ssize_t states      # how many groups have a `GroupState`
+    cdef GroupState* idle       # an emptied one, with its buffers, for the next new group (1.2x, short-lived groups)
+    cdef bint half_done         # a failed allocation has left some state inconsistent
+
+    def __init__(self, Inputs inputs not None, list ranked_positions not None):
         super().__init__(inputs)
         self.conditions = []
-        self.desk.roster = &self.roster
-        self.roster.facts = inputs.facts
-        self.roster.axes.assign(inputs.ranked.begin(), inputs.ranked.end())
-        self.roster.ranked = inputs.ranked.size()
-        for j, twin in enumerate(twins):
-            self.roster.range_axes.push_back(self.roster.axes.size() if twin < 0 else twin)
-            if twin < 0:
-                self.roster.axes.push_back(inputs.bounded.at(j))
-        self.roster.values.resize(self.roster.axes.size())
+        self.scratch.queries = &self.queries
+        self.queries.facts = inputs.facts
+        self.queries.columns.assign(inputs.ranked.begin(), inputs.ranked.end())
+        self.queries.ranked = inputs.ranked.size()
+        for j, position in enumerate(ranked_positions):
+            self.queries.range_columns.push_back(self.queries.columns.size() if position < 0 else position)
+            if position < 0:
+                self.queries.columns.push_back(inputs.bounded.at(j))
+        self.queries.values.resize(self.queries.columns.size())
 
     def __dealloc__(self):
         cdef size_t group
-        for group in range(self.states.size()):
-            free_board(self.states[group].board)
-        free_board(self.idle)
+        for group in range(self.by_group.size()):
+            _free_state(self.by_group[group].state)
+        _free_state(self.idle)
 
     def add(self, query_t query, int32_t k, list weights not None, Conditions conditions):
         """Register a query. `conditions` starts with one range for each bounded column, in order.
 
         After a MemoryError the query is not registered, and the rows must be loaded again.
         """
-        cdef Query entry = Query(query, k, _spare_rows(k, self.facts), 0, NULL)
+        cdef TopKQuery member = TopKQuery(query, k, _least_spare_rows(k, self.facts), 0, NULL)
         if conditions is not None:
-            entry.clauses, entry.clause_count = conditions.clauses.data(), conditions.clauses.size()
-        if len(weights) != self.roster.ranked or <size_t>entry.clause_count < self.roster.range_axes.size():
+            member.clauses, member.clause_count = conditions.clauses.data(), conditions.clauses.size()
+        if len(weights) != self.queries.ranked or <size_t>member.clause_count < self.queries.range_columns.size():
             raise ValueError("a query needs a weight for each ranked column and a range for each bounded one")
-        self._enrol(&entry, weights, conditions)
-        if k > self.roster.greatest.k:
-            self.roster.greatest = entry
+        self._append_query(&member, weights, conditions)
+        if k > self.queries.deepest.k:
+            self.queries.deepest = member
         try:
-            self._seat_everywhere()
+            self._add_buffers_everywhere()
         except MemoryError:
             self.remove(query)
             raise
 
     def remove(self, query_t query):
-        cdef seat_t seat = self.seats.at(query)
-        cdef Py_ssize_t axis, ranked = self.roster.ranked, last = self.roster.queries.size() - 1
+        """Drop a query. The last one moves to its position."""
+        cdef qindex_t q = self.q_of.at(query)
+        cdef Py_ssize_t column, ranked = self.queries.ranked, last = self.queries.members.size() - 1
         cdef size_t group
         if self.half_done:
             self.clear()
-        for group in range(self.states.size() if self.boards else 0):
-            if self.states[group].board != NULL:
-                unseat_query(self.states[group].board, seat)
+        for group in range(self.by_group.size() if self.states else 0):
+            if self.by_group[group].state != NULL:
+                _remove_buffer(self.by_group[group].state, q)
         if self.idle != NULL:
-            unseat_query(self.idle, seat)
-        _count_set_user(&self.roster, self.roster.sieves[seat].column, -1)
-        self.seats[self.roster.queries[last].id] = seat
-        self.roster.queries[seat] = self.roster.queries[last]
-        self.roster.sieves[seat] = self.roster.sieves[last]
-        self.conditions[seat] = self.conditions[last]
-        for axis in range(ranked):
-            self.roster.weights[seat * ranked + axis] = self.roster.weights[last * ranked + axis]
-        self.roster.reseatings += seat == 0
-        self._forget(query, last)
+            _remove_buffer(self.idle, q)
+        _count_set_user(&self.queries, self.queries.set_filters[q].column, -1)
+        self.q_of[self.queries.members[last].id] = q
+        self.queries.members[q] = self.queries.members[last]
+        self.queries.set_filters[q] = self.queries.set_filters[last]
+        self.conditions[q] = self.conditions[last]
+        for column in range(ranked):
+            self.queries.weights[q * ranked + column] = self.queries.weights[last * ranked + column]
+        self.queries.first_query_version += q == 0
+        self._truncate_queries(query, last)
 
     def check(self):
         """Assert every invariant, by brute force."""
-        cdef size_t group
-        cdef Group* state
-        refresh(&self.roster)
-        assert self.seats.size() == self.roster.queries.size() == <size_t>len(self.conditions), "a seat is lost"
-        for group in range(self.tallies.size()):
-            state = &self.states[group]
-            held = state.handful.size if state.board == NULL else state.board.rows.count
-            assert held <= self.tallies[group].rows, "a group holds a departed row"
-            assert held == self.tallies[group].rows or has_gaps(self.inputs.bounded), "a group has lost a row"
-            if state.board != NULL:
-                check_board(state.board, &self.roster)
-            check_handful(&state.handful, &self.roster)
+        cdef size_t number
+        cdef TopKGroup* group
+        refresh_columns(&self.queries)
+        assert self.q_of.size() == self.queries.members.size() == <size_t>len(self.conditions), "a query is lost"
+        for number in range(self.tallies.size()):
+            group = &self.by_group[number]
+            held = group.small.size if group.state == NULL else group.state.rows.count
+            assert held <= self.tallies[number].rows, "a group holds a departed row"
+            assert held == self.tallies[number].rows or has_gaps(self.inputs.bounded), "a group has lost a row"
+            if group.state != NULL:
+                _check_state(group.state, &self.queries)
+            check_small_group(&group.small, &self.queries)
         if self.idle != NULL:
-            check_board(self.idle, &self.roster)
+            _check_state(self.idle, &self.queries)
 
     cdef int open_group(self, int32_t group) except -1 nogil:
-        if <size_t>group >= self.states.size():
-            self.states.resize(group + 1)
+        if <size_t>group >= self.by_group.size():
+            self.by_group.resize(group + 1)
         return 0
 
     cdef void close_group(self, int32_t group) noexcept nogil:
-        self._drop_board(&self.states[group])
-        empty_handful(&self.states[group].handful)
+        self._drop_state(&self.by_group[group])
+        clear_small_group(&self.by_group[group].small)
 
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
-        refresh(&self.roster)
+        refresh_columns(&self.queries)
         self.half_done = True
         if has_gaps(self.inputs.bounded):
-            self._step_complete_rows(&self.states[group], step, out)
+            self._step_complete_rows(&self.by_group[group], step, out)
         else:
-            self._step(&self.states[group], step, out)
+            self._step(&self.by_group[group], step, out)
         self.half_done = False
         return 0
 
     cdef void expect_group(self, int32_t group, int depth) noexcept nogil:
-        cdef Group* state = &self.states[group]
+        cdef TopKGroup* record = &self.by_group[group]
         if depth == 0:
-            prefetch(state)
-            prefetch(&state.handful.inline_rows[INLINE - 1])
-        elif state.board != NULL:
-            expect_board(state.board, depth == 1)
+            prefetch(record)
+            prefetch(&record.small.inline_rows[INLINE_ROWS - 1])
+        elif record.state != NULL:
+            _prefetch_state(record.state, depth)
         elif depth == 1:
-            prefetch_entries(state.handful.spilled.data(), state.handful.spilled.size())
+            prefetch_entries(record.small.spilled.data(), record.small.spilled.size())
 
     cdef void clear(self) noexcept nogil:
         Operator.clear(self)
-        free_board(self.idle)
+        _free_state(self.idle)
         self.idle = NULL
         self.half_done = False
 
     cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
-        cdef Group* state = &self.states[group]
-        cdef seat_t seat = self.seats.at(query)
-        cdef Buffer* buffer
-        if state.board != NULL:
-            buffer = &state.board.buffers[seat]
-            return write_ranks(buffer, 0, buffer.published, query, out.added)
-        refresh(&self.roster)
-        return answer_handful(&state.handful, &self.roster, seat, out)
+        cdef GroupState* state = self.by_group[group].state
+        cdef qindex_t q = self.q_of.at(query)
+        if state != NULL:
+            return write_ranks(&state.buffers[q], 0, state.buffers[q].published, query, out.added)
+        refresh_columns(&self.queries)
+        return answer_small_group(&self.by_group[group].small, &self.queries, q, out)
 
-    cdef int _enrol(self, const Query* query, list weights, Conditions conditions) except -1:
-        cdef seat_t seat = self.roster.queries.size()
+    cdef int _append_query(self, const TopKQuery* query, list weights, Conditions conditions) except -1:
+        cdef qindex_t q = self.queries.members.size()
         try:
             self.conditions.append(conditions)
-            self.seats.insert(pair[query_t, seat_t](query.id, seat))
-            self.roster.queries.push_back(query[0])
-            self.roster.sieves.push_back(sieve_of(query))
+            self.q_of.insert(pair[query_t, qindex_t](query.id, q))
+            self.queries.members.push_back(query[0])
+            self.queries.set_filters.push_back(set_filter_of(query))
             for weight in weights:
-                self.roster.weights.push_back(weight)
-            _count_set_user(&self.roster, self.roster.sieves[seat].column, 1)
+                self.queries.weights.push_back(weight)
+            _count_set_user(&self.queries, self.queries.set_filters[q].column, 1)
         except BaseException:
-            self._forget(query.id, seat)
+            self._truncate_queries(query.id, q)
             raise
         return 0
 
-    cdef int _forget(self, query_t query, Py_ssize_t remaining) except -1:
-        self.seats.erase(query)
-        self.roster.queries.resize(remaining)
-        self.roster.sieves.resize(remaining)
-        self.roster.weights.resize(remaining * self.roster.ranked)
+    cdef int _truncate_queries(self, query_t removed, Py_ssize_t remaining) except -1:
+        self.q_of.erase(removed)
+        self.queries.members.resize(remaining)
+        self.queries.set_filters.resize(remaining)
+        self.queries.weights.resize(remaining * self.queries.ranked)
         del self.conditions[remaining:]
         return 0
 
-    cdef int _seat_everywhere(self) except -1:
+    cdef int _add_buffers_everywhere(self) except -1:
         cdef size_t group
-        refresh(&self.roster)
+        refresh_columns(&self.queries)
         self.half_done = True
-        for group in range(self.states.size() if self.boards else 0):
-            if self.states[group].board != NULL:
-                seat_queries(self.states[group].board, &self.desk)
+        for group in range(self.by_group.size() if self.states else 0):
+            if self.by_group[group].state != NULL:
+                _add_buffers(self.by_group[group].state, &self.scratch)
         if self.idle != NULL:
-            seat_queries(self.idle, &self.desk)
+            _add_buffers(self.idle, &self.scratch)
         self.half_done = False
         return 0
 
-    cdef int _step_complete_rows(self, Group* state, const Step* step, Output* out) except -1 nogil:
-        """A row that lacks a range's value satisfies no query that the operator has or may get."""
+    cdef int _step_complete_rows(self, TopKGroup* group, const Step* step, Output* out) except -1 nogil:
+        """Step without the rows that lack a bounded value, which no present or future query accepts."""
         cdef vector[slot_t] arrivals, departures
         cdef Step complete = step[0]
-        keep_complete(self.inputs.bounded, step.arrivals, step.arrived, arrivals, NULL)
-        keep_complete(self.inputs.bounded, step.departures, step.departed, departures, NULL)
-        complete.arrivals, complete.arrived = arrivals.data(), arrivals.size()
-        complete.departures, complete.departed = departures.data(), departures.size()
-        return self._step(state, &complete, out)
+        keep_complete(self.inputs.bounded, &complete, arrivals, departures, NULL)
+        return self._step(group, &complete, out)
 
-    cdef inline int _step(self, Group* state, const Step* step, Output* out) except -1 nogil:
-        if state.board == NULL:
-            if self._is_handful(state.handful.size + step.arrived - step.departed):
-                return step_handful(&state.handful, &self.roster, step, out)
-            self._make_board(state, step.now)
-        step_board(state.board, &self.desk, step, out)
-        if state.board.rows.count < HANDFUL:
-            self._reduce(state)
+    cdef inline int _step(self, TopKGroup* group, const Step* step, Output* out) except -1 nogil:
+        if group.state == NULL:
+            if self._is_small(group.small.size + step.arrived - step.departed):
+                return step_small_group(&group.small, &self.queries, step, out)
+            self._promote(group, step.now)
+        run_step(group.state, &self.scratch, step, out)
+        if group.state.rows.count < SMALL_GROUP_ROWS:
+            self._demote(group)
         return 0
 
-    cdef inline bint _is_handful(self, Py_ssize_t rows) noexcept nogil:
-        cdef Py_ssize_t queries = self.roster.queries.size()
-        return rows <= sized(HANDFUL if queries == 1 else HANDFUL // 2, 3) and queries <= sized(32, 4)
+    cdef inline bint _is_small(self, Py_ssize_t rows) noexcept nogil:
+        """Whether a `SmallGroup` suits so many rows. Each query after the first ranks them all in each step."""
+        cdef Py_ssize_t count = self.queries.members.size()
+        return rows <= sized(SMALL_GROUP_ROWS if count == 1 else SMALL_GROUP_ROWS // 2, 3) and count <= sized(32, 4)
 
-    cdef int _make_board(self, Group* state, int64_t now) except -1 nogil:
-        cdef slot_t slots[HANDFUL]
-        cdef Py_ssize_t count = list_slots(&state.handful, slots)
+    cdef int _promote(self, TopKGroup* group, int64_t now) except -1 nogil:
+        """Move a small group's rows to a `GroupState`."""
+        cdef slot_t slots[SMALL_GROUP_ROWS]
+        cdef Py_ssize_t count = list_slots(&group.small, slots)
         if self.idle != NULL and count == 0:
-            state.board = self.idle
+            group.state = self.idle
             self.idle = NULL
         else:
-            state.board = new Board()
-            state.board.dated = self.facts.windowed and not self.facts.keyed
-        state.board.now = now
-        self.boards += 1
+            group.state = new GroupState()
+            group.state.tracks_expiry = self.facts.windowed and not self.facts.keyed
+        group.state.now = now
+        self.states += 1
         if count:
-            _sort_by_place(slots, count, self.facts.tie_break)
-            add_rows(&state.board.rows, slots, count)
-        empty_handful(&state.handful)
-        return seat_queries(state.board, &self.desk)
+            _sort_by_tie_break(slots, count, ties_of(&self.queries))
+            add_rows(&group.state.rows, slots, count)
+        clear_small_group(&group.small)
+        return _add_buffers(group.state, &self.scratch)
 
-    cdef int _reduce(self, Group* state) except -1 nogil:
-        """Take the board from a group that no longer needs one."""
-        cdef vector[ticket_t] tickets
-        cdef slot_t slots[HANDFUL]
+    cdef int _demote(self, TopKGroup* group) except -1 nogil:
+        """Take the `GroupState` from a group that is empty, or would still be small with twice its rows."""
+        cdef vector[row_ref_t] refs
+        cdef slot_t slots[SMALL_GROUP_ROWS]
         cdef size_t i
-        if self._is_handful(2 * state.board.rows.count):
-            list_rows(&state.board.rows, &self.roster, tickets)
-            for i in range(tickets.size()):
-                slots[i] = slot_of(tickets[i])
-            fill_handful(&state.handful, &self.roster, slots, tickets.size())
-            self._drop_board(state)
-        elif state.board.rows.count == 0 and self.idle == NULL:
-            self.idle = state.board
-            state.board = NULL
-            self.boards -= 1
+        if self._is_small(2 * group.state.rows.count):
+            list_rows(&group.state.rows, &self.queries, refs)
+            for i in range(refs.size()):
+                slots[i] = slot_of(refs[i])
+            fill_small_group(&group.small, &self.queries, slots, refs.size())
+            self._drop_state(group)
+        elif group.state.rows.count == 0 and self.idle == NULL:
+            self.idle = group.state
+            group.state = NULL
+            self.states -= 1
         return 0
 
-    cdef void _drop_board(self, Group* state) noexcept nogil:
-        self.boards -= state.board != NULL
-        free_board(state.board)
-        state.board = NULL
+    cdef void _drop_state(self, TopKGroup* group) noexcept nogil:
+        self.states -= group.state != NULL
+        _free_state(group.state)
+        group.state = NULL
 
 
-cdef int32_t _spare_rows(int32_t k, const RowFacts* facts) noexcept:
-    """Enough that chance seldom uses them up, and that a refill, which passes over k rows, is paid for."""
-    if not (facts.keyed or facts.windowed):
+cdef int32_t _least_spare_rows(int32_t k, const RowFacts* facts) noexcept:
+    """Spare rows for a buffer: three standard deviations of its size, and k / 2 to pay for a refill's pass over k."""
+    if not (facts.keyed or facts.windowed):  # no row ever departs
         return 1
     return sized(k // 2 + <Py_ssize_t>(3 * sqrt(k)) + 3, 2)
 
 
-cdef void _sort_by_place(slot_t* slots, Py_ssize_t count, const int64_t* places) noexcept nogil:
-    """That is about the order in which they will depart, which is what the row index is quickest at."""
-    cdef Entry ties[HANDFUL]
+cdef void _sort_by_tie_break(slot_t* slots, Py_ssize_t count, Ties ties) noexcept nogil:
+    """Sort rows into about the order of their departure, which spares the queue tombstones (1.2x, groups of 60)."""
+    cdef TopKEntry entries[SMALL_GROUP_ROWS]
     cdef Py_ssize_t i
     for i in range(count):
-        insert_sorted(ties, i, Entry(0, slots[i], 0), places)
+        insert_sorted(entries, i, TopKEntry(0, slots[i], 0), ties)
     for i in range(count):
-        slots[i] = ties[i].slot
+        slots[i] = entries[i].slot
 
 
-cdef int _count_set_user(Roster* roster, const Codes* column, int change) except -1:
+cdef int _count_set_user(QuerySet* queries, const Codes* column, int change) except -1:
+    """Add `change` to the users of a column in `set_columns`, which lists only those that have some."""
     cdef size_t i = 0
     if column == NULL:
         return 0
-    while i < roster.set_columns.size() and roster.set_columns[i].codes != column:
+    while i < queries.set_columns.size() and queries.set_columns[i].codes != column:
         i += 1
-    if i == roster.set_columns.size():
-        roster.set_columns.push_back(SetColumn(column, 0))
-    roster.set_columns[i].users += change
-    if roster.set_columns[i].users == 0:
-        roster.set_columns.erase(roster.set_columns.begin() + i)
+    if i == queries.set_columns.size():
+        queries.set_columns.push_back(SetColumn(column, 0))
+    queries.set_columns[i].users += change
+    if queries.set_columns[i].users == 0:
+        queries.set_columns.erase(queries.set_columns.begin() + i)
     return 0
+
+
+cdef inline Py_ssize_t _most_unindexed() noexcept nogil:
+    """Up to this many queries are quicker without a `QueryIndex` (1.2x, 4 queries; 1.7x, one in 1,000 groups)."""
+    return sized(6, 2)
+
+
+cdef int _add_buffers(GroupState* state, StepScratch* scratch) except -1 nogil:
+    """Give a filled buffer to each query that lacks one."""
+    cdef const QuerySet* queries = scratch.queries
+    cdef qindex_t q
+    for q in range(<qindex_t>state.buffers.size(), <qindex_t>queries.members.size()):
+        state.buffers.resize(q + 1)
+        state.buffers[q].next_expiry = NEVER
+        clear_threshold(&state.buffers[q])
+        if state.rows.count:
+            fill_new_buffer(state, scratch, q)
+        if state.index != NULL:
+            add_to_index(state.index, queries, q, state.buffers[q].threshold.score)
+    if state.index == NULL and <Py_ssize_t>state.buffers.size() > _most_unindexed():
+        state.index = new QueryIndex()
+        rebuild_index(state.index, queries, state.buffers.data(), &state.rows)
+    return 0
+
+
+cdef void _remove_buffer(GroupState* state, qindex_t q) noexcept nogil:
+    if <size_t>q + 1 < state.buffers.size():
+        state.buffers[q] = move(state.buffers.back())
+    state.buffers.pop_back()
+    if 2 * <Py_ssize_t>state.buffers.size() <= _most_unindexed():
+        del state.index
+        state.index = NULL
+    elif state.index != NULL:
+        remove_from_index(state.index, q)
+
+
+cdef void _free_state(GroupState* state) noexcept nogil:
+    if state != NULL:
+        free_tree(&state.rows.tree)
+        del state.index
+        del state
+
+
+cdef inline void _prefetch_state(const GroupState* state, int depth) noexcept nogil:
+    """Prefetch the state itself at depth 1, and then what a step first reads through it."""
+    if depth == 1:
+        prefetch(state)
+        prefetch(&state.rows.tombstones)
+        prefetch(&state.tracks_expiry)
+    else:
+        prefetch(&state.buffers.data().threshold)
+        prefetch(&state.buffers.data().chunks)
+        prefetch(state.rows.queue.data() + state.rows.head)
+        prefetch(state.rows.queue.data() + state.rows.queue.size())
+
+
+cdef int _check_state(GroupState* state, const QuerySet* queries) except -1:
+    cdef vector[row_ref_t] refs
+    cdef qindex_t q
+    assert state.buffers.size() == queries.members.size(), "a query has no buffer"
+    list_rows(&state.rows, queries, refs)
+    assert <Py_ssize_t>refs.size() == state.rows.count, "the row index miscounts its rows"
+    check_tree(&state.rows.tree, queries)
+    if state.index != NULL:
+        check_query_tree(&state.index.tree)
+    for q in range(<qindex_t>state.buffers.size()):
+        check_buffer(&state.buffers[q], queries.members[q].k, ties_of(queries))
+        assert _buffered_scores(state, queries, q) == _expected_scores(state, queries, q, refs), "a buffer is wrong"
+    return 0
+
+
+cdef dict _buffered_scores(GroupState* state, const QuerySet* queries, qindex_t q):
+    """The scores in a buffer, by slot. Also checks their expiries."""
+    cdef QueryBuffer* buffer = &state.buffers[q]
+    cdef dict scores = {}
+    cdef Py_ssize_t number
+    cdef TopKEntry entry
+    for number in range(count_chunks(buffer)):
+        for entry in chunks_of(buffer)[number]:
+            scores[entry.slot] = entry.score
+            if state.tracks_expiry:
+                assert entry.expiry == <uint32_t>queries.facts.expiry[entry.slot], "an entry has the wrong expiry"
+                assert buffer.next_expiry <= queries.facts.expiry[entry.slot], "a buffer's next expiry is too late"
+    return scores
+
+
+cdef dict _expected_scores(GroupState* state, const QuerySet* queries, qindex_t q, vector[row_ref_t]& refs):
+    """The scores that a buffer should hold, by slot. Also checks that each row's departure would reach the query."""
+    cdef dict scores = {}
+    cdef row_ref_t ref
+    cdef slot_t slot
+    cdef double score
+    cdef qindex_t* end
+    for ref in refs:
+        slot = slot_of(ref)
+        score = score_row(queries, q, slot)
+        if beats(score, slot, state.buffers[q].threshold, ties_of(queries)) and accepts(&queries.members[q], slot):
+            scores[slot] = score
+            assert ref & BUFFERED, "a buffered row is not marked"
+            if state.index != NULL:
+                end = state.index.found.data() + find_queries(state.index, queries, slot)
+                assert find(state.index.found.data(), end, q) != end, "the index misses a query"
+    return scores

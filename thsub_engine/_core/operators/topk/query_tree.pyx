@@ -1,8 +1,8 @@
-"""A balanced tree of points, one for each query, that keeps like points together.
+"""A balanced tree of points, one for each query, that keeps similar points together, as an R-tree does.
 
-A point is some float features and a bit mask. A branch has sixteen lanes, laid out for vector instructions. A leaf's
-lane is a point; any other lane holds the maximum of each feature, and the union of the masks, of the points under it.
-Each edit costs O(log n). What the features mean is the business of `screen.pyx`.
+A point is some float features and a bit signature. A node has up to 16 children, one in each SIMD lane. A leaf's lane
+holds a point. Any other lane holds the maximum of each feature, and the union of the signatures, of the points under
+it. Each edit costs O(log n). query_index.pyx says what the features mean.
 """
 
 from libc.math cimport INFINITY
@@ -11,93 +11,95 @@ from libcpp.algorithm cimport fill_n, min_element, nth_element, sort
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.topk.lanes cimport LANES
-from thsub_engine._core.operators.topk.roster cimport seat_t
+from thsub_engine._core.operators.topk.query_set cimport qindex_t
+from thsub_engine._core.util.simd cimport LANES
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     SAMPLE = 32     # points from which a split is chosen
-    FAR = 8         # in grouping points, features count as no further from zero than this
+    CLAMP = 8       # when points are grouped, a feature counts as no further from zero than this
 
-ctypedef pair[float, int32_t] Keyed
+ctypedef pair[float, int32_t] KeyedPoint  # (one feature, the point)
 
 
-cdef struct Points:
+# Points to read, from an array or from the lanes of a node.
+cdef struct PointView:
     const float* features
-    Py_ssize_t point_stride
+    Py_ssize_t point_stride     # in floats
     Py_ssize_t feature_stride
-    const uint64_t* masks
+    const uint64_t* signatures
 
 
-cdef int build_tree(QueryTree* tree, const float* points, const uint64_t* masks, Py_ssize_t count) except -1 nogil:
-    """Replace the tree by a packed one of these points, whose seats are their positions."""
-    cdef Points source = Points(points, tree.width, 1, masks)
-    cdef vector[Keyed] order
-    cdef Py_ssize_t seat, reach = 1
-    for seat in range(count):
-        order.push_back(Keyed(0, seat))
-    while reach * _fanout() < count:
-        reach *= _fanout()
-    tree.branches.clear()
+cdef int build_tree(QueryTree* tree, const float* points, const uint64_t* signatures, Py_ssize_t count) except -1 nogil:
+    """Replace the tree by a packed one of these points, numbered by their positions."""
+    cdef PointView source = PointView(points, tree.width, 1, signatures)
+    cdef vector[KeyedPoint] order
+    cdef Py_ssize_t q, span = 1
+    for q in range(count):
+        order.push_back(KeyedPoint(0, q))
+    while span * _fanout() < count:
+        span *= _fanout()
+    tree.nodes.clear()
     tree.features.clear()
     tree.unused.clear()
-    tree.homes.resize(count)
-    tree.root = _new_branch(tree, reach == 1)
-    return _fill(tree, tree.root, &source, order.data(), count, reach)
+    tree.leaf_lanes.resize(count)
+    tree.root = _new_node(tree, span == 1)
+    return _build_subtree(tree, tree.root, &source, order.data(), count, span)
 
 
-cdef int add_point(QueryTree* tree, const float* point, uint64_t mask) except -1 nogil:
-    """Add a point for the next seat."""
+cdef int add_point(QueryTree* tree, const float* point, uint64_t signature) except -1 nogil:
+    """Add a point, with the next number, under the lanes that it enlarges least. Full nodes on the way are split."""
     cdef float growth[LANES]
-    cdef int32_t lane, branch = tree.root
-    if tree.branches[branch].count == _fanout():
-        tree.root = _new_branch(tree, False)
-        _adopt(tree, tree.root, branch)
-        branch = tree.root
-    while not tree.branches[branch].is_leaf:
-        _measure_growth(tree, branch, point, growth)
-        lane = min_element(&growth[0], &growth[0] + tree.branches[branch].count) - &growth[0]
-        if tree.branches[tree.branches[branch].links[lane]].count == _fanout():
-            _split(tree, tree.branches[branch].links[lane])
-            _measure_growth(tree, branch, point, growth)
-            if growth[tree.branches[branch].count - 1] < growth[lane]:  # only the two halves are sure to have room
-                lane = tree.branches[branch].count - 1
-        branch = tree.branches[branch].links[lane]
-    tree.homes.push_back(NO_BRANCH)
-    _append(tree, branch, tree.homes.size() - 1, point, 1, mask)
-    _summarise_upward(tree, branch)
+    cdef int32_t lane, node = tree.root
+    if tree.nodes[node].count == _fanout():
+        tree.root = _new_node(tree, False)
+        _attach(tree, tree.root, node)
+        node = tree.root
+    while not tree.nodes[node].is_leaf:
+        _measure_growth(tree, node, point, growth)
+        lane = min_element(&growth[0], &growth[0] + tree.nodes[node].count) - &growth[0]
+        if tree.nodes[tree.nodes[node].links[lane]].count == _fanout():
+            _split(tree, tree.nodes[node].links[lane])
+            _measure_growth(tree, node, point, growth)
+            if growth[tree.nodes[node].count - 1] < growth[lane]:  # only the two halves are sure to have room
+                lane = tree.nodes[node].count - 1
+        node = tree.nodes[node].links[lane]
+    tree.leaf_lanes.push_back(NO_LANE)
+    _append(tree, node, tree.leaf_lanes.size() - 1, point, 1, signature)
+    _summarise_upward(tree, node)
     return 0
 
 
-cdef void remove_point(QueryTree* tree, seat_t seat) noexcept nogil:
-    """Drop a point, which must not be the only one. The last point takes its seat."""
-    cdef int32_t home = tree.homes[seat]
-    _vacate(tree, home)
-    while tree.branches[home // LANES].count == 0:
-        tree.unused.push_back(home // LANES)  # `_new_branch` made room
-        home = tree.branches[home // LANES].home
-        _vacate(tree, home)
-    _summarise_upward(tree, home // LANES)
-    if <size_t>seat + 1 < tree.homes.size():
-        _link(tree, tree.homes.back(), seat)
-    tree.homes.pop_back()
+cdef void remove_point(QueryTree* tree, qindex_t q) noexcept nogil:
+    """Drop a point, which must not be the only one. The last point takes its number."""
+    cdef int32_t lane_id = tree.leaf_lanes[q]
+    _free_lane(tree, lane_id)
+    while tree.nodes[lane_id // LANES].count == 0:
+        tree.unused.push_back(lane_id // LANES)  # `_new_node` made room
+        lane_id = tree.nodes[lane_id // LANES].parent_lane
+        _free_lane(tree, lane_id)
+    _summarise_upward(tree, lane_id // LANES)
+    if <size_t>q + 1 < tree.leaf_lanes.size():
+        _link(tree, tree.leaf_lanes.back(), q)
+    tree.leaf_lanes.pop_back()
 
 
-cdef void set_feature(QueryTree* tree, seat_t seat, Py_ssize_t feature, float value) noexcept nogil:
-    cdef int32_t home = tree.homes[seat]
+cdef void set_feature(QueryTree* tree, qindex_t q, Py_ssize_t feature, float value) noexcept nogil:
+    """Change one feature of a point, and the maxima above it."""
+    cdef int32_t lane_id = tree.leaf_lanes[q]
     cdef float* lanes
-    while home != NO_BRANCH:
-        lanes = lanes_of(tree, home // LANES, feature)
-        if lanes[home % LANES] == value:
+    while lane_id != NO_LANE:
+        lanes = lanes_of(tree, lane_id // LANES, feature)
+        if lanes[lane_id % LANES] == value:
             return
-        lanes[home % LANES] = value
-        value = _greatest(lanes)
-        home = tree.branches[home // LANES].home
+        lanes[lane_id % LANES] = value
+        value = _lane_max(lanes)
+        lane_id = tree.nodes[lane_id // LANES].parent_lane
 
 
 cdef int check_query_tree(QueryTree* tree) except -1:
-    assert tree.branches[tree.root].home == NO_BRANCH, "the root has a parent"
-    assert _check(tree, tree.root) == <Py_ssize_t>tree.homes.size(), "the tree lacks a query"
+    assert tree.nodes[tree.root].parent_lane == NO_LANE, "the root has a parent"
+    assert _check(tree, tree.root) == <Py_ssize_t>tree.leaf_lanes.size(), "the tree lacks a query"
     return 0
 
 
@@ -105,11 +107,11 @@ cdef inline Py_ssize_t _fanout() noexcept nogil:
     return sized(LANES, 4)
 
 
-cdef inline float _near(float feature) noexcept nogil:
-    return min(max(feature, <float>-FAR), <float>FAR)
+cdef inline float _clamp(float feature) noexcept nogil:
+    return min(max(feature, <float>-CLAMP), <float>CLAMP)
 
 
-cdef inline float _greatest(const float* lanes) noexcept nogil:
+cdef inline float _lane_max(const float* lanes) noexcept nogil:
     cdef float greatest = lanes[0]
     cdef int lane
     for lane in range(1, LANES):
@@ -117,151 +119,154 @@ cdef inline float _greatest(const float* lanes) noexcept nogil:
     return greatest
 
 
-cdef uint64_t _union(const Branch* branch) noexcept nogil:
-    cdef uint64_t mask = 0
+cdef uint64_t _union(const QueryNode* node) noexcept nogil:
+    cdef uint64_t signature = 0
     cdef int lane
-    for lane in range(branch.count):
-        mask |= branch.masks[lane]
-    return mask
+    for lane in range(node.count):
+        signature |= node.signatures[lane]
+    return signature
 
 
-cdef int32_t _new_branch(QueryTree* tree, bint is_leaf) except -1 nogil:
-    cdef int32_t branch = tree.branches.size()
+cdef int32_t _new_node(QueryTree* tree, bint is_leaf) except -1 nogil:
+    cdef int32_t node = tree.nodes.size()
     if tree.unused.empty():
-        tree.features.resize((branch + 1) * tree.width)
-        fill_n(lanes_of(tree, branch, 0), tree.width * LANES, <float>-INFINITY)
-        tree.branches.resize(branch + 1)
-        tree.unused.reserve(tree.branches.capacity())
+        tree.features.resize((node + 1) * tree.width)
+        fill_n(lanes_of(tree, node, 0), tree.width * LANES, <float>-INFINITY)
+        tree.nodes.resize(node + 1)
+        tree.unused.reserve(tree.nodes.capacity())
     else:
-        branch = tree.unused.back()
+        node = tree.unused.back()
         tree.unused.pop_back()
-    tree.branches[branch].is_leaf, tree.branches[branch].home = is_leaf, NO_BRANCH
-    return branch
+    tree.nodes[node].is_leaf, tree.nodes[node].parent_lane = is_leaf, NO_LANE
+    return node
 
 
-cdef inline void _link(QueryTree* tree, int32_t home, int32_t link) noexcept nogil:
-    cdef Branch* branch = &tree.branches[home // LANES]
-    branch.links[home % LANES] = link
-    if branch.is_leaf:
-        tree.homes[link] = home
+cdef inline void _link(QueryTree* tree, int32_t lane_id, int32_t link) noexcept nogil:
+    cdef QueryNode* node = &tree.nodes[lane_id // LANES]
+    node.links[lane_id % LANES] = link
+    if node.is_leaf:
+        tree.leaf_lanes[link] = lane_id
     else:
-        tree.branches[link].home = home
+        tree.nodes[link].parent_lane = lane_id
 
 
-cdef void _write(QueryTree* tree, int32_t home, const float* features, Py_ssize_t stride, uint64_t mask) noexcept nogil:
+cdef void _write_lane(
+    QueryTree* tree, int32_t lane_id, const float* features, Py_ssize_t stride, uint64_t signature
+) noexcept nogil:
     cdef Py_ssize_t feature
     for feature in range(tree.width):
-        lanes_of(tree, home // LANES, feature)[home % LANES] = features[feature * stride]
-    tree.branches[home // LANES].masks[home % LANES] = mask
+        lanes_of(tree, lane_id // LANES, feature)[lane_id % LANES] = features[feature * stride]
+    tree.nodes[lane_id // LANES].signatures[lane_id % LANES] = signature
 
 
-cdef inline int32_t _claim(QueryTree* tree, int32_t branch, int32_t link) noexcept nogil:
-    cdef int32_t home = branch * LANES + tree.branches[branch].count
-    tree.branches[branch].count += 1
-    _link(tree, home, link)
-    return home
+cdef inline int32_t _take_lane(QueryTree* tree, int32_t node, int32_t link) noexcept nogil:
+    """Link a child to a node's next free lane, and return the lane's id."""
+    cdef int32_t lane_id = node * LANES + tree.nodes[node].count
+    tree.nodes[node].count += 1
+    _link(tree, lane_id, link)
+    return lane_id
 
 
 cdef void _append(
-    QueryTree* tree, int32_t branch, int32_t link, const float* features, Py_ssize_t stride, uint64_t mask
+    QueryTree* tree, int32_t node, int32_t link, const float* features, Py_ssize_t stride, uint64_t signature
 ) noexcept nogil:
-    _write(tree, _claim(tree, branch, link), features, stride, mask)
+    _write_lane(tree, _take_lane(tree, node, link), features, stride, signature)
 
 
-cdef void _adopt(QueryTree* tree, int32_t parent, int32_t child) noexcept nogil:
-    _claim(tree, parent, child)
+cdef void _attach(QueryTree* tree, int32_t parent, int32_t child) noexcept nogil:
+    _take_lane(tree, parent, child)
     _summarise(tree, child)
 
 
-cdef void _vacate(QueryTree* tree, int32_t home) noexcept nogil:
-    """Free a lane. The branch's last lane moves into it."""
-    cdef Branch* branch = &tree.branches[home // LANES]
-    cdef int32_t last = branch.count - 1
+cdef void _free_lane(QueryTree* tree, int32_t lane_id) noexcept nogil:
+    """Free a lane. The node's last lane moves into it."""
+    cdef QueryNode* node = &tree.nodes[lane_id // LANES]
+    cdef int32_t last = node.count - 1
     cdef Py_ssize_t feature
-    if home % LANES != last:
-        _write(tree, home, lanes_of(tree, home // LANES, 0) + last, LANES, branch.masks[last])
-        _link(tree, home, branch.links[last])
+    if lane_id % LANES != last:
+        _write_lane(tree, lane_id, lanes_of(tree, lane_id // LANES, 0) + last, LANES, node.signatures[last])
+        _link(tree, lane_id, node.links[last])
     for feature in range(tree.width):
-        lanes_of(tree, home // LANES, feature)[last] = -INFINITY
-    branch.count = last
+        lanes_of(tree, lane_id // LANES, feature)[last] = -INFINITY
+    node.count = last
 
 
-cdef void _summarise(QueryTree* tree, int32_t branch) noexcept nogil:
-    """Bring up to date the lane that stands for a branch."""
-    cdef int32_t home = tree.branches[branch].home
+cdef void _summarise(QueryTree* tree, int32_t node) noexcept nogil:
+    """Write a node's maxima and signature to its lane in its parent."""
+    cdef int32_t lane_id = tree.nodes[node].parent_lane
     cdef Py_ssize_t feature
     for feature in range(tree.width):
-        lanes_of(tree, home // LANES, feature)[home % LANES] = _greatest(lanes_of(tree, branch, feature))
-    tree.branches[home // LANES].masks[home % LANES] = _union(&tree.branches[branch])
+        lanes_of(tree, lane_id // LANES, feature)[lane_id % LANES] = _lane_max(lanes_of(tree, node, feature))
+    tree.nodes[lane_id // LANES].signatures[lane_id % LANES] = _union(&tree.nodes[node])
 
 
-cdef void _summarise_upward(QueryTree* tree, int32_t branch) noexcept nogil:
-    while branch != tree.root:
-        _summarise(tree, branch)
-        branch = tree.branches[branch].home // LANES
+cdef void _summarise_upward(QueryTree* tree, int32_t node) noexcept nogil:
+    while node != tree.root:
+        _summarise(tree, node)
+        node = tree.nodes[node].parent_lane // LANES
 
 
-cdef void _measure_growth(QueryTree* tree, int32_t branch, const float* point, float* growth) noexcept nogil:
-    """By how much each lane would have to rise to cover the point."""
+cdef void _measure_growth(QueryTree* tree, int32_t node, const float* point, float* growth) noexcept nogil:
+    """Measure by how much each lane would have to rise to cover the point."""
     cdef const float* lanes
     cdef float gap
     cdef Py_ssize_t feature, lane
     for lane in range(LANES):
         growth[lane] = 0
     for feature in range(tree.width):
-        lanes = lanes_of(tree, branch, feature)
+        lanes = lanes_of(tree, node, feature)
         for lane in range(LANES):
-            gap = _near(point[feature]) - _near(lanes[lane])
-            growth[lane] += max(gap, gap * <float>-0.0625)  # room to spare matters less than growth
+            gap = _clamp(point[feature]) - _clamp(lanes[lane])
+            growth[lane] += max(gap, gap * <float>-0.0625)  # slack counts a sixteenth as much as growth
 
 
-cdef int _split(QueryTree* tree, int32_t branch) except -1 nogil:
-    """Move half of a full branch to a new sibling. Their parent must have a free lane."""
-    cdef int32_t sibling = _new_branch(tree, tree.branches[branch].is_leaf)
-    cdef Branch* full = &tree.branches[branch]
-    cdef Points source = Points(lanes_of(tree, branch, 0), 1, LANES, &full.masks[0])
-    cdef Keyed order[LANES]
+cdef int _split(QueryTree* tree, int32_t node) except -1 nogil:
+    """Move half of a full node to a new sibling. Their parent must have a free lane."""
+    cdef int32_t sibling = _new_node(tree, tree.nodes[node].is_leaf)
+    cdef QueryNode* full = &tree.nodes[node]
+    cdef PointView source = PointView(lanes_of(tree, node, 0), 1, LANES, &full.signatures[0])
+    cdef KeyedPoint order[LANES]
     cdef int32_t moving[LANES]
     cdef int32_t i, lane, half = full.count // 2
     for lane in range(full.count):
         order[lane].second = lane
-    _divide(&source, tree.width, order, full.count, half)
+    _partition(&source, tree.width, order, full.count, half)
     for i in range(half):
         moving[i] = order[i].second
     sort(&moving[0], &moving[0] + half)
-    for i in range(half - 1, -1, -1):  # from the last, so that `_vacate` moves only lanes that stay
+    for i in range(half - 1, -1, -1):  # from the last, so that `_free_lane` moves only lanes that stay
         lane = moving[i]
-        _append(tree, sibling, full.links[lane], source.features + lane, LANES, full.masks[lane])
-        _vacate(tree, branch * LANES + lane)
-    _summarise(tree, branch)
-    _adopt(tree, full.home // LANES, sibling)
+        _append(tree, sibling, full.links[lane], source.features + lane, LANES, full.signatures[lane])
+        _free_lane(tree, node * LANES + lane)
+    _summarise(tree, node)
+    _attach(tree, full.parent_lane // LANES, sibling)
     return 0
 
 
-cdef int _fill(
-    QueryTree* tree, int32_t branch, const Points* source, Keyed* order, Py_ssize_t count, Py_ssize_t reach
+cdef int _build_subtree(
+    QueryTree* tree, int32_t node, const PointView* source, KeyedPoint* order, Py_ssize_t count, Py_ssize_t span
 ) except -1 nogil:
-    """Give a branch these points, at most `reach` under each lane."""
+    """Give a node these points, at most `span` under each lane."""
     cdef Py_ssize_t i, half
-    cdef int32_t child, seat
-    if reach == 1:
+    cdef int32_t child, q
+    if span == 1:
         for i in range(count):
-            seat = order[i].second
-            _append(tree, branch, seat, source.features + seat * tree.width, 1, source.masks[seat])
-    elif count <= reach:
-        child = _new_branch(tree, reach == _fanout())
-        _fill(tree, child, source, order, count, reach // _fanout())
-        _adopt(tree, branch, child)
+            q = order[i].second
+            _append(tree, node, q, source.features + q * tree.width, 1, source.signatures[q])
+    elif count <= span:
+        child = _new_node(tree, span == _fanout())
+        _build_subtree(tree, child, source, order, count, span // _fanout())
+        _attach(tree, node, child)
     else:
-        half = (count + reach - 1) // reach // 2 * reach
-        _divide(source, tree.width, order, count, half)
-        _fill(tree, branch, source, order, half, reach)
-        _fill(tree, branch, source, order + half, count - half, reach)
+        half = (count + span - 1) // span // 2 * span
+        _partition(source, tree.width, order, count, half)
+        _build_subtree(tree, node, source, order, half, span)
+        _build_subtree(tree, node, source, order + half, count - half, span)
     return 0
 
 
-cdef void _divide(
-    const Points* source, Py_ssize_t width, Keyed* order, Py_ssize_t count, Py_ssize_t half
+cdef void _partition(
+    const PointView* source, Py_ssize_t width, KeyedPoint* order, Py_ssize_t count, Py_ssize_t half
 ) noexcept nogil:
     """Bring to the front the `half` points that are least in the feature that varies most."""
     cdef Py_ssize_t i, feature, widest = 0
@@ -275,35 +280,38 @@ cdef void _divide(
     nth_element(order, order + half, order + count)
 
 
-cdef float _spread(const Points* source, Py_ssize_t feature, const Keyed* order, Py_ssize_t count) noexcept nogil:
+cdef float _spread(
+    const PointView* source, Py_ssize_t feature, const KeyedPoint* order, Py_ssize_t count
+) noexcept nogil:
+    """The sum of squared deviations of a feature, in a sample of the points."""
     cdef Py_ssize_t i, size = min(count, <Py_ssize_t>SAMPLE), stride = count // size
-    cdef float value, total = 0, squares = 0, first = _near(_feature(source, order[0].second, feature))
+    cdef float value, total = 0, squares = 0, first = _clamp(_feature(source, order[0].second, feature))
     for i in range(size):
-        value = _near(_feature(source, order[i * stride].second, feature)) - first
+        value = _clamp(_feature(source, order[i * stride].second, feature)) - first
         total += value
         squares += value * value
     return squares - total * total / size
 
 
-cdef inline float _feature(const Points* source, Py_ssize_t point, Py_ssize_t feature) noexcept nogil:
+cdef inline float _feature(const PointView* source, Py_ssize_t point, Py_ssize_t feature) noexcept nogil:
     return source.features[point * source.point_stride + feature * source.feature_stride]
 
 
 cdef Py_ssize_t _check(QueryTree* tree, int32_t number) except -1:
-    """Returns how many points are under the branch."""
-    cdef const Branch* branch = &tree.branches[number]
+    """Check a subtree, and count its points."""
+    cdef const QueryNode* node = &tree.nodes[number]
     cdef Py_ssize_t lane, feature, points = 0
     cdef int32_t link
-    assert 0 < branch.count <= _fanout(), "a branch is empty or overflows"
-    for lane in range(branch.count):
-        link = branch.links[lane]
-        home = tree.homes[link] if branch.is_leaf else tree.branches[link].home
-        assert home == number * LANES + lane, "a lane and its link disagree"
-        if branch.is_leaf:
+    assert 0 < node.count <= _fanout(), "a node is empty or overflows"
+    for lane in range(node.count):
+        link = node.links[lane]
+        lane_id = tree.leaf_lanes[link] if node.is_leaf else tree.nodes[link].parent_lane
+        assert lane_id == number * LANES + lane, "a lane and its link disagree"
+        if node.is_leaf:
             points += 1
             continue
         for feature in range(tree.width):
-            assert lanes_of(tree, number, feature)[lane] == _greatest(lanes_of(tree, link, feature)), "a stale feature"
-        assert branch.masks[lane] == _union(&tree.branches[link]), "a stale mask"
+            assert lanes_of(tree, number, feature)[lane] == _lane_max(lanes_of(tree, link, feature)), "a stale feature"
+        assert node.signatures[lane] == _union(&tree.nodes[link]), "a stale signature"
         points += _check(tree, link)
     return points

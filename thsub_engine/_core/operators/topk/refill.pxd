@@ -1,4 +1,4 @@
-from thsub_engine._core.operators.topk.board cimport Desk
+from thsub_engine._core.operators.topk.group_state cimport StepScratch
 
 
-cdef int refill(Desk* desk) except -1 nogil
+cdef int refill(StepScratch* scratch, bint may_guess) except -1 nogil

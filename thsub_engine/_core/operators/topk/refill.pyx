@@ -1,91 +1,342 @@
-"""Lowers the bars of short buffers, and chooses how to find the rows that this lets in.
+"""Lowers the thresholds of underfull buffers, and finds the rows between each old threshold and the new one.
 
-With few columns, a search for each reads few rows. With many, boxes prune little, and one pass over all rows is cheaper
-for queries that run short together, as they do under a trend. A board measures what each way costs it.
+There are two ways, and a group measures what each costs it:
+
+- A *search* serves one query. It goes best-first through the k-d tree, and then scans the queue.
+- A *rescan* serves all of them, in one pass that takes every row through an index of just those queries. It wins when
+  many columns keep the k-d tree from pruning (8x, 12 drifting columns), and loses with few (1.5x slower, 4 columns).
 """
 
 from libc.math cimport INFINITY, ldexp, log
+from libcpp.algorithm cimport pop_heap, push_heap
+from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.topk.board cimport Board, Desk, inbox_of, spare_rows
-from thsub_engine._core.operators.topk.buffer cimport Buffer, remove_bar
-from thsub_engine._core.operators.topk.losers cimport follows_loser
-from thsub_engine._core.operators.topk.rescan cimport rescan_rows
-from thsub_engine._core.operators.topk.roster cimport Query, Rank, is_plain, seat_t
-from thsub_engine._core.operators.topk.row_index cimport note_scans, queued, scans_often
-from thsub_engine._core.operators.topk.row_tree cimport slot_of
-from thsub_engine._core.operators.topk.search cimport OFFER_WORK, search_rows
+from thsub_engine._core.operators.topk.batch cimport CandidatePair, RowBatch, add_block, find_pairs, full_batch
+from thsub_engine._core.operators.topk.block_order cimport BLOCK_ROWS, BlockOrder, block_order, next_block
+from thsub_engine._core.operators.topk.buffer cimport QueryBuffer, clear_threshold
+from thsub_engine._core.operators.topk.group_state cimport GroupState, StepScratch, offer, pending_of, spare_rows
+from thsub_engine._core.operators.topk.order cimport SortKey, Ties, beats, key_beats, tie_t
+from thsub_engine._core.operators.topk.query_index cimport QueryIndex, build_subindex, update_threshold
+from thsub_engine._core.operators.topk.query_set cimport (
+    MAX_RANKED, QuerySet, TopKQuery, accepts, has_ranges_or_sets, qindex_t, score_row, score_rows, ties_of, weights_of,
+)
+from thsub_engine._core.operators.topk.row_index cimport (
+    BUFFERED, RowIndex, RowNode, ValueRange, box_of, compact_queue, is_leaf, prepare_search, queued, record_scans,
+    refs_of, row_ref_t, scans_often, slot_of, tighten,
+)
+from thsub_engine._core.operators.topk.tie_cache cimport repeats_rejected_tie
+from thsub_engine._core.store.conditions cimport Clause
+from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.score cimport score_point
 from thsub_engine._core.util.tuning cimport sized
 
+# Work is counted in rows that a search scores.
 cdef enum:
-    QUERIES_A_ROW = 64  # a pass screens a row for so many queries with the work of scoring it for one
-    TRIAL_WORK = 1000   # for each row: what passes may cost before the tree has another chance
+    NODE_WORK = 4           # of bounding a node of the k-d tree
+    OFFER_WORK = 5          # of offering a row to a query
+    QUERIES_PER_WORK = 64   # a rescan tests a row against so many queries for one unit
+    RETRY_WORK = 1000       # for each row: what rescans may cost before a search is tried again
+
+# A node yet to search, as (bound on the score, (-best tie-break, address)). The greatest is the one that ranks first.
+ctypedef pair[double, pair[tie_t, size_t]] OpenNode
 
 
-cdef int refill(Desk* desk) except -1 nogil:
-    """Give each of `short_seats` an inbox, in order, with its next best rows. If `desk.guesses` they may be too few."""
-    cdef vector[Rank] old_bars
-    cdef Rank old_bar
-    cdef seat_t seat
-    if not _pass_is_cheaper(desk):
-        for seat in desk.short_seats:
-            old_bar = desk.board.buffers[seat].bar
-            _lower_bar(desk, seat, 1)
-            search_rows(desk, seat, old_bar)
+cdef struct RowSearch:
+    StepScratch* scratch
+    const QuerySet* queries
+    qindex_t q
+    const QueryBuffer* buffer
+    SortKey old_threshold
+    Py_ssize_t work
+    double limits[MAX_RANKED]   # by ranked column: the best value that the query's range allows
+
+
+cdef struct RefBlock:
+    row_ref_t* refs
+    Py_ssize_t count
+
+
+cdef cppclass Rescan:
+    StepScratch* scratch
+    QueryIndex index                # its points are positions in `underfull`, and so in `pending`
+    vector[SortKey] old_thresholds  # by point
+    RowBatch batch
+
+
+cdef int refill(StepScratch* scratch, bint may_guess) except -1 nogil:
+    """Give each underfull query pending inserts, in order, with its next best rows. A guess may find too few."""
+    cdef Rescan* rescan
+    cdef SortKey old_threshold
+    cdef qindex_t q
+    if not _suits_rescan(scratch):
+        for q in scratch.underfull:
+            old_threshold = scratch.group.buffers[q].threshold
+            _lower_threshold(scratch, q, 1, may_guess)
+            _search(scratch, q, old_threshold)
         return 0
-    for seat in desk.short_seats:
-        old_bars.push_back(desk.board.buffers[seat].bar)
-        _lower_bar(desk, seat, 2)
-    _note_pass(desk.board, old_bars.size(), rescan_rows(desk, old_bars.data()))
+    rescan = new Rescan()
+    try:
+        rescan.scratch = scratch
+        for q in scratch.underfull:
+            rescan.old_thresholds.push_back(scratch.group.buffers[q].threshold)
+            _lower_threshold(scratch, q, 2, may_guess)  # a rescan is dear, so it takes twice the spare rows
+        _record_rescan(scratch.group, scratch.underfull.size(), _run_rescan(rescan))
+    finally:
+        del rescan
     return 0
 
 
-cdef inline int _lower_bar(Desk* desk, seat_t seat, Py_ssize_t spares) except -1 nogil:
-    cdef Buffer* buffer = &desk.board.buffers[seat]
-    cdef const Query* query = &desk.roster.queries[seat]
-    cdef Py_ssize_t wanted = query.k + spares * spare_rows(desk.board, query)
-    cdef double guess = _guess_bar(buffer, wanted) if desk.guesses else -INFINITY
-    inbox_of(desk, seat).room = wanted - buffer.size
-    if -INFINITY < guess < buffer.bar.score:
-        buffer.bar.score = guess
+cdef inline int _lower_threshold(StepScratch* scratch, qindex_t q, int spare_factor, bint may_guess) except -1 nogil:
+    """Lower the threshold to a guess, or clear it. `offer` raises it again as rows are found."""
+    cdef QueryBuffer* buffer = &scratch.group.buffers[q]
+    cdef const TopKQuery* query = &scratch.queries.members[q]
+    cdef Py_ssize_t wanted = query.k + spare_factor * spare_rows(scratch.group, query)
+    cdef double guess = _guess_threshold(buffer, wanted) if may_guess else -INFINITY
+    pending_of(scratch, q).limit = wanted - buffer.size
+    if -INFINITY < guess < buffer.threshold.score:
+        buffer.threshold.score = guess
     else:
-        remove_bar(buffer)
+        clear_threshold(buffer)
     return 0
 
 
-cdef inline double _guess_bar(const Buffer* buffer, Py_ssize_t wanted) noexcept nogil:
-    """Somewhat under the score that so many rows would clear, if their number grew exponentially as it fell."""
-    cdef Py_ssize_t i, count = buffer.only_run.size()
+cdef inline double _guess_threshold(const QueryBuffer* buffer, Py_ssize_t wanted) noexcept nogil:
+    """Estimate the score that `wanted` rows beat, so that fewer are offered in vain (1.4x, falling scores).
+
+    It fits an exponential tail to the buffer's scores, if there are five, and goes 1.5 times as far down as that says.
+    """
+    cdef Py_ssize_t i, count = buffer.only_chunk.size()
     cdef double excess = 0
     if count < sized(5, 1):
         return -INFINITY
     for i in range(count):
-        excess += buffer.only_run[i].score - buffer.bar.score
-    return buffer.bar.score - 1.5 * excess / count * log(<double>wanted / count)
+        excess += buffer.only_chunk[i].score - buffer.threshold.score
+    return buffer.threshold.score - 1.5 * excess / count * log(<double>wanted / count)
 
 
-cdef bint _pass_is_cheaper(Desk* desk) noexcept nogil:
-    cdef Board* board = desk.board
-    cdef Py_ssize_t queries = desk.short_seats.size()
-    if board.screen == NULL or not is_plain(desk.roster) or queries < 2:
+cdef inline int _offer_if_missing(
+    StepScratch* scratch, qindex_t q, SortKey old_threshold, double score, row_ref_t* ref
+) except -1 nogil:
+    """Offer a row that beats the new threshold but not the old. Those that beat the old are in the buffer."""
+    cdef slot_t slot = slot_of(ref[0])
+    cdef Ties ties = ties_of(scratch.queries)
+    if (
+        beats(score, slot, scratch.group.buffers[q].threshold, ties)
+        and not beats(score, slot, old_threshold, ties)
+        and accepts(&scratch.queries.members[q], slot)
+    ):
+        ref[0] |= BUFFERED
+        offer(scratch, q, slot, score)
+    return 0
+
+
+# Choosing between searches and a rescan
+
+
+cdef bint _suits_rescan(StepScratch* scratch) noexcept nogil:
+    cdef GroupState* group = scratch.group
+    cdef RowIndex* rows = &group.rows
+    cdef Py_ssize_t count = scratch.underfull.size()
+    if group.index == NULL or has_ranges_or_sets(scratch.queries) or count < 2:
         return False
-    if queued(&board.rows) and follows_loser(&board.screen.losers, desk.roster, slot_of(board.rows.queue.back())):
-        return False  # rows repeat and tie with bars, and only the tree can prune by place
-    if board.search_work == 0:  # in even data, a search reads a leaf or so for each corner of a box
-        board.search_work = min(ldexp(sized(32, 4), desk.roster.ranked), board.rows.count + 1.0)
-    cdef double search = board.search_work + (0 if scans_often(&board.rows) else queued(&board.rows))
-    if _pass_work(board, queries) < queries * search:
+    if queued(rows) and repeats_rejected_tie(&group.index.rejected_ties, scratch.queries, slot_of(rows.queue.back())):
+        return False  # rows tie with thresholds, and only a search prunes by tie-break (1.15x, equal rows)
+    if group.search_work == 0:  # in uniform data a search reads about 32 rows for each corner of a box
+        group.search_work = min(ldexp(sized(32, 4), scratch.queries.ranked), rows.count + 1.0)
+    if _rescan_work(group, count) < count * <double>(group.search_work + (0 if scans_often(rows) else queued(rows))):
         return True
-    board.pass_work *= 0.98  # so that it is measured again some time
+    group.rescan_work *= 0.98  # so that it is measured again some time
     return False
 
 
-cdef inline double _pass_work(const Board* board, Py_ssize_t queries) noexcept nogil:
-    return (1.5 + <double>queries / QUERIES_A_ROW) * board.rows.count + queries * board.pass_work
+cdef inline double _rescan_work(const GroupState* group, Py_ssize_t count) noexcept nogil:
+    """Estimate the work of a rescan for `count` queries. Putting a row in a batch costs 1.5."""
+    return (1.5 + <double>count / QUERIES_PER_WORK) * group.rows.count + count * group.rescan_work
 
 
-cdef void _note_pass(Board* board, Py_ssize_t queries, Py_ssize_t pairs) noexcept nogil:
-    board.pass_work = <double>OFFER_WORK * pairs / queries
-    cdef double scans = _pass_work(board, queries) / (board.rows.count + 1)
-    board.search_work /= 1 + scans / TRIAL_WORK
-    note_scans(&board.rows, scans)
+cdef void _record_rescan(GroupState* group, Py_ssize_t count, Py_ssize_t pairs) noexcept nogil:
+    group.rescan_work = <double>OFFER_WORK * pairs / count
+    cdef double scans = _rescan_work(group, count) / (group.rows.count + 1)
+    group.search_work /= 1 + scans / RETRY_WORK
+    record_scans(&group.rows, scans)
+
+
+# A search
+
+
+cdef int _search(StepScratch* scratch, qindex_t q, SortKey old_threshold) except -1 nogil:
+    cdef GroupState* group = scratch.group
+    cdef RowSearch search
+    search.scratch, search.queries, search.q, search.work = scratch, scratch.queries, q, 0
+    search.buffer, search.old_threshold = &group.buffers[q], old_threshold
+    prepare_search(&group.rows, scratch.queries)
+    if group.rows.tree.root != NULL:
+        _set_limits(&search)
+        _search_tree(&search, group.rows.tree.root)
+        group.search_work += (search.work - group.search_work) / 16  # a moving average
+    return _scan(&search, group.rows.queue.data() + group.rows.head, queued(&group.rows))
+
+
+cdef void _set_limits(RowSearch* search) noexcept nogil:
+    """Let a range on a ranked column tighten the bounds of boxes (1.5x, such ranges on falling scores)."""
+    cdef const double* weights = weights_of(search.queries, search.q)
+    cdef const Clause* clause
+    cdef Py_ssize_t column
+    cdef size_t i
+    for column in range(search.queries.ranked):
+        search.limits[column] = INFINITY if weights[column] > 0 else -INFINITY
+    for i in range(search.queries.range_columns.size()):
+        column, clause = search.queries.range_columns[i], &search.queries.members[search.q].clauses[i]
+        if column < search.queries.ranked:
+            search.limits[column] = clause.high if weights[column] > 0 else clause.low
+
+
+cdef int _search_tree(RowSearch* search, RowNode* root) except -1 nogil:
+    """Scan leaves in order of their bounds, until no node's bound beats the rising threshold."""
+    cdef vector[OpenNode] heap
+    cdef RowNode* node
+    heap.reserve(64)  # enough for most searches
+    _push_node(search, root, heap)
+    while not heap.empty() and key_beats(SortKey(heap[0].first, -heap[0].second.first), search.buffer.threshold):
+        node = <RowNode*>heap[0].second.second
+        pop_heap(heap.begin(), heap.end())
+        heap.pop_back()
+        if is_leaf(node):
+            if node.loose:
+                tighten(node, search.queries)
+            _scan(search, refs_of(node, search.queries), node.count)
+        else:
+            search.work += 2 * NODE_WORK
+            _push_node(search, node.children[0], heap)
+            _push_node(search, node.children[1], heap)
+    return 0
+
+
+cdef inline int _push_node(const RowSearch* search, const RowNode* node, vector[OpenNode]& heap) except -1 nogil:
+    """Add a node to the heap, unless none of its rows can be in range and beat the threshold."""
+    if not _meets_ranges(search, box_of(node)):
+        return 0
+    cdef double bound = _best_score(search, box_of(node))
+    if key_beats(SortKey(bound, node.best_tie), search.buffer.threshold):
+        heap.push_back(OpenNode(bound, pair[tie_t, size_t](-node.best_tie, <size_t>node)))
+        push_heap(heap.begin(), heap.end())
+    return 0
+
+
+cdef inline bint _meets_ranges(const RowSearch* search, const ValueRange* box) noexcept nogil:
+    cdef const Clause* clauses = search.queries.members[search.q].clauses
+    cdef const ValueRange* side
+    cdef size_t i
+    for i in range(search.queries.range_columns.size()):
+        side = &box[search.queries.range_columns[i]]
+        if clauses[i].low > side.high or clauses[i].high < side.low:
+            return False
+    return True
+
+
+cdef inline double _best_score(const RowSearch* search, const ValueRange* box) noexcept nogil:
+    """Score the box's best corner. Rounding is monotonic, so no row in the box scores higher, even in the last bit."""
+    cdef const double* weights = weights_of(search.queries, search.q)
+    cdef double corner[MAX_RANKED]
+    cdef Py_ssize_t column
+    for column in range(search.queries.ranked):
+        if weights[column] > 0:
+            corner[column] = min(box[column].high, search.limits[column])
+        else:
+            corner[column] = max(box[column].low, search.limits[column])
+    cdef double bound = score_point(weights, search.queries.ranked, corner)
+    return bound if bound == bound else INFINITY
+
+
+cdef int _scan(RowSearch* search, row_ref_t* refs, Py_ssize_t count) except -1 nogil:
+    cdef BlockOrder order = block_order(count, BLOCK_ROWS)
+    while next_block(&order):
+        _scan_block(search, refs + order.start, order.stop - order.start)
+    return 0
+
+
+cdef inline int _scan_block(RowSearch* search, row_ref_t* refs, Py_ssize_t count) except -1 nogil:
+    cdef slot_t slots[BLOCK_ROWS]
+    cdef double scores[BLOCK_ROWS]
+    cdef int between[BLOCK_ROWS]
+    cdef double low = search.buffer.threshold.score, high = search.old_threshold.score
+    cdef Py_ssize_t i, found = 0
+    for i in range(count):
+        slots[i] = slot_of(refs[i])
+    score_rows(search.queries, search.q, slots, count, scores)
+    for i in range(count):
+        between[found] = i
+        found += (scores[i] >= low) & (scores[i] <= high)
+    search.work += count + OFFER_WORK * found
+    for i in range(found):
+        _offer_if_missing(search.scratch, search.q, search.old_threshold, scores[between[i]], refs + between[i])
+    return 0
+
+
+# A rescan
+
+
+cdef Py_ssize_t _run_rescan(Rescan* rescan) except -1 nogil:
+    """Take all rows through the index in batches. Returns how many pairs of row and query it found."""
+    cdef StepScratch* scratch = rescan.scratch
+    cdef GroupState* group = scratch.group
+    cdef vector[RefBlock] blocks
+    cdef Py_ssize_t pairs = 0
+    build_subindex(&rescan.index, group.index, scratch.queries, group.buffers.data(), scratch.underfull)
+    compact_queue(&group.rows)
+    if group.rows.tree.root != NULL:
+        _list_leaf_blocks(group.rows.tree.root, scratch.queries, blocks)
+    _list_blocks(group.rows.queue.data() + group.rows.head, queued(&group.rows), blocks)
+    cdef BlockOrder order = block_order(blocks.size(), 1)
+    cdef bint more = next_block(&order)
+    while more:
+        rescan.batch.count = 0
+        while more and rescan.batch.count + blocks[order.start].count <= full_batch():
+            add_block(&rescan.batch, blocks[order.start].refs, blocks[order.start].count)
+            more = next_block(&order)
+        pairs += find_pairs(&rescan.index, scratch.queries, &rescan.batch, &scratch.terms, _offer_pairs, rescan)
+        _update_subindex(rescan)
+    return pairs
+
+
+cdef int _list_leaf_blocks(const RowNode* node, const QuerySet* queries, vector[RefBlock]& blocks) except -1 nogil:
+    if is_leaf(node):
+        return _list_blocks(refs_of(node, queries), node.count, blocks)
+    _list_leaf_blocks(node.children[0], queries, blocks)
+    return _list_leaf_blocks(node.children[1], queries, blocks)
+
+
+cdef int _list_blocks(row_ref_t* refs, Py_ssize_t count, vector[RefBlock]& blocks) except -1 nogil:
+    """Cut rows into blocks that each fit in a batch."""
+    while count > 0:
+        blocks.push_back(RefBlock(refs, min(count, full_batch())))
+        refs += full_batch()
+        count -= full_batch()
+    return 0
+
+
+cdef int _offer_pairs(void* context, const CandidatePair* pairs, Py_ssize_t count) except -1 nogil:
+    """The `pair_handler_t` of a `Rescan`."""
+    cdef Rescan* rescan = <Rescan*>context
+    cdef StepScratch* scratch = rescan.scratch
+    cdef Py_ssize_t i
+    cdef qindex_t q
+    cdef double score
+    for i in range(count):
+        q = scratch.underfull[pairs[i].point]
+        score = score_row(scratch.queries, q, rescan.batch.slots[pairs[i].row])
+        _offer_if_missing(scratch, q, rescan.old_thresholds[pairs[i].point], score, rescan.batch.refs[pairs[i].row])
+    return 0
+
+
+cdef int _update_subindex(Rescan* rescan) except -1 nogil:
+    cdef StepScratch* scratch = rescan.scratch
+    cdef const QueryBuffer* buffer
+    cdef qindex_t q
+    for q in scratch.raised:
+        buffer = &scratch.group.buffers[q]
+        pending_of(scratch, q).raised = False
+        update_threshold(&rescan.index, scratch.queries, buffer.pending - 1, q, buffer.threshold.score)
+    scratch.raised.clear()
+    return 0
