@@ -47,7 +47,7 @@ def _answer(query: Query, rows: Table) -> Table:
 def skyline(
     points: PointsLike, maximize: Maximize = False, method: Literal["auto", "bnl", "sfs"] = "auto"
 ) -> NDArray[np.bool_]:
-    """A mask of the rows that no row dominates: the Pareto front.
+    """Return a mask of the rows that no row dominates: the Pareto front.
 
     A row dominates another if it is no worse in every column and better in one, so equal rows all stay. A row with a
     missing value takes no part, and is False.
@@ -56,7 +56,7 @@ def skyline(
         points: An `(n, d)` array, a list of rows or a data frame, of numbers in 1 to 64 columns. It is not changed.
         maximize: Whether larger is better: one flag, or one for each column.
         method: `"bnl"` (block nested loops) and `"sfs"` (sort-filter-skyline) are the textbook algorithms, whose time
-            grows as rows times front. `"auto"` gives the same answer, and is much faster.
+            is rows times skyline. `"auto"` gives the same answer, and is much faster.
 
     >>> skyline([[1, 9], [3, 3], [4, 4]]).tolist()
     [True, True, False]
@@ -70,7 +70,7 @@ def skyline(
 
 
 def skyband(points: PointsLike, k: SupportsIndex, maximize: Maximize = False) -> NDArray[np.bool_]:
-    """A mask of the rows that fewer than `k` rows dominate. The other arguments are those of `skyline`.
+    """Return a mask of the rows that fewer than `k` rows dominate. The other arguments are those of `skyline`.
 
     >>> skyband([[1, 1], [2, 2], [3, 3]], 2).tolist()
     [True, True, False]
@@ -82,7 +82,7 @@ def skyband(points: PointsLike, k: SupportsIndex, maximize: Maximize = False) ->
 def top_k_dominating(
     points: PointsLike, k: SupportsIndex, maximize: Maximize = False
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The positions of the `k` rows that dominate the most rows, best first, and how many each dominates.
+    """Return the positions of the `k` rows that dominate the most rows, best first, and how many each dominates.
 
     Of equal scores the lower position comes first. With fewer than `k` complete rows, all of those are returned. The
     other arguments are those of `skyline`.

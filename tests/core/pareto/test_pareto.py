@@ -1,4 +1,4 @@
-"""Every route through the dominance kernels, against the definition."""
+"""Every path through the dominance kernels, against the definition."""
 
 import numpy as np
 import pytest

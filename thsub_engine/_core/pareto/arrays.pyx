@@ -1,4 +1,4 @@
-"""The kernels on NumPy arrays.
+"""The kernels' entry points for Python, on NumPy arrays.
 
 `points` is an aligned, native float64 array of two dimensions, with any strides. A row with a NaN takes no part.
 Bit j of `maximized` says that larger is better in column j.
@@ -8,18 +8,18 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Counted, Points
-from thsub_engine._core.pareto cimport counts
-from thsub_engine._core.pareto.band cimport find_skyband_in
-from thsub_engine._core.pareto.classic cimport classic_skyline
-from thsub_engine._core.pareto.leaders cimport find_top_dominating
-from thsub_engine._core.pareto.views cimport Subset, View, make_dense
+from thsub_engine._core.pareto cimport rank_index
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, RowWithCount
+from thsub_engine._core.pareto.nested_loop cimport classic_skyline
+from thsub_engine._core.pareto.skyband cimport find_skyband_in
+from thsub_engine._core.pareto.top_dominating cimport find_top_dominating
+from thsub_engine._core.pareto.views cimport ArrayView, PointSubset, make_dense
 
 from thsub_engine._core import limits
 
 cnp.import_array()
 
-cdef Py_ssize_t most_rows = limits.MAX_ROWS
+cdef Py_ssize_t max_rows = limits.MAX_ROWS
 
 
 cpdef bint is_ready(points) noexcept:
@@ -29,12 +29,13 @@ cpdef bint is_ready(points) noexcept:
         and cnp.PyArray_TYPE(points) == cnp.NPY_FLOAT64
         and cnp.PyArray_ISBEHAVED_RO(points)
         and cnp.PyArray_NDIM(points) == 2
-        and cnp.PyArray_DIM(points, 0) <= most_rows
+        and cnp.PyArray_DIM(points, 0) <= max_rows
         and 1 <= cnp.PyArray_DIM(points, 1) <= MAX_WIDTH
     )
 
 
-cdef int _look_at(points, uint64_t maximized, double* signs, View* view) except -1:
+cdef int _make_view(points, uint64_t maximized, double* signs, ArrayView* view) except -1:
+    """Check `points` and describe it in `view`, which borrows `signs`."""
     cdef int j
     if not is_ready(points):
         raise TypeError(f"expected a float64 array of rows with 1 to {MAX_WIDTH} columns")
@@ -50,17 +51,19 @@ cdef inline cnp.ndarray _zeros(cnp.npy_intp count, int kind):
     return cnp.PyArray_ZEROS(1, &count, kind, 0)
 
 
-cdef inline Py_ssize_t _origin(Subset& copy, Py_ssize_t row) noexcept:
+cdef inline Py_ssize_t _origin(PointSubset& copy, Py_ssize_t row) noexcept:
+    """Return the row that a position in `copy` came from. An empty copy stands for the original."""
     return row if copy.rows.empty() else copy.rows[row]
 
 
 def skyband_mask(points, Py_ssize_t k, uint64_t maximized):
+    """A mask of the rows that fewer than `k` rows dominate."""
     cdef double signs[MAX_WIDTH]
-    cdef vector[Counted] band
+    cdef vector[RowWithCount] band
     cdef int64_t tests = 0
-    cdef Counted member
-    cdef View view
-    _look_at(points, maximized, signs, &view)
+    cdef RowWithCount member
+    cdef ArrayView view
+    _make_view(points, maximized, signs, &view)
     with nogil:
         find_skyband_in(view, max(k, 1), band, &tests)
     mask = _zeros(view.count, cnp.NPY_BOOL)
@@ -71,13 +74,14 @@ def skyband_mask(points, Py_ssize_t k, uint64_t maximized):
 
 
 def classic_mask(points, bint presorted, uint64_t maximized):
+    """A mask of the skyline: by SFS if `presorted`, and otherwise by BNL."""
     cdef double signs[MAX_WIDTH]
     cdef vector[uint8_t] on_front
     cdef Py_ssize_t row
-    cdef Subset copy
+    cdef PointSubset copy
     cdef Points dense
-    cdef View view
-    _look_at(points, maximized, signs, &view)
+    cdef ArrayView view
+    _make_view(points, maximized, signs, &view)
     with nogil:
         make_dense(view, copy, &dense)
         on_front.resize(dense.count)
@@ -92,13 +96,13 @@ def classic_mask(points, bint presorted, uint64_t maximized):
 def top_dominating(points, Py_ssize_t k, uint64_t maximized):
     """Positions and scores, best first. Of equal scores the lower position comes first."""
     cdef double signs[MAX_WIDTH]
-    cdef vector[Counted] best
+    cdef vector[RowWithCount] best
     cdef int64_t tests = 0
-    cdef Subset copy
+    cdef PointSubset copy
     cdef Points dense
-    cdef View view
+    cdef ArrayView view
     cdef size_t i
-    _look_at(points, maximized, signs, &view)
+    _make_view(points, maximized, signs, &view)
     with nogil:
         make_dense(view, copy, &dense)
         find_top_dominating(dense, max(k, 1), NULL, best, &tests)
@@ -120,15 +124,16 @@ def count_dominators(probes, points, Py_ssize_t limit, uint64_t maximized=0):
 
 
 cdef _count(probes, points, uint64_t maximized, Py_ssize_t limit):
+    """Count the dominators of each probe, or with a negative `limit` the points that it dominates."""
     cdef double signs[MAX_WIDTH]
-    cdef Subset probe_copy, point_copy
+    cdef PointSubset probe_copy, point_copy
     cdef Points dense_probes, dense_points
-    cdef View probe_view, point_view
+    cdef ArrayView probe_view, point_view
     cdef vector[int32_t] found
     cdef int64_t tests = 0
     cdef Py_ssize_t i
-    _look_at(probes, maximized, signs, &probe_view)
-    _look_at(points, maximized, signs, &point_view)
+    _make_view(probes, maximized, signs, &probe_view)
+    _make_view(points, maximized, signs, &point_view)
     if probe_view.width != point_view.width:
         raise ValueError(f"the probes have {probe_view.width} columns, and the points {point_view.width}")
     with nogil:
@@ -136,9 +141,9 @@ cdef _count(probes, points, uint64_t maximized, Py_ssize_t limit):
         make_dense(point_view, point_copy, &dense_points)
         found.resize(dense_probes.count)
         if limit < 0:
-            counts.count_dominated(dense_probes, dense_points, found.data(), &tests)
+            rank_index.count_dominated(dense_probes, dense_points, found.data(), &tests)
         else:
-            counts.count_dominators(dense_probes, dense_points, limit, found.data(), &tests)
+            rank_index.count_dominators(dense_probes, dense_points, limit, found.data(), &tests)
     result = _zeros(probe_view.count, cnp.NPY_INT64)
     for i in range(dense_probes.count):
         (<int64_t*>cnp.PyArray_DATA(result))[_origin(probe_copy, i)] = found[i]

@@ -1,25 +1,26 @@
-# The dominance test, for pairs and for blocks. Values are oriented, so that smaller is better, and never NaN.
+# The dominance test, for pairs and for blocks. Values are never NaN, and are *oriented*: smaller is better.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 cdef enum:
-    MAX_WIDTH = 64
-    SCAN = 64  # the most rows that one block scan takes
+    MAX_WIDTH = 64  # columns
+    SCAN = 64       # the most rows that one block scan takes
 
 
-# Point i is values[i * width : (i + 1) * width].
+# A dense matrix, not owned. Point i is values[i * width : (i + 1) * width].
 cdef struct Points:
     const double* values
     Py_ssize_t count
     int width
 
 
-cdef struct Counted:
+cdef struct RowWithCount:
     int32_t row     # a position among the points
     int32_t count   # of its dominators in a skyband; of the points that it dominates in a top k
 
 
 cdef inline bint dominates(const double* a, const double* b, int width) noexcept nogil:
+    """Whether `a` is no worse than `b` in every column, and better in one."""
     cdef bint worse = False, better = False
     cdef int j
     for j in range(width):
@@ -41,14 +42,14 @@ cdef inline bint same(const double* a, const double* b, int width) noexcept nogi
 cdef inline Py_ssize_t scan_dominators(
     const double* block, Py_ssize_t stride, Py_ssize_t rows, const double* point, int width, uint8_t* hits
 ) noexcept nogil:
-    """How many of the block's rows dominate `point`. Unless `hits` is NULL, it gets 1 or 0 for each row."""
+    """Count the block's rows that dominate `point`. Unless `hits` is NULL, it gets 1 or 0 for each row."""
     return _scan(block, stride, rows, point, width, hits, True)
 
 
 cdef inline Py_ssize_t scan_dominated(
     const double* block, Py_ssize_t stride, Py_ssize_t rows, const double* point, int width, uint8_t* hits
 ) noexcept nogil:
-    """The same for the rows that `point` dominates."""
+    """Count the block's rows that `point` dominates, and fill `hits` likewise."""
     return _scan(block, stride, rows, point, width, hits, False)
 
 

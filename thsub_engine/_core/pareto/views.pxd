@@ -1,17 +1,13 @@
-# Points as a caller's array holds them, and dense copies of some of them.
+# `ArrayView`: points as a caller's array holds them. `PointSubset`: a dense, oriented copy of some of them.
 
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport Points
-from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.buffer cimport Buffer
 
-cdef enum:
-    FETCHED_AHEAD = 1024  # values
 
-
-cdef struct View:
+cdef struct ArrayView:
     const double* values
     Py_ssize_t count
     int width
@@ -20,32 +16,24 @@ cdef struct View:
     const double* signs     # by column, 1 or -1; NULL if the view is of `Points`: dense, oriented and free of NaN
 
 
-cdef cppclass Subset:
+cdef cppclass PointSubset:
     Buffer[double] values   # as in `Points`
     vector[int32_t] rows    # where each point came from
 
 
-cdef inline View view_of(Points points) noexcept nogil:
-    return View(points.values, points.count, points.width, points.width, 1, NULL)
+cdef inline ArrayView view_of(Points points) noexcept nogil:
+    return ArrayView(points.values, points.count, points.width, points.width, 1, NULL)
 
 
-cdef inline Points points_of(Subset& subset, int width) noexcept nogil:
+cdef inline Points points_of(PointSubset& subset, int width) noexcept nogil:
     return Points(subset.values.data(), subset.rows.size(), width)
 
 
-cdef inline double sign_of(const View* view, int column) noexcept nogil:
+cdef inline double sign_of(const ArrayView* view, int column) noexcept nogil:
     return 1.0 if view.signs == NULL else view.signs[column]
 
 
-cdef inline void fetch_ahead(View view, Py_ssize_t start, Py_ssize_t rows) noexcept nogil:
-    """For a pass in tiles that are not read from end to end, which the processor's own prefetcher cannot follow."""
-    cdef Py_ssize_t i, first = start * view.width + FETCHED_AHEAD
-    if view.row_step == view.width and first + rows * view.width <= view.count * view.width:
-        for i in range(0, rows * view.width, 8):
-            prefetch(view.values + first + i)
-
-
-cdef int gather(View view, Subset& subset) except -1 nogil
-cdef int join(vector[Subset]& parts, int width, Subset& whole) except -1 nogil
-cdef int draw_sample(View view, Py_ssize_t size, Subset& sample) except -1 nogil
-cdef int make_dense(View view, Subset& copy, Points* points) except -1 nogil
+cdef int gather(ArrayView view, PointSubset& subset) except -1 nogil
+cdef int concatenate(vector[PointSubset]& parts, int width, PointSubset& whole) except -1 nogil
+cdef int draw_sample(ArrayView view, Py_ssize_t size, PointSubset& sample) except -1 nogil
+cdef int make_dense(ArrayView view, PointSubset& copy, Points* points) except -1 nogil

@@ -1,4 +1,4 @@
-"""Streams for the dominance operators, and a watcher that compares an engine with all pairs of its rows."""
+"""Streams for the dominance operators, and a checker that compares an engine's answers with brute force."""
 
 import numpy as np
 
@@ -49,25 +49,25 @@ def dominance(rows, query):
     return matrix
 
 
-def expected(rows, query, matrix, places):
+def expected(rows, query, matrix, tie_breaks):
     """The answer as {_seq: score}, with None for a score that the query lacks."""
     if isinstance(query, Skyband):
         return dict.fromkeys(rows["_seq"][matrix.sum(0) < query.k].tolist())
     scores, groups = matrix.sum(1), rows[query.per[0]] if query.per else np.zeros(len(rows))
-    order = np.lexsort((places, -scores))
+    order = np.lexsort((tie_breaks, -scores))
     best = np.concatenate([order[groups[order] == group][: query.k] for group in np.unique(groups)])
     return dict(zip(rows["_seq"][best].tolist(), scores[best].tolist(), strict=True))
 
 
-class Watcher:
-    """Adds up the deltas of queries that rank alike. With a key, it must see each window, to follow places in ties."""
+class AnswerChecker:
+    """Checks each delta of queries over the same columns. With a key it must see every window, to follow tie-breaks."""
 
     def __init__(self, engine, key=None):
-        self.engine, self.key, self.answers, self.places = engine, key, {}, {}
+        self.engine, self.key, self.answers, self.tie_breaks = engine, key, {}, {}
 
     def delete(self, keys):
         for key in keys:
-            self.places.pop(key, None)
+            self.tie_breaks.pop(key, None)
         self.verify(self.engine.delete(keys))
 
     def verify(self, changes):
@@ -84,10 +84,10 @@ class Watcher:
     def _compare(self, rows):
         seqs = rows["_seq"].tolist() if len(rows) else []
         keys = rows[self.key].tolist() if self.key and seqs else seqs
-        self.places = {key: self.places.get(key, seq) for key, seq in zip(keys, seqs, strict=True)}
+        self.tie_breaks = {key: self.tie_breaks.get(key, seq) for key, seq in zip(keys, seqs, strict=True)}
         matrix = dominance(rows, next(iter(self.engine.queries.values()))) if seqs else None
         for name, query in self.engine.queries.items():
-            answer = expected(rows, query, matrix, list(self.places.values())) if seqs else {}
+            answer = expected(rows, query, matrix, list(self.tie_breaks.values())) if seqs else {}
             assert self.answers.get(name, {}) == answer, name
             assert _scores(self.engine.result(name)) == answer, name
 

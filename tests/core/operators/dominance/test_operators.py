@@ -1,9 +1,9 @@
-"""The skyband and top-k dominating operators, through an engine, against all pairs."""
+"""The skyband and top-k dominating operators, through an engine, against brute force."""
 
 import numpy as np
 import pytest
 
-from tests.core.operators.dominance.streams import SHAPES, Watcher, columns, names, points, queries
+from tests.core.operators.dominance.streams import SHAPES, AnswerChecker, columns, names, points, queries
 from thsub_engine import CountWindow, Engine, Range, Skyband, Skyline, TimeWindow, TopKDominating, skyband
 
 
@@ -18,23 +18,23 @@ def rng():
     return np.random.default_rng(7)
 
 
-def watch(window, wanted, key=None):
-    watcher = Watcher(Engine(window, key=key), key)
-    watcher.engine.subscribe_many(wanted)
-    return watcher
+def checked_engine(window, wanted, key=None):
+    checker = AnswerChecker(Engine(window, key=key), key)
+    checker.engine.subscribe_many(wanted)
+    return checker
 
 
-def feed(watcher, data, batch):
+def feed(checker, data, batch):
     for start in range(0, len(data["c00"]), batch):
-        watcher.verify(watcher.engine.push({name: values[start : start + batch] for name, values in data.items()}))
+        checker.verify(checker.engine.push({name: values[start : start + batch] for name, values in data.items()}))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("width", "slide"), [(1, 3), (2, 1), (3, 13), (5, 30), (4, 80)])
 def test_count_windows(scale, rng, shape, width, slide):
     slide *= scale if slide > 3 else 1
-    watcher = watch(CountWindow(80 * scale, slide), queries(width, [1, 3, 12]))
-    feed(watcher, columns(points(shape, 240 * scale, width, rng)), max(slide, 17 * scale))
+    checker = checked_engine(CountWindow(80 * scale, slide), queries(width, [1, 3, 12]))
+    feed(checker, columns(points(shape, 240 * scale, width, rng)), max(slide, 17 * scale))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -42,69 +42,69 @@ def test_rows_out_of_order_and_late(scale, rng, shape):
     count = 300 * scale
     times = np.arange(count) - rng.integers(0, 10 * scale, count) * rng.choice([1, 1, 1, 8], count)
     window = TimeWindow("t", 75 * scale, 20 * scale, lateness=5 * scale, on_late="admit")
-    watcher = watch(window, queries(3, [1, 2]))
-    feed(watcher, columns(points(shape, count, 3, rng), t=times), 23 * scale)
-    watcher.verify(watcher.engine.advance(10 * count))
+    checker = checked_engine(window, queries(3, [1, 2]))
+    feed(checker, columns(points(shape, count, 3, rng), t=times), 23 * scale)
+    checker.verify(checker.engine.advance(10 * count))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("windowed", [False, True])
 def test_replacing_rows_and_deleting_the_best(scale, rng, shape, windowed):
     batch = 12 * scale
-    watcher = watch(CountWindow(10 * batch, batch) if windowed else None, queries(2, [1, 4]), "id")
+    checker = checked_engine(CountWindow(10 * batch, batch) if windowed else None, queries(2, [1, 4]), "id")
     for values in np.split(points(shape, 16 * batch, 2, rng), 16):
         keys = rng.choice(9 * batch, batch, replace=False)
-        watcher.verify(watcher.engine.push(columns(values, id=keys, note=rng.random(batch))))
-        watcher.delete(watcher.engine.result("TopKDominating4")["id"][:2].tolist())
+        checker.verify(checker.engine.push(columns(values, id=keys, note=rng.random(batch))))
+        checker.delete(checker.engine.result("TopKDominating4")["id"][:2].tolist())
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_no_window_and_no_key(scale, rng, shape):
-    feed(watch(None, queries(3, [1, 5])), columns(points(shape, 120 * scale, 3, rng)), 20 * scale)
+    feed(checked_engine(None, queries(3, [1, 5])), columns(points(shape, 120 * scale, 3, rng)), 20 * scale)
 
 
 @pytest.mark.parametrize("shape", ["independent", "ties", "rising"])
-def test_peeling_every_skyline(scale, rng, shape):
-    watcher = watch(None, queries(2, [1, 3]), "id")
-    watcher.verify(watcher.engine.push(columns(points(shape, 50 * scale, 2, rng), id=np.arange(50 * scale))))
-    while len(watcher.engine.rows()):
-        watcher.delete(watcher.engine.result("Skyband1")["id"].tolist())
+def test_deleting_the_skyline_until_no_row_is_left(scale, rng, shape):
+    checker = checked_engine(None, queries(2, [1, 3]), "id")
+    checker.verify(checker.engine.push(columns(points(shape, 50 * scale, 2, rng), id=np.arange(50 * scale))))
+    while len(checker.engine.rows()):
+        checker.delete(checker.engine.result("Skyband1")["id"].tolist())
 
 
 @pytest.mark.parametrize("key", [None, "id"])
 def test_groups_of_every_size_open_and_close(scale, rng, key):
     count = 400 * scale
     groups = np.minimum(rng.geometric(0.3, count), 9) + np.arange(count) // (150 * scale) * 4
-    watcher = watch(CountWindow(90 * scale, 10 * scale), queries(2, [1, 3], per="group"), key)
+    checker = checked_engine(CountWindow(90 * scale, 10 * scale), queries(2, [1, 3], per="group"), key)
     data = columns(points("anti", count, 2, rng), group=groups, id=rng.integers(0, 120 * scale, count))
-    feed(watcher, data, 10 * scale)
+    feed(checker, data, 10 * scale)
 
 
 @pytest.mark.parametrize("width", [9, 33, 64])
 def test_many_columns(scale, rng, width):
     values = rng.random((200 * scale, 1)) + rng.random((200 * scale, width)) / 3
     values[:, 2::3] *= -1
-    feed(watch(CountWindow(70 * scale, 10 * scale), queries(width, [1, 3])), columns(values), 40 * scale)
+    feed(checked_engine(CountWindow(70 * scale, 10 * scale), queries(width, [1, 3])), columns(values), 40 * scale)
 
 
 @pytest.mark.parametrize("slide", [1, 30])
 def test_k_near_and_past_the_number_of_rows(scale, rng, slide):
     size = 40 * scale
-    watcher = watch(CountWindow(size, slide), queries(3, [size // 4, size - 1, size, 10**9]))
-    feed(watcher, columns(points("ties", 3 * size, 3, rng) + (rng.random((3 * size, 3)) < 0.2) / 2), 45)
+    checker = checked_engine(CountWindow(size, slide), queries(3, [size // 4, size - 1, size, 10**9]))
+    feed(checker, columns(points("ties", 3 * size, 3, rng) + (rng.random((3 * size, 3)) < 0.2) / 2), 45)
 
 
 @pytest.mark.parametrize("shape", ["independent", "rising", "falling", "ties"])
 def test_subscribing_late_and_sharing_an_operator(scale, rng, shape):
     first, second, third = (columns(part) for part in np.split(points(shape, 300 * scale, 3, rng), 3))
-    watcher, wanted = watch(CountWindow(80 * scale, 4), {}), queries(3, [1, 4])
-    watcher.engine.push(first)
-    watcher.verify(watcher.engine.subscribe_many(wanted))
-    feed(watcher, second, 25 * scale)
-    watcher.verify(watcher.engine.subscribe_many({f"{name} again": query for name, query in wanted.items()}))
-    watcher.engine.unsubscribe("Skyband1")
-    watcher.engine.unsubscribe("TopKDominating4 again")
-    feed(watcher, third, 25 * scale)
+    checker, wanted = checked_engine(CountWindow(80 * scale, 4), {}), queries(3, [1, 4])
+    checker.engine.push(first)
+    checker.verify(checker.engine.subscribe_many(wanted))
+    feed(checker, second, 25 * scale)
+    checker.verify(checker.engine.subscribe_many({f"{name} again": query for name, query in wanted.items()}))
+    checker.engine.unsubscribe("Skyband1")
+    checker.engine.unsubscribe("TopKDominating4 again")
+    feed(checker, third, 25 * scale)
 
 
 @pytest.mark.parametrize("key", [None, "id"])
@@ -114,24 +114,24 @@ def test_an_operator_whose_share_of_the_rows_swings(scale, rng, key):
     data = columns(points("independent", count, 2, rng), t=np.arange(count), id=np.arange(count))
     data["luck"] = rng.random(count) / np.where(np.arange(count) // (300 * scale) % 2, 1, 0.1)
     window = TimeWindow("t", 200 * scale, 10 * scale)
-    picky, plain = Engine(window, key=key), watch(window, queries(2, [1, 3]), key)
-    picky.subscribe_many(queries(2, [1, 3], where={"luck": Range(high=0.6)}))
+    filtered, plain = Engine(window, key=key), checked_engine(window, queries(2, [1, 3]), key)
+    filtered.subscribe_many(queries(2, [1, 3], where={"luck": Range(high=0.6)}))
     for start in range(0, count, 100 * scale):
         batch = {name: values[start : start + 100 * scale] for name, values in data.items()}
-        picky.push(batch)
-        picky.advance(start + 100 * scale)
-        picky._check()
+        filtered.push(batch)
+        filtered.advance(start + 100 * scale)
+        filtered._check()
         changes = plain.engine.push({name: values[batch["luck"] <= 0.6] for name, values in batch.items()})
         plain.verify([*changes, *plain.engine.advance(start + 100 * scale)])
-        for name in picky.queries:
-            assert picky.result(name)["t"].tolist() == plain.engine.result(name)["t"].tolist()
+        for name in filtered.queries:
+            assert filtered.result(name)["t"].tolist() == plain.engine.result(name)["t"].tolist()
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("k", [1, 3])
 @pytest.mark.parametrize("where", [{}, {"luck": Range(high=0.7)}])
 def test_large_panes_with_small_bands(rng, shape, k, where):
-    """Where most rows fall behind one corner. The condition breaks up the runs of slots."""
+    """The pane filter drops nearly every row. The condition breaks up the slot ranges."""
     values = points(shape, 24_000, 3, rng)[:, :1] * [1, 1, -1] + points(shape, 24_000, 3, rng).clip(0, 1).round(1) / 9
     engine, luck = Engine(CountWindow(12_000, 4000)), rng.random(24_000)
     engine.subscribe("q", Skyband(k, min=names(2), max="c02", where=where))
@@ -141,7 +141,7 @@ def test_large_panes_with_small_bands(rng, shape, k, where):
         assert engine.result("q").tolist("_seq") == seqs[skyband(values[seqs], k, [False, False, True])].tolist()
 
 
-def test_a_pane_too_large_for_one_cull(rng):
+def test_a_pane_that_is_filtered_in_several_pieces(rng):
     values = points("ties", 450_000, 3, rng)
     engine = Engine(CountWindow(300_000, 75_000))
     engine.subscribe("q", Skyline(min=names(3)))
@@ -196,10 +196,10 @@ def test_work_does_not_grow_with_the_window(shape, kind, key):
     assert 0 < large < 3 * small
 
 
-def test_deleting_the_leader_again_and_again_is_not_quadratic(rng):
+def test_deleting_the_best_row_again_and_again_is_not_quadratic(rng):
     engine, order = Engine(key="x"), rng.permutation(5000)
     engine.subscribe("q", Skyline(min=["x", "y"]))
     engine.push({"x": order, "y": order})
-    for leader in range(4999):
-        assert engine.delete([leader])[0].added["x"].tolist() == [leader + 1]
+    for best in range(4999):
+        assert engine.delete([best])[0].added["x"].tolist() == [best + 1]
     assert engine.stats().dominance_tests < 200 * 5000

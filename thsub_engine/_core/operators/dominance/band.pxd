@@ -1,46 +1,43 @@
 # The k-skyband of one group's rows, kept current.
 #
-# Equal rows share a point. A point is a *shield* if its rows and their dominators number k or more, for then nothing
-# that it dominates is in the band. The rules:
-#   - The points are the rows that no shield dominates. Each knows exactly how many rows dominate it.
-#   - Every other row is in the forest under a shield, its witness, and is tested again only if that shield falls.
-#   - Or it has been dropped, because k rows that dominate it are sure to stay as long as it does.
-# With k = 1 every point is a shield, and the points are the skyline.
+# Equal rows share a *point*. A point is a *witness* if its rows and their dominators number k or more: whatever it
+# dominates then has k dominators, and so is outside the band. Between steps:
+#   1. The points are the rows that no witness dominates. Each knows exactly how many rows dominate it, and is in the
+#      band if that is less than k.
+#   2. Every other row is in the forest below a witness, and is tested again only if that stops being a witness.
+#   3. Or it was dropped on arrival, because k rows that expire with it dominate it (see `panes.pyx`).
+# With k = 1 every point is a witness, and the points are the skyline.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.dominance.pointset cimport PointSet
+from thsub_engine._core.operators.dominance.bitmap_index cimport BitmapIndex
 from thsub_engine._core.operators.dominance.workspace cimport Workspace
 from thsub_engine._core.types cimport Step, slot_t
 
 
-cdef cppclass Point:
-    vector[slot_t] rows  # a row's node has -2 - position in `before`, and its index here in `after`
-    int64_t until        # rows under this shield that expire by then can be dropped
-    int32_t dominators
-    slot_t bearer        # the one of `rows` that may have children
-    # These are the operator's own, and are 0 in a new point.
-    int32_t announced    # how many of the first rows are in the answer
-    int32_t score
-    uint8_t standing
-    uint8_t precision
+cdef cppclass BandPoint:
+    vector[slot_t] rows  # empty if the position is vacant
+    int32_t dominators   # rows that dominate the point
+    slot_t root          # the one of `rows` that may have children in the forest
+    # The rest is for the operators, and is 0 in a new point.
+    int32_t announced    # skyband: how many of the first rows have been output as in the answer
+    int32_t score        # top-k dominating: the rows that the point dominates, or an upper bound
+    uint8_t status       # top-k dominating: how that score is kept; see `dominating.pyx`
+    uint8_t precision    # top-k dominating: how tight it is; likewise
 
 
 cdef cppclass Band:
-    PointSet index        # the shields are marked
-    vector[Point] points  # by position; a vacant one has no rows
-    int32_t favourite     # a position at which there may be a shield that dominates many rows
-    int64_t retests       # beyond those that the rows' moves have paid for
+    BitmapIndex index         # the points' values, with the witnesses marked
+    vector[BandPoint] points  # by position in the index
+    int32_t best_witness      # a position that lately held a witness of many rows; it may be stale
+    int64_t excess_retests    # orphans tested again, less an allowance for each arrival; see `_place_orphans`
 
 
-# Takes a step, after which the group has `rows` rows. Sets the workspace's `stirred`, `withdrawn` and `touched`.
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil
-# Gives back memory if most points have gone, which moves the rest.
-cdef int tidy_band(Band* band, Workspace* space) except -1 nogil
-# Returns how many rows of the forest are this band's.
+cdef int compact_band(Band* band, Workspace* space) except -1 nogil
 cdef Py_ssize_t check_band(Band* band, Workspace* space) except -1
 
 
-cdef inline bint in_band(const Point* point, const Workspace* space) noexcept nogil:
+cdef inline bint in_band(const BandPoint* point, const Workspace* space) noexcept nogil:
     return point.dominators < space.k and not point.rows.empty()

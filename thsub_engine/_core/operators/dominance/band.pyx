@@ -1,345 +1,394 @@
-from libc.stdint cimport INT64_MIN, int32_t, int64_t
-from libcpp.algorithm cimport reverse, swap
+"""Applies arrivals and departures to a `Band`. Read the invariants in `band.pxd` first."""
+
+from libc.stdint cimport int32_t, int64_t
+from libcpp.algorithm cimport sort, swap
+from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates, same
-from thsub_engine._core.util.platform cimport AHEAD, prefetch
-from thsub_engine._core.util.slot_map cimport erase, fetch, list_present
-from thsub_engine._core.util.tuning cimport sized
+from thsub_engine._core.operators.dominance.bitmap_index cimport (
+    NO_POINT, BitmapIndex, IndexSearch, add_point, check_index, compact_index, is_alive, is_marked, next_dominated,
+    next_dominator, rebuild_index, remove_point, set_mark, start_search, values_at,
+)
 from thsub_engine._core.operators.dominance.forest cimport (
-    Node, add_siblings, adopt, cut_out, fetch_neighbours, first_child, hand_over, may_have_twins, node_of, plant,
-    release,
+    ForestNode, add_root, attach, detach_children, expand_sibling_lists, first_child, may_have_equal_child,
+    move_children, next_in_ring, node_of, unlink,
 )
-from thsub_engine._core.operators.dominance.pointset cimport (
-    NO_POINT, Search, add_point, check_points, is_alive, is_marked, next_above, next_below, pack, remove_point,
-    set_mark, start_search, values_at,
-)
-from thsub_engine._core.operators.dominance.thinning cimport nest_orphans, thin_arrivals
-from thsub_engine._core.operators.dominance.tiles cimport TILE, Tile, load_tile, search_from_tile, take_dominated
+from thsub_engine._core.operators.dominance.panes cimport filter_arrivals
+from thsub_engine._core.operators.dominance.tiles cimport TILE, RowTile, load_tile, search_from_tile, take_dominated
 from thsub_engine._core.operators.dominance.workspace cimport Workspace, read_row
-from thsub_engine._core.types cimport NEVER, NO_SLOT, Step, slot_t
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates, same
+from thsub_engine._core.types cimport NO_SLOT, Step, slot_t
+from thsub_engine._core.util.slot_map cimport erase, list_present
+from thsub_engine._core.util.tuning cimport sized
+
+cdef enum:
+    RETESTS_PER_ARRIVAL = 2  # more than this, on average, and orphans are nested
+    MIN_NESTED = 8           # orphans
+    MAX_NESTING_SAMPLE = 64
 
 
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil:
-    # Counts only fall and then only rise, so a row that is withdrawn cannot return within the step.
+    """Apply a step, after which the group has `rows` rows, and report what changed in the workspace.
+
+    Departures come first. So counts only fall and then only rise, and a withdrawn row cannot return within the step.
+    """
     band.index.width = space.width
-    _fetch_band(band)
-    space.stirred = False
+    space.points_changed = False
     space.orphans.clear()
     space.withdrawn.clear()
     space.touched.clear()
-    _take_departures(band, space, step.departures, step.departed)
-    _take_arrivals(band, space, step)
-    band.retests = max(-2 * rows, min(rows, band.retests - sized(2, 0) * step.arrived))
+    _remove_departures(band, space, step.departures, step.departed)
+    _place_arrivals(band, space, step)
+    # Clamped, so that the balance reflects about the last window of rows.
+    band.excess_retests = max(-2 * rows, min(rows, band.excess_retests - sized(RETESTS_PER_ARRIVAL, 0) * step.arrived))
     if not space.orphans.empty():
-        _take_orphans(band, space)
+        _place_orphans(band, space)
     return 0
 
 
-cdef int tidy_band(Band* band, Workspace* space) except -1 nogil:
+cdef int compact_band(Band* band, Workspace* space) except -1 nogil:
+    """Give back memory if three quarters of the positions are vacant. This moves points."""
     cdef vector[int32_t] moves
     cdef size_t i
-    cdef Point* point
+    cdef BandPoint* point
     cdef slot_t slot
     if band.index.extent <= sized(4, 2) * <Py_ssize_t>band.index.size + sized(64, 0):
         return 0
-    pack(&band.index, moves)
+    compact_index(&band.index, moves)
     for i in range(0, moves.size(), 2):
         point = &band.points[moves[i + 1]]
-        swap[Point](point[0], band.points[moves[i]])
+        swap[BandPoint](point[0], band.points[moves[i]])
         for slot in point.rows:
-            node_of(&space.forest, slot).before = -2 - moves[i + 1]
+            node_of(&space.forest, slot).previous = -2 - moves[i + 1]
     band.points.resize(band.index.extent)
     band.points.shrink_to_fit()
     return 0
 
 
-cdef inline void _fetch_band(Band* band) noexcept nogil:
-    """One band among many is out of the cache; its misses may as well overlap."""
-    prefetch(band.index.marked.data())
-    prefetch(band.index.alive.data())
-    prefetch(band.index.values.data())
-    prefetch(band.index.cuts.data())
-    prefetch(band.points.data())
-
-
-cdef int _take_departures(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
-    """The points' rows go last, so that no row that departs is an orphan."""
+cdef int _remove_departures(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    """Remove the rows below witnesses first, and then the points' rows, so that no departure becomes an orphan."""
     cdef size_t i, of_points = 0
     cdef slot_t slot
     space.leaving.clear()
     list_present(&space.forest, slots, count, space.leaving)
-    for i in range(space.leaving.size()):
-        if i + 2 * AHEAD < space.leaving.size():
-            prefetch(node_of(&space.forest, space.leaving[i + 2 * AHEAD]))
-            fetch_neighbours(&space.forest, space.leaving[i + AHEAD])
-        slot = space.leaving[i]
-        if node_of(&space.forest, slot).before < 0:
+    for slot in space.leaving:
+        if node_of(&space.forest, slot).previous < 0:  # in a point
             space.leaving[of_points] = slot
             of_points += 1
         else:
-            cut_out(&space.forest, slot)
+            unlink(&space.forest, slot)
             erase(&space.forest, slot)
     for i in range(of_points):
         _leave_point(band, space, space.leaving[i])
     return 0
 
 
-cdef int _take_arrivals(Band* band, Workspace* space, const Step* step) except -1 nogil:
+cdef int _place_arrivals(Band* band, Workspace* space, const Step* step) except -1 nogil:
+    cdef const slot_t* slots = step.arrivals
+    cdef Py_ssize_t i, count = step.arrived
     cdef vector[slot_t] kept
-    if step.arrived > 1 and thin_arrivals(space, step, kept):
-        reverse(kept.begin(), kept.end())  # a row that stays long is the better witness
-        return _offer(band, space, kept.data(), kept.size(), False)
-    return _offer(band, space, step.arrivals, step.arrived, False)
+    if filter_arrivals(space, step, kept):
+        slots, count = kept.data(), kept.size()
+    for i in range(count):
+        add_root(&space.forest, slots[i])
+    return _place_roots(band, space, slots, count)
 
 
-cdef int _take_orphans(Band* band, Workspace* space) except -1 nogil:
-    """Where the same rows are orphaned again and again, as on a worsening trend, they first go under each other."""
+cdef int _place_orphans(Band* band, Workspace* space) except -1 nogil:
+    """Place the rows whose witness is gone, each with its subtree. One that becomes a point may orphan its children.
+
+    If the same rows are orphaned again and again, they are first nested under each other. That prevents a cliff:
+    deleting the best of 20K rows, again and again, is 17x slower without it. Always nesting would cost 1.3x.
+    """
     cdef vector[slot_t] batch
     while not space.orphans.empty():
         batch.clear()
         batch.swap(space.orphans)
-        add_siblings(&space.forest, batch)
-        band.retests += batch.size()
-        if band.retests > 0:
-            nest_orphans(space, batch)
-        _offer(band, space, batch.data(), batch.size(), True)
-    batch.swap(space.orphans)
+        expand_sibling_lists(&space.forest, batch)
+        band.excess_retests += batch.size()
+        if band.excess_retests > 0:
+            _nest_orphans(space, batch)
+        _place_roots(band, space, batch.data(), batch.size())
+    batch.swap(space.orphans)  # hands back the memory, for the next step
     return 0
 
 
-cdef int _offer(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count, bint planted) except -1 nogil:
-    """Find the places of new rows, or of roots with their trees."""
-    cdef Tile tile
-    cdef Search search
-    cdef int64_t expiries[TILE]
+cdef int _place_roots(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    """Put each of these roots of the forest under a witness that dominates it, or failing that into a point."""
+    cdef RowTile tile
+    cdef IndexSearch search
     cdef Py_ssize_t i, done = 0
     cdef int32_t found
-    cdef bint is_fickle
+    cdef bint keep_best
     while done < count:
         done += load_tile(&tile, space, &band.index, slots + done, count - done)
-        for i in range(done, min(count, done + TILE) if space.facts.keyed else 0):
-            fetch(&space.forest, slots[i])  # none is dropped, and their slots lie anywhere
-        is_fickle = not _shelter_under_favourite(band, space, &tile, planted)
-        for i in range(tile.count):
-            expiries[i] = _last_step(space, tile.slots[i])
+        keep_best = _try_best_witness(band, space, &tile)
         for i in range(tile.count):
             search_from_tile(&search, &tile, i, &band.index, True, &space.tests)
-            found = next_above(&search)
-            if found != NO_POINT and not search.equal:
-                _shelter(space, &band.points[found], tile.slots[i], expiries[i], planted)
-                band.favourite = found if is_fickle else band.favourite
-                continue
-            if not planted:
-                plant(&space.forest, tile.slots[i])
+            found = next_dominator(&search)
             if found == NO_POINT:
-                found = _point_for(band, space, search.probe)
-            _join_point(band, space, found, tile.slots[i])
+                _join_point(band, space, _point_for(band, space, search.probe), tile.slots[i])
+            elif search.equal:
+                _join_point(band, space, found, tile.slots[i])
+            else:
+                attach(&space.forest, band.points[found].root, tile.slots[i], False)
+                band.best_witness = band.best_witness if keep_best else found
     return 0
 
 
-cdef inline bint _shelter_under_favourite(Band* band, Workspace* space, Tile* tile, bint planted) except -1 nogil:
-    """One exact test is cheaper than a search. Returns whether that settled most of the tile."""
+cdef inline bint _try_best_witness(Band* band, Workspace* space, RowTile* tile) noexcept nogil:
+    """Move the tile's rows that `best_witness` dominates under it, and return whether those were over two thirds.
+
+    One exact test is cheaper than a search. Gain: 1.2x for upserts, and for a slide of 1.
+    """
     cdef slot_t taken[TILE]
     cdef Py_ssize_t i, count
-    if band.favourite >= band.index.extent or not is_marked(&band.index, band.favourite):
+    if band.best_witness >= band.index.extent or not is_marked(&band.index, band.best_witness):
         return False
     space.tests += tile.count
-    count = take_dominated(tile, values_at(&band.index, band.favourite), space.width, taken)
+    count = take_dominated(tile, values_at(&band.index, band.best_witness), space.width, taken)
     for i in range(count):
-        _shelter(space, &band.points[band.favourite], taken[i], _last_step(space, taken[i]), planted)
+        attach(&space.forest, band.points[band.best_witness].root, taken[i], False)
     return count > 2 * tile.count
 
 
-cdef inline int64_t _last_step(const Workspace* space, slot_t slot) noexcept nogil:
-    """The row's expiry, which is read only where rows can be dropped."""
-    return space.facts.expiry[slot] if _drops_rows(space) else NEVER
-
-
-cdef inline bint _drops_rows(const Workspace* space) noexcept nogil:
-    """Whether a shield is sure to stand until its last row expires."""
-    return not space.facts.keyed and (space.k == 1 or not space.facts.windowed)
-
-
-cdef inline int _shelter(
-    Workspace* space, const Point* shield, slot_t slot, int64_t expiry, bint planted
-) except -1 nogil:
-    cdef bint outlasted = expiry <= shield.until
-    if not planted:
-        if outlasted:
-            return 0
-        plant(&space.forest, slot)
-    elif outlasted and node_of(&space.forest, slot).children == 0:
-        erase(&space.forest, slot)
-        return 0
-    adopt(&space.forest, shield.bearer, slot, False)
-    return 0
-
-
 cdef int32_t _point_for(Band* band, Workspace* space, const double* values) except -1 nogil:
-    """The point with these values, made if need be. No shield dominates or equals them."""
-    cdef Search search
+    """Return the position of the point with these values, adding it if need be. No witness dominates or equals them."""
+    cdef IndexSearch search
     cdef int32_t position, dominators = 0
-    cdef Point* point
+    cdef BandPoint* point
     if space.k > 1:
         start_search(&search, &band.index, values, True, &space.tests)
-        while (position := next_above(&search)) != NO_POINT:
+        while (position := next_dominator(&search)) != NO_POINT:
             if search.equal:
                 return position
             dominators += band.points[position].rows.size()
     position = add_point(&band.index, values)
     band.points.resize(band.index.extent)
     point = &band.points[position]
-    point.until, point.dominators, point.bearer = INT64_MIN, dominators, NO_SLOT
+    point.dominators, point.root = dominators, NO_SLOT
     return position
 
 
 cdef int _join_point(Band* band, Workspace* space, int32_t position, slot_t slot) except -1 nogil:
-    cdef Point* point = &band.points[position]
-    cdef Node* node = node_of(&space.forest, slot)
+    """Add a root of the forest to a point, and update the counts of the points that it dominates."""
+    cdef BandPoint* point = &band.points[position]
+    cdef ForestNode* node = node_of(&space.forest, slot)
     if space.touched.empty() or space.touched.back() != position:
         space.touched.push_back(position)
-    space.stirred = True
+    space.points_changed = True
     point.rows.push_back(slot)
-    node.before = -2 - position
-    _seat(space, point, point.rows.size() - 1, slot)
-    if _drops_rows(space):
-        point.until = max(point.until, space.facts.expiry[slot])
-    if may_have_twins(node) or not _is_shield(point, space):
-        release(&space.forest, slot, space.orphans)
-    if point.bearer == NO_SLOT:
-        point.bearer = slot
+    node.previous = -2 - position
+    _store_row(space, point, point.rows.size() - 1, slot)
+    # Only a witness may have rows below it, and those must be strictly dominated.
+    if may_have_equal_child(node) or not _is_witness(point, space):
+        detach_children(&space.forest, slot, space.orphans)
+    if point.root == NO_SLOT:
+        point.root = slot
     else:
-        hand_over(&space.forest, slot, point.bearer)
-    if not _is_shield(point, space):
+        move_children(&space.forest, slot, point.root)
+    if not _is_witness(point, space):
         _count_arrival(band, space, position)
     elif not is_marked(&band.index, position):
-        _raise_shield(band, space, position)
+        _become_witness(band, space, position)
     return 0
 
 
 cdef int _leave_point(Band* band, Workspace* space, slot_t slot) except -1 nogil:
-    cdef Node* node = node_of(&space.forest, slot)
-    cdef int32_t position = -2 - node.before
-    cdef Point* point = &band.points[position]
+    """Remove a departing row from its point, and update the counts of the points that it dominated."""
+    cdef ForestNode* node = node_of(&space.forest, slot)
+    cdef int32_t position = -2 - node.previous
+    cdef BandPoint* point = &band.points[position]
     cdef slot_t last = point.rows.back()
     if point.announced:
         point.announced -= 1
         space.withdrawn.push_back(slot)
-    space.stirred = True
+    space.points_changed = True
     point.rows.pop_back()
     if last != slot:
-        _seat(space, point, node.after, last)
-    if point.bearer == slot and not point.rows.empty():
-        point.bearer = point.rows.back()
-        hand_over(&space.forest, slot, point.bearer)
+        _store_row(space, point, node.next, last)
+    if point.root == slot and not point.rows.empty():
+        point.root = point.rows.back()
+        move_children(&space.forest, slot, point.root)
     if not is_marked(&band.index, position):
         _count_departure(band, space, position)
-    elif point.rows.empty() or not _is_shield(point, space):
-        _lower_shield(band, space, position)
+    elif point.rows.empty() or not _is_witness(point, space):
+        _cease_witness(band, space, position)
     erase(&space.forest, slot)
     if point.rows.empty():
-        _vacate(band, position)
+        _remove_point(band, position)
     elif point.rows.capacity() > 8 * point.rows.size() + 8:
         point.rows.shrink_to_fit()
     return 0
 
 
-cdef inline bint _is_shield(const Point* point, const Workspace* space) noexcept nogil:
+cdef inline bint _is_witness(const BandPoint* point, const Workspace* space) noexcept nogil:
     return point.dominators + <int64_t>point.rows.size() >= space.k
 
 
 cdef int _count_arrival(Band* band, Workspace* space, int32_t position) except -1 nogil:
-    """A point that is no shield has gained a row."""
-    cdef vector[int32_t] risen
-    cdef Search search
-    cdef Point* point
+    """Add a dominator to each point that this one dominates, which may make witnesses of them."""
+    cdef vector[int32_t] new_witnesses
+    cdef IndexSearch search
+    cdef BandPoint* point
     cdef int32_t below
     start_search(&search, &band.index, values_at(&band.index, position), False, &space.tests)
-    while (below := next_below(&search)) != NO_POINT:
+    while (below := next_dominated(&search)) != NO_POINT:
         point = &band.points[below]
         point.dominators += 1
         if point.dominators == space.k:
             space.touched.push_back(below)
         if point.dominators + <int64_t>point.rows.size() == space.k:
-            risen.push_back(below)
-    for below in risen:
+            new_witnesses.push_back(below)
+    for below in new_witnesses:
         if is_alive(&band.index, below):
-            _raise_shield(band, space, below)
+            _become_witness(band, space, below)
     return 0
 
 
 cdef int _count_departure(Band* band, Workspace* space, int32_t position) except -1 nogil:
-    """A point that is no shield has lost a row."""
-    cdef Search search
-    cdef Point* point
+    """Take a dominator from each point that this one dominates, which may end their being witnesses."""
+    cdef IndexSearch search
+    cdef BandPoint* point
     cdef int32_t below
     start_search(&search, &band.index, values_at(&band.index, position), False, &space.tests)
-    while (below := next_below(&search)) != NO_POINT:
+    while (below := next_dominated(&search)) != NO_POINT:
         point = &band.points[below]
         if point.dominators == space.k:
             space.touched.push_back(below)
         if point.dominators + <int64_t>point.rows.size() == space.k:
-            _lower_shield(band, space, below)
+            _cease_witness(band, space, below)
         point.dominators -= 1
     return 0
 
 
-cdef int _raise_shield(Band* band, Workspace* space, int32_t position) except -1 nogil:
-    """The points that it dominates go under it. So do all that they dominate, so no other count changes."""
-    cdef Search search
-    cdef Point* point
+cdef int _become_witness(Band* band, Workspace* space, int32_t position) except -1 nogil:
+    """Mark a point as a witness, and move the points that it dominates into the forest below it.
+
+    Whatever they dominate moves too, so no count of a remaining point changes.
+    """
+    cdef IndexSearch search
+    cdef BandPoint* point
     cdef int32_t below
     cdef slot_t slot
     set_mark(&band.index, position, True)
     start_search(&search, &band.index, values_at(&band.index, position), False, &space.tests)
-    while (below := next_below(&search)) != NO_POINT:
+    while (below := next_dominated(&search)) != NO_POINT:
         point = &band.points[below]
         space.withdrawn.insert(space.withdrawn.end(), point.rows.begin(), point.rows.begin() + point.announced)
         for slot in point.rows:
-            if slot != point.bearer:
-                adopt(&space.forest, point.bearer, slot, True)
-        _shelter(space, &band.points[position], point.bearer, _last_step(space, point.bearer), True)
-        _vacate(band, below)
+            if slot != point.root:
+                attach(&space.forest, point.root, slot, True)
+        attach(&space.forest, band.points[position].root, point.root, False)
+        _remove_point(band, below)
     return 0
 
 
-cdef inline int _lower_shield(Band* band, Workspace* space, int32_t position) except -1 nogil:
+cdef inline int _cease_witness(Band* band, Workspace* space, int32_t position) except -1 nogil:
+    """Unmark a witness, and make orphans of its children."""
     set_mark(&band.index, position, False)
-    return release(&space.forest, band.points[position].bearer, space.orphans)
+    return detach_children(&space.forest, band.points[position].root, space.orphans)
 
 
-cdef int _vacate(Band* band, int32_t position) except -1 nogil:
-    cdef Point* point = &band.points[position]
+cdef int _remove_point(Band* band, int32_t position) except -1 nogil:
+    """Remove a point. Its rows have left, or moved below a witness."""
+    cdef BandPoint* point = &band.points[position]
     point.rows.clear()
     if point.rows.capacity() > 8:
         point.rows.shrink_to_fit()
-    point.announced = point.score = point.standing = point.precision = 0
+    point.announced = point.score = point.status = point.precision = 0
     return remove_point(&band.index, position)
 
 
-cdef void _seat(Workspace* space, Point* point, Py_ssize_t index, slot_t slot) noexcept nogil:
-    """Put a row at this index of the point's rows, or, if they are a heap by place, where it belongs from there."""
-    cdef const int64_t* place = space.facts.tie_break
+cdef void _store_row(Workspace* space, BandPoint* point, Py_ssize_t index, slot_t slot) noexcept nogil:
+    """Put a row at this index of the point's rows; with `ordered_rows`, move it on to restore the heap."""
+    cdef const int64_t* tie_break = space.facts.tie_break
     cdef Py_ssize_t other, count = point.rows.size()
-    while space.by_place:
+    while space.ordered_rows:
         other = (index - 1) >> 1
-        if index == 0 or place[point.rows[other]] < place[slot]:
+        if index == 0 or tie_break[point.rows[other]] < tie_break[slot]:
             other = 2 * index + 1
-            other += other + 1 < count and place[point.rows[other + 1]] < place[point.rows[other]]
-            if other >= count or place[slot] < place[point.rows[other]]:
+            other += other + 1 < count and tie_break[point.rows[other + 1]] < tie_break[point.rows[other]]
+            if other >= count or tie_break[slot] < tie_break[point.rows[other]]:
                 break
         point.rows[index] = point.rows[other]
-        node_of(&space.forest, point.rows[index]).after = index
+        node_of(&space.forest, point.rows[index]).next = index
         index = other
     point.rows[index] = slot
-    node_of(&space.forest, slot).after = index
+    node_of(&space.forest, slot).next = index
+
+
+cdef int _nest_orphans(Workspace* space, vector[slot_t]& roots) except -1 nogil:
+    """Put most of these roots under others of them, and leave in `roots` those that remain roots.
+
+    As in a sample sort, a row is then orphaned O(log n) times while its dominators leave one by one.
+    """
+    cdef size_t before
+    while <Py_ssize_t>roots.size() >= sized(MIN_NESTED, 4):
+        before = roots.size()
+        _nest_under_sample(space, roots)
+        if 8 * roots.size() > 7 * before:  # under an eighth were nested
+            break
+    return 0
+
+
+cdef int _nest_under_sample(Workspace* space, vector[slot_t]& roots) except -1 nogil:
+    """Put each root under the weakest row of a sample that dominates or equals it, if there is one."""
+    cdef vector[pair[double, slot_t]] sample
+    cdef double values[MAX_WIDTH]
+    cdef BitmapIndex pivots
+    cdef IndexSearch search
+    cdef RowTile tile
+    cdef Py_ssize_t i, done = 0, left = 0
+    cdef int32_t pivot
+    _draw_sample(space, roots, sample)
+    pivots.width = space.width
+    pivots.buckets = pivots.size = pivots.extent = pivots.version = pivots.miss_budget = 0
+    for i in range(<Py_ssize_t>sample.size()):
+        read_row(space, sample[i].second, values)
+        add_point(&pivots, values)
+    rebuild_index(&pivots)
+    while done < <Py_ssize_t>roots.size():
+        done += load_tile(&tile, space, &pivots, roots.data() + done, roots.size() - done)
+        for i in range(tile.count):
+            search_from_tile(&search, &tile, i, &pivots, False, &space.tests)
+            pivot = next_dominator(&search)
+            if pivot != NO_POINT:
+                attach(&space.forest, sample[pivot].second, tile.slots[i], search.equal)
+            else:
+                roots[left] = tile.slots[i]
+                left += 1
+    roots.resize(left)
+    for i in range(<Py_ssize_t>sample.size()):
+        roots.push_back(sample[sample.size() - 1 - i].second)
+    return 0
+
+
+cdef int _draw_sample(Workspace* space, vector[slot_t]& roots, vector[pair[double, slot_t]]& sample) except -1 nogil:
+    """Move evenly spaced rows from `roots` to `sample`, and order them from weak to strong by their sums."""
+    cdef Py_ssize_t i, at, count = roots.size(), size = min(count // sized(4, 2), MAX_NESTING_SAMPLE)
+    cdef double values[MAX_WIDTH]
+    cdef double strength
+    cdef int j
+    sample.resize(size)
+    for i in range(size):
+        at = (size - 1 - i) * count // size
+        read_row(space, roots[at], values)
+        strength = 0
+        for j in range(space.width):
+            strength -= max(-1e300, min(1e300, values[j]))  # opposite infinities would make a NaN
+        sample[i].first, sample[i].second = strength, roots[at]
+        roots[at] = roots.back()
+        roots.pop_back()
+    sort(sample.begin(), sample.end())
+    return 0
 
 
 cdef Py_ssize_t check_band(Band* band, Workspace* space) except -1:
+    """Assert the invariants, and return how many rows of the forest belong to this band."""
     cdef int32_t position
     cdef Py_ssize_t rows = 0
-    check_points(&band.index)
+    check_index(&band.index)
     for position in range(band.index.extent):
         assert is_alive(&band.index, position) != band.points[position].rows.empty(), "a point has no rows"
         if is_alive(&band.index, position):
@@ -355,37 +404,39 @@ cdef int _check_dominators(Band* band, Workspace* space, int32_t position) excep
         if is_alive(&band.index, other) and other != position:
             assert not same(values_at(&band.index, other), values, space.width), "two points are equal"
             if dominates(values_at(&band.index, other), values, space.width):
-                assert not is_marked(&band.index, other), "a shield dominates a point"
+                assert not is_marked(&band.index, other), "a witness dominates a point"
                 dominators += band.points[other].rows.size()
     assert dominators == band.points[position].dominators, "a count of dominators is wrong"
-    assert is_marked(&band.index, position) == _is_shield(&band.points[position], space), "a shield's mark is wrong"
+    assert is_marked(&band.index, position) == _is_witness(&band.points[position], space), "a witness's mark is wrong"
     return 0
 
 
 cdef Py_ssize_t _check_rows(Band* band, Workspace* space, int32_t position) except -1:
-    cdef Point* point = &band.points[position]
+    cdef BandPoint* point = &band.points[position]
     cdef double values[MAX_WIDTH]
+    cdef const int64_t* tie_break = space.facts.tie_break
     cdef Py_ssize_t i
-    cdef Node* node
+    cdef ForestNode* node
     for i in range(<Py_ssize_t>point.rows.size()):
         node = node_of(&space.forest, point.rows[i])
         read_row(space, point.rows[i], values)
         assert same(values, values_at(&band.index, position), space.width), "a row is in the wrong point"
-        assert node.before == -2 - position and node.after == i, "a row has lost its seat"
-        assert not may_have_twins(node), "a row may be under its equal, which is a point"
-        assert node.children == 0 or point.rows[i] == point.bearer and _is_shield(point, space), "a false witness"
-        if space.by_place and i:
-            assert space.facts.tie_break[point.rows[(i - 1) // 2]] < space.facts.tie_break[point.rows[i]], "the heap is broken"
-    return point.rows.size() + _check_descendants(space, point.bearer)
+        assert node.previous == -2 - position and node.next == i, "a row does not know its point"
+        assert not may_have_equal_child(node), "a row may be under its equal, which is a point"
+        assert node.children == 0 or point.rows[i] == point.root and _is_witness(point, space), "a false witness"
+        if space.ordered_rows and i:
+            assert tie_break[point.rows[(i - 1) // 2]] < tie_break[point.rows[i]], "the heap is broken"
+    return point.rows.size() + _check_descendants(space, point.root)
 
 
-cdef Py_ssize_t _check_descendants(Workspace* space, slot_t root) except -1:
+cdef Py_ssize_t _check_descendants(Workspace* space, slot_t top) except -1:
+    """Check the tree below `top`, and return how many rows it has."""
     cdef double upper[MAX_WIDTH]
     cdef double lower[MAX_WIDTH]
-    cdef vector[slot_t] found = [root]
+    cdef vector[slot_t] found = [top]
     cdef size_t done = 0
     cdef slot_t child, previous
-    cdef Node* parent
+    cdef ForestNode* parent
     while done < found.size():
         parent = node_of(&space.forest, found[done])
         read_row(space, found[done], upper)
@@ -393,11 +444,11 @@ cdef Py_ssize_t _check_descendants(Workspace* space, slot_t root) except -1:
         while child >= 0:
             read_row(space, child, lower)
             assert dominates(upper, lower, space.width) or (
-                may_have_twins(parent) and same(upper, lower, space.width)
+                may_have_equal_child(parent) and same(upper, lower, space.width)
             ), "a row is not dominated by its parent"
             found.push_back(child)
-            previous, child = child, node_of(&space.forest, child).after
+            previous, child = child, node_of(&space.forest, child).next
             assert child >= 0 or child == ~found[done], "a list of children ends at the wrong parent"
-            assert node_of(&space.forest, child if child >= 0 else first_child(parent)).before == previous, "a bad link"
+            assert next_in_ring(&space.forest, child).previous == previous, "a link is wrong"
         done += 1
     return found.size() - 1

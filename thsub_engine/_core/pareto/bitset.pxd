@@ -1,25 +1,23 @@
-# What Cython cannot spell: a set of 512 bits held in vector registers.
+# A set of 512 points in vector registers, and the cumulative bitsets that both one-shot indexes are made of.
 
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from thsub_engine._core.util.platform cimport trailing_zeros
-
 
 cdef extern from * nogil:
     """
     #include <cstdint>
-    #include <cstring>
     #ifdef __aarch64__
     #include <arm_neon.h>
     #endif
     namespace thsub {
     typedef uint64_t Lanes __attribute__((vector_size(16)));
 
-    struct alignas(64) Bits {
+    struct alignas(64) Bitset {
         Lanes a, b, c, d;
-        Bits operator&(const Bits& o) const { return {a & o.a, b & o.b, c & o.c, d & o.d}; }
-        Bits operator|(const Bits& o) const { return {a | o.a, b | o.b, c | o.c, d | o.d}; }
-        Bits operator^(const Bits& o) const { return {a ^ o.a, b ^ o.b, c ^ o.c, d ^ o.d}; }
+        Bitset operator&(const Bitset& o) const { return {a & o.a, b & o.b, c & o.c, d & o.d}; }
+        Bitset operator|(const Bitset& o) const { return {a | o.a, b | o.b, c | o.c, d | o.d}; }
+        Bitset operator^(const Bitset& o) const { return {a ^ o.a, b ^ o.b, c ^ o.c, d ^ o.d}; }
         void clear() { a = b = c = d = Lanes{0, 0}; }
         uint64_t* words() { return reinterpret_cast<uint64_t*>(this); }
         bool any() const { Lanes all = (a | b) | (c | d); return all[0] | all[1]; }
@@ -39,60 +37,56 @@ cdef extern from * nogil:
         }
     #endif
     };
-
-    template <class To, class From> inline To bits_of(From x) { To y; std::memcpy(&y, &x, sizeof y); return y; }
     }
     """
-    cdef cppclass Bits "thsub::Bits":
-        Bits operator&(const Bits&) const
-        Bits operator|(const Bits&) const
-        Bits operator^(const Bits&) const
+    cdef cppclass Bitset "thsub::Bitset":
+        Bitset operator&(const Bitset&) const
+        Bitset operator|(const Bitset&) const
+        Bitset operator^(const Bitset&) const
         void clear()
         uint64_t* words()
         bint any() const
         int count() const
 
-    int32_t float_bits "thsub::bits_of<int32_t, float>"(float)
 
-
-# Point i of a block is bit i // WORDS of word i % WORDS, so that neighbours do not wait for each other's word.
+# Point i is bit i // BITSET_WORDS of word i % BITSET_WORDS, so consecutive points share no word to stall on.
 cdef enum:
-    BLOCK = 512
-    WORDS = 8
+    BITSET_SIZE = 512
+    BITSET_WORDS = 8
 
 
-# The members of a set that have not been visited yet.
-cdef struct Members:
+# Iterates over a bitset, and clears it as it goes.
+cdef struct BitsetIterator:
     uint64_t* words
-    uint64_t filled     # a bit for each word that is not zero
+    uint64_t filled     # a bit for each word that is not zero; 0 at the end
 
 
-cdef inline Members members_of(uint64_t* words) noexcept nogil:
-    cdef Members members
+cdef inline BitsetIterator iterate(uint64_t* words) noexcept nogil:
+    cdef BitsetIterator members
     cdef int at
     members.words, members.filled = words, 0
-    for at in range(WORDS):
+    for at in range(BITSET_WORDS):
         members.filled |= <uint64_t>(words[at] != 0) << at
     return members
 
 
-cdef inline Py_ssize_t next_member(Members* members) noexcept nogil:
-    """Take one out. `filled` must not be zero."""
+cdef inline Py_ssize_t next_member(BitsetIterator* members) noexcept nogil:
+    """Remove a point from the set and return it. `filled` must not be zero."""
     cdef int at = trailing_zeros(members.filled)
     cdef uint64_t word = members.words[at], rest = word & (word - 1)
     members.words[at] = rest
     members.filled &= members.filled - (rest == 0)
-    return trailing_zeros(word) * WORDS + at
+    return trailing_zeros(word) * BITSET_WORDS + at
 
 
-cdef inline void fill_sets(const uint8_t* buckets, Py_ssize_t count, Bits* below, Py_ssize_t sets) noexcept nogil:
-    """Make below[b] the set of the points in the buckets before b."""
+cdef inline void fill_bitsets(const uint8_t* buckets, Py_ssize_t count, Bitset* below, Py_ssize_t sets) noexcept nogil:
+    """Set below[b] to the points whose bucket is less than b, for each b under `sets`."""
     cdef size_t i
-    cdef Bits so_far
+    cdef Bitset so_far
     for i in range(<size_t>sets):
         below[i].clear()
     for i in range(<size_t>count):
-        below[buckets[i] + 1].words()[i % WORDS] |= 1ULL << (i // WORDS)
+        below[buckets[i] + 1].words()[i % BITSET_WORDS] |= 1ULL << (i // BITSET_WORDS)
     so_far.clear()
     for i in range(1, <size_t>sets):
         so_far = so_far | below[i]

@@ -1,8 +1,0 @@
-from libc.stdint cimport int32_t, int64_t
-
-from thsub_engine._core.pareto.dominance cimport Points
-
-
-# Sets counts[i] to the number of points that dominate point i, or to k if that is less, and returns 1. Or finds that
-# the ranked index would be quicker and returns 0; some counts are then too low.
-cdef int count_coarsely(Points points, int32_t k, int32_t* counts, int64_t* tests) except -1 nogil
