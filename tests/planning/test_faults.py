@@ -152,7 +152,7 @@ def test_format_1_columns_began_with_what_most_held_values_are(titles, is_text):
     engine = Engine()
     engine.push({"title": titles})
     saved = engine._snapshot(None)
-    saved.facts["columns"]["title"][1] &= ~(BEGAN_WITH_NUMBER | BEGAN_WITH_TEXT)
+    saved.facts["columns"]["title"] &= ~(BEGAN_WITH_NUMBER | BEGAN_WITH_TEXT)
     saved.queries["q"] = TopK(1, max="title")
     engine = Engine._from_snapshot(saved)
     with suppress(InputError):
