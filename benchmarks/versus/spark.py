@@ -2,7 +2,7 @@
 
 Both read the same cached frame of uniform points on local[2], after a warm-up, and must agree. The join is
 broadcast, which is Spark's fastest way to run it. Its time grows as the square of the rows, and ours is mostly
-Spark's cost of starting jobs. Exits 1 if the ratio is under the target.
+Spark's cost of starting jobs. Exits 1 if the ratio is under `TARGET`.
 """
 
 import argparse
