@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.support.spark_session import local_spark
+from tests.distributed import awkward
 from tests.support import model
 from thsub_engine import (
     BoundedSum,
@@ -164,6 +165,18 @@ def test_odd_names_values_and_groups_come_through(session, most_candidates, monk
     expected = model.answer(query, [row | {"_seq": row["id"]} for row in table.to_pylist()])
     assert found.columns == [*columns, "_score", "_rank"]
     assert bag(collected(found.drop("_rank"))) == bag(row | {"_score": score} for row, score in expected)
+
+
+def test_conditions_on_missing_values_float32_and_decimals(session):
+    frame = session.createDataFrame(awkward.ROWS).repartition(2).cache()
+    for query, ids in awkward.ANSWERS:
+        assert sorted(row["id"] for row in collected(spark.evaluate(query, frame))) == ids, query
+
+
+@pytest.mark.parametrize(("query", "words"), awkward.FAULTS, ids=repr)
+def test_a_query_on_lists_or_text_is_refused_before_any_job(session, query, words):
+    with pytest.raises(QueryError, match=words):
+        spark.evaluate(query, session.createDataFrame(awkward.ROWS))
 
 
 def test_a_stream_of_flights_gives_each_window_once_across_a_restart(session, flights, tmp_path):

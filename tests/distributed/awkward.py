@@ -1,0 +1,40 @@
+"""Columns and queries that are easy to get wrong, with the right answers, for the tests of clusters and of Spark."""
+
+from decimal import Decimal
+
+import pyarrow as pa
+
+from thsub_engine import Match, Not, Range, Skyline, TopK, TopKDominating
+
+ROWS = pa.table(
+    {
+        "id": range(6),
+        "branch": [None, 7, 8, None, 7, 8],
+        "stars": pa.array([4.7, 4.6, 4.7, 4.8, None, 3.0], pa.float32()),
+        "price": [Decimal(text) for text in ("19.99", "5.50", "1.00", "5.50", "7.25", "19.99")],
+        "tags": [["pool", "smoking"], ["pool"], [], None, ["pool"], ["gym"]],
+        "title": ["Emma", "1984", "Dune", "Ulysses", "Kim", "She"],
+    }
+)
+
+# Each query, with the ids of its answer.
+ANSWERS = [
+    (Match({"branch": [None, 7]}), [0, 1, 3, 4]),
+    (Match({"branch": Not([None, 7])}), [2, 5]),
+    (Match({"stars": 4.7}), [0, 2]),
+    (TopK(2, min="id", where={"stars": Range(low=4.7)}), [0, 2]),
+    (Skyline(max="id", where={"price": [19.99, 5.5]}, per="price"), [3, 5]),
+    (TopKDominating(1, max="id", where={"stars": Range(low=4.7), "branch": [None, 7]}, per="branch"), [3]),
+    (Match({"tags": Not(None)}), [0, 1, 2, 4, 5]),
+]
+
+# Each query that does not fit the rows, with words of its error.
+FAULTS = [
+    (Match({"tags": "pool"}), "holds lists"),
+    (Match({"tags": Not("smoking")}), "holds lists"),
+    (TopK(1, max="id", per="tags"), "holds lists"),
+    (Skyline(max="id", per="tags"), "holds lists"),
+    (TopKDominating(1, max="id", per="tags"), "holds lists"),
+    (TopK(1, max="title"), "began with text"),
+    (TopKDominating(1, max="title"), "began with text"),
+]
