@@ -82,8 +82,8 @@ class ReadBatch(NamedTuple):
     stride: int
     greatest_time: Any
     first_batch_number: int  # its batch j gets this plus j, which orders nodes' rows when there is no window
-    rankers: Rankers  # with the cluster's `families`, what the batch is checked by
-    families: dict[str, int]
+    rankers: Rankers  # what the batch is checked for
+    families: dict[str, int]  # of the ranked columns, in the whole cluster
 
 
 class ReadProgress(NamedTuple):

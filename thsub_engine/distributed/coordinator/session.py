@@ -125,7 +125,8 @@ class Session:
         """Run one round of a feed. If a source fails, the other nodes' changes are kept for the next call."""
         if self.time:  # of a key's rows with one time, the greatest id is the latest
             feed.number_from(self.next_id)
-        feed.post_reads(self.coordinator.outbox, self.coordinator.rankers(), dict(self.coordinator.families))
+        rankers, families = self.coordinator.rankers(), self.coordinator.families
+        feed.post_reads(self.coordinator.outbox, rankers, {column: families.get(column, 0) for column, _ in rankers})
         self.deliver()
         if self.time and last:
             self.time.finished_nodes = {node for node, state in feed.states.items() if state.exhausted}

@@ -27,7 +27,7 @@ MOST_ROWS_WITHOUT_LEVEL = 64
 BOX_PADDING = 1 / 8  # of its width, so that a box seldom grows
 
 
-class ScoreBand(Skyband):
+class ScoreSkyband(Skyband):
     """A skyband over the very floats that scores are summed from."""
 
     @property
@@ -57,7 +57,7 @@ class SpaceReporter:
     def open(self) -> None:
         self._shard.engine.attach(self._filter)
         if self._options.skyline:
-            self._shard.subscribe(self._name("skyline"), ScoreBand(1, max=self._columns), self._report_skyline)
+            self._shard.subscribe(self._name("skyline"), ScoreSkyband(1, max=self._columns), self._report_skyline)
         self._filter.load()
         self.report()
 
@@ -104,7 +104,7 @@ class SpaceReporter:
             case m.Fetch():
                 self._shard.reply(m.Fetched(self._space, request.ids, whole_rows(self._filter.fetch(request.ids))))
             case m.SendSkyband():
-                skyband = ScoreBand(request.k, max=self._columns)
+                skyband = ScoreSkyband(request.k, max=self._columns)
                 self._shard.subscribe(self._name("skyband"), skyband, lambda delta: self._send_skyband(delta.added))
             case m.SetPointFilter():
                 self._point_filter = -unpacked(request.values, len(self._columns))

@@ -30,8 +30,6 @@ class SkylineIndex:
     def __init__(self, width: int) -> None:
         self._array = PointArray(width)  # tagged with their nodes
         self._irregular: set[int] = set()  # the points that stand for rows with huge values
-        self._top: Floats | None = None
-        self._scored: tuple[Floats, Floats] | None = None  # a query asks several times for the same scores
 
     def __len__(self) -> int:
         return len(self._array.ids)
@@ -43,31 +41,23 @@ class SkylineIndex:
             self._array.add(ids, points, node)
             if np.abs(points).max() >= LARGEST_VALUE:
                 self._irregular.update(np.compress((np.abs(points) >= LARGEST_VALUE).any(axis=1), ids).tolist())
-        self._top = self._scored = None
 
     def leave(self, node: int) -> None:
         self.apply(node, np.compress(self._array.tags == node, self._array.ids).tolist(), [], np.empty(0))
 
     def top(self) -> Floats:
         """The greatest value in each column."""
-        if self._top is None:
-            self._top = best_scores(self._array.points, np.eye(self._array.points.shape[1]))
-        return self._top
+        return best_scores(self._array.points, np.eye(self._array.points.shape[1]))
 
     def crossing(self, weights: Floats, level: float) -> set[int]:
-        return set(map(int, self._array.tags[self._scores(weights) >= level].tolist()))
+        return set(map(int, self._array.tags[scores(self._array.points, weights) >= level].tolist()))
 
     def best(self, weights: Floats, k: int) -> tuple[float, float]:
         """The k-th and the best of the regular points' scores, or -inf for want of points."""
-        sums = self._scores(weights)
+        sums = scores(self._array.points, weights)
         if self._irregular:
             sums = sums[~np.isin(self._array.ids, list(self._irregular))]
         return float(np.partition(sums, -k)[-k]) if len(sums) >= k else -inf, float(sums.max(initial=-inf))
-
-    def _scores(self, weights: Floats) -> Floats:
-        if self._scored is None or self._scored[0] is not weights:
-            self._scored = weights, scores(self._array.points, weights)
-        return self._scored[1]
 
 
 class Thsub(SpaceProtocol):
