@@ -11,10 +11,8 @@ The rules:
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
-from thsub_engine._core.store.derived import Precision
-
 Row: TypeAlias = dict[str, Any]
-Rankers: TypeAlias = dict[tuple[str, Precision], str]  # for each way to rank by a column, a query that does
+Rankers: TypeAlias = dict[tuple[str, int], str]  # for each ranked column and `Precision`, one query that ranks so
 Point: TypeAlias = list[float]
 Recency: TypeAlias = tuple[int, int]  # a row's time and id; without a window, its batch number and 0
 Source: TypeAlias = Callable[[int, int], Iterable[Any]]  # (node, start): the node's batches, less the first `start`

@@ -11,7 +11,7 @@ from thsub_engine._core.cluster.key_directory import comparable_values
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CountScores, Row
-from thsub_engine.queries.kinds import Dominance
+from thsub_engine.queries.kinds import Dominance, Query
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
@@ -32,6 +32,12 @@ def keys_of(rows: Table, key: tuple[str, ...]) -> list[Hashable]:
 
 def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
     return row[key[0]] if len(key) == 1 else tuple(row[column] for column in key)
+
+
+def ways_of_ranking(query: Query) -> list[tuple[str, int]]:
+    """The query's keys in `Rankers`. A plain integer is much shorter than a `Precision` when pickled."""
+    precision = int(query.precision)
+    return [(column, precision) for column in query.ranked]
 
 
 def unpacked(values: bytes | bytearray, width: int) -> Floats:

@@ -15,7 +15,6 @@ from typing import Any
 
 from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.output.delta import Delta
-from thsub_engine._core.store.derived import Precision
 from thsub_engine._core.table.scalars import BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
@@ -26,7 +25,7 @@ from thsub_engine.distributed.protocols.base import Rounds, SpaceProtocol
 from thsub_engine.distributed.protocols.baselines import Central, LocalSkybands, PointFilter
 from thsub_engine.distributed.protocols.cuts import Cuts
 from thsub_engine.distributed.protocols.thsub import Thsub
-from thsub_engine.distributed.rows import key_of
+from thsub_engine.distributed.rows import key_of, ways_of_ranking
 from thsub_engine.planning.schema_checker import SchemaChecker, fault
 from thsub_engine.queries.kinds import Match, Query, Skyband, Skyline, TopK, TopKDominating
 
@@ -65,7 +64,7 @@ class Coordinator:
         self._protocol = protocol
         self._key = key
         self._numbers = count()  # for queries and spaces
-        self._rankers: dict[tuple[str, Precision], dict[str, None]] = {}  # the names of the queries that rank so
+        self._rankers: dict[tuple[str, int], dict[str, None]] = {}  # as in `Rankers`, but with all the queries
         self._by_query: dict[int, Subscription] = {}
         self._replaced: set[int] = set()  # queries whose next answer replaces the published one whole
         self._forget_derived_state()
@@ -121,8 +120,8 @@ class Coordinator:
             if subscription.query != query:
                 self._unassign(subscription)
                 subscription.query, subscription.spec = query, queries[name]
-            for column in subscription.spec.ranked:
-                self._rankers.setdefault((column, subscription.spec.precision), {})[name] = None
+            for way in ways_of_ranking(subscription.spec):
+                self._rankers.setdefault(way, {})[name] = None
             self._by_query[query] = subscription
             self._replaced.add(query)
 
@@ -310,7 +309,7 @@ class Coordinator:
     def _unassign(self, subscription: Subscription) -> None:
         query = subscription.query
         del self._by_query[query]
-        for way in ((column, subscription.spec.precision) for column in subscription.spec.ranked):
+        for way in ways_of_ranking(subscription.spec):
             del self._rankers[way][subscription.name]
             if not self._rankers[way]:
                 del self._rankers[way]

@@ -118,7 +118,7 @@ class Partitioner:
 
     def _send(self, rows: Table, targets: Ints, deletions: Deletions, expiries: Ints | None = None) -> None:
         session = self._session
-        shares = split_by_node(rows, targets, session.next_id)
+        shares = split_by_node(rows, targets, session.next_id) if len(rows) else {}
         nodes, greatest_time = shares.keys() | deletions.keys(), session.time and session.time.greatest_time
         for node in nodes:
             session.post(node, m.Push(*shares.get(node, NO_SHARE), deletions.get(node, []), greatest_time))
@@ -127,7 +127,8 @@ class Partitioner:
         if self._directory is not None:
             for node, keys in deletions.items():
                 self._directory.forget(keys, node)
-            self._directory.record(rows, targets, expiries)
+            if shares:
+                self._directory.record(rows, targets, expiries)
         session.deliver()
         if refusal := self._coordinator.take_refusal():
             raise refusal[1]

@@ -11,6 +11,7 @@ from thsub_engine.distributed.coordinator.coordinator import Coordinator
 from thsub_engine.distributed.coordinator.feed import Feed
 from thsub_engine.distributed.coordinator.watermarks import Watermarks
 from thsub_engine.distributed.drivers import Driver
+from thsub_engine.distributed.rows import ways_of_ranking
 from thsub_engine.distributed.traffic import TrafficMeter
 from thsub_engine.planning.schema_checker import LISTS, columns_with_lists
 from thsub_engine.queries.kinds import Query
@@ -72,7 +73,7 @@ class Session:
 
     def subscribe(self, queries: Mapping[str, Query]) -> None:
         """Register all the queries, or none if some node holds a row that one of them cannot rank."""
-        rankers = {(column, query.precision): name for name, query in queries.items() for column in query.ranked}
+        rankers = {way: name for name, query in queries.items() for way in ways_of_ranking(query)}
         if unverified := {way: rankers[way] for way in sorted(rankers.keys() - self.coordinator.rankers().keys())}:
             self.ask(dict.fromkeys(self.coordinator.nodes, m.CheckRanked(unverified)))
             if refusal := self.coordinator.take_refusal():

@@ -10,7 +10,7 @@ from thsub_engine._core.cluster.key_watcher import ClusterIds
 from thsub_engine._core.errors import short_repr
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
-from thsub_engine._core.store.derived import RankColumn
+from thsub_engine._core.store.derived import Precision, RankColumn
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.window.steps import Steps
 from thsub_engine.distributed import messages as m
@@ -56,7 +56,7 @@ class Shard:
     def check_ranked(self, rankers: m.Rankers) -> None:
         """Raise what `Engine.subscribe` would for the held rows, given these queries."""
         for (column, precision), name in rankers.items():
-            ranked = RankColumn(column, precision, partial("query {}".format, short_repr(name)))
+            ranked = RankColumn(column, Precision(precision), partial("query {}".format, short_repr(name)))
             self.pipeline.store.forget(self.pipeline.store.derive(ranked))
 
     def recheck_lists(self, columns: list[str]) -> None:

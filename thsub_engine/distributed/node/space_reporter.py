@@ -117,7 +117,7 @@ class SpaceReporter:
         weights, levels = self._thresholds.points, self._thresholds.tags
         self._filter.set_thresholds(weights, levels)
         if widened := self._thresholds.positions(self._widened):
-            self._filter.rescan(weights[widened], levels[widened])
+            self._filter.rescan(weights.take(widened, axis=0), levels.take(widened))
             self.report(may_hold_back=self._has_stale)
         self._thresholds_changed, self._widened, self._has_stale = False, set(), False
 
