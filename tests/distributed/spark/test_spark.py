@@ -179,6 +179,13 @@ def test_a_query_on_lists_or_text_is_refused_before_any_job(session, query, word
         spark.evaluate(query, session.createDataFrame(awkward.ROWS))
 
 
+def test_fdtopk_sees_one_reading_of_a_frame_that_differs_each_time(session):
+    frame = session.range(1000).selectExpr("double(reflect('java.lang.Math', 'random')) AS x")
+    found = collected(spark.evaluate(TopKDominating(10, max="x"), frame))
+    assert [row["_score"] for row in found] == list(range(999, 989, -1))
+    assert not frame.storageLevel.useMemory
+
+
 def test_a_stream_of_flights_gives_each_window_once_across_a_restart(session, flights, tmp_path):
     query = Skyline(min=DELAYS, per="origin", where={"distance": Range(low=500)})
     window = TimeWindow("departure", "10h", "4h", offset="1h", lateness="30m", on_late="admit")
@@ -267,7 +274,7 @@ def test_a_row_without_a_time_fails_the_job(session):
     ("query", "ties_by", "message"),
     [
         (Skyline(min="arr_dealy"), None, "'arr_dealy'.*'arr_delay'"),
-        (Skyline(min="origin"), None, "only text"),
+        (Skyline(min="origin"), None, "began with text"),
         (Match({"origin": 3}), None, "compares the column 'origin'"),
         (TopK(1, max="distance"), "flihgt", "'flihgt'.*'flight'"),
         (BoundedSum(None, of="distance"), None, "on Spark"),

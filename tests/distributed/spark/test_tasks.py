@@ -102,3 +102,9 @@ def test_an_implausible_time_fails_the_task_before_it_can_move_the_watermark():
     with pytest.raises(InputError, match=r"2206-01-01.*max_jump=None"):
         list(checked_times(batches, TimeWindow("t", "1h", "1h")))
     assert list(checked_times(batches, TimeWindow("t", "1h", "1h", max_jump=None))) == batches
+
+
+def test_a_time_that_the_first_watermark_would_drop_fails_the_task():
+    batches = [pa.record_batch({"t": pa.array(np.array(["2026", "1969"], "M8[us]"), pa.timestamp("us", "UTC"))})]
+    with pytest.raises(InputError, match=r"1969-01-01.*before 1970"):
+        list(checked_times(batches, TimeWindow("t", "1h", "1h")))

@@ -7,13 +7,14 @@ The public calls are here. `frames` lays out the stages, `tasks` is what runs on
 stream's rows in Spark's state store.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from thsub_engine._core.errors import QueryError
 from thsub_engine._core.util.extras import require
-from thsub_engine.queries.kinds import Match, Names, Query
+from thsub_engine.queries.kinds import Match, Names, Query, TopKDominating
 from thsub_engine.windows import TimeWindow
 
 require("pyspark", "spark")
@@ -35,12 +36,13 @@ def evaluate(query: Query, frame: "DataFrame", *, ties_by: Names = None) -> "Dat
     Of equal scores, the row that is less in the columns `ties_by` ranks first, and then the one that is less in the
     other columns, from left to right. So the answer does not depend on how the frame is partitioned.
 
-    A `TopKDominating` query runs at once, and reads the frame twice. The others are as lazy as any data frame.
+    A `TopKDominating` query runs at once, and caches the frame meanwhile. The others are as lazy as any data frame.
     """
     rows = QueryFrame.checked(query, frame, ties_by)
     if frame.isStreaming and not isinstance(query, Match):
         raise QueryError("a stream has no last row, so it needs a window; use evaluate_windows or for_each_window")
-    answer = rows.answer()
+    with _read_once(frame) if isinstance(query, TopKDominating) else nullcontext():
+        answer = rows.answer()
     return answer.toDF(*frame.columns, *answer.columns[len(frame.columns) :])
 
 
@@ -73,11 +75,21 @@ def for_each_window(
     closed = windows.closed()
 
     def answer(frame: "DataFrame", batch_id: int) -> None:
-        frame.persist()
-        try:
+        with _read_once(frame):
             if frame.count():  # unlike isEmpty, this runs every partition, which each must do to commit its state
                 handle(windows.labelled(replace(closed, frame=frame).answer()), batch_id)
-        finally:
-            frame.unpersist()
 
     return closed.frame.writeStream.foreachBatch(answer)
+
+
+@contextmanager
+def _read_once(frame: "DataFrame") -> Iterator[None]:
+    """Cache a frame that is read twice, since its rows might differ the second time. A cache that it has is kept."""
+    if frame.storageLevel.useMemory or frame.storageLevel.useDisk:
+        yield
+        return
+    frame.persist()
+    try:
+        yield
+    finally:
+        frame.unpersist()

@@ -149,23 +149,27 @@ class PartitionTask:
 
 
 def checked_times(batches: Batches, window: TimeWindow) -> Iterator[pa.RecordBatch]:
-    """Check the times in the last column.
+    """Check the times in the last column, which count microseconds.
 
-    Spark would drop a row without a time in silence, and after an implausible time it would drop all later rows.
+    Spark would drop in silence a row with no time, a stream's row from before 1970, and all rows after an implausible
+    time. `max_jump=None` allows the last two.
     """
     name, clock = window.on, window.clock()
-    for batch in batches:
+    for batch in filter(len, batches):
         if batch.columns[-1].null_count:
             raise InputError(f"a row has no time in column {short_repr(name)}; filter such rows out first", None, name)
-        microseconds = pc.max(batch.columns[-1]).value if len(batch) else None
-        if microseconds is not None and not clock.is_plausible(1000 * microseconds, None):
-            raise InputError(
-                f"the time {np.datetime64(microseconds, 'us')} in column {short_repr(name)} is more than a day ahead "
-                "of this machine's clock; filter such rows out, or if they are real give the window max_jump=None",
-                None,
-                name,
-            )
+        least, greatest = pc.min(batch.columns[-1]).value, pc.max(batch.columns[-1]).value
+        if least < 0 and window.max_jump is not None:
+            raise _time_error(least, name, "before 1970, where Spark's watermark starts; filter such rows out")
+        if not clock.is_plausible(1000 * greatest, None):
+            advice = "filter such rows out, or if they are real give the window max_jump=None"
+            raise _time_error(greatest, name, f"more than a day ahead of this machine's clock; {advice}")
         yield batch
+
+
+def _time_error(microseconds: int, column: str, problem: str) -> InputError:
+    time = np.datetime64(microseconds, "us")
+    return InputError(f"the time {time} in column {short_repr(column)} is {problem}", None, column)
 
 
 def _sortable(column: pa.ChunkedArray) -> pa.ChunkedArray:
