@@ -90,10 +90,13 @@ cdef inline wide window_end(Clock clock, wide step) noexcept nogil:
 
 cdef inline wide last_step_by(Clock clock, wide time) noexcept nogil:
     """The last step whose window ends at or before `time`."""
-    # Counted from the last closed window, the division fits 64 bits: 1.1x with unit="ns" and a window for each row.
-    if clock.state.closed != NO_STEP:
-        return clock.state.closed + floor_divide(time - clock.state.closed_end, clock.slide)
-    return floor_divide(time - clock.offset, clock.slide)
+    if clock.state.closed == NO_STEP:
+        return floor_divide(time - clock.offset, clock.slide)
+    # Counted from the last closed window, most times need no division, or one in 64 bits: 1.1x at a slide of one row.
+    cdef wide since = time - clock.state.closed_end
+    if 0 <= since < 2 * clock.slide:
+        return clock.state.closed + (since >= clock.slide)
+    return clock.state.closed + floor_divide(since, clock.slide)
 
 
 cdef inline wide watermark_of(Clock clock, wide time) noexcept nogil:
@@ -133,7 +136,8 @@ cdef inline bint accept_time(Clock clock, ClockState* state, wide time) noexcept
     if time <= state.greatest_row_time or (time < state.closed_end and clock.on_late != ADMIT):
         return False
     state.greatest_row_time = time
-    state.greatest_time = max(state.greatest_time, time)
+    if time > state.greatest_time:
+        state.greatest_time = time
     if time < state.next_close:
         return False
     state.closed_by_seq = state.pushed - 1

@@ -290,13 +290,15 @@ cdef Py_ssize_t _admit_rows(Timeline timeline, const slot_t* slots, Py_ssize_t s
         find_pane(timeline.clock, time, pane)
         if time < state.closed_end:
             timeline.late.push_back(slots[i])
+            if _is_dropped(timeline.clock, state, time, pane):
+                state.pushed += 1
+                accept_time(timeline.clock, state, time)
+                _enqueue(timeline, slots, i)
+                timeline.retired.push_back(slots[i])
+                return i + 1
         state.pushed += 1
-        if _is_dropped(timeline.clock, state, time, pane):
-            accept_time(timeline.clock, state, time)
-            _enqueue(timeline, slots, i)
-            timeline.retired.push_back(slots[i])
-            return i + 1
-        timeline.store.stamps[slots[i]], timeline.store.states[slots[i]] = pane.entry, _waiting_state(pane)
+        timeline.store.stamps[slots[i]] = pane.entry
+        timeline.store.states[slots[i]] = _waiting_state(pane)
         if timeline.keys is not None:
             timeline.times[slots[i]] = time
         if accept_time(timeline.clock, state, time) or can_accept_block(
