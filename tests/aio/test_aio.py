@@ -195,7 +195,8 @@ async def test_the_loop_runs_during_a_push_and_cancelling_it_loses_nothing():
 
 @pytest.mark.parametrize("as_row", [lambda x: {"x": x}, lambda x: (x,)])
 @in_a_loop
-async def test_a_long_list_is_pushed_whole(as_row):
+async def test_a_long_list_is_pushed_whole(as_row, monkeypatch):
+    monkeypatch.setattr("thsub_engine._core.limits.MAX_ITERATOR_ROWS", 100)
     async with AsyncEngine(engine_with(TopK(1, max="x"), columns=["x"])) as live:
         with pytest.raises(InputError) as caught:
             await live.push([as_row(x) for x in [*range(6000), "many"]])

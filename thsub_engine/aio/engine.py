@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from os import PathLike
 from typing import Any, Final, Self, TypeVar
@@ -19,6 +19,19 @@ LONG_LIST: Final = 5000  # rows that take about a millisecond to read
 MOST_INLINE_CALLS: Final = 32  # in a row, before other tasks get a turn
 
 T = TypeVar("T")
+
+
+class _RowByRow:
+    """A list that is read through Python, so that the loop gets the GIL: 2,000,000 rows stall it 30 ms, not 140."""
+
+    def __init__(self, rows: list[Any]) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:  # without a length, the limit on iterators would apply
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (row for row in self._rows)
 
 
 class AsyncEngine:
@@ -59,9 +72,7 @@ class AsyncEngine:
 
     async def push(self, rows: Any, *, delete: Iterable[Any] | None = None) -> Changes:
         if type(rows) is list and len(rows) > LONG_LIST and not self._inline:
-            # Compiled code would hold the GIL for the whole list. A generator lets the loop run between rows:
-            # with 2,000,000 rows, it stalls for 30 ms and not 140.
-            rows = (row for row in rows)
+            rows = _RowByRow(rows)
         return await self._change(partial(self._engine.push, rows, delete=delete))
 
     async def push_one(self, row: Any) -> Changes:
