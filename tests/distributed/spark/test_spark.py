@@ -214,6 +214,20 @@ def test_a_stream_restarted_with_another_query_or_window_is_refused_and_loses_no
     assert [row["x"] for row in collected(session.read.parquet(str(tmp_path / "out")))] == [2]
 
 
+def test_an_implausible_time_stops_a_stream_and_a_restart_that_filters_it_loses_nothing(session, tmp_path):
+    def run(stream):
+        answers = spark.evaluate_windows(Match(), stream, TimeWindow("t", "1h", "1h", on_late="admit"))
+        drain(answers.writeStream.format("parquet").option("path", str(tmp_path / "out")), tmp_path / "state")
+
+    start = datetime(2025, 1, 1)
+    parts = {"t": [start, datetime(2206, 1, 1)], "x": [1, 0]}, {"t": [start, start + timedelta(1)], "x": [2, 3]}
+    write_files(tmp_path / "in", map(pa.table, parts))
+    with pytest.raises(Exception, match="ahead of this machine's clock"):
+        run(read_files(session, tmp_path / "in"))
+    run(read_files(session, tmp_path / "in").where("year(t) < 2100"))
+    assert sorted(row["x"] for row in collected(session.read.parquet(str(tmp_path / "out")))) == [1, 2]
+
+
 @pytest.mark.parametrize("zone", ["GMT+08:00", "PST", "Z"])
 def test_the_sessions_zone_may_have_any_name_that_java_knows(session, zone):
     times = [datetime(2025, 1, 1, hour, tzinfo=UTC) for hour in range(4)]
