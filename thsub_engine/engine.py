@@ -1,4 +1,4 @@
-"""`Engine`: the facade over the compiled pipeline."""
+"""`Engine`: checks a caller's arguments, and passes rows to the compiled pipeline and queries to the planner."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class Engine:
     ) -> None:
         self._settings = settings = EngineSettings.checked(window, key, columns, max_rows)
         self._columns = settings.columns
-        # With a window or a key, a batch may be larger than what is left of it.
+        # A window or a key drops rows, so there a batch may be larger than `max_rows`.
         self._largest_batch = max(settings.max_rows, DEFAULT_MAX_ROWS if window or settings.key else 0)
         self._pipeline = settings.new_pipeline()
         self._planner = Planner(self._pipeline)
@@ -130,12 +130,12 @@ class Engine:
     def subscribe(self, name: str, query: Query) -> Changes:
         """Register a query, and return its answer over the last closed window.
 
-        A name in use keeps its place in the order, gets the new query, and the difference is returned.
+        A name in use gets the new query and keeps its position in the order; the difference is returned.
         """
         return self.subscribe_many({checked_name(name): query})
 
     def subscribe_many(self, queries: Mapping[str, Query]) -> Changes:
-        """`subscribe` for each name and query, all or none."""
+        """Subscribe each name and query, all or none."""
         queries = checked_queries(queries, self._settings.key)
         with self._pipeline:
             check_query_count(len(self._planner.queries) + sum(name not in self._planner.queries for name in queries))
@@ -153,16 +153,16 @@ class Engine:
             self._schema_checker.warned.discard(name)
 
     def result(self, name: str) -> Table:
-        """A query's current answer."""
+        """Return a query's current answer."""
         with self._pipeline:
             query = registered_query(name, self._planner.queries)
-            if name in self._schema_checker.warned:  # no other can be at fault
+            if name in self._schema_checker.warned:  # a query that has not been warned of is not at fault
                 self._check_fit(name, query)
                 self._schema_checker.warned.remove(name)
             return self._planner.result(name)
 
     def rows(self) -> Table:
-        """The rows of the last closed window."""
+        """Return the rows of the last closed window."""
         with self._pipeline:
             return answers.rows(self._pipeline)
 
@@ -181,7 +181,7 @@ class Engine:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """An engine that goes on as the saved one would have."""
+        """Read a checkpoint, and return an engine that goes on as the saved one would have."""
         from thsub_engine import checkpoint
 
         saved = checkpoint.read(path)

@@ -21,7 +21,7 @@ Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_]
 
 
 def evaluate(query: Query, rows: Any) -> Table:
-    """A query's answer over these rows, in any form that `Engine.push` takes. `_seq` is the row's position."""
+    """Return a query's answer over rows in any form that `Engine.push` takes. `_seq` is the row's position."""
     check_query(None, query, key=())
     source = ingest.source_of(rows)
     check_names(source.columns)

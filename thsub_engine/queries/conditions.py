@@ -13,7 +13,7 @@ from thsub_engine._core.table import scalars
 
 Closed: TypeAlias = Literal["both", "left", "right", "neither"]
 
-# What can be compared with what. Each is a mask of the families in `_core.scalars`.
+# A domain is the values that can be compared with one another, as a mask of the families in `scalars`.
 DOMAINS = {
     scalars.NUMBERS: "numbers",
     scalars.TEXTS: "text",
@@ -24,7 +24,7 @@ DOMAINS = {
 
 
 def plain_text(name: str) -> str:
-    """A name may come as an enum's member or a NumPy string, and the core takes only `str` itself."""
+    """Convert a subclass of `str`, such as an enum's member or a NumPy string, since the core takes none."""
     return str.__str__(name)
 
 
@@ -34,12 +34,12 @@ def domain_of(family: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Range:
-    """Numbers, date-times or durations from `low` to `high`. A bound of None is no bound."""
+    """Takes the numbers, date-times or durations from `low` to `high`. A bound of None is no bound."""
 
     low: Any = field(default=None, compare=False)
     high: Any = field(default=None, compare=False)
     closed: Closed = "both"
-    # Equal ranges are those whose bounds are equally large, in whatever type they came.
+    # Ranges compare by these, so the types in which their bounds came do not matter. Times are in nanoseconds.
     domain: int = field(init=False, repr=False)
     exact_low: float | None = field(init=False, repr=False)
     exact_high: float | None = field(init=False, repr=False)
@@ -85,7 +85,7 @@ class Not:
 
 
 def checked_condition(condition: object, label: str) -> object:
-    """The condition as an immutable value: a collection becomes a frozenset."""
+    """Check a condition, and return it as an immutable value: a collection becomes a frozenset."""
     if isinstance(condition, Range | Not):
         return condition
     if isinstance(condition, np.ndarray) and condition.ndim == 0:
@@ -104,6 +104,7 @@ def checked_condition(condition: object, label: str) -> object:
 
 
 def checked_value(value: object, label: str) -> object:
+    """Check one value of a condition. Anything missing becomes None, and a NumPy scalar a Python one."""
     family, _ = scalars.measure(value)
     if family == scalars.UNHASHABLES or isinstance(value, Range | Not) or callable(value):
         raise QueryError(
@@ -115,7 +116,7 @@ def checked_value(value: object, label: str) -> object:
 
 
 def unwrapped(condition: object) -> tuple[Range | frozenset[object], bool]:
-    """A checked condition as a bounded range or a set, and whether it is negated."""
+    """Split a checked condition into a range or a set, and whether it is negated. `Range()` is `Not([])`."""
     inner, negated = (condition.condition, True) if isinstance(condition, Not) else (condition, False)
     if isinstance(inner, Range):
         return (inner, negated) if inner.domain else (frozenset(), not negated)

@@ -1,4 +1,4 @@
-"""A query's arguments as strict JSON, and back.
+"""Converts a query's arguments to strict JSON, and back.
 
 A condition is a value, a list of values, `{"low":, "high":, "closed":}` or `{"not": condition}`. A value that JSON
 has no form for is a one-key object, such as `{"datetime": "2026-03-04T10:30:00"}`.
@@ -16,13 +16,14 @@ from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.table import scalars
 from thsub_engine.queries.conditions import Not, Range
 
-DEEPEST = 20
+DEEPEST = 20  # tuples within tuples
 
 
 def _nanoseconds(count: int) -> timedelta | np.timedelta64:
     return np.timedelta64(count, "ns") if count % 1000 else timedelta(microseconds=count // 1000)
 
 
+# For each key of a one-key object, what makes the value from its content.
 READERS: dict[str, Callable[[Any], object]] = {
     "float": float,
     "datetime": datetime.fromisoformat,

@@ -1,6 +1,7 @@
-"""Queries: immutable values, checked when they are made."""
+"""The kinds of query. Each is an immutable value that is checked when it is made."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from itertools import islice
@@ -37,20 +38,20 @@ class FrozenMap(dict[K, V]):
         return FrozenMap, (dict(self),)
 
 
-EVERY_ROW: FrozenMap[str, Any] = FrozenMap()
-_set = object.__setattr__
+EVERY_ROW: FrozenMap[str, Any] = FrozenMap()  # the `where` of every query that has none
+_set = object.__setattr__  # a frozen dataclass refuses plain assignment
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Query:
     """The base of all queries."""
 
-    type_name: ClassVar[str]
+    type_name: ClassVar[str]  # its "type" in JSON
     is_scored: ClassVar[bool] = False  # its answer has `_score` and `_rank`
     where: Mapping[str, Any]
     per: tuple[str, ...]
 
-    def _scope(self, where: Where, per: Names = None) -> None:
+    def _set_where_and_per(self, where: Where, per: Names = None) -> None:
         label = type(self).__name__
         if where is not None and not isinstance(where, Mapping):
             raise QueryError(f"{label}: where={short_repr(where)}; give a mapping of column names to conditions")
@@ -76,13 +77,13 @@ class Query:
         return tuple(dict.fromkeys((*self.ranked, *self.where, *self.per)))
 
     def _arguments(self) -> dict[str, Any]:
-        """What the constructor needs to make this again."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
+        """The arguments from which the constructor makes this query again, less those that are empty."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)[2:]}  # after `where` and `per`
         every = {**own, "where": self.where, "per": self.per}
         return {name: value for name, value in every.items() if value != () and value is not EVERY_ROW}
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON form, which `query_from_dict` reads."""
+        """Return the JSON form, which `query_from_dict` reads."""
         return {"type": self.type_name, **json_form.encode_arguments(self._arguments())}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -106,12 +107,12 @@ class Dominance(Query):
 
     def __init__(self, k: int, *, min: Names = None, max: Names = None, where: Where = None, per: Names = None) -> None:
         label = type(self).__name__
-        smaller, larger = _directions(min, max, label)
+        smaller, larger = _min_and_max(min, max, label)
         _set(self, "k", checked_k(k, label))
         _set(self, "min", smaller)
         _set(self, "max", larger)
         _check_ranked(self.ranked, label)
-        self._scope(where, per)
+        self._set_where_and_per(where, per)
 
     @property
     def ranked(self) -> tuple[str, ...]:
@@ -170,7 +171,7 @@ class TopK(Query):
         per: Names = None,
     ) -> None:
         if weights is None:
-            smaller, larger = _directions(min, max, "TopK")
+            smaller, larger = _min_and_max(min, max, "TopK")
             weights = dict.fromkeys(smaller, -1) | dict.fromkeys(larger, 1)
             if len(weights) > 1:
                 raise QueryError(
@@ -179,15 +180,11 @@ class TopK(Query):
                 )
         elif min is not None or max is not None:
             raise QueryError("TopK: give weights, or min= or max=, but not both")
-        elif isinstance(weights, str | list):
-            raise QueryError(
-                f"TopK: weights={short_repr(weights)}; give a mapping of names to numbers, or use min= or max="
-            )
         nonzero = _checked_weights(weights, "TopK")
         _check_ranked(column_names(list(nonzero), "TopK: weights"), "TopK")
         _set(self, "k", checked_k(k, "TopK"))
         _set(self, "weights", FrozenMap(sorted((plain_text(name), weight) for name, weight in nonzero.items())))
-        self._scope(where, per)
+        self._set_where_and_per(where, per)
 
     @property
     def ranked(self) -> tuple[str, ...]:
@@ -205,7 +202,7 @@ class Match(Query):
     type_name = "match"
 
     def __init__(self, where: Where = None) -> None:
-        self._scope(where)
+        self._set_where_and_per(where)
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
@@ -227,7 +224,7 @@ class BoundedSum(Query):
     ) -> None:
         if not isinstance(of, str):
             raise QueryError(f"BoundedSum: of={short_repr(of)}; give the name of the column to add up")
-        bound = _real(within)
+        bound = _as_float(within)
         if not bound >= 0:
             raise QueryError(f"BoundedSum: within={short_repr(within)}; give a number that is 0 or more")
         if weights is not None:
@@ -238,7 +235,7 @@ class BoundedSum(Query):
         _set(self, "weights", weights)
         _set(self, "of", plain_text(of))
         _set(self, "within", bound)
-        self._scope(where)
+        self._set_where_and_per(where)
 
     @property
     def ranked(self) -> tuple[str, ...]:
@@ -251,7 +248,7 @@ TYPES: dict[str, type[Query]] = {
 
 
 def query_from_dict(form: Mapping[str, Any]) -> Query:
-    """The query that `to_dict` gave this form for."""
+    """Make a query from its JSON form, as `to_dict` gives it."""
     name = form.get("type") if isinstance(form, Mapping) else None
     if not isinstance(name, str) or name not in TYPES:
         raise QueryError(
@@ -267,7 +264,7 @@ def query_from_dict(form: Mapping[str, Any]) -> Query:
 
 
 def column_names(names: Names, label: str) -> tuple[str, ...]:
-    """One name or several, each once."""
+    """Check a column name or several, and return them without repeats. Those of a set are sorted."""
     if names is None or isinstance(names, str):
         return () if names is None else (plain_text(names),)
     listed = tuple(islice(names, MAX_COLUMNS + 1)) if isinstance(names, Iterable) else (names,)
@@ -292,7 +289,7 @@ def checked_k(k: object, label: str) -> int:
     return checked_count(k, f"{label}: k", MAX_K)
 
 
-def _directions(smaller: Names, larger: Names, label: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _min_and_max(smaller: Names, larger: Names, label: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     low, high = column_names(smaller, f"{label}: min"), column_names(larger, f"{label}: max")
     if both := set(low).intersection(high):
         raise QueryError(f"{label}: column {short_repr(min(both))} is in both min and max; keep it in one")
@@ -306,18 +303,20 @@ def _check_ranked(names: tuple[str, ...], label: str) -> None:
         raise LimitError(f"{label} ranks by {len(names)} columns, and the limit is {MAX_RANKED_COLUMNS}")
 
 
-def _real(value: object) -> float:
-    """NaN if it is not a number that a float can hold."""
+def _as_float(value: object) -> float:
+    """Convert a number to a float. Anything else, and an integer too large for one, gives NaN."""
     family, size = scalars.measure(value)
-    if not family & scalars.NUMBERS or size is None or (isinstance(size, int) and size.bit_length() > 1023):
+    if not family & scalars.NUMBERS or size is None or (isinstance(size, int) and abs(size) > sys.float_info.max):
         return math.nan
     return float(size)
 
 
 def _checked_weights(weights: object, label: str) -> dict[Any, float]:
+    """Return the weights as floats, less those that are 0."""
     if not isinstance(weights, Mapping):
-        raise QueryError(f"{label}: weights={short_repr(weights)}; give a mapping of names to numbers")
-    checked = {name: _real(weight) for name, weight in weights.items()}
+        advice = ", or use min= or max=" if label == "TopK" else ""
+        raise QueryError(f"{label}: weights={short_repr(weights)}; give a mapping of names to numbers{advice}")
+    checked = {name: _as_float(weight) for name, weight in weights.items()}
     for name, weight in checked.items():
         if not math.isfinite(weight):
             raise QueryError(

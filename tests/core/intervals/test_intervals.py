@@ -232,3 +232,18 @@ def test_threads_share_an_index():
         list(pool.map(work, range(0, 4000, 1000)))
     index.check()
     assert len(index) == 1200
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float16])
+@pytest.mark.parametrize("form", [np.array, list, pd.Series, np.ma.array])
+def test_narrow_floats_meet_bounds_rounded_to_their_type(kind, form, any_blocks):
+    rng, index, held = np.random.default_rng(4), IntervalIndex(), {}
+    for count in 1, 200, 5, 1:
+        spans = np.sort(rng.integers(0, 60, (count, 2))) / 10
+        held.update(zip(index.add(*spans.T).tolist(), spans.astype(kind).tolist(), strict=True))
+        values = (rng.integers(0, 60, 80) / 10).astype(kind)
+        assert hits(index, form(values)) == brute_force(held, values.astype(float))
+        for gone in list(held)[::2]:
+            index.remove(gone)
+            del held[gone]
+    assert index.add(4.7, 4.7) in index.stab(kind(4.7))[1]

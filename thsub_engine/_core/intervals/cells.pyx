@@ -1,4 +1,4 @@
-"""The order-keeping function from floats to the cells of Hashed Multiple Lists."""
+"""Divides the number line into cells, and fits the monotonic hash that finds a value's cell."""
 
 from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int32_t
@@ -19,7 +19,7 @@ cdef int fit_cells(
 
 
 cdef int _cut(Tier* tier, const Interval* intervals, vector[int32_t]& members, size_t stride) except -1 nogil:
-    """Cut at every so many bounds. A bound that many share becomes a cut, so it is inside no cell."""
+    """Cut at every `stride`-th bound. A bound that many intervals share becomes a cut, and so is inside no cell."""
     cdef vector[ordinal_t] cuts
     cdef size_t i
     cdef int32_t handle
@@ -38,7 +38,7 @@ cdef int _cut(Tier* tier, const Interval* intervals, vector[int32_t]& members, s
 
 
 cdef int _cut_ahead(vector[ordinal_t]& cuts, bint falling, bint rising) except -1 nogil:
-    """Where bounds have been drifting, add as many cuts again, spaced like the outermost quarter."""
+    """Double the cuts towards which bounds drift, spaced like the outermost quarter. It gains 2 times on a trend."""
     cdef Py_ssize_t i, count = cuts.size(), quarter = (count + 2) // 4
     cdef double first, last, down, up
     if quarter == 0:
@@ -56,9 +56,9 @@ cdef int _cut_ahead(vector[ordinal_t]& cuts, bint falling, bint rising) except -
 
 
 cdef int _fit_hash(Tier* tier) except -1 nogil:
-    """Spread the cuts over twice as many buckets. The outermost are left out, so that strays do not squeeze them."""
-    cdef size_t cell, bucket, cuts = tier.tops.size() - 1, strays = cuts // 64
-    cdef double origin = value_of(tier.tops[strays]), end = value_of(tier.tops[cuts - strays - (cuts > 0)])
+    """Spread the cuts over twice as many buckets, leaving out the outermost 1/64, which may be outliers."""
+    cdef size_t cell, bucket, cuts = tier.tops.size() - 1, outliers = cuts // 64
+    cdef double origin = value_of(tier.tops[outliers]), end = value_of(tier.tops[cuts - outliers - (cuts > 0)])
     cdef double scale = 2 * cuts / (end - origin)
     tier.origin, tier.scale, tier.last_bucket = 0, 0, 2 * cuts
     if isfinite(origin) and isfinite(scale):

@@ -1,17 +1,15 @@
 """Hashed Multiple Lists (Lee, Lee and Ryu), for floats, with insertion and deletion.
 
-The number line is cut into cells at quantiles of the bounds, and an order-keeping hash finds a value's cell. Eight
-cells make a block, in which a list of four levels has edges of 1, 2, 4 and 8 cells; blocks of blocks go on from
-there. An interval lies on the fewest edges that cover its whole cells, and in the boundary list of a cell that it
-covers in part. So a search copies one edge of each level, and tests one short list.
-
-No boundary list grows long: an interval that would crowd one goes to a smaller tier, with cells of its own. Tiers
-merge as they fill, or once searching them apart has cost as much as merging. Steady bounds keep to one tier, and so
-do bounds that drift evenly, for which empty cells are cut ahead.
+The number line is cut into cells. An *edge* is a list for an aligned range of 1, 2, 4, ... cells. An interval is on the
+fewest edges that cover its whole cells, and in the *boundary list* of each cell that it covers in part. So a search
+copies one edge of each level, and tests one short list. An interval that would overflow a boundary list goes to a
+smaller *tier*, which has cells of its own, until the tiers are merged and the cells fitted again.
 
 With n intervals, a search costs O(log n + hits) in each of O(log n) tiers. A change costs O(log n), plus its share
 of refitting. A call that runs out of memory has changed nothing, except that `erase` has erased.
 """
+
+from thsub_engine._core.errors import LimitError
 
 cimport cython
 from libc.math cimport INFINITY
@@ -19,38 +17,28 @@ from libc.stdint cimport int32_t, uint32_t
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
-from thsub_engine._core.util.platform cimport leading_zeros, prefetch, trailing_zeros
-from thsub_engine._core.util.sorting cimport key_of
 from thsub_engine._core.intervals.cells cimport (
-    MAX_BOUNDARY,
-    MAX_INTERVALS,
-    Interval,
-    Partial,
-    Place,
-    Tier,
-    Whole,
-    cell_of,
-    edge_over,
-    fit_cells,
+    MAX_BOUNDARY, MAX_INTERVALS, BoundaryEntry, EdgeEntry, Interval, Location, Tier, cell_of, edge_over, fit_cells,
     ordinal_t,
 )
+from thsub_engine._core.util.platform cimport bit_length, prefetch, trailing_zeros
+from thsub_engine._core.util.sorting cimport key_of
 from thsub_engine._core.util.tuning cimport sized
 
-from thsub_engine._core.errors import LimitError
-
-
 cdef enum:
-    MAX_LISTS = 64     # of one interval: two edges of each level, and two boundary lists
-    MAX_TIERS = 32
-    GROUP = 16         # values whose searches overlap
-    REFIT_COST = 16    # of one interval, in searches of a tier
+    MAX_LISTS = 64      # of one interval: two edges of each level, and two boundary lists
+    MAX_TIERS = 32      # since each is under half the size of the one before
+    GROUP = 16          # values whose cache misses overlap; it gains 2 times on 100,000 intervals
+    REFIT_COST = 16     # of one interval, in searches of a tier
+    BOUNDARY_LINES = 5  # the cache lines, of 64 bytes, that a boundary list usually fills
 
-ctypedef fused Entry:
-    Whole
-    Partial
+ctypedef fused entry_t:
+    EdgeEntry
+    BoundaryEntry
 
 
 cdef inline Py_ssize_t _bounds_in_cell() noexcept nogil:
+    """How many bounds a newly fitted cell has."""
     return sized(12, 2)
 
 
@@ -60,20 +48,19 @@ cdef class HashedLists:
         self.first_free = -1
 
     cdef int32_t insert(self, double low, double high, int32_t tag) except -1 nogil:
-        cdef Interval interval = Interval(key_of(low), key_of(high), tag, 0, 0)
-        cdef int32_t handle
         check_room(self, 1)
-        _settle(self)
+        _refit_if_due(self)
         _make_handles(self, 1)
-        handle = self.first_free
-        while not _try_to_file(self, &interval, handle):
+        cdef int32_t handle = self.first_free
+        cdef Interval interval = Interval(key_of(low), key_of(high), handle if tag == OWN_HANDLE else tag, 0, 0)
+        while not _try_to_insert(self, &interval, handle):
             interval.tier += 1
         _take_handle(self, interval)
         return handle
 
     cdef int erase(self, int32_t handle) except -1 nogil:
-        _withdraw(self, handle)
-        return _settle(self)
+        _remove(self, handle)
+        return _refit_if_due(self)
 
     @property
     def nbytes(self):
@@ -89,8 +76,8 @@ cdef class HashedLists:
         cdef int32_t handle = self.first_free
         cdef size_t t
         while handle >= 0:
-            assert self.intervals[handle].tier == -1, "a free handle is filed"
-            handle = self.intervals[handle].run
+            assert self.intervals[handle].tier == -1, "a free handle is in a tier"
+            handle = self.intervals[handle].record
             free += 1
         for t in range(self.tiers.size()):
             _check_tier(self, t)
@@ -99,28 +86,28 @@ cdef class HashedLists:
 
 
 cdef int insert_many(
-    HashedLists index, const double* lows, const double* highs, const int32_t* tags, Py_ssize_t count, int32_t* handles
+    HashedLists index, const double* lows, const double* highs, Py_ssize_t count, int32_t* handles
 ) except -1 nogil:
-    cdef vector[int32_t] newcomers
+    cdef vector[int32_t] members
     cdef Py_ssize_t i, done = 0
     check_room(index, count)
     try:
         if count <= index.count or count < _bounds_in_cell():
             for i in range(count):
-                handles[i] = index.insert(lows[i], highs[i], tags[i])
+                handles[i] = index.insert(lows[i], highs[i], OWN_HANDLE)
                 done += 1
-        else:
-            newcomers.reserve(count + index.count)
+        else:  # fitting the cells once gains 1.4 times on 50,000 intervals
+            members.reserve(count + index.count)
             _make_handles(index, count)
             for i in range(count):
-                handles[i] = _take_handle(index, Interval(key_of(lows[i]), key_of(highs[i]), tags[i], -1, 0))
-                newcomers.push_back(handles[i])
+                handles[i] = _take_handle(index, Interval(key_of(lows[i]), key_of(highs[i]), index.first_free, -1, 0))
+                members.push_back(handles[i])
                 done += 1
-            _refit(index, 0, newcomers)
+            _refit(index, 0, members)
         done = 0
     finally:
         for i in range(done):
-            _withdraw(index, handles[i])
+            _remove(index, handles[i])
     return 0
 
 
@@ -130,8 +117,8 @@ cdef int stab_many(
     cdef vector[int32_t] members
     cdef Py_ssize_t start = 0
     if index.tiers.size() > 1:
-        index.detours += count * (index.tiers.size() - 1)
-        if index.detours > REFIT_COST * index.count:
+        index.extra_searches += count * (index.tiers.size() - 1)
+        if index.extra_searches > REFIT_COST * index.count:
             _refit(index, 0, members)
     while start < count:
         _stab_group(index.tiers, values + start, min(count - start, <Py_ssize_t>GROUP), tags, ends + start)
@@ -170,13 +157,14 @@ cdef inline int _stab_group(
 
 
 cdef inline size_t _most_hits(Tier* tier, int32_t cell) noexcept nogil:
-    """A bound on the hits in a cell, whose lists start on their way to the cache."""
+    """Return a bound on the hits in a cell, and prefetch its lists."""
     cdef const char* boundary = <const char*>tier.boundaries[cell].data()
-    cdef size_t line, total = tier.boundaries[cell].size()
+    cdef int line
+    cdef size_t total = tier.boundaries[cell].size()
     cdef uint32_t levels = tier.levels
-    cdef vector[Whole]* edge
+    cdef vector[EdgeEntry]* edge
     if total:
-        for line in range(5):
+        for line in range(BOUNDARY_LINES):
             prefetch(boundary + 64 * line)
     while levels:
         edge = &tier.edges[edge_over(cell, trailing_zeros(levels))]
@@ -187,25 +175,25 @@ cdef inline size_t _most_hits(Tier* tier, int32_t cell) noexcept nogil:
 
 
 cdef inline int32_t* _write_hits(Tier* tier, int32_t cell, ordinal_t key, int32_t* out) noexcept nogil:
-    cdef const Partial* partials = tier.boundaries[cell].data()
-    cdef const Whole* wholes
-    cdef vector[Whole]* edge
+    cdef const BoundaryEntry* boundary = tier.boundaries[cell].data()
+    cdef const EdgeEntry* on_edges
+    cdef vector[EdgeEntry]* edge
     cdef uint32_t levels = tier.levels
     cdef size_t i, count
     for i in range(tier.boundaries[cell].size()):
-        out[0] = partials[i].tag
-        out += key - partials[i].low <= partials[i].width
+        out[0] = boundary[i].tag
+        out += key - boundary[i].low <= boundary[i].width  # unsigned, so it tests both bounds
     while levels:
         edge = &tier.edges[edge_over(cell, trailing_zeros(levels))]
-        wholes, count = edge.data(), edge.size()
+        on_edges, count = edge.data(), edge.size()
         for i in range(count):
-            out[i] = wholes[i].tag
+            out[i] = on_edges[i].tag
         out += count
         levels &= levels - 1
     return out
 
 
-# Filing and withdrawing one interval
+# Inserting and removing one interval
 
 cdef int check_room(HashedLists index, Py_ssize_t count) except -1 nogil:
     if index.count + count > MAX_INTERVALS:
@@ -215,7 +203,7 @@ cdef int check_room(HashedLists index, Py_ssize_t count) except -1 nogil:
 
 
 cdef inline int _make_handles(HashedLists index, Py_ssize_t count) except -1 nogil:
-    """See that so many handles are free."""
+    """Make sure that so many handles are free."""
     cdef Py_ssize_t handle, known = index.intervals.size()
     if known < index.count + count:
         index.intervals.resize(index.count + count)
@@ -226,7 +214,7 @@ cdef inline int _make_handles(HashedLists index, Py_ssize_t count) except -1 nog
 
 cdef inline int32_t _take_handle(HashedLists index, Interval interval) noexcept nogil:
     cdef int32_t handle = index.first_free
-    index.first_free = index.intervals[handle].run
+    index.first_free = index.intervals[handle].record
     index.intervals[handle] = interval
     index.count += 1
     return handle
@@ -234,12 +222,12 @@ cdef inline int32_t _take_handle(HashedLists index, Interval interval) noexcept 
 
 cdef inline void _free_handle(HashedLists index, int32_t handle) noexcept nogil:
     index.intervals[handle].tier = -1
-    index.intervals[handle].run = index.first_free
+    index.intervals[handle].record = index.first_free
     index.first_free = handle
 
 
 cdef inline int _lists_of(const Tier* tier, const Interval* interval, int32_t* lists) noexcept nogil:
-    """Name the lists in which an interval belongs, boundary lists first, and return how many they are."""
+    """Write the lists in which an interval belongs, boundary lists first, and return how many they are."""
     cdef int32_t cell = cell_of(tier, interval.low), end = cell_of(tier, interval.high) + 1
     cdef int level, count = 0
     if interval.low != (tier.tops[cell - 1] + 1 if cell else key_of(-INFINITY)):
@@ -251,21 +239,21 @@ cdef inline int _lists_of(const Tier* tier, const Interval* interval, int32_t* l
         lists[count] = ~end
         count += 1
     while cell < end:
-        level = min(trailing_zeros(cell | (1 << 30)), 63 - leading_zeros(end - cell))
+        level = min(trailing_zeros(cell | (1 << 30)), bit_length(end - cell) - 1)  # the widest edge that fits
         lists[count] = edge_over(cell, level)
         count += 1
         cell += 1 << level
     return count
 
 
-cdef inline int _try_to_file(HashedLists index, Interval* interval, int32_t handle) except -1 nogil:
-    """File an interval in its tier, unless that would crowd a boundary list of a tier too new to refit."""
+cdef inline int _try_to_insert(HashedLists index, Interval* interval, int32_t handle) except -1 nogil:
+    """Put an interval in its tier. If a boundary list is full, refit the tier, or return False if it is too new."""
     cdef int32_t[MAX_LISTS] lists
-    cdef vector[int32_t] nobody
+    cdef vector[int32_t] no_members
     cdef Tier* tier
     cdef int i, count
     if <size_t>interval.tier == index.tiers.size():
-        _refit(index, interval.tier, nobody)
+        _refit(index, interval.tier, no_members)
     tier = &index.tiers[interval.tier]
     count = _lists_of(tier, interval, lists)
     for i in range(count):
@@ -276,83 +264,85 @@ cdef inline int _try_to_file(HashedLists index, Interval* interval, int32_t hand
         else:
             index.falling |= ~lists[i] == 0
             index.rising |= <size_t>~lists[i] == tier.tops.size() - 1
-            if 2 * tier.filed <= tier.count:
+            if 2 * tier.added <= tier.count:
                 return False
-            _refit(index, interval.tier, nobody)
-            return _try_to_file(index, interval, handle)
-    interval.run = _open_run(tier, handle, lists, count)
-    _attach(tier, interval, interval.run)
-    tier.filed += 1
+            _refit(index, interval.tier, no_members)
+            return _try_to_insert(index, interval, handle)
+    interval.record = _open_record(tier, handle, lists, count)
+    _attach(tier, interval, interval.record)
+    tier.added += 1
     return True
 
 
-cdef inline int _make_room(vector[Entry]& entries) except -1 nogil:
+cdef inline int _make_room(vector[entry_t]& entries) except -1 nogil:
     if entries.size() == entries.capacity():
         entries.reserve(2 * entries.size() + 2)
     return 0
 
 
-cdef inline int32_t _open_run(Tier* tier, int32_t handle, const int32_t* lists, int count) except -1 nogil:
-    cdef int32_t run
+cdef inline int32_t _open_record(Tier* tier, int32_t handle, const int32_t* lists, int count) except -1 nogil:
+    cdef int32_t record
     cdef int i
-    if tier.spare_runs.size() <= <size_t>count:
-        tier.spare_runs.resize(count + 1, -1)
-    run = tier.spare_runs[count]
-    if run < 0:
-        run = tier.places.size()
-        tier.places.resize(run + count + 1)
+    if tier.spare_records.size() <= <size_t>count:
+        tier.spare_records.resize(count + 1, -1)
+    record = tier.spare_records[count]
+    if record < 0:
+        record = tier.locations.size()
+        tier.locations.resize(record + count + 1)
     else:
-        tier.spare_runs[count] = ~tier.places[run].list - 1
-        tier.spare_places -= count + 1
-    tier.places[run] = Place(handle, count)
+        tier.spare_records[count] = ~tier.locations[record].list - 1
+        tier.spare_locations -= count + 1
+    tier.locations[record] = Location(handle, count)
     for i in range(count):
-        tier.places[run + 1 + i].list = lists[i]
-    return run
+        tier.locations[record + 1 + i].list = lists[i]
+    return record
 
 
-cdef inline int _attach(Tier* tier, const Interval* interval, int32_t run) except -1 nogil:
-    """Put an interval into the lists that its run names, all of which have room."""
-    cdef int32_t place, name
-    for place in range(run + 1, run + 1 + tier.places[run].position):
-        name = tier.places[place].list
+cdef inline int _attach(Tier* tier, const Interval* interval, int32_t record) except -1 nogil:
+    """Put an interval into the lists that its record names, all of which have room."""
+    cdef int32_t location, name
+    cdef ordinal_t width
+    for location in range(record + 1, record + 1 + tier.locations[record].position):
+        name = tier.locations[location].list
         if name < 0:
-            tier.places[place].position = tier.boundaries[~name].size()
-            tier.boundaries[~name].push_back(Partial(interval.low, interval.high - interval.low, interval.tag, place))
+            tier.locations[location].position = tier.boundaries[~name].size()
+            width = interval.high - interval.low
+            tier.boundaries[~name].push_back(BoundaryEntry(interval.low, width, interval.tag, location))
         else:
-            tier.places[place].position = tier.edges[name].size()
-            tier.edges[name].push_back(Whole(interval.tag, place))
-            tier.levels |= ~name & (name + 1)
+            tier.locations[location].position = tier.edges[name].size()
+            tier.edges[name].push_back(EdgeEntry(interval.tag, location))
+            tier.levels |= ~name & (name + 1)  # an edge's lowest zero bit is its level
     tier.count += 1
     return 0
 
 
-cdef inline int _withdraw(HashedLists index, int32_t handle) except -1 nogil:
+cdef inline int _remove(HashedLists index, int32_t handle) except -1 nogil:
     cdef Interval* interval = &index.intervals[handle]
     if interval.tier >= 0:
-        _detach(&index.tiers[interval.tier], interval.run)
+        _detach(&index.tiers[interval.tier], interval.record)
     _free_handle(index, handle)
     index.count -= 1
     return 0
 
 
-cdef inline int _detach(Tier* tier, int32_t run) except -1 nogil:
-    cdef Place* places = tier.places.data()
-    cdef int32_t place, count = places[run].position
-    for place in range(run + 1, run + 1 + count):
-        if places[place].list < 0:
-            _take_out(tier.boundaries[~places[place].list], places[place].position, places)
+cdef inline int _detach(Tier* tier, int32_t record) except -1 nogil:
+    cdef Location* locations = tier.locations.data()
+    cdef int32_t location, count = locations[record].position
+    for location in range(record + 1, record + 1 + count):
+        if locations[location].list < 0:
+            _remove_entry(tier.boundaries[~locations[location].list], locations[location].position, locations)
         else:
-            _take_out(tier.edges[places[place].list], places[place].position, places)
-    places[run].list = ~(tier.spare_runs[count] + 1)
-    tier.spare_runs[count] = run
-    tier.spare_places += count + 1
+            _remove_entry(tier.edges[locations[location].list], locations[location].position, locations)
+    locations[record].list = ~(tier.spare_records[count] + 1)
+    tier.spare_records[count] = record
+    tier.spare_locations += count + 1
     tier.count -= 1
     return 0
 
 
-cdef inline int _take_out(vector[Entry]& entries, int32_t position, Place* places) except -1 nogil:
+cdef inline int _remove_entry(vector[entry_t]& entries, int32_t position, Location* locations) except -1 nogil:
     entries[position] = entries.back()
-    places[entries[position].place].position = position
+    locations[entries[position].location].position = position
     entries.pop_back()
     if entries.capacity() > 4 * entries.size() + 32:
         entries.shrink_to_fit()  # keeps the old memory if there is no new
@@ -361,8 +351,8 @@ cdef inline int _take_out(vector[Entry]& entries, int32_t position, Place* place
 
 # Refitting
 
-cdef inline int _settle(HashedLists index) except -1 nogil:
-    """Refit the first tier that has doubled, dwindled or overflowed, with all after it."""
+cdef inline int _refit_if_due(HashedLists index) except -1 nogil:
+    """Refit the first tier that has doubled, shrunk to a quarter, or been outgrown by the tiers after it."""
     cdef vector[int32_t] members
     cdef Py_ssize_t after = index.count, slack = _bounds_in_cell()
     cdef Tier* tier
@@ -382,7 +372,7 @@ cdef inline int _settle(HashedLists index) except -1 nogil:
             2 * after >= tier.count
             or tier.count > 2 * tier.fitted + slack
             or 4 * tier.count + slack < tier.fitted
-            or 2 * tier.spare_places > <Py_ssize_t>tier.places.size() + 8 * slack
+            or 2 * tier.spare_locations > <Py_ssize_t>tier.locations.size() + 8 * slack
         ):
             return _refit(index, t, members)
     return 0
@@ -391,7 +381,7 @@ cdef inline int _settle(HashedLists index) except -1 nogil:
 cdef int _refit(HashedLists index, size_t first, vector[int32_t]& members) except -1 nogil:
     """Replace the tiers from `first` on by one, which holds their intervals and `members`."""
     cdef Tier tier
-    cdef size_t t, run = 0
+    cdef size_t t, record = 0
     cdef int32_t handle
     for t in range(first, index.tiers.size()):
         _list_members(&index.tiers[t], members)
@@ -399,58 +389,58 @@ cdef int _refit(HashedLists index, size_t first, vector[int32_t]& members) excep
     _fill(&tier, index.intervals.data(), members)
     index.tiers.resize(first + 1)
     for handle in members:
-        index.intervals[handle].tier, index.intervals[handle].run = first, run
-        run += 1 + tier.places[run].position
+        index.intervals[handle].tier, index.intervals[handle].record = first, record
+        record += 1 + tier.locations[record].position
     index.tiers[first] = move(tier)
     if first == 0:
-        index.detours = 0
+        index.extra_searches = 0
     return 0
 
 
 cdef int _list_members(const Tier* tier, vector[int32_t]& members) except -1 nogil:
-    cdef size_t run = 0
-    while run < tier.places.size():
-        if tier.places[run].list >= 0:
-            members.push_back(tier.places[run].list)
-        run += 1 + tier.places[run].position
+    cdef size_t record = 0
+    while record < tier.locations.size():
+        if tier.locations[record].list >= 0:
+            members.push_back(tier.locations[record].list)
+        record += 1 + tier.locations[record].position
     return 0
 
 
 cdef int _fill(Tier* tier, const Interval* intervals, vector[int32_t]& members) except -1 nogil:
-    """File the members in a new tier. Each list is allocated once, next to its neighbours."""
+    """Put the members in a new tier. Each list is allocated once, next to its neighbours."""
     cdef int32_t[MAX_LISTS] lists
-    cdef int32_t handle, name, run = 0, cells = tier.tops.size()
+    cdef int32_t handle, name, record = 0, cells = tier.tops.size()
     cdef vector[int32_t] sizes
     cdef int i, count
-    tier.levels = tier.spare_places = tier.count = tier.filed = 0
+    tier.levels = tier.spare_locations = tier.count = tier.added = 0
     tier.fitted = members.size()
     sizes.resize(3 * cells)
     for handle in members:
         count = _lists_of(tier, &intervals[handle], lists)
-        _open_run(tier, handle, lists, count)
+        _open_record(tier, handle, lists, count)
         for i in range(count):
             sizes[cells + lists[i]] += 1
     tier.boundaries.resize(cells)
     for name in range(cells):
         tier.boundaries[name].reserve(sizes[cells + ~name] * 3 // 2)
-    tier.edges.resize(<size_t>4 << (63 - leading_zeros(cells)))
+    tier.edges.resize(<size_t>2 << bit_length(cells))
     for name in range(2 * cells):
         tier.edges[name].reserve(sizes[cells + name] * 3 // 2)
     for handle in members:
-        _attach(tier, &intervals[handle], run)
-        run += 1 + tier.places[run].position
+        _attach(tier, &intervals[handle], record)
+        record += 1 + tier.locations[record].position
     return 0
 
 
 # For tests and benchmarks
 
 cdef size_t _tier_bytes(const Tier* tier) noexcept:
-    cdef size_t i, total = tier.tops.capacity() * sizeof(ordinal_t) + tier.places.capacity() * sizeof(Place)
-    total += (tier.directory.capacity() + tier.spare_runs.capacity()) * sizeof(int32_t)
+    cdef size_t i, total = tier.tops.capacity() * sizeof(ordinal_t) + tier.locations.capacity() * sizeof(Location)
+    total += (tier.directory.capacity() + tier.spare_records.capacity()) * sizeof(int32_t)
     for i in range(tier.boundaries.size()):
-        total += sizeof(vector[Partial]) + tier.boundaries[i].capacity() * sizeof(Partial)
+        total += sizeof(vector[BoundaryEntry]) + tier.boundaries[i].capacity() * sizeof(BoundaryEntry)
     for i in range(tier.edges.size()):
-        total += sizeof(vector[Whole]) + tier.edges[i].capacity() * sizeof(Whole)
+        total += sizeof(vector[EdgeEntry]) + tier.edges[i].capacity() * sizeof(EdgeEntry)
     return total
 
 
@@ -463,11 +453,11 @@ cdef int _check_tier(HashedLists index, int32_t number) except -1:
     assert <Py_ssize_t>members.size() == tier.count, "a tier's count is wrong"
     for i in range(tier.tops.size()):
         assert <size_t>cell_of(tier, tier.tops[i]) == i, "the hash misses a cell"
-        assert <Py_ssize_t>tier.boundaries[i].size() <= sized(MAX_BOUNDARY, 10), "a boundary list is crowded"
+        assert <Py_ssize_t>tier.boundaries[i].size() <= sized(MAX_BOUNDARY, 10), "a boundary list is too long"
         entries += tier.boundaries[i].size()
     for i in range(tier.edges.size()):
         entries += tier.edges[i].size()
-    assert entries + tier.count + tier.spare_places == tier.places.size(), "an entry has no place"
+    assert entries + tier.count + tier.spare_locations == tier.locations.size(), "an entry has no location"
     for handle in members:
         assert index.intervals[handle].tier == number, "an interval is in another tier"
         _check_entries(tier, &index.intervals[handle])
@@ -477,14 +467,14 @@ cdef int _check_tier(HashedLists index, int32_t number) except -1:
 cdef int _check_entries(const Tier* tier, const Interval* interval) except -1:
     cdef int32_t[MAX_LISTS] lists
     cdef int32_t i, at, count = _lists_of(tier, interval, lists)
-    cdef Place place
-    assert tier.places[interval.run].position == count, "a run has the wrong length"
+    cdef Location location
+    assert tier.locations[interval.record].position == count, "a record has the wrong length"
     for i in range(count):
-        at = interval.run + 1 + i
-        place = tier.places[at]
-        assert place.list == lists[i], "an interval is in the wrong list"
-        if place.list < 0:
-            assert tier.boundaries[~place.list][place.position].place == at, "a boundary entry has moved"
+        at = interval.record + 1 + i
+        location = tier.locations[at]
+        assert location.list == lists[i], "an interval is in the wrong list"
+        if location.list < 0:
+            assert tier.boundaries[~location.list][location.position].location == at, "a boundary entry has moved"
         else:
-            assert tier.edges[place.list][place.position].place == at, "an edge's entry has moved"
+            assert tier.edges[location.list][location.position].location == at, "an edge's entry has moved"
     return 0

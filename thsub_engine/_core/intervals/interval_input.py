@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from thsub_engine._core.errors import InputError, short_repr
 
-_SURELY_EXACT = 2.0**53
+_SURELY_EXACT = 2.0**53  # float64 holds every integer under this size
 
 
 def as_bounds(low: object, high: object) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Two new arrays of one shape. A single number goes with each of an array's."""
-    lows, highs = as_numbers(low, "low"), as_numbers(high, "high")
+    """Return two new arrays of one shape. A single number goes with each of an array's."""
+    lows, highs = as_values(low, "low")[0], as_values(high, "high")[0]
     if lows.ndim and highs.ndim and len(lows) != len(highs):
         raise InputError(f"low has {len(lows):,} values and high has {len(highs):,}; give one of each for an interval")
     lows, highs = (np.array(bounds) for bounds in np.broadcast_arrays(lows, highs))
@@ -29,8 +29,8 @@ def as_bounds(low: object, high: object) -> tuple[NDArray[np.float64], NDArray[n
     return lows, highs
 
 
-def as_numbers(given: object, name: str) -> NDArray[np.float64]:
-    """A number or a sequence of them as float64, with NaN for what is missing."""
+def as_values(given: object, name: str = "values") -> tuple[NDArray[np.float64], int]:
+    """Return a number or a sequence of them as float64, with NaN for what is missing, and the floats' own width."""
     array = _as_array(given, name)
     if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8:
         numbers = np.asarray(array, np.float64, order="C")
@@ -39,9 +39,9 @@ def as_numbers(given: object, name: str) -> NDArray[np.float64]:
             source = given if isinstance(given, list | tuple) else array.reshape(-1)
             for row in np.flatnonzero(np.abs(numbers) >= _SURELY_EXACT).tolist():
                 _exact(source[row], name, row)
-        return numbers if numbers.flags.aligned else numbers.copy()
+        return np.require(numbers, requirements="A"), 8 * array.itemsize if array.dtype.kind == "f" else 64
     items = given if isinstance(given, list | tuple) else array.flat
-    return np.array([_exact(item, name, row) for row, item in enumerate(items)], np.float64).reshape(array.shape)
+    return np.array([_exact(item, name, row) for row, item in enumerate(items)], np.float64).reshape(array.shape), 64
 
 
 def as_ids(given: object) -> NDArray[np.int64]:
@@ -57,7 +57,7 @@ def as_ids(given: object) -> NDArray[np.int64]:
 
 def _as_array(given: object, name: str) -> NDArray[Any]:
     if isinstance(given, np.ma.MaskedArray):
-        given = given.tolist()
+        given = given.filled(np.nan) if given.dtype.kind == "f" else given.tolist()
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping | list | tuple):
         given = _column_or_items(given)
     try:
@@ -70,10 +70,10 @@ def _as_array(given: object, name: str) -> NDArray[Any]:
 
 
 def _column_or_items(given: Iterable[object]) -> NDArray[Any]:
-    """A data frame's column as its array, unless that may have rounded its integers to make room for NaN."""
+    """Return a data frame's column as its array, unless that may have rounded its integers to make room for NaN."""
     if hasattr(given, "__array__"):
         array = np.asarray(given)
-        if array is given or array.ndim != 1 or array.dtype.kind != "f" or not (np.abs(array) >= _SURELY_EXACT).any():
+        if array is given or array.ndim != 1 or array.dtype != float or not (np.abs(array) >= _SURELY_EXACT).any():
             return array
         items = [item.as_py() if hasattr(item, "as_py") else item for item in given]
         return np.array([None if gap else item for item, gap in zip(items, np.isnan(array), strict=True)], object)

@@ -3,39 +3,39 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.store.conditions cimport Clause, Conditions
 from thsub_engine._core.operators.base cimport Operator
+from thsub_engine._core.store.conditions cimport Clause, Conditions
 from thsub_engine._core.types cimport Change, Codes, Numbers, Output, RowFacts, Step, query_t, slot_t
 
 
-# Where rows that meet some conditions go: to an operator, or, for a Match, straight to the log.
 @cython.final
 cdef class Route:
     cdef Conditions conditions      # the first is the one to index
     cdef readonly Operator target   # None for a Match
-    cdef query_t query              # of a Match
-    cdef vector[slot_t] arrivals, departures    # the target's share of the step
+    cdef query_t query              # of a Match; otherwise -1
+    cdef vector[slot_t] arrivals, departures    # the step's rows that meet the conditions, for `target`
 
 
-# What a hit in an index needs, in one small array.
-cdef struct Gate:
+# What testing a row needs of a route. These lie in one array, so that a hit in an index touches little memory.
+cdef struct RouteTest:
     const Clause* clauses
-    const double* const* second_values  # a second range, rounded outwards, to refuse most rows without `clauses`
-    float second_low
+    const double* const* second_values  # the column of the second clause, if that is a range; or NULL
+    float second_low                    # that range, rounded outwards
     float second_high
-    query_t query                       # -1 if the route has an operator
-    short count
-    short trusted                       # 1 if a hit settles the first clause, for a value that float64 holds
+    query_t query                       # as in Route
+    short count                         # of clauses
+    short hit_suffices                  # 1 if a hit proves the first clause for any value whose rest is 0
 
 
-cdef struct Lookup:
+# The index of the routes whose first clause is on one column.
+cdef struct ColumnIndex:
     const Numbers* numbers  # one of these two is NULL
     const Codes* codes
-    PyObject* index         # HashedLists of gate numbers
+    PyObject* lists         # HashedLists, tagged with route numbers
 
 
-# The indexed matches of one step's arrivals, which all expire together.
-cdef struct Receipt:
+# A step whose arrivals all expire together, and whose indexed matches are in `Router.cached_matches`.
+cdef struct CachedStep:
     int64_t expiry
     Py_ssize_t rows
     size_t matches
@@ -43,28 +43,28 @@ cdef struct Receipt:
 
 @cython.final
 cdef class Router:
-    cdef list routes                    # by gate number; None where one was removed
-    cdef dict entries                   # route -> its gate number, and its column and handles if it is indexed
+    cdef list routes                    # by route number; None where one was removed
+    cdef dict entries                   # route -> (number, column, handles) if indexed, or (number, None, position)
     cdef list spare_numbers
-    cdef vector[Gate] gates
-    cdef vector[query_t] outright       # by gate number: the Match that a hit settles alone, or -1
+    cdef vector[RouteTest] tests        # by route number, as are the next two
+    cdef vector[query_t] sure_matches   # the Match that a hit alone proves, or -1
     cdef vector[PyObject*] owners       # `routes`, for use without the GIL
-    cdef vector[int32_t] scanned        # routes that are shown every row
-    cdef dict indexes                   # a column's address -> its HashedLists
-    cdef vector[Lookup] lookups
-    cdef readonly Py_ssize_t candidates  # how often a row has been shown to a route with conditions
+    cdef vector[int32_t] scanned        # the routes that are not indexed, and test every row
+    cdef dict lists_by_column           # a column's address -> its HashedLists
+    cdef vector[ColumnIndex] indexes
+    cdef readonly Py_ssize_t candidates  # how many times a row has been tested against a route; for tests
 
-    # Spares looking rows up again as they depart. Kept only while all indexed routes are matches.
-    cdef const RowFacts* facts          # NULL to keep none
+    # The match cache. It is used only while every indexed route is a Match.
+    cdef const RowFacts* facts          # NULL if rows can depart early, which turns the cache off
     cdef Py_ssize_t indexed_operators
-    cdef vector[Receipt] receipts       # from `first_receipt` on, oldest first
-    cdef vector[Change] remembered      # their matches, from `first_remembered` on
-    cdef size_t first_receipt, first_remembered
+    cdef vector[CachedStep] cached_steps    # oldest first, from `first_step` on
+    cdef vector[Change] cached_matches      # from `first_match` on
+    cdef size_t first_step, first_match
 
     # Scratch for one step.
-    cdef vector[PyObject*] busy         # routes whose operator has work
+    cdef vector[PyObject*] active       # the routes whose operator has rows
     cdef vector[int32_t] hits
-    cdef vector[Output] outputs         # for each thread but the first
+    cdef vector[Output] outputs         # for each thread but the first, which writes to `out`
     cdef const Step* step
     cdef Output* out
 

@@ -23,7 +23,7 @@ cdef class Conditions:
         self.owned = []
 
     def add_range(self, RangeColumn column not None, bounds, int width, bint negated):
-        """Add a `Range`. Its bounds are rounded to floats of `width` bits, or to each value's if the column marks it."""
+        """Add a `Range`. Its bounds are rounded to `width` bits, or to each value's width if the column marks it."""
         cdef Clause clause = _range(column, bounds, width, 0)
         cdef Conditions by_width
         if column.marks_widths:

@@ -224,7 +224,7 @@ def split_bound(bound):
 
 
 cdef class RangeColumn(NumberColumn):
-    """The exact values that a `Range` tests: a column's numbers, its date-times (ISO 8601 text too) or its durations."""
+    """What a `Range` tests, exactly: a column's numbers, its date-times (ISO 8601 text too) or its durations."""
 
     def __init__(self, str name not None, int domain, bint marks_widths):
         self.name, self.domain, self.marks_widths = name, domain, marks_widths

@@ -9,8 +9,9 @@ cdef enum:
     UNKNOWN_CODE = -2   # what a look-up gives for a value that has no code
 
 
+# How a value is kept in a 64-bit word.
 cdef enum Form:
-    WHOLE
+    WHOLE       # the word is the number
     FRACTIONAL  # the word is the float's bits
     HASHED      # the word is the object's hash
 
@@ -20,19 +21,19 @@ cdef struct Bucket:
     code_t code     # MISSING_CODE if the bucket is empty
 
 
-cdef struct Entry:
+cdef struct CodeEntry:
     int64_t word
-    uint32_t references
-    int32_t form
+    uint32_t references     # rows and queries that hold the code
+    int32_t form            # a Form
 
 
 @cython.final
 cdef class Dictionary:
     cdef vector[Bucket] buckets     # open addressing with linear probing, at most half full
     cdef int shift                  # turns a hash into a bucket
-    cdef vector[Entry] entries      # by code
+    cdef vector[CodeEntry] entries  # by code
     cdef list objects               # by code, as far as the last that is HASHED
-    cdef vector[code_t] unused
+    cdef vector[code_t] unused      # codes that have been released
 
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1
     cdef code_t code_of_cell(self, Cells cells, Py_ssize_t i, bint acquire) except -1
