@@ -130,7 +130,7 @@ class _FieldPlanner:
             field = self.by_name[name]
             if None not in (zoned, field.zoned) and zoned != field.zoned:
                 raise UsageError(f"the conditions on {short_repr(column)} mix times with and without a zone")
-            self.by_name[name] = replace(field, zoned=zoned)
+            self.by_name[name] = replace(field, zoned=zoned, is_tested=True)
             where[name] = _for_engine(test)
         return where
 

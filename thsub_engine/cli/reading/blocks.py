@@ -80,6 +80,7 @@ class CellBlock:
     bad_rows: list[BadRow] = field(default_factory=list)  # rows that are not among these
     typed: frozenset[str] = frozenset()  # columns whose cells the format itself gave as numbers
     numbers: dict[str, Values] = field(default_factory=dict)  # those of them that float64 holds exactly
+    lists: dict[str, list[int]] = field(default_factory=dict)  # by column, the positions of the cells that are lists
     padded: list[int] = field(default_factory=list)  # the lines of rows that lack their last cells
     unended: bool = False  # this is what follows the last line end
     ends_in_total: bool = False  # the last row is labelled as a spreadsheet's total is

@@ -185,6 +185,11 @@ class _JsonScanner:
             bad_rows=bad_rows,
             typed=frozenset(name for name in columns if str not in types[name]),
             numbers=exact_numbers(numbers),
+            lists={
+                name: [at for at, value in enumerate(values) if type(value) is list]
+                for name, values in columns.items()
+                if list in types[name]
+            },
         )
 
 

@@ -165,6 +165,9 @@ class InputReader:
         return InputBatch(values, block.locations, done), sorted(bad_rows, key=lambda bad: bad.location)
 
     def _bad_cells(self, block: CellBlock, field: InputField, converted: ConvertedColumn) -> Iterator[BadRow]:
+        for at in block.lists.get(field.column, ()) if field.is_tested else ():
+            reason = f"column {short_repr(field.column)} holds a list, which a condition cannot test"
+            yield BadRow(int(block.locations[at]), reason, skippable=False)
         for at, error in converted.errors.items():
             reason = f"{short_repr(block.cells(field.column, True)[at])} in column {short_repr(field.column)} {error}"
             yield BadRow(int(block.locations[at]), reason, skippable=not isinstance(error, AmbiguousCellError))

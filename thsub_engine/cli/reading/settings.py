@@ -43,6 +43,7 @@ class InputField:
     kind: FieldKind
     role: str | None = None  # "key" or "time": no row may lack it
     zoned: bool | None = None  # whether dates must have a time zone, if that is already known
+    is_tested: bool = False  # by a condition
 
 
 @dataclass(frozen=True)
