@@ -203,7 +203,7 @@ def test_dominance_takes_times_to_the_microsecond_and_refuses_large_integers(tar
     assert target.result("top").tolist("_score") == [1, 1, 0]
     assert skyline({"v": TIMES}).tolist() == [True, False, True]
     assert skyline({"v": np.array([200, 100], "m8[ns]")}).tolist() == [False, True]
-    with pytest.raises(InputError, match="query '(front|top)' ranks"):
+    with pytest.raises(InputError, match=r"query '(front|top)' ranks"):
         target.push({"id": range(3), "v": IDS})
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from decimal import Decimal
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from thsub_engine._core.errors import short_repr
 from thsub_engine._core.pipeline import Pipeline
@@ -25,16 +25,15 @@ from thsub_engine.planning.terms import RangeTerm, SetCounter, Term, ValuesTerm
 from thsub_engine.queries.conditions import Range, undecidable_lists, unwrapped
 from thsub_engine.queries.kinds import Query
 
-D = TypeVar("D", bound=Derived)
-
 MIXED = 0  # as the width of a column's numbers
 WIDTHS = {scalars.FLOAT32S: 32, scalars.FLOAT16S: 16}
+NARROW = scalars.FLOAT32S | scalars.FLOAT16S
 
 
 def _width(families: int) -> int:
     """The width in bits that all of a column's numbers have had, or MIXED."""
     numbers = families & scalars.NUMBERS
-    return WIDTHS.get(numbers, MIXED) if numbers & sum(WIDTHS) else 64
+    return WIDTHS.get(numbers, MIXED) if numbers & NARROW else 64
 
 
 def retyped(old: Mapping[str, int], new: Mapping[str, int]) -> tuple[set[str], set[str]]:
@@ -59,24 +58,24 @@ class SharedColumns:
         self.checks_held_rows = True
         self.families = self.store.families  # those that the plans were made for
         self.sets = SetCounter()
-        self._columns: dict[Hashable, Derived] = {(ValueColumn, c.name): c for c in pipeline.key_columns}
-        self._users = dict.fromkeys(self._columns, 1)  # the pipeline uses its key's columns
+        self.by_key: dict[Hashable, Derived] = {(ValueColumn, c.name): c for c in pipeline.key_columns}
+        self.keys = {column: key for key, column in self.by_key.items()}
+        self.users = dict.fromkeys(self.keys, 1)  # the pipeline uses its key's columns
 
-    def acquire(self, key: tuple[Any, ...]) -> Derived:
-        """Count one more user of the column `key[0](*key[1:])`, and derive it if it is the first."""
-        if key not in self._columns:
-            kind, *arguments = key
-            if kind is RankColumn and self.judges_rows:
-                arguments.append(partial(_ranker, self.queries, *arguments))
-            self._columns[key], self._users[key] = self.store.derive(kind(*arguments), self.checks_held_rows), 0
-        self._users[key] += 1
-        return self._columns[key]
+    def derive(self, key: tuple[Any, ...]) -> Derived:
+        """Make the column `key[0](*key[1:])`, with no users yet."""
+        kind, *arguments = key
+        if kind is RankColumn and self.judges_rows:
+            arguments.append(partial(_ranker, self.queries, *arguments))
+        column: Derived = self.store.derive(kind(*arguments), self.checks_held_rows)
+        self.by_key[key], self.keys[column], self.users[column] = column, key, 0
+        return column
 
-    def release(self, key: Hashable) -> None:
-        self._users[key] -= 1
-        if not self._users[key]:
-            del self._users[key]
-            self.store.forget(self._columns.pop(key))
+    def release(self, column: Derived) -> None:
+        self.users[column] -= 1
+        if not self.users[column]:
+            del self.users[column], self.by_key[self.keys.pop(column)]
+            self.store.forget(column)
 
 
 def _ranker(queries: Mapping[str, Query], column: str, precision: Precision) -> str:
@@ -88,11 +87,11 @@ def _ranker(queries: Mapping[str, Query], column: str, precision: Precision) -> 
 class ColumnLease:
     """One query's hold on derived columns and dictionary codes, until `release`."""
 
-    __slots__ = ("_counted_set", "_keys", "_pins", "_shared")
+    __slots__ = ("_columns", "_counted_set", "_pins", "_shared")
 
     def __init__(self, shared: SharedColumns) -> None:
         self._shared = shared
-        self._keys: list[Hashable] = []
+        self._columns: list[Derived] = []
         self._pins: list[Pins] = []
         self._counted_set: ValuesTerm | None = None
 
@@ -101,13 +100,16 @@ class ColumnLease:
             self._shared.sets.leave(self._counted_set)
         for pins in self._pins:
             pins.release()
-        for key in reversed(self._keys):  # a pair goes before its parts
-            self._shared.release(key)
+        for column in reversed(self._columns):  # a pair goes before its parts
+            self._shared.release(column)
 
-    def ranked(self, name: str, precision: Precision) -> RankColumn:
-        """A column that began with text ranks no row, so that its query, which is at fault, reports none."""
-        is_text = self._shared.judges_rows and self._shared.families.get(name, 0) & scalars.BEGAN_WITH_TEXT
-        return self._column(RankColumn, name, Precision.IGNORED if is_text else precision)
+    def ranked(self, query: Query) -> list[RankColumn]:
+        """Use the query's ranked columns. One that began with text ranks no row, so the query reports none."""
+        shared, precision, columns = self._shared, query.precision, []
+        for name in query.ranked:
+            is_text = shared.judges_rows and shared.families.get(name, 0) & scalars.BEGAN_WITH_TEXT
+            columns.append(self._column(RankColumn, name, Precision.IGNORED if is_text else precision))
+        return columns
 
     def grouping(self, names: Iterable[str]) -> CodeColumn | None:
         """The column with a code for each combination of these columns' values."""
@@ -125,7 +127,7 @@ class ColumnLease:
         if isinstance(test, Range):
             width = width if test.domain == scalars.NUMBERS else 64
             return RangeTerm(self._column(RangeColumn, name, test.domain, width == MIXED), test, width or 64, negated)
-        lists = undecidable_lists(test)
+        lists = undecidable_lists(test) if negated or families & scalars.TUPLES else 0
         tuples_are_lists = bool(families & lists & scalars.TUPLES)
         if width == MIXED or tuples_are_lists:
             column: ValueColumn = self._column(MixedValueColumn, name, width == MIXED, tuples_are_lists)
@@ -139,18 +141,19 @@ class ColumnLease:
     def codes(self, column: CodeColumn, values: Iterable[object]) -> list[int]:
         """Pin the dictionary codes of these values."""
         self._pins.append(Pins(column, values))
-        return list(self._pins[-1].codes)
+        return self._pins[-1].codes
 
     def is_rare(self, term: ValuesTerm) -> bool:
         """Count a top-k query's set of values, and say whether to route by it."""
         self._counted_set = term
         return self._shared.sets.enter(term)
 
-    def _column(self, kind: type[D], *arguments: Any) -> D:
-        key = kind, *arguments
-        column = self._shared.acquire(key)
-        self._keys.append(key)
-        return cast(D, column)
+    def _column(self, *key: Any) -> Any:
+        """Use the column `key[0](*key[1:])`."""
+        column = self._shared.by_key.get(key) or self._shared.derive(key)
+        self._shared.users[column] += 1
+        self._columns.append(column)
+        return column
 
 
 def _equal_values(value: object, width: int) -> list[object]:
@@ -158,7 +161,7 @@ def _equal_values(value: object, width: int) -> list[object]:
 
     A narrow float meets the numbers that round to it. A float and the `Decimal` that is written alike meet each other.
     """
-    if type(value) is str or not scalars.measure(value)[0] & scalars.NUMBERS:
+    if type(value) is str or (type(value) is int and width == 64) or not scalars.measure(value)[0] & scalars.NUMBERS:
         return [value]
     if width in WIDTHS.values():
         return [rounded_number(width, value)]

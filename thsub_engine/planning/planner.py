@@ -140,7 +140,7 @@ class Planner:
     def _register(self, name: str, query: Query, registration: Registration, new_routes: list[Route]) -> None:
         lease = registration.lease
         try:
-            ranked = [lease.ranked(column, query.precision) for column in query.ranked]
+            ranked = lease.ranked(query)
         except InputError as error:
             raise InputError(f"query {short_repr(name)}: {error}", error.row, error.column) from None
         terms = [lease.term(column, query.where[column]) for column in sorted(query.where)]
@@ -148,7 +148,7 @@ class Planner:
         registration.id = self.pipeline.log.open(grouping, isinstance(query, BoundedSum))
         planned = plan(query, QueryInputs(self.pipeline.store, ranked, terms, grouping, self.pipeline.keys, lease))
         registration.shared = self._shared_route(planned, registration.id, new_routes)
-        if (operator := cast(Any, registration.route.target)) is not None:
+        if (operator := cast(Any, registration.shared.route.target)) is not None:
             operator.add(registration.id, *planned.arguments)
             registration.is_in_operator = True
 

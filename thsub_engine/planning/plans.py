@@ -5,13 +5,12 @@ To add a kind of query:
 1. Define its class in `queries/kinds.py`, list it in `TYPES` there, and export it from the package.
 2. Write its operator in a folder of `_core/operators/`, as a subclass of `Operator` with `add(id, ...)` and
    `remove(id)`.
-3. Register a function for it below, and define its answer in `tests/support/model.py`.
+3. Write a function for it below, add that to `plan`, and define its answer in `tests/support/model.py`.
 
 Operators are imported on first use, which keeps `import thsub_engine` quick.
 """
 
 from collections.abc import Callable, Hashable
-from functools import singledispatch
 from typing import Any, NamedTuple
 
 from thsub_engine._core.operators.base import Inputs
@@ -43,18 +42,20 @@ class OperatorPlan(NamedTuple):
     arguments: tuple[Any, ...] = ()  # of the operator's `add`, after the query's id
 
 
-@singledispatch
 def plan(query: Query, inputs: QueryInputs) -> OperatorPlan:
     """Choose the operator for a query."""
+    match query:
+        case Match():  # its route writes its id, so it has a key of its own
+            return OperatorPlan(inputs.lease, inputs.terms, None)
+        case TopK():
+            return _top_k(query, inputs)
+        case Dominance():
+            return _dominance(query, inputs)
+        case BoundedSum():
+            return _bounded_sum(query, inputs)
     raise NotImplementedError(f"there is no plan for a {type(query).__name__}")
 
 
-@plan.register
-def _match(query: Match, inputs: QueryInputs) -> OperatorPlan:
-    return OperatorPlan(inputs.lease, inputs.terms, None)  # its route writes its id, so no other can share it
-
-
-@plan.register
 def _dominance(query: Dominance, inputs: QueryInputs) -> OperatorPlan:
     from thsub_engine._core.operators.dominance.dominating import DominatingOperator
     from thsub_engine._core.operators.dominance.skyband import SkybandOperator
@@ -68,7 +69,6 @@ def _dominance(query: Dominance, inputs: QueryInputs) -> OperatorPlan:
     return OperatorPlan((kind, inputs.grouping, query.k, *inputs.ranked, *maximize), inputs.terms, make)
 
 
-@plan.register
 def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
     from thsub_engine._core.operators.topk.operator import TopKOperator
 
@@ -94,13 +94,12 @@ def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
     return OperatorPlan(key, routed, make, (query.k, list(query.weights.values()), compiled(own) if own else None))
 
 
-@plan.register
 def _bounded_sum(query: BoundedSum, inputs: QueryInputs) -> OperatorPlan:
     from thsub_engine._core.operators.sums.operator import SumOperator
 
     codes = weights = None
     if query.weights is not None and inputs.keys is not None:
-        codes, weights = inputs.lease.codes(inputs.keys, query.weights), list(query.weights.values())
+        codes, weights = list(inputs.lease.codes(inputs.keys, query.weights)), list(query.weights.values())
 
     def make() -> SumOperator:
         return SumOperator(Inputs(inputs.store, inputs.ranked, [], None, inputs.keys))

@@ -18,6 +18,8 @@ LISTS = scalars.UNHASHABLES | scalars.TUPLES
 
 def check_fit(name: str | None, query: Query, store: Store, complete: bool) -> None:
     """Raise a `QueryError` if the query is at fault now. The arguments are those of `fault`."""
+    if not fault(name, query, store.families, complete):
+        return
     for column in columns_with_lists(query, store.families):
         store.recheck_lists(column)
     if problem := fault(name, query, store.families, complete):
