@@ -17,7 +17,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from thsub_engine import CountWindow, Engine, InputError, LimitError, Match, QueryError, Range, Table, TimeWindow, TopK, evaluate
+from thsub_engine import (
+    CountWindow,
+    Engine,
+    InputError,
+    LimitError,
+    Match,
+    QueryError,
+    Range,
+    Table,
+    TimeWindow,
+    TopK,
+    evaluate,
+)
 
 NAMES = ["id", "price", "city", "seen"]
 ROWS = [
@@ -410,7 +422,9 @@ ENDLESS = {
     "a column": lambda engine: engine.push({"id": itertools.count()}),
     "keys to delete": lambda engine: engine.push([], delete=itertools.count()),
     "an Arrow reader": lambda engine: engine.push(
-        pa.RecordBatchReader.from_batches(pa.schema({"id": pa.int64()}), itertools.repeat(pa.record_batch({"id": [1] * 999})))
+        pa.RecordBatchReader.from_batches(
+            pa.schema({"id": pa.int64()}), itertools.repeat(pa.record_batch({"id": [1] * 999}))
+        )
     ),
 }
 

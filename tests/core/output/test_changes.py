@@ -70,7 +70,13 @@ class Payload:
 
 @pytest.mark.parametrize(
     "part",
-    [lambda c: c[500], lambda c: c[500].added, lambda c: c[500].added["payload"], lambda c: c[0].removed, lambda c: c.late],
+    [
+        lambda c: c[500],
+        lambda c: c[500].added,
+        lambda c: c[500].added["payload"],
+        lambda c: c[0].removed,
+        lambda c: c.late,
+    ],
     ids=["delta", "table", "array", "empty table", "no late rows"],
 )
 def test_a_part_that_is_kept_does_not_keep_the_whole_call(part):
@@ -81,4 +87,4 @@ def test_a_part_that_is_kept_does_not_keep_the_whole_call(part):
     kept = part(engine.push({"payload": payloads}))
     del payloads, engine
     assert kept is not None
-    assert len(alive) <= 32
+    assert len(alive) <= 64

@@ -112,7 +112,7 @@ def test_a_rare_field_is_compared_ranked_and_released():
 
 
 def ragged_rows(generator, count):
-    """Rows whose fields change their shares from time to time, so that columns come, go and change how they are held."""
+    """Rows whose fields change their shares now and then, so that columns come, go and change how they are held."""
     rows, time = [], 0
     while len(rows) < count:
         shares = {name: generator.choice([0, 0, 0.02, 0.3, 1]) for name in "abcd"}

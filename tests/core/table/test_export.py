@@ -79,7 +79,9 @@ def test_successive_tables_have_one_arrow_schema(values, form):
     engine = Engine(CountWindow(1, 1))
     engine.subscribe("all", Match())
     column = pa.array(values, pa.timestamp("ns") if isinstance(values[0], pd.Timestamp) else None)
-    batches = [[{"v": value}] if form == "rows" else pa.table({"v": column[i : i + 1]}) for i, value in enumerate(values)]
+    batches = [
+        [{"v": value}] if form == "rows" else pa.table({"v": column[i : i + 1]}) for i, value in enumerate(values)
+    ]
     calls = [engine.push(batch) for batch in [*batches, []]]
     sides = [pa.table(side) for changes in calls for delta in changes for side in (delta.removed, delta.added)]
     assert len({side.schema for side in [*sides, pa.table(engine.rows()), pa.table(calls[0].late)]}) == 1

@@ -1,6 +1,8 @@
 """`ChangeBuffer`: one call's changes, with their rows copied out of the store so that the slots can be reused."""
 
 cimport cython
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.ref cimport Py_INCREF
 from libc.math cimport NAN, isnan
 from libc.stdint cimport int64_t, uint32_t
 from libcpp.vector cimport vector
@@ -18,7 +20,7 @@ from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport Clock
 
 cdef enum:
-    BLOCK_LINES = 32  # small deltas share copies of this many lines, so one that is kept holds no more than that
+    BLOCK_LINES = 64  # small deltas share copies of this many lines, so one that is kept holds no more than that
 
 
 @cython.final
@@ -222,10 +224,12 @@ cdef int _move_sums(ChangeBuffer buffer, dict cells) except -1:
 cdef Cells _query_column(ChangeBuffer buffer):
     cdef Cells cells = new_cells()
     cdef const uint32_t* keys = buffer.keys.data()
-    cdef list names = buffer.names, column = [None] * buffer.size
+    cdef list names = buffer.names, column = PyList_New(buffer.size)
     cdef Py_ssize_t i
     for i in range(buffer.size):
-        column[i] = names[keys[i] >> 1]
+        name = names[keys[i] >> 1]
+        Py_INCREF(name)
+        PyList_SET_ITEM(column, i, name)
     cells.objects, cells.tag, cells.size, cells.families = column, OBJECT_TAG, buffer.size, 1 << TEXT
     return cells
 

@@ -12,7 +12,6 @@ lags behind writing, so that the output can replay a call's steps and give each 
 
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
-from libcpp.vector cimport vector
 
 from thsub_engine._core.table.column cimport Cells, empty_like, new_cells, same_value
 from thsub_engine._core.table.sparse cimport SparseCells, new_sparse, rows_at, values_of
@@ -93,7 +92,7 @@ cdef class ColumnSet:
         return 0
 
     cdef int write_marks(self, Py_ssize_t start, const slot_t* slots, Py_ssize_t count) except -1:
-        """Note which fields the batch's rows from `start` on have, and copy their rare cells. The slots are still free."""
+        """Note the fields of the batch's rows from `start` on, and copy their rare cells. The slots are still free."""
         cdef StoredColumn column
         cdef SparseCells sparse
         cdef Py_ssize_t i

@@ -85,7 +85,9 @@ cdef inline Cells _cut_to(dict cells, name, Py_ssize_t size):
     return column
 
 
-cdef int _write_rare(CopiedRows rows, Py_ssize_t start, ColumnSet source, const slot_t* slots, Py_ssize_t count) except -1:
+cdef int _write_rare(
+    CopiedRows rows, Py_ssize_t start, ColumnSet source, const slot_t* slots, Py_ssize_t count
+) except -1:
     cdef Py_ssize_t i
     for i in range(count):
         if slots[i] != NO_SLOT and source.marks[slots[i]] & HAS_RARE:

@@ -5,14 +5,17 @@ others. So `export` puts the example before them. It keeps no text and no payloa
 `{"a": [""]}`.
 """
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, time, timedelta
 from decimal import Decimal
 from itertools import islice
 from uuid import UUID
 
 import numpy as np
 
+from cpython.datetime cimport PyDateTime_Check, PyDateTime_CheckExact, datetime_tzinfo, import_datetime
 from libc.stdint cimport INT64_MAX
+
+import_datetime()
 
 cdef enum:
     # These bound the work on one value, however large or cyclic it is.
@@ -22,6 +25,7 @@ cdef enum:
     DECIMAL_DIGITS = 38  # all that Arrow's decimal128 holds
 
 cdef tuple OWN_EXAMPLES = (date, time, timedelta, UUID, np.datetime64, np.timedelta64, np.number, np.bool_)
+cdef object ARRAY = np.ndarray
 cdef dict BLANKS = {str: "", bytes: b"", bytearray: b"", bool: False, float: 0.0}
 
 
@@ -31,6 +35,8 @@ cdef object widened(example, value):
 
 
 cdef object _widened(example, value, int depth):
+    if PyDateTime_Check(value):
+        return value if example is None else _widened_datetime(example, value)
     kind = type(value)
     if kind in BLANKS:
         return BLANKS[kind] if example is None or (kind is float and type(example) is int) else example
@@ -38,23 +44,30 @@ cdef object _widened(example, value, int depth):
         if example is None or (type(example) is int and value > INT64_MAX >= example):
             return 0 if value <= INT64_MAX else 1 << 63  # Arrow then takes uint64
         return example
+    if kind is list or kind is dict or kind is tuple or kind is set or kind is frozenset or kind is ARRAY:
+        return _widened_container(example, value, depth - 1) if depth else example
     if kind is Decimal:
         return _widened_decimal(example, value)
-    if isinstance(value, OWN_EXAMPLES):
-        return value if example is None else _widened_time(example, value)
-    if depth == 0:
+    if example is None:
+        return value if isinstance(value, OWN_EXAMPLES) else None
+    is_duration = isinstance(example, timedelta) and kind is not timedelta  # only pandas' have nanoseconds
+    return _finer(example, value, "nanoseconds") if is_duration else example
+
+
+cdef object _widened_container(example, value, int depth):
+    kind = type(value)
+    if kind is dict:
+        if example is None or type(example) is dict:
+            return _widened_fields({} if example is None else example, value, depth)
         return example
-    if kind is np.ndarray and value.ndim == 1 and value.dtype != object:
-        return value[:0].copy() if example is None else example
-    if kind is dict and (example is None or type(example) is dict):
-        return _widened_fields({} if example is None else example, value, depth - 1)
+    if kind is ARRAY and (value.ndim != 1 or value.dtype != object):
+        return value[:0].copy() if example is None and value.ndim == 1 else example
     if kind is tuple and len(value) == 2 and (example is None or type(example) is tuple):  # may be a map's entry
-        first, second = (None, None) if example is None else example
-        pair = _widened(first, value[0], depth - 1), _widened(second, value[1], depth - 1)
+        first, second = example or (None, None)
+        pair = _widened(first, value[0], depth), _widened(second, value[1], depth)
         return example if example is not None and pair[0] is first and pair[1] is second else pair
-    if kind in (list, tuple, set, frozenset) or (kind is np.ndarray and value.ndim == 1):
-        if example is None or type(example) is list:
-            return _widened_items([] if example is None else example, value, depth - 1)
+    if example is None or type(example) is list:
+        return _widened_items([] if example is None else example, value, depth)
     return example
 
 
@@ -85,15 +98,17 @@ cdef object _widened_decimal(example, value):
     return Decimal((0, (9,) * DECIMAL_DIGITS, exponent))
 
 
-cdef object _widened_time(example, value):
+cdef object _widened_datetime(example, value):
     """Prefer a time with nanoseconds, and move to UTC once zones differ."""
-    if isinstance(example, datetime) and isinstance(value, datetime):
-        zone, own = example.tzinfo, value.tzinfo
-        if type(value) is not datetime and getattr(value, "nanosecond", 0) and not getattr(example, "nanosecond", 0):
-            example = value
-        if zone is own or zone is None or own is None or example.tzinfo is UTC or str(zone) == str(own):
-            return example
-        return example.replace(tzinfo=UTC)
-    if type(value) is not date and getattr(value, "nanoseconds", 0) and not getattr(example, "nanoseconds", 0):
-        return value
-    return example
+    if not PyDateTime_Check(example):
+        return example
+    zone, own = datetime_tzinfo(example), datetime_tzinfo(value)
+    if not PyDateTime_CheckExact(value):
+        example = _finer(example, value, "nanosecond")
+    if zone is own or zone is None or own is None or datetime_tzinfo(example) is UTC or str(zone) == str(own):
+        return example
+    return example.replace(tzinfo=UTC)
+
+
+cdef inline object _finer(example, value, str nanoseconds):
+    return value if getattr(value, nanoseconds, 0) and not getattr(example, nanoseconds, 0) else example

@@ -59,7 +59,7 @@ def _as_array(table: Table, name: str, wanted: list[tuple[str, str | None]] | No
     choices = np.zeros(len(table), np.uint8) if choices is None else choices
     nulls = choices == types.index(NULL) if NULL in types else None
     words = np.zeros(len(table), np.int64) if words is None else words if nulls is None else np.where(nulls, 0, words)
-    dtype = dtypes[0] if len(wanted) == 1 else np.dtype(np.float64 if "f" in kinds else np.int64)
+    dtype: np.dtype[Any] = dtypes[0] if len(wanted) == 1 else np.dtype(np.float64 if "f" in kinds else np.int64)
     if dtype.kind in "Mm":
         # pandas and Arrow have no unit coarser than a second, but for dates.
         is_coarse = np.datetime_data(dtype)[0] in ("W", "D", "h", "m") and dtype != "datetime64[D]"

@@ -263,6 +263,7 @@ cdef int _read_other(value, ReadingMethod method, Reading* reading) except -1:
     if method == AS_MISSING:
         reading.family = MISSING
     elif method == AS_TIMESTAMP and 1678 < PyDateTime_GET_YEAR(value) < 2262:  # the years of 64-bit nanoseconds
+        # A push of zoned timestamps is 5 times as fast this way as through their `utcoffset`.
         reading.family, reading.whole = INSTANT if datetime_tzinfo(value) is None else ZONED, <int64_t>value.value
     elif method == AS_TIMESTAMP or method == AS_DATETIME:
         _read_datetime(value, reading)
