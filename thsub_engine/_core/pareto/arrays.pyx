@@ -22,6 +22,14 @@ cnp.import_array()
 cdef Py_ssize_t max_rows = limits.MAX_ROWS
 
 
+# An argument, as the kernels take it.
+cdef cppclass ArrayArgument:
+    double signs[MAX_WIDTH]  # which `view` borrows
+    ArrayView view
+    PointSubset copy         # these two are set by `make_dense`, if it is called
+    Points dense
+
+
 cpdef bint is_ready(points) noexcept:
     """Whether the functions here take `points` as it is."""
     return (
@@ -34,16 +42,17 @@ cpdef bint is_ready(points) noexcept:
     )
 
 
-cdef int _make_view(points, uint64_t maximized, double* signs, ArrayView* view) except -1:
-    """Check `points` and describe it in `view`, which borrows `signs`."""
+cdef int _make_view(points, uint64_t maximized, ArrayArgument* given) except -1:
+    """Check `points`, and describe it in `given.view`."""
+    cdef ArrayView* view = &given.view
     cdef int j
     if not is_ready(points):
         raise TypeError(f"expected a float64 array of rows with 1 to {MAX_WIDTH} columns")
-    view.values, view.signs = <const double*>cnp.PyArray_DATA(points), signs
+    view.values, view.signs = <const double*>cnp.PyArray_DATA(points), given.signs
     view.count, view.width = cnp.PyArray_DIM(points, 0), cnp.PyArray_DIM(points, 1)
     view.row_step, view.column_step = cnp.PyArray_STRIDE(points, 0) // 8, cnp.PyArray_STRIDE(points, 1) // 8
     for j in range(view.width):
-        signs[j] = -1 if maximized >> j & 1 else 1
+        given.signs[j] = -1 if maximized >> j & 1 else 1
     return 0
 
 
@@ -58,15 +67,14 @@ cdef inline Py_ssize_t _origin(PointSubset& copy, Py_ssize_t row) noexcept:
 
 def skyband_mask(points, Py_ssize_t k, uint64_t maximized):
     """A mask of the rows that fewer than `k` rows dominate."""
-    cdef double signs[MAX_WIDTH]
     cdef vector[RowWithCount] band
     cdef int64_t tests = 0
     cdef RowWithCount member
-    cdef ArrayView view
-    _make_view(points, maximized, signs, &view)
+    cdef ArrayArgument given
+    _make_view(points, maximized, &given)
     with nogil:
-        find_skyband_in(view, max(k, 1), band, &tests)
-    mask = _zeros(view.count, cnp.NPY_BOOL)
+        find_skyband_in(given.view, max(k, 1), band, &tests)
+    mask = _zeros(given.view.count, cnp.NPY_BOOL)
     cdef uint8_t* flags = <uint8_t*>cnp.PyArray_DATA(mask)
     for member in band:
         flags[member.row] = True
@@ -75,40 +83,34 @@ def skyband_mask(points, Py_ssize_t k, uint64_t maximized):
 
 def classic_mask(points, bint presorted, uint64_t maximized):
     """A mask of the skyline: by SFS if `presorted`, and otherwise by BNL."""
-    cdef double signs[MAX_WIDTH]
     cdef vector[uint8_t] on_front
     cdef Py_ssize_t row
-    cdef PointSubset copy
-    cdef Points dense
-    cdef ArrayView view
-    _make_view(points, maximized, signs, &view)
+    cdef ArrayArgument given
+    _make_view(points, maximized, &given)
     with nogil:
-        make_dense(view, copy, &dense)
-        on_front.resize(dense.count)
-        classic_skyline(dense, presorted, on_front.data())
-    mask = _zeros(view.count, cnp.NPY_BOOL)
+        make_dense(given.view, given.copy, &given.dense)
+        on_front.resize(given.dense.count)
+        classic_skyline(given.dense, presorted, on_front.data())
+    mask = _zeros(given.view.count, cnp.NPY_BOOL)
     cdef uint8_t* flags = <uint8_t*>cnp.PyArray_DATA(mask)
-    for row in range(dense.count):
-        flags[_origin(copy, row)] = on_front[row]
+    for row in range(given.dense.count):
+        flags[_origin(given.copy, row)] = on_front[row]
     return mask
 
 
 def top_dominating(points, Py_ssize_t k, uint64_t maximized):
     """Positions and scores, best first. Of equal scores the lower position comes first."""
-    cdef double signs[MAX_WIDTH]
     cdef vector[RowWithCount] best
     cdef int64_t tests = 0
-    cdef PointSubset copy
-    cdef Points dense
-    cdef ArrayView view
+    cdef ArrayArgument given
     cdef size_t i
-    _make_view(points, maximized, signs, &view)
+    _make_view(points, maximized, &given)
     with nogil:
-        make_dense(view, copy, &dense)
-        find_top_dominating(dense, max(k, 1), NULL, best, &tests)
+        make_dense(given.view, given.copy, &given.dense)
+        find_top_dominating(given.dense, max(k, 1), NULL, best, &tests)
     positions, scores = _zeros(best.size(), cnp.NPY_INT64), _zeros(best.size(), cnp.NPY_INT64)
     for i in range(best.size()):
-        (<int64_t*>cnp.PyArray_DATA(positions))[i] = _origin(copy, best[i].row)
+        (<int64_t*>cnp.PyArray_DATA(positions))[i] = _origin(given.copy, best[i].row)
         (<int64_t*>cnp.PyArray_DATA(scores))[i] = best[i].count
     return positions, scores
 
@@ -125,26 +127,23 @@ def count_dominators(probes, points, Py_ssize_t limit, uint64_t maximized=0):
 
 cdef _count(probes, points, uint64_t maximized, Py_ssize_t limit):
     """Count the dominators of each probe, or with a negative `limit` the points that it dominates."""
-    cdef double signs[MAX_WIDTH]
-    cdef PointSubset probe_copy, point_copy
-    cdef Points dense_probes, dense_points
-    cdef ArrayView probe_view, point_view
+    cdef ArrayArgument probing, given
     cdef vector[int32_t] found
     cdef int64_t tests = 0
     cdef Py_ssize_t i
-    _make_view(probes, maximized, signs, &probe_view)
-    _make_view(points, maximized, signs, &point_view)
-    if probe_view.width != point_view.width:
-        raise ValueError(f"the probes have {probe_view.width} columns, and the points {point_view.width}")
+    _make_view(probes, maximized, &probing)
+    _make_view(points, maximized, &given)
+    if probing.view.width != given.view.width:
+        raise ValueError(f"the probes have {probing.view.width} columns, and the points {given.view.width}")
     with nogil:
-        make_dense(probe_view, probe_copy, &dense_probes)
-        make_dense(point_view, point_copy, &dense_points)
-        found.resize(dense_probes.count)
+        make_dense(probing.view, probing.copy, &probing.dense)
+        make_dense(given.view, given.copy, &given.dense)
+        found.resize(probing.dense.count)
         if limit < 0:
-            rank_index.count_dominated(dense_probes, dense_points, found.data(), &tests)
+            rank_index.count_dominated(probing.dense, given.dense, found.data(), &tests)
         else:
-            rank_index.count_dominators(dense_probes, dense_points, limit, found.data(), &tests)
-    result = _zeros(probe_view.count, cnp.NPY_INT64)
-    for i in range(dense_probes.count):
-        (<int64_t*>cnp.PyArray_DATA(result))[_origin(probe_copy, i)] = found[i]
+            rank_index.count_dominators(probing.dense, given.dense, limit, found.data(), &tests)
+    result = _zeros(probing.view.count, cnp.NPY_INT64)
+    for i in range(probing.dense.count):
+        (<int64_t*>cnp.PyArray_DATA(result))[_origin(probing.copy, i)] = found[i]
     return result

@@ -13,7 +13,6 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.algorithm cimport sort
 from libcpp.numeric cimport iota
 from libcpp.pair cimport pair
-from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.bins cimport BINS, MAX_BINNING_SAMPLE, Binning, bin_of, fit_binning, nth_bin
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, same

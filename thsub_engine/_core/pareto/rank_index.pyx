@@ -7,7 +7,6 @@ in batches, and when both sides are in Z-order, bounding boxes decide most pairs
 """
 
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
-from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.bitset cimport BITSET_SIZE, Bitset, BitsetIterator, fill_bitsets, iterate, next_member
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, SCAN, Points, scan_dominators

@@ -1,7 +1,6 @@
 """Replaces values by their ranks, so that `rank_index` need not think of infinities, skew or scale."""
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points
 from thsub_engine._core.util.platform cimport bit_length

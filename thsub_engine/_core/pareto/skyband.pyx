@@ -8,7 +8,6 @@ has k.
 from libc.math cimport INFINITY, fabs, pow
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memset
-from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.binned_index cimport count_by_bins
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, RowWithCount, dominates

@@ -9,7 +9,6 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.algorithm cimport upper_bound
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pareto.dominance cimport Points
 from thsub_engine._core.util.buffer cimport Buffer
 from thsub_engine._core.util.platform cimport leading_zeros, prefetch, trailing_zeros
 from thsub_engine._core.util.sorting cimport Sorted, row_at, sort_by_all_columns, sort_by_column

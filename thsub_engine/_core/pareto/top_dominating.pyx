@@ -8,7 +8,6 @@ from libc.math cimport sqrt
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libcpp.algorithm cimport nth_element, sort
 from libcpp.numeric cimport iota
-from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport SCAN, Points, RowWithCount, dominates, same
 from thsub_engine._core.pareto.prefilters cimport PivotSet, filter_by_pivots

@@ -4,7 +4,6 @@ from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memmove
 from libcpp.algorithm cimport copy_n
 from libcpp.atomic cimport atomic
-from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points
 from thsub_engine._core.util.platform cimport prefetch

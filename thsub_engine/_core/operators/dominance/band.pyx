@@ -1,9 +1,7 @@
 """Applies arrivals and departures to a `Band`. Read the invariants in `band.pxd` first."""
 
-from libc.stdint cimport int32_t, int64_t
 from libcpp.algorithm cimport sort, swap
 from libcpp.pair cimport pair
-from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.dominance.bitmap_index cimport (
     NO_POINT, BitmapIndex, IndexSearch, add_point, check_index, compact_index, is_alive, is_marked, next_dominated,

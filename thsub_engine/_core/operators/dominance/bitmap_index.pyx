@@ -1,11 +1,8 @@
 """Builds and edits a `BitmapIndex`. Its searches are in `bitmap_index.pxd`, so that they inline."""
 
-from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
 from libcpp.algorithm cimport sort
-from libcpp.vector cimport vector
 
-from thsub_engine._core.util.sorting cimport key_of
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:

@@ -12,7 +12,7 @@ cdef enum:
 
 
 # The range of some values, oriented so that smaller is better.
-cdef struct ValueRange:
+cdef struct ValueSpan:
     double best
     double worst
 
@@ -29,26 +29,26 @@ cdef inline uint8_t byte_of(ByteScale scale, double value) noexcept nogil:
     return min(max(bits, float_bits(257)), float_bits(511)) >> 15
 
 
-cdef inline ValueRange value_range(const double* values, Py_ssize_t count, Py_ssize_t step, double sign) noexcept nogil:
-    cdef ValueRange bounds = ValueRange(INFINITY, -INFINITY)
+cdef inline ValueSpan value_range(const double* values, Py_ssize_t count, Py_ssize_t step, double sign) noexcept nogil:
+    cdef ValueSpan bounds = ValueSpan(INFINITY, -INFINITY)
     cdef Py_ssize_t i
     for i in range(count):
-        bounds = ValueRange(min(bounds.best, values[i * step] * sign), max(bounds.worst, values[i * step] * sign))
+        bounds = ValueSpan(min(bounds.best, values[i * step] * sign), max(bounds.worst, values[i * step] * sign))
     return bounds
 
 
-cdef inline ByteScale fit_byte_scale(const double* sample, double sign, ValueRange whole) noexcept nogil:
+cdef inline ByteScale fit_byte_scale(const double* sample, double sign, ValueSpan whole) noexcept nogil:
     """Fit the bytes to the bulk of the values and to their better tail, where the points that get counted lie.
 
     Scaling the `whole` range evenly would waste most bytes on outliers. Gain: 3.5x on log-normal values.
     """
-    cdef ValueRange part, bulk = ValueRange(-INFINITY, INFINITY)
+    cdef ValueSpan part, bulk = ValueSpan(-INFINITY, INFINITY)
     cdef double reach, best = whole.best, worst = whole.worst
     cdef Py_ssize_t quarter
     cdef ByteScale scale
     for quarter in range(4):  # the bulk is what every quarter of the sample spans: about the middle half
         part = value_range(sample + quarter, SCALE_SAMPLE // 4, 4, sign)
-        bulk = ValueRange(max(bulk.best, part.best), min(bulk.worst, part.worst))
+        bulk = ValueSpan(max(bulk.best, part.best), min(bulk.worst, part.worst))
     if bulk.worst > bulk.best:
         # Keep at most 16 times the bulk's width on its better side, and once on its worse.
         best = max(best, bulk.best - 16 * (bulk.worst - bulk.best))

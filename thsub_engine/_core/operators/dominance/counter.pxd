@@ -7,14 +7,14 @@
 from libc.stdint cimport int32_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.dominance.byte_scale cimport ByteScale, ValueRange
+from thsub_engine._core.operators.dominance.byte_scale cimport ByteScale, ValueSpan
 from thsub_engine._core.operators.dominance.workspace cimport Workspace
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.slot_map cimport SlotMap
 
 
 cdef struct ColumnSummary:
-    ValueRange bounds
+    ValueSpan bounds
     ByteScale scale
 
 
@@ -26,7 +26,7 @@ cdef cppclass CounterBlock:
 
 
 cdef cppclass Superblock:
-    vector[ValueRange] bounds  # by column
+    vector[ValueSpan] bounds  # by column
     int32_t living
 
 

@@ -3,10 +3,9 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport UINT32_MAX, int32_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memchr, memset
-from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.dominance.byte_scale cimport (
-    SCALE_SAMPLE, ByteScale, ValueRange, byte_of, fit_byte_scale, value_range,
+    SCALE_SAMPLE, ByteScale, ValueSpan, byte_of, fit_byte_scale, value_range,
 )
 from thsub_engine._core.operators.dominance.workspace cimport OrientedColumn, Workspace
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
@@ -182,7 +181,7 @@ cdef int _box_superblocks(DominanceCounter* counter, Workspace* space) except -1
     for number in range(counter.superblocks.size(), (<Py_ssize_t>counter.blocks.size() - 1) >> bits):
         counter.superblocks.resize(number + 1)
         superblock = &counter.superblocks.back()
-        superblock.bounds.resize(space.width, ValueRange(INFINITY, -INFINITY))
+        superblock.bounds.resize(space.width, ValueSpan(INFINITY, -INFINITY))
         superblock.living = _living_in_superblock(counter, number)
         for i in range(number << bits, (number + 1) << bits):
             if counter.blocks[i].living:

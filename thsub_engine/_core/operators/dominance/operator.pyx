@@ -5,16 +5,13 @@ it is tiny, or while each step replaces most of it. At the first step that is ne
 """
 
 from libc.math cimport NAN
-from libc.stdint cimport int32_t
 from libcpp.algorithm cimport binary_search, sort
-from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.operators.dominance.band cimport check_band
 from thsub_engine._core.operators.dominance.forest cimport NODE_WORDS
 from thsub_engine._core.operators.dominance.workspace cimport OrientedColumn
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
-from thsub_engine._core.types cimport Change, Output, Step, query_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.slot_map cimport adapt, forget_all

@@ -9,7 +9,6 @@ columns in place. Gain: 1.8x for a skyline of 4 columns that slides by 1,000.
 from libc.math cimport INFINITY, NAN, nextafter
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
-from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.dominance.byte_scale cimport (
     SCALE_SAMPLE, ByteScale, byte_of, fit_byte_scale, value_range,
@@ -17,7 +16,6 @@ from thsub_engine._core.operators.dominance.byte_scale cimport (
 from thsub_engine._core.operators.dominance.workspace cimport OrientedColumn, Workspace, load_points, read_row
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, RowWithCount
 from thsub_engine._core.pareto.skyband cimport find_skyband
-from thsub_engine._core.types cimport Step, slot_t
 from thsub_engine._core.util.platform cimport bit_length, trailing_zeros
 from thsub_engine._core.util.slot_ranges cimport RANGE_BLOCK, all_equal, is_block_range, sort_by
 from thsub_engine._core.util.tuning cimport sized
