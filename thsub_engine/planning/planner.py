@@ -172,8 +172,9 @@ class Planner:
             self.pipeline.router.add(route)
         for name, registration in new.items():
             old = self._registrations.get(name)
-            self.pipeline.log.enlist(registration.id, name, old.id if old else -1)
-            first_answers.append((registration.id, registration.route, old.id if old else -1, old and old.route))
+            old_id, old_route = (old.id, old.route) if old else (-1, None)
+            self.pipeline.log.enlist(registration.id, name, old_id)
+            first_answers.append((registration.id, registration.route, old_id, old_route))
         if quietly:
             answers.announce(self.pipeline, [route for route in new_routes if route.target is not None], [])
         else:
