@@ -22,7 +22,7 @@ from thsub_engine._core.operators.topk.query_set cimport (
     MAX_RANKED, QuerySet, TopKQuery, accepts, has_ranges_or_sets, qindex_t, score_row, score_rows, ties_of, weights_of,
 )
 from thsub_engine._core.operators.topk.row_index cimport (
-    BUFFERED, RowIndex, RowNode, ValueRange, box_of, compact_queue, is_leaf, prepare_search, queued, record_scans,
+    BUFFERED, BoxSide, RowIndex, RowNode, box_of, compact_queue, is_leaf, prepare_search, queued, record_scans,
     refs_of, row_ref_t, scans_often, slot_of, tighten,
 )
 from thsub_engine._core.operators.topk.tie_cache cimport repeats_rejected_tie
@@ -224,9 +224,9 @@ cdef inline int _push_node(const RowSearch* search, const RowNode* node, vector[
     return 0
 
 
-cdef inline bint _meets_ranges(const RowSearch* search, const ValueRange* box) noexcept nogil:
+cdef inline bint _meets_ranges(const RowSearch* search, const BoxSide* box) noexcept nogil:
     cdef const Clause* clauses = search.queries.members[search.q].clauses
-    cdef const ValueRange* side
+    cdef const BoxSide* side
     cdef size_t i
     for i in range(search.queries.range_columns.size()):
         side = &box[search.queries.range_columns[i]]
@@ -235,7 +235,7 @@ cdef inline bint _meets_ranges(const RowSearch* search, const ValueRange* box) n
     return True
 
 
-cdef inline double _best_score(const RowSearch* search, const ValueRange* box) noexcept nogil:
+cdef inline double _best_score(const RowSearch* search, const BoxSide* box) noexcept nogil:
     """Score the box's best corner. Rounding is monotonic, so no row in the box scores higher, even in the last bit."""
     cdef const double* weights = weights_of(search.queries, search.q)
     cdef double corner[MAX_RANKED]

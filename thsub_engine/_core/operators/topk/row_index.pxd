@@ -14,12 +14,12 @@ cdef enum:
     BUFFERED = 1
 
 
-cdef struct ValueRange:
+cdef struct BoxSide:
     double low
     double high
 
 
-# A node of the k-d tree. In memory it is followed by its box, a ValueRange for each column, and a leaf by its refs.
+# A node of the k-d tree. In memory it is followed by its box, a BoxSide for each column, and a leaf by its refs.
 cdef struct RowNode:
     RowNode* children[2]    # NULL in a leaf
     double split            # rows before (split, split_tie), by value in `column` and then tie-break, go first
@@ -69,8 +69,8 @@ cdef inline slot_t slot_of(row_ref_t ref) noexcept nogil:
     return ref >> 1
 
 
-cdef inline ValueRange* box_of(const RowNode* node) noexcept nogil:
-    return <ValueRange*>(node + 1)
+cdef inline BoxSide* box_of(const RowNode* node) noexcept nogil:
+    return <BoxSide*>(node + 1)
 
 
 cdef inline row_ref_t* refs_of(const RowNode* leaf, const QuerySet* queries) noexcept nogil:

@@ -357,7 +357,7 @@ cdef void _choose_split(RowNode* node, const QuerySet* queries, const row_ref_t*
 
 
 cdef RowNode* _new_node(RowNode* parent, const QuerySet* queries, Py_ssize_t room) except NULL nogil:
-    cdef size_t box_bytes = queries.values.size() * sizeof(ValueRange)
+    cdef size_t box_bytes = queries.values.size() * sizeof(BoxSide)
     cdef RowNode* node = <RowNode*>malloc(sizeof(RowNode) + box_bytes + room * sizeof(row_ref_t))
     if node == NULL:
         with gil:
@@ -396,7 +396,7 @@ cdef void _drop_leaf(RowTree* tree, RowNode* leaf) noexcept nogil:
 cdef inline void _empty_box(RowNode* node, const QuerySet* queries) noexcept nogil:
     cdef size_t column
     for column in range(queries.values.size()):
-        box_of(node)[column] = ValueRange(INFINITY, -INFINITY)
+        box_of(node)[column] = BoxSide(INFINITY, -INFINITY)
     node.best_tie = WORST_TIE
     node.loose = False
 
@@ -410,14 +410,14 @@ cdef void _enclose_rows(RowNode* leaf, const QuerySet* queries, const row_ref_t*
     """Widen a leaf's box and `best_tie` to cover these rows."""
     cdef size_t column
     cdef Py_ssize_t i
-    cdef ValueRange extent
+    cdef BoxSide extent
     cdef double value
     cdef tie_t best_tie = leaf.best_tie
     for column in range(queries.values.size()):
         extent = box_of(leaf)[column]
         for i in range(count):
             value = queries.values[column][slot_of(refs[i])]
-            extent = ValueRange(min(extent.low, value), max(extent.high, value))
+            extent = BoxSide(min(extent.low, value), max(extent.high, value))
         box_of(leaf)[column] = extent
     for i in range(count):
         best_tie = better_tie(best_tie, tie_of(ties_of(queries), slot_of(refs[i])))
@@ -426,16 +426,16 @@ cdef void _enclose_rows(RowNode* leaf, const QuerySet* queries, const row_ref_t*
 
 cdef bint _enclose_children(RowNode* node, const QuerySet* queries) noexcept nogil:
     """Set a node's box and `best_tie` from its children. Returns whether they changed."""
-    cdef const ValueRange* first = box_of(node.children[0])
-    cdef const ValueRange* second = box_of(node.children[1])
-    cdef ValueRange* box = box_of(node)
-    cdef ValueRange both
+    cdef const BoxSide* first = box_of(node.children[0])
+    cdef const BoxSide* second = box_of(node.children[1])
+    cdef BoxSide* box = box_of(node)
+    cdef BoxSide both
     cdef tie_t best_tie = better_tie(node.children[0].best_tie, node.children[1].best_tie)
     cdef bint changed = best_tie != node.best_tie
     cdef size_t column
     node.best_tie = best_tie
     for column in range(queries.values.size()):
-        both = ValueRange(min(first[column].low, second[column].low), max(first[column].high, second[column].high))
+        both = BoxSide(min(first[column].low, second[column].low), max(first[column].high, second[column].high))
         changed |= (both.low != box[column].low) | (both.high != box[column].high)
         box[column] = both
     return changed
