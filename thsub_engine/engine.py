@@ -166,6 +166,12 @@ class Engine:
         with self._pipeline:
             return answers.rows(self._pipeline)
 
+    def get(self, key: Any) -> dict[str, Any] | None:
+        """Return this key's row in `rows()`, or None. A composite key is a tuple."""
+        key = self._settings.read_key(key)
+        with self._pipeline:
+            return answers.row_of(self._pipeline, key)
+
     def stats(self) -> Stats:
         with self._pipeline:
             return Stats(*self._pipeline.counts())

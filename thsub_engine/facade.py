@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from thsub_engine import ingest
-from thsub_engine._core.errors import LimitError, QueryError, UnknownQueryError, did_you_mean, short_repr
+from thsub_engine._core.errors import InputError, LimitError, QueryError, UnknownQueryError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS, OUTPUT_NAMES
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.window.clock import Clock
@@ -42,6 +42,14 @@ class EngineSettings:
     def read_keys(self, keys: Iterable[Any]) -> list[Any]:
         """Check and list the keys of a deletion."""
         return ingest.read_keys(keys, self.key, self.key_is_listed)
+
+    def read_key(self, key: Any) -> Any:
+        """Check a key whose row is asked for."""
+        if (type(key) is str or type(key) is int) and len(self.key) == 1:
+            return key
+        if not self.key:
+            raise InputError("a row can be looked up only by key; make the engine with key=")
+        return ingest.read_key(key, self.key, self.key_is_listed)
 
 
 def _declared_columns(columns: Names) -> tuple[str, ...]:

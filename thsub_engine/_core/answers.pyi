@@ -1,9 +1,12 @@
+from typing import Any
+
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.routing.router import Route
 from thsub_engine._core.table.table import Table
 
 def rows(pipeline: Pipeline) -> Table: ...
+def row_of(pipeline: Pipeline, key: object) -> dict[str, Any] | None: ...
 def result(pipeline: Pipeline, query: int, route: Route, scored: bool) -> Table: ...
 def announce(
     pipeline: Pipeline, fresh_routes: list[Route], queries: list[tuple[int, Route, int, Route | None]]

@@ -24,6 +24,13 @@ def rows(Pipeline pipeline not None):
     return pipeline.store.table_of(slots)
 
 
+def row_of(Pipeline pipeline not None, key):
+    """Return a key's row as `rows` has it, or None."""
+    cdef vector[slot_t] slots
+    slots.push_back(pipeline.live_slot(key))
+    return None if slots[0] == NO_SLOT else next(iter(pipeline.store.table_of(slots)))
+
+
 def result(Pipeline pipeline not None, query_t query, Route route not None, bint scored):
     """Return the answer of a query that is not a sum."""
     cdef Output out

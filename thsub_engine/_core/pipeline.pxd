@@ -44,6 +44,7 @@ cdef class Pipeline:
     cdef readonly bint finished
     cdef int64_t late, skipped, dominance_tests  # for `Engine.stats`
 
+    cdef slot_t live_slot(self, key) except -2
     cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1
     cdef void tally(self, Output* out) noexcept nogil
     cdef Changes hand_over(self)

@@ -21,11 +21,12 @@ from thsub_engine._core.table.column cimport Cells, read_cell
 from thsub_engine._core.table.one_row cimport OneRow, empty_row, fill_row
 from thsub_engine._core.table.scalars cimport UNHASHABLE, Reading
 from thsub_engine._core.table.table cimport Table
-from thsub_engine._core.types cimport MISSING_CODE, Output, Step, code_t, slot_t
+from thsub_engine._core.types cimport MISSING_CODE, NO_SLOT, Output, Step, code_t, slot_t
 from thsub_engine._core.util.lock cimport EngineLock, enter, leave
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, Clock, ClockState
+from thsub_engine._core.window.keyed cimport live_slot_of
 from thsub_engine._core.window.timeline cimport Timeline
 
 from thsub_engine._core.errors import InputError, LimitError, did_you_mean
@@ -115,6 +116,10 @@ cdef class Pipeline:
     def counts(self):
         """Rows pushed, held, late and skipped, and dominance tests."""
         return self.clock.state.pushed, self.timeline.held, self.late, self.skipped, self.dominance_tests
+
+    cdef slot_t live_slot(self, key) except -2:
+        """Return the slot of a key's row in the last closed window, or NO_SLOT. `read_key` has checked the key."""
+        return NO_SLOT if self.keys is None else live_slot_of(self.timeline, self.keys.find(key))
 
     cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1:
         """Load a window's rows into a router's empty operators. Its matches write their answers to `matches`."""

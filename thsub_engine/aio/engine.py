@@ -104,6 +104,9 @@ class AsyncEngine:
     async def rows(self) -> Table:
         return await self._call(self._engine.rows)
 
+    async def get(self, key: Any) -> dict[str, Any] | None:
+        return await self._call(partial(self._engine.get, key))
+
     async def stats(self) -> Stats:
         return await self._call(self._engine.stats)
 

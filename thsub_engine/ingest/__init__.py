@@ -4,6 +4,6 @@ Read `rows` (any batch becomes a `Table`), then `frames` (pandas, polars and Arr
 of the one-shot functions).
 """
 
-from thsub_engine.ingest.rows import read, read_keys, source_of
+from thsub_engine.ingest.rows import read, read_key, read_keys, source_of
 
-__all__ = ["read", "read_keys", "source_of"]
+__all__ = ["read", "read_key", "read_keys", "source_of"]

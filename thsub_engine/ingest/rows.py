@@ -1,6 +1,6 @@
 """Converts every form of batch to a `Table`, and keys to delete to a list."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -130,14 +130,14 @@ def read_keys(keys: Any, key: tuple[str, ...], listed: bool) -> list[Any]:
             raise InputError(f"delete takes a list of keys, not a {type(keys).__name__}; give just the keys in it")
         column = keys if isinstance(keys, Set) else _as_column(keys, "key")
         keys = Table.from_columns({"key": column}, most=DEFAULT_MAX_ROWS).tolist("key")
-    return list(_checked_keys(keys, key, listed))
+    return [read_key(value, key, listed) for value in keys]
 
 
-def _checked_keys(values: Iterable[Any], key: tuple[str, ...], listed: bool) -> Iterator[Any]:
-    for value in values:
-        is_whole = isinstance(value, tuple) and len(value) == len(key)
-        if len(key) > 1 and not is_whole:
-            raise InputError(f"delete: {short_repr(value)} is not a key; give a list of tuples like {short_repr(key)}")
-        if not isinstance(value, str | int) and scalars.measure(value)[0] == scalars.UNHASHABLES:
-            raise InputError(f"delete: {short_repr(value)} cannot be a key; use text, a number or a tuple of them")
-        yield value[0] if listed and is_whole and len(key) == 1 else value
+def read_key(value: Any, key: tuple[str, ...], listed: bool) -> Any:
+    """Check one key, as `read_keys` does."""
+    is_whole = isinstance(value, tuple) and len(value) == len(key)
+    if len(key) > 1 and not is_whole:
+        raise InputError(f"{short_repr(value)} is not a key; keys here are tuples like {short_repr(key)}")
+    if not isinstance(value, str | int) and scalars.measure(value)[0] == scalars.UNHASHABLES:
+        raise InputError(f"{short_repr(value)} cannot be a key; use text, a number or a tuple of them")
+    return value[0] if listed and is_whole and len(key) == 1 else value

@@ -6,10 +6,11 @@ held rows through the same two calls.
 
 from thsub_engine._core.errors import InputError, short_repr
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport NAN, fabs, isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
-from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE, WHOLE, Dictionary
+from thsub_engine._core.store.dictionary cimport HASHED, UNKNOWN_CODE, WHOLE, Dictionary
 from thsub_engine._core.table.column cimport Cells, family_bits, new_cells, read_cell, tag_at, value_at
 from thsub_engine._core.table.scalars cimport (
     DURATION,
@@ -333,6 +334,12 @@ cdef class ValueColumn(CodeColumn):
         return 0
 
     cdef code_t find(self, key) except -1:
+        cdef int overflow = True
+        cdef int64_t word = PyLong_AsLongLongAndOverflow(key, &overflow) if type(key) is int else 0
+        if not overflow:
+            return self.dictionary.code_of(WHOLE, word, None, False)
+        if type(key) is str:
+            return self.dictionary.code_of(HASHED, hash(key), key, False)
         return self.dictionary.code_of_cell(_one_cell(key), 0, False)
 
     cdef code_t pin(self, key) except -1:

@@ -19,6 +19,11 @@ cdef inline KeyRows* rows_of(Timeline timeline, slot_t slot) noexcept nogil:
     return &timeline.by_key[timeline.keys.codes[slot]]
 
 
+cdef inline slot_t live_slot_of(Timeline timeline, code_t code) noexcept nogil:
+    """Return the slot of a key's live row, or NO_SLOT. The code may be new, or UNKNOWN_CODE."""
+    return timeline.by_key[code].live if <size_t>code < timeline.by_key.size() else NO_SLOT
+
+
 cdef inline void prefetch_keys(
     Timeline timeline, const slot_t* slots, Py_ssize_t i, Py_ssize_t count, bint at_waiting
 ) noexcept nogil:
