@@ -111,6 +111,19 @@ class Engine:
         """Take one row."""
         return self._pipeline.push_dict(row if type(row) is dict else as_dict(row, 0, self._columns))
 
+    def update(self, rows: Any, add: str | Iterable[str] = ()) -> Changes:
+        """Push each row merged into the one held for its key, if any. It needs `key=`, and no window.
+
+        A field that a row lacks keeps its value, and a None overwrites. The fields that `add` names are added to those
+        held, with missing as 0. Rows apply in order, so a key may come many times.
+        """
+        batch = ingest.read(rows, self._columns, True, self._largest_batch)
+        return self._pipeline.update(batch.filled() if isinstance(rows, Table) else batch, add)
+
+    def update_one(self, row: Any, add: str | Iterable[str] = ()) -> Changes:
+        """Take one row, as `update` does."""
+        return self._pipeline.update_dict(row if type(row) is dict else as_dict(row, 0, self._columns), add)
+
     def check(self, rows: Any) -> None:
         """Raise what `push(rows)` would, and change nothing."""
         self._pipeline.push(ingest.read(rows, self._columns, True, self._largest_batch), None, True)

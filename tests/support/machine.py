@@ -87,6 +87,7 @@ class Machine:
             self.advance: 2 * isinstance(self.model.window, TimeWindow),
         }
         pushes = {self.push: 6, self.push_in_order: 6, self.push_a_bad_row: bool(self.model.key)}
+        pushes[self.update] = 6 * bool(self.model.key and not self.model.window)
         yield self.subscribe_first
         yield from self.chosen(weights | pushes, self.scale.calls - CALLS_AFTER_FINISH - 2)
         yield self.finish
@@ -110,6 +111,15 @@ class Machine:
         with pytest.raises(InputError) as caught:
             self.whole.push(rows, delete=self.keys(1))
         same((caught.value.row, caught.value.column), (at, "id"))
+
+    def update(self):
+        kept = [*self.model.key, *self.random.sample(self.inputs.columns, self.random.randint(0, 6))]
+        rows = [{name: row[name] for name in kept if name in row} for row in self.batch(0, [1])]
+        add = self.random.sample(self.inputs.ranked, self.random.randint(0, 2))
+        expected = self.model.push(self.model.merged(rows, add))
+        self.expect(self.whole.update(rows, add), expected)
+        for row in rows:
+            self.single.update_one(row, add)
 
     def delete(self):
         self.both("delete", self.keys(self.random.randint(0, 4 * self.scale.stretch)))
@@ -223,5 +233,8 @@ class Machine:
         for engine in self.whole, self.single:
             same(comparable(names, engine.rows()), rows)
             same([(name, listed(engine.result(name))) for name in engine.queries], list(answers.items()))
+            for row in self.model.current[:2] if self.model.key else ():
+                key = self.model.key_of(row)
+                same(comparable(names, [engine.get(key if len(key) > 1 else key[0])]), comparable(names, [row]))
             engine._check()
         same(self.applied, {name: set(answer) for name, answer in answers.items()})

@@ -5,6 +5,7 @@ It knows numeric times only. An answer is a list of `(row, score)`; a row is a d
 
 import math
 from collections import defaultdict
+from datetime import timedelta
 from fractions import Fraction
 from functools import lru_cache
 
@@ -146,6 +147,12 @@ def exact(time):
     return round(Fraction(time) * TICKS)
 
 
+def plus(*values):
+    """The sum that `add=` makes: missing counts as 0, and a float32 as its float."""
+    terms = [value.item() if isinstance(value, np.generic) else value for value in values if not is_missing(value)]
+    return sum(terms, timedelta(0) if terms and isinstance(terms[0], timedelta) else 0)
+
+
 class Late(Exception):
     pass
 
@@ -177,6 +184,15 @@ class Model:
         except Late:
             vars(self).update(before)
             raise
+
+    def merged(self, rows, add):
+        """The rows that `update` pushes."""
+        latest, merged = {self.key_of(row): row for row in self.current}, []
+        for row in rows:
+            held = {name: value for name, value in latest.get(self.key_of(row), {}).items() if name[0] != "_"}
+            merged.append(held | row | {name: plus(held.get(name), row[name]) for name in add if name in row})
+            latest[self.key_of(row)] = merged[-1]
+        return merged
 
     def delete(self, keys):
         return self.push([], keys)

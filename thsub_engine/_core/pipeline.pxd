@@ -12,6 +12,7 @@ from thsub_engine._core.table.one_row cimport OneRow
 from thsub_engine._core.types cimport Output, slot_t
 from thsub_engine._core.util.lock cimport EngineLock
 from thsub_engine._core.window.clock cimport Clock
+from thsub_engine._core.window.merger cimport RowMerger
 from thsub_engine._core.window.timeline cimport Timeline
 
 
@@ -24,6 +25,7 @@ cdef class Pipeline:
     cdef readonly CodeColumn keys   # or None
     cdef readonly list key_columns  # the derived column of each part of the key
     cdef Timeline timeline
+    cdef RowMerger merger
     cdef tuple key                  # column names
     cdef frozenset declared         # the names in `columns=`, or None
     cdef Py_ssize_t max_rows
@@ -34,7 +36,7 @@ cdef class Pipeline:
     cdef ChangeBuffer change_buffer  # changes not yet returned to the caller, or None
     cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
     cdef Changes nothing            # reused by each call that changes nothing (3x on `push_one`); or None
-    cdef OneRow one_row             # the batch of `push_dict`
+    cdef OneRow one_row             # the batch of `push_dict` and `update_dict`
     cdef vector[slot_t] slots       # of the chunk being taken
 
     cdef EngineLock lock

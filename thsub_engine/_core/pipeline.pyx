@@ -27,6 +27,7 @@ from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, Clock, ClockState
 from thsub_engine._core.window.keyed cimport live_slot_of
+from thsub_engine._core.window.merger cimport RowMerger
 from thsub_engine._core.window.timeline cimport Timeline
 
 from thsub_engine._core.errors import InputError, LimitError, did_you_mean
@@ -49,6 +50,7 @@ cdef class Pipeline:
         for column in self.key_columns:
             self.keys = column if self.keys is None else self.store.derive(PairColumn(self.keys, column))
         self.timeline, self.router, self.log = Timeline(self.store, clock, self.keys), Router(), ChangeLog(self.store)
+        self.merger = RowMerger(self.timeline, key)
         if self.store.facts.windowed and not key:  # rows leave only as they expire
             self.router.facts = &self.store.facts
         reset_output(&self.output)
@@ -65,20 +67,21 @@ cdef class Pipeline:
         """Delete some keys and take a batch. With `rehearse`, only raise what that would."""
         _enter(self)
         try:
-            return _push(self, batch, deleted, rehearse)
+            return _push(self, batch, deleted, rehearse, None)
         finally:
             leave(self.lock)
 
     def push_dict(self, dict row not None, /):
-        """Take one row, through a batch that is reused while the rows have the same fields."""
-        _enter(self)
-        try:
-            while not fill_row(self.one_row, row):
-                self.one_row = OneRow(row, self.declared)
-            return _push(self, self.one_row.batch, None, False)
-        finally:
-            empty_row(self.one_row)
-            leave(self.lock)
+        return _push_one(self, row, None)
+
+    def update(self, Table batch not None, add):
+        """Take a batch, with each row merged into its key's. The columns that `add` names are added."""
+        cdef tuple names = self.merger.checked_names(add)
+        with self:
+            return _push(self, batch, None, False, names)
+
+    def update_dict(self, dict row not None, add, /):
+        return _push_one(self, row, self.merger.checked_names(add))
 
     def evict(self, list keys not None):
         """Remove the live rows of these keys, and leave their waiting ones."""
@@ -187,7 +190,20 @@ cdef inline int _enter(Pipeline pipeline) except -1:
     return 0
 
 
-cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
+cdef inline Changes _push_one(Pipeline pipeline, dict row, tuple add):
+    """Take one row, through a batch that is reused while the rows have the same fields."""
+    _enter(pipeline)
+    try:
+        while not fill_row(pipeline.one_row, row):
+            pipeline.one_row = OneRow(row, pipeline.declared)
+        return _push(pipeline, pipeline.one_row.batch, None, False, add)
+    finally:
+        empty_row(pipeline.one_row)
+        leave(pipeline.lock)
+
+
+cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse, tuple add):
+    """Plan and commit. Unless `add` is None, the batch is an update."""
     cdef vector[code_t] codes
     cdef ClockState state = pipeline.clock.state
     cdef Py_ssize_t written = 0
@@ -198,6 +214,8 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse):
         raise InputError("finish() has been called, so this engine takes no more rows; make a new one")
     try:
         if batch.size:
+            if add is not None:
+                batch = pipeline.merger.merge(batch, add, batch is pipeline.one_row.batch)
             families = _plan(pipeline, batch, codes, &state)
         if rehearse:
             return None
@@ -233,6 +251,7 @@ cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockSt
     """Stage the batch, and raise whatever is wrong with it. Returns the columns' families with the batch in."""
     cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row.batch)
     if families is not pipeline.store.families and pipeline.replan is not None:
+        pipeline.merger.unstage_keys()  # deriving a pair of columns stages both
         pipeline.replan(families)
     pipeline.store.stage(batch, families)
     for column in pipeline.key_columns:

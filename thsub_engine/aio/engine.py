@@ -71,12 +71,16 @@ class AsyncEngine:
         await asyncio.shield(self._closing)
 
     async def push(self, rows: Any, *, delete: Iterable[Any] | None = None) -> Changes:
-        if type(rows) is list and len(rows) > LONG_LIST and not self._inline:
-            rows = _RowByRow(rows)
-        return await self._change(partial(self._engine.push, rows, delete=delete))
+        return await self._change(partial(self._engine.push, self._yielding(rows), delete=delete))
 
     async def push_one(self, row: Any) -> Changes:
         return await self._change(partial(self._engine.push_one, row))
+
+    async def update(self, rows: Any, add: str | Iterable[str] = ()) -> Changes:
+        return await self._change(partial(self._engine.update, self._yielding(rows), add))
+
+    async def update_one(self, row: Any, add: str | Iterable[str] = ()) -> Changes:
+        return await self._change(partial(self._engine.update_one, row, add))
 
     async def delete(self, keys: Iterable[Any]) -> Changes:
         return await self._change(partial(self._engine.delete, keys))
@@ -144,6 +148,9 @@ class AsyncEngine:
             if (time := watermark()) is not None:
                 await self.advance(time)
             await asyncio.sleep(every)
+
+    def _yielding(self, rows: Any) -> Any:
+        return _RowByRow(rows) if type(rows) is list and len(rows) > LONG_LIST and not self._inline else rows
 
     def _submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
         if self._closing:

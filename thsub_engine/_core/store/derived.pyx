@@ -322,6 +322,8 @@ cdef class ValueColumn(CodeColumn):
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
+        if not self.staged.empty():  # an update has staged its keys already
+            return 0
         self.staged.resize(batch.size)
         if cells is None:
             return 0
@@ -391,6 +393,8 @@ cdef class PairColumn(CodeColumn):
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
         cdef int64_t pair
+        if not self.staged.empty():
+            return 0
         self.staged.resize(batch.size)
         for i in range(batch.size):
             pair = _paired(self.left.staged[i], self.right.staged[i])
