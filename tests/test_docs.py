@@ -24,7 +24,9 @@ def anchors(page):
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     (tmp_path / "page.py").write_text("\n".join(examples(page)))
-    run = subprocess.run([sys.executable, "-W", "error:::__main__", "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-W", "error:::__main__", "page.py"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stderr
 
 

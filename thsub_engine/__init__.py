@@ -16,7 +16,18 @@ from thsub_engine._core.table.table import Table
 from thsub_engine.engine import Engine, Stats
 from thsub_engine.oneshot import evaluate, skyband, skyline, top_k_dominating
 from thsub_engine.queries.conditions import Not, Range
-from thsub_engine.queries.kinds import BoundedSum, Match, Query, Skyband, Skyline, TopK, TopKDominating, query_from_dict
+from thsub_engine.queries.kinds import (
+    BoundedSum,
+    Leaderboard,
+    Match,
+    Query,
+    Skyband,
+    Skyline,
+    TopK,
+    TopKDominating,
+    query_from_dict,
+)
+from thsub_engine.queries.order import Desc
 from thsub_engine.windows import CountWindow, TimeWindow
 
 __version__ = "0.1.0"
@@ -27,10 +38,12 @@ __all__ = [
     "CheckpointError",
     "CountWindow",
     "Delta",
+    "Desc",
     "Engine",
     "InputError",
     "IntervalIndex",
     "LateRowError",
+    "Leaderboard",
     "LimitError",
     "Match",
     "Not",

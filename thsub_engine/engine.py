@@ -8,13 +8,22 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from thsub_engine import ingest
 from thsub_engine._core import answers
-from thsub_engine._core.errors import CheckpointError, ThsubError, short_repr
-from thsub_engine._core.limits import DEFAULT_MAX_ROWS
+from thsub_engine._core.errors import CheckpointError, QueryError, ThsubError, short_repr
+from thsub_engine._core.limits import DEFAULT_MAX_ROWS, MAX_ROWS
 from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.records import as_dict
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock
-from thsub_engine.facade import EngineSettings, check_query_count, checked_name, checked_queries, registered_query
+from thsub_engine.facade import (
+    EngineSettings,
+    check_query_count,
+    checked_group,
+    checked_name,
+    checked_position,
+    checked_queries,
+    registered_query,
+)
 from thsub_engine.planning.planner import Planner
 from thsub_engine.planning.schema_checker import SchemaChecker, check_fit
 from thsub_engine.queries.kinds import Names, Query
@@ -168,11 +177,31 @@ class Engine:
     def result(self, name: str) -> Table:
         """Return a query's current answer."""
         with self._pipeline:
-            query = registered_query(name, self._planner.queries)
-            if name in self._schema_checker.warned:  # a query that has not been warned of is not at fault
-                self._check_fit(name, query)
-                self._schema_checker.warned.remove(name)
+            self._check_readable(name)
             return self._planner.result(name)
+
+    def rank(self, name: str, key: Any) -> int | None:
+        """Return the `_rank` of a key's row in its group of a `Leaderboard`, or None if the row takes no part."""
+        with self._pipeline:
+            return self._standings(name, "rank", by_key=True).rank(self._pipeline, self._settings.read_key(key))
+
+    def page(self, name: str, start: int | None, stop: int | None, group: Any = None) -> Table:
+        """Return the rows of a `Leaderboard` at these positions, counted as in a slice, with `_rank`.
+
+        With `per`, `group` is the group's value, or a tuple of its values.
+        """
+        with self._pipeline:
+            standings = self._standings(name, "page")
+            group = checked_group(group, self._planner.queries[name].per)
+            return standings.page(self._pipeline, checked_position(start), checked_position(stop), group)
+
+    def around(self, name: str, key: Any, n: int = 2) -> Table:
+        """Return a key's row in a `Leaderboard` with up to `n` rows on each side, or no rows if it takes no part."""
+        if checked_position(n) is None or n < 0:
+            raise QueryError(f"around: n={short_repr(n)}; give a whole number that is 0 or more")
+        with self._pipeline:
+            standings = self._standings(name, "around", by_key=True)
+            return standings.around(self._pipeline, self._settings.read_key(key), min(n, MAX_ROWS))
 
     def rows(self) -> Table:
         """Return the rows of the last closed window."""
@@ -244,6 +273,27 @@ class Engine:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an Engine cannot be pickled or copied; use save() and Engine.load()")
+
+    def _answer_as_delta(self, name: str) -> Delta:
+        with self._pipeline:
+            self._check_readable(name)
+            return self._planner.answer_as_delta(name, self.key)
+
+    def _check_readable(self, name: str) -> None:
+        """Raise if there is no such query, or it is at fault."""
+        query = registered_query(name, self._planner.queries)
+        if name in self._schema_checker.warned:  # a query that has not been warned of is not at fault
+            self._check_fit(name, query)
+            self._schema_checker.warned.remove(name)
+
+    def _standings(self, name: str, call: str, by_key: bool = False) -> answers.Standings:
+        self._check_readable(name)
+        if (standings := self._planner.standings(name)) is None:
+            kind = type(self._planner.queries[name]).__name__
+            raise QueryError(f"query {short_repr(name)} is a {kind}, and {call}() needs a Leaderboard; subscribe one")
+        if by_key and not self._settings.key:
+            raise QueryError(f"{call}() finds a row by its key; make the engine with key=")
+        return standings
 
     def _check_fit(self, name: str, query: Query) -> None:
         check_fit(name, query, self._pipeline.store, self._columns is not None or self._pipeline.counts()[0] > 0)

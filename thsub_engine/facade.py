@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from operator import index
 from typing import Any, Self
 
 from thsub_engine import ingest
 from thsub_engine._core.errors import InputError, LimitError, QueryError, UnknownQueryError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS, OUTPUT_NAMES
 from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.table import scalars
 from thsub_engine._core.window.clock import Clock
 from thsub_engine.queries.kinds import BoundedSum, Names, Query, checked_count, column_names
 from thsub_engine.windows import CountWindow, TimeWindow, Window
@@ -101,6 +103,24 @@ def check_query(name: str | None, query: Query, key: tuple[str, ...]) -> None:
                 break
     if problem:
         raise QueryError(f"the query {problem}" if name is None else f"query {short_repr(name)} {problem}")
+
+
+def checked_position(position: Any) -> int | None:
+    try:
+        return None if position is None else index(position)
+    except TypeError:
+        raise QueryError(f"{short_repr(position)} is not a whole number of rows") from None
+
+
+def checked_group(group: Any, per: tuple[str, ...]) -> Any:
+    """Return a caller's group as the core finds it: one value, or a tuple in the sorted order of the columns."""
+    if not per and group is not None:
+        raise QueryError(f"group={short_repr(group)}, but the query has no per=")
+    if len(per) > 1 and not (isinstance(group, tuple) and len(group) == len(per)):
+        raise QueryError(f"group={short_repr(group)}; give a tuple like {short_repr(per)}")
+    if per and scalars.measure(group)[0] == scalars.UNHASHABLES:
+        raise QueryError(f"group={short_repr(group)}; give a value of the column, or a tuple for several")
+    return tuple(group[per.index(name)] for name in sorted(per)) if len(per) > 1 else group
 
 
 def check_query_count(count: int) -> None:

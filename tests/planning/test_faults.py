@@ -7,7 +7,6 @@ from contextlib import suppress
 from datetime import datetime
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from thsub_engine import (
@@ -85,7 +84,7 @@ def test_declared_columns_check_queries_at_once():
         Engine(columns=["price"], key="id")
 
 
-@pytest.mark.parametrize("bad", ["n/a", "5", [1], 2**53 + 1, 10**40 + 1, pd.Timestamp(18 * 10**17 + 1)])
+@pytest.mark.parametrize("bad", ["n/a", "5", [1]])
 def test_a_value_that_cannot_be_ranked_is_refused(bad):
     rows = [{"v": 1}, {"v": bad}]
     engine = Engine(CountWindow(10, 10))
@@ -186,7 +185,16 @@ def test_a_score_of_several_columns_takes_the_nearest_float(target, values, floa
 
 
 @pytest.mark.parametrize("values", [IDS, TIMES])
-def test_a_lone_column_that_a_float_cannot_hold_is_refused_naming_its_query(target, values):
+def test_an_engine_ranks_by_the_exact_value_of_a_lone_column(values):
+    engine = Engine(key="id")
+    engine.subscribe_many({"sum": TopK(1, {"v": 1, "id": 1}), "lone": TopK(3, max="v")})
+    engine.push({"id": range(3), "v": values})
+    assert engine.result("lone").tolist("id") == np.argsort(values)[::-1].tolist()
+
+
+@pytest.mark.parametrize("values", [IDS, TIMES])
+def test_a_cluster_refuses_a_lone_column_that_a_float_cannot_hold(values):
+    target = Cluster(2, key="id")
     target.subscribe_many({"sum": TopK(1, {"v": 1, "id": 1}), "lone": TopK(1, max="v")})
     with pytest.raises(InputError, match="more digits than float64 holds, and query 'lone' ranks"):
         target.push({"id": range(3), "v": values})

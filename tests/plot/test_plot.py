@@ -103,7 +103,7 @@ def test_a_ranking_without_a_window_counts_changes():
 @pytest.mark.parametrize(
     ("query", "options", "message"),
     [
-        (Skyline(min="x"), {}, "no scores"),
+        (Skyline(min="x"), {}, "does not rank"),
         (TopK(1, max="x"), {"label": "nme"}, "did you mean 'name'"),
         (TopK(1, max="x", per="x"), {"per": "x"}, "12 queries or groups"),
     ],

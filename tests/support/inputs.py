@@ -3,7 +3,20 @@
 import math
 from dataclasses import dataclass
 
-from thsub_engine import BoundedSum, CountWindow, Match, Not, Range, Skyband, Skyline, TimeWindow, TopK, TopKDominating
+from thsub_engine import (
+    BoundedSum,
+    CountWindow,
+    Desc,
+    Leaderboard,
+    Match,
+    Not,
+    Range,
+    Skyband,
+    Skyline,
+    TimeWindow,
+    TopK,
+    TopKDominating,
+)
 
 NUMBERS = [0, 1, 1, 2, 2, 3, 1.0, 2.5, -1, -0.0, 0.1, math.inf, -math.inf]
 VALUES = [*NUMBERS, *NUMBERS, None, None, math.nan, math.nan]
@@ -40,7 +53,7 @@ class Inputs:
         self.ids = self.pick([8, 8, 30]) * scale.stretch
         self.time, self.count = -6, 0
         self.favourite = self.pick([None, self.top_k, self.top_k, self.dominance, self.match])
-        self.usual = self.some_ranked(), self.scope()
+        self.usual, self.usual_order = (self.some_ranked(), self.scope()), self.order_by()
         self.reshape()
 
     def reshape(self):
@@ -105,7 +118,16 @@ class Inputs:
 
     def top_k(self, names, scope):
         weights = {name: self.pick([*WEIGHTS, 0.01 + self.random.random()]) for name in names}
-        return TopK(self.k(), weights, **self.pick([scope, scope, scope, {**scope, "where": self.where()}]))
+        order_by = self.pick([self.usual_order] * 4 + [self.order_by()])
+        if order_by and self.random.random() < 0.4:
+            weights = None
+        kind, more = self.pick([(TopK, {})] * 6 + [(Leaderboard, {}), (Leaderboard, {"ties": "share"})])
+        scope = self.pick([scope, scope, scope, {**scope, "where": self.where()}])
+        return kind(self.k(), weights, order_by=order_by, **scope, **more)
+
+    def order_by(self):
+        names = self.random.sample([*self.ranked, "city", "t", "_seq"], self.pick([0, 0, 1, 2, 3]))
+        return [self.pick([name, Desc(name)]) for name in names]
 
     def dominance(self, names, scope):
         cut = self.random.randint(0, len(names))

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from tests.support.inputs import TIME_STEPS, Inputs
-from tests.support.model import Late, Model, described, listed
-from thsub_engine import Engine, InputError, LateRowError, TimeWindow
+from tests.support.model import Late, Model, described, grouped, listed, ranking
+from thsub_engine import Engine, InputError, LateRowError, Leaderboard, TimeWindow
 from thsub_engine._core.util import threads, tuning
 
 CALLS_AFTER_FINISH = 4
@@ -33,6 +33,10 @@ def play(random, scale):
 
 def same(got, wanted):
     assert got == wanted, f"got {got!r:.2000}\nnot {wanted!r:.2000}"
+
+
+def with_ranks(table):
+    return [(row["_seq"], row.get("_score"), row["_rank"]) for row in table]
 
 
 def as_columns(names, rows):
@@ -83,6 +87,7 @@ class Machine:
             self.subscribe_many: 2 * rebuilds,
             self.unsubscribe: rebuilds,
             self.save_and_load: 0.7 * rebuilds,
+            self.read_a_leaderboard: 1,
             self.delete: 2 * bool(self.model.key),
             self.advance: 2 * isinstance(self.model.window, TimeWindow),
         }
@@ -150,6 +155,22 @@ class Machine:
             self.whole.save(f"{folder}/state")
             self.whole = Engine.load(f"{folder}/state")
         same(self.whole.stats(), stats)
+
+    def read_a_leaderboard(self):
+        boards = [item for item in self.model.queries.items() if isinstance(item[1], Leaderboard)]
+        for name, query in self.random.sample(boards, min(len(boards), 1)):
+            places = {}
+            for group, rows in grouped(query, self.model.current).items():
+                ranked = [(row["_seq"], score, rank) for row, score, rank in ranking(query, rows)]
+                places |= {seq: (ranked, position) for position, (seq, _, _) in enumerate(ranked)}
+                start, stop = (self.random.randint(-3, len(rows) + 2) for _ in range(2))
+                page = self.whole.page(name, start, stop, group if len(group) > 1 else next(iter(group), None))
+                same(with_ranks(page), ranked[start:stop])
+            for row in self.random.sample(self.model.current, min(len(self.model.current), 5 * bool(self.model.key))):
+                key, n = self.model.key_of(row), self.random.randint(0, 3)
+                key, (ranked, at) = key if len(key) > 1 else key[0], places.get(row["_seq"], ([], 0))
+                same(self.whole.rank(name, key), ranked[at][2] if ranked else None)
+                same(with_ranks(self.whole.around(name, key, n)), ranked[max(at - n, 0) : at + n + 1])
 
     def batch(self, least, steps):
         if self.random.random() < 0.02:

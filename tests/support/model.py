@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from thsub_engine import BoundedSum, CountWindow, Match, Not, Range, TopK, TopKDominating
+from thsub_engine import BoundedSum, CountWindow, Desc, Leaderboard, Match, Not, Range, TopK, TopKDominating
 
 TICKS = 10**6  # in a unit of time
 SUM_ROW = {"_seq": -1}  # a sum's answer is this row, with the value as its score
@@ -68,9 +68,44 @@ def dominance(rows, query):
     return no_worse & ~no_worse.T
 
 
-def natural_order(item):
+def order_terms(query):
+    """Each column that decides between equal scores, and whether it descends."""
+    if not isinstance(query, TopK):
+        return []
+    lone = [(name, weight > 0) for name, weight in query.weights.items() if len(query.weights) == 1]
+    return lone + [(term.column, True) if isinstance(term, Desc) else (term, False) for term in query.order_by]
+
+
+def sort_value(value, descends):
+    """Missing values come last. Text goes by code point, so descending text ends in something above any character."""
+    if is_missing(value):
+        return (1,)
+    if not descends:
+        return 0, value
+    return 0, [*(-ord(character) for character in value), 1] if isinstance(value, str) else -value
+
+
+def standing(item, query):
+    """What decides a row's rank, short of its tie-break."""
     row, score = item
-    return (0, row["_seq"]) if score is None else (-score, row.get("_place", row["_seq"]))
+    return -(score or 0), [sort_value(row.get(name), descends) for name, descends in order_terms(query)]
+
+
+def sorted_items(items, query):
+    if not query.is_ranked:
+        return sorted(items, key=lambda item: item[0]["_seq"])
+    return sorted(items, key=lambda item: (standing(item, query), item[0].get("_place", item[0]["_seq"])))
+
+
+def ranking(query, rows):
+    """One group's rows in a top-k's order, as `(row, score, rank)`."""
+    scored = zip(rows, scores(rows, query.weights) if query.weights else [None] * len(rows), strict=True)
+    items = sorted_items([item for item in scored if item[1] == item[1]], query)
+    shares, ranked = isinstance(query, Leaderboard) and query.ties == "share", []
+    for position, item in enumerate(items):
+        is_tied = shares and position and standing(item, query) == standing(items[position - 1], query)
+        ranked.append((*item, ranked[-1][2] if is_tied else position + 1))
+    return ranked
 
 
 def group_of(row, query):
@@ -79,7 +114,7 @@ def group_of(row, query):
 
 def in_order(items, query):
     """Best first, or by `_seq`; a group's rows together, and groups in the order of their first rows."""
-    items, groups = sorted(items, key=natural_order), defaultdict(list)
+    items, groups = sorted_items(items, query), defaultdict(list)
     if not query.per:
         return items
     for item in items:
@@ -91,17 +126,16 @@ def group_answer(query, rows):
     if isinstance(query, Match):
         return [(row, None) for row in rows]
     if isinstance(query, TopK):
-        scored = zip(rows, scores(rows, query.weights), strict=True)
-    elif isinstance(query, TopKDominating):
+        return [(row, score) for row, score, rank in ranking(query, rows) if rank <= query.k]
+    if isinstance(query, TopKDominating):
         scored = zip(rows, map(float, dominance(rows, query).sum(axis=1)), strict=True)
-    else:
-        dominators = dominance(rows, query).sum(axis=0).tolist()
-        return [(row, None) for row, count in zip(rows, dominators, strict=True) if count < query.k]
-    return sorted([item for item in scored if not math.isnan(item[1])], key=natural_order)[: query.k]
+        return sorted_items(scored, query)[: query.k]
+    dominators = dominance(rows, query).sum(axis=0).tolist()
+    return [(row, None) for row, count in zip(rows, dominators, strict=True) if count < query.k]
 
 
 def taking_part(query, rows):
-    for name in query.ranked:
+    for name in query.ranked or [name for name, _ in order_terms(query)[:1]]:
         rows = [row for row in rows if not is_missing(row.get(name))]
     for name, condition in query.where.items():
         rows = [row for row in rows if meets(row.get(name), condition)]
@@ -120,11 +154,15 @@ def sum_answer(query, rows, key, last):
     return last if last and not abs(total - last[0][1]) > query.within else [(SUM_ROW, total)]
 
 
-def answer(query, rows):
+def grouped(query, rows):
     groups = defaultdict(list)
     for row in taking_part(query, rows):
         groups[query.per and group_of(row, query)].append(row)
-    return in_order([item for group in groups.values() for item in group_answer(query, group)], query)
+    return groups
+
+
+def answer(query, rows):
+    return in_order([item for group in grouped(query, rows).values() for item in group_answer(query, group)], query)
 
 
 def seqs_and_scores(items):

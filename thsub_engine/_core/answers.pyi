@@ -1,13 +1,31 @@
-from typing import Any
+from typing import Any, final
 
+from thsub_engine._core.operators.leaderboard.operator import LeaderboardOperator
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.routing.router import Route
+from thsub_engine._core.store.derived import CodeColumn
 from thsub_engine._core.table.table import Table
 
 def rows(pipeline: Pipeline) -> Table: ...
 def row_of(pipeline: Pipeline, key: object) -> dict[str, Any] | None: ...
-def result(pipeline: Pipeline, query: int, route: Route, scored: bool) -> Table: ...
+def result(
+    pipeline: Pipeline,
+    query: int,
+    route: Route,
+    ranked: bool,
+    scored: bool,
+    shares_ranks: bool,
+    tie_breaks: bytearray | None,
+) -> Table: ...
+
+@final
+class Standings:
+    def __init__(self, operator: LeaderboardOperator, grouping: CodeColumn | None, shares_ranks: bool) -> None: ...
+    def rank(self, pipeline: Pipeline, key: object) -> int | None: ...
+    def page(self, pipeline: Pipeline, start: int | None, stop: int | None, group: object) -> Table: ...
+    def around(self, pipeline: Pipeline, key: object, n: int) -> Table: ...
+
 def announce(
     pipeline: Pipeline, fresh_routes: list[Route], queries: list[tuple[int, Route, int, Route | None]]
 ) -> None: ...

@@ -1,5 +1,6 @@
 # The types that the store, timeline, router, operators and change log share.
 
+from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
@@ -32,7 +33,8 @@ cdef struct RowFacts:
 
 cdef struct Numbers:
     const double* values    # by slot; NaN where missing
-    const int32_t* rests    # by slot, in columns that a Range tests: what float64 lost of the value; see conditions.pxd
+    const int32_t* rests    # by slot, or NULL: what float64 lost of the value; see conditions.pxd and order_column.pyx
+    PyObject** texts        # by slot, or NULL: in an OrderColumn, the text of each value whose rest is odd
     bint has_gaps           # false only if no value has ever been missing
 
 

@@ -9,7 +9,7 @@ from os import PathLike
 from typing import Any, Final, Self, TypeVar
 from weakref import WeakSet
 
-from thsub_engine import Changes, Delta, Engine, Query, QueryError, Stats, Table
+from thsub_engine import Changes, Engine, Query, QueryError, Stats, Table
 from thsub_engine._core.errors import short_repr
 from thsub_engine.aio.ticker import watermarks
 from thsub_engine.aio.watch import Backlog, Watch
@@ -104,6 +104,15 @@ class AsyncEngine:
 
     async def result(self, name: str) -> Table:
         return await self._call(partial(self._engine.result, name))
+
+    async def rank(self, name: str, key: Any) -> int | None:
+        return await self._call(partial(self._engine.rank, name, key))
+
+    async def page(self, name: str, start: int | None, stop: int | None, group: Any = None) -> Table:
+        return await self._call(partial(self._engine.page, name, start, stop, group))
+
+    async def around(self, name: str, key: Any, n: int = 2) -> Table:
+        return await self._call(partial(self._engine.around, name, key, n))
 
     async def rows(self) -> Table:
         return await self._call(self._engine.rows)
@@ -201,14 +210,12 @@ class AsyncEngine:
         try:
             # Deltas left by a call that was cut short are in the answer already, so they must go out before it.
             self._publish(partial(self._engine.subscribe_many, {}), loop)
-            answer = self._engine.result(name)
+            first = self._engine._answer_as_delta(name)
         except Exception as error:
             reader.end(error)
             return
-        if len(answer):
-            added = answer.select([column for column in answer.columns if column != "_rank"])
-            start, end = self._engine.closed_window or (None, None)
-            reader.add([Delta(name, start, end, added.take([]), added, self._engine.key)], ())
+        if len(first.added):
+            reader.add([first], ())
         if self._engine.finished:
             reader.end()
         else:

@@ -12,6 +12,7 @@ from thsub_engine._core.store.derived import (
     CodeColumn,
     Derived,
     MixedValueColumn,
+    NumberColumn,
     PairColumn,
     Pins,
     Precision,
@@ -20,11 +21,14 @@ from thsub_engine._core.store.derived import (
     ValueColumn,
     narrow_key,
 )
+from thsub_engine._core.store.order_column import OrderColumn, SeqColumn
 from thsub_engine._core.table import scalars
 from thsub_engine.planning.terms import RangeTerm, SetCounter, Term, ValuesTerm
 from thsub_engine.queries.conditions import Range, undecidable_lists, unwrapped
-from thsub_engine.queries.kinds import Query
+from thsub_engine.queries.kinds import Query, TopK
+from thsub_engine.queries.order import Desc, column_of
 
+Order = list[tuple[NumberColumn, bool]]  # the columns that decide between equal scores, and whether each descends
 MIXED = 0  # as the width of a column's numbers
 WIDTHS = {scalars.FLOAT32S: 32, scalars.FLOAT16S: 16}
 NARROW = scalars.FLOAT32S | scalars.FLOAT16S
@@ -65,8 +69,8 @@ class SharedColumns:
     def derive(self, key: tuple[Any, ...]) -> Derived:
         """Make the column `key[0](*key[1:])`, with no users yet."""
         kind, *arguments = key
-        if kind is RankColumn and self.judges_rows:
-            arguments.append(partial(_ranker, self.queries, *arguments))
+        if issubclass(kind, RankColumn) and self.judges_rows:
+            arguments.append(partial(_ranker, self.queries, key))
         column: Derived = self.store.derive(kind(*arguments), self.checks_held_rows)
         self.by_key[key], self.keys[column], self.users[column] = column, key, 0
         return column
@@ -78,10 +82,19 @@ class SharedColumns:
             self.store.forget(column)
 
 
-def _ranker(queries: Mapping[str, Query], column: str, precision: Precision) -> str:
-    """Name a query for whose sake a value is refused."""
-    names = (name for name, query in queries.items() if column in query.ranked and query.precision == precision)
-    return next((f"query {short_repr(name)}" for name in names), "the query")
+def _rank_key(query: Query, name: str) -> tuple[Any, ...]:
+    """The kind and arguments of one of a query's ranked columns. A score of one column orders by its exact value."""
+    is_lone = isinstance(query, TopK) and len(query.weights) == 1
+    return (OrderColumn, name, False) if is_lone else (RankColumn, name, query.precision)
+
+
+def _ranker(queries: Mapping[str, Query], key: tuple[Any, ...]) -> str:
+    """Name a query for whose sake this column refuses a value."""
+    for name, query in queries.items():
+        ordered = [(OrderColumn, column, True) for column in query.ordered]
+        if key in ordered or key in [_rank_key(query, column) for column in query.ranked]:
+            return f"query {short_repr(name)}"
+    return "the query"
 
 
 class ColumnLease:
@@ -105,11 +118,25 @@ class ColumnLease:
 
     def ranked(self, query: Query) -> list[RankColumn]:
         """Use the query's ranked columns. One that began with text ranks no row, so the query reports none."""
-        shared, precision, columns = self._shared, query.precision, []
+        shared, columns = self._shared, []
         for name in query.ranked:
             is_text = shared.judges_rows and shared.families.get(name, 0) & scalars.BEGAN_WITH_TEXT
-            columns.append(self._column(RankColumn, name, Precision.IGNORED if is_text else precision))
+            columns.append(
+                self._column(*((RankColumn, name, Precision.IGNORED) if is_text else _rank_key(query, name)))
+            )
         return columns
+
+    def order(self, query: Query, ranked: list[RankColumn]) -> Order:
+        """Use the columns that decide between a top-k's equal scores: a score's one column, and then `order_by`."""
+        if not isinstance(query, TopK):
+            return []
+        weights = query.weights.values()
+        order: Order = [(c, w > 0) for c, w in zip(ranked, weights, strict=True) if isinstance(c, OrderColumn)]
+        for term in query.order_by:
+            name = column_of(term)
+            key = (SeqColumn, self._shared.store) if name == "_seq" else (OrderColumn, name, True)
+            order.append((self._column(*key), isinstance(term, Desc)))
+        return order
 
     def grouping(self, names: Iterable[str]) -> CodeColumn | None:
         """The column with a code for each combination of these columns' values."""

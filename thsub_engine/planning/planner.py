@@ -9,13 +9,15 @@ from typing import Any, cast
 from thsub_engine._core import answers
 from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.output.netting import OrderTerms
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.routing.router import Route
 from thsub_engine._core.table.table import Table
 from thsub_engine.planning.columns import ColumnLease, SharedColumns, retyped
 from thsub_engine.planning.plans import OperatorPlan, QueryInputs, plan
 from thsub_engine.planning.terms import Selectivity, Term, compiled
-from thsub_engine.queries.kinds import BoundedSum, Query
+from thsub_engine.queries.kinds import BoundedSum, Leaderboard, Query
 
 
 @dataclass(slots=True, eq=False)
@@ -36,6 +38,8 @@ class Registration:
     id: int = -1  # in the change log
     shared: SharedRoute | None = None
     is_in_operator: bool = False
+    order: OrderTerms | None = None  # for the deltas of a ranking query
+    standings: answers.Standings | None = None  # of a leaderboard
 
     @property
     def route(self) -> Route:
@@ -69,12 +73,33 @@ class Planner:
         self._unregister(self._registrations.pop(name))
         answers.tidy(self.pipeline)
 
-    def result(self, name: str) -> Table:
+    def result(self, name: str, tie_breaks: bytearray | None = None) -> Table:
+        """Return a query's answer, and add its rows' tie-breaks to `tie_breaks`."""
         query, registration = self.queries[name], self._registrations[name]
         if isinstance(query, BoundedSum):
             value = self.pipeline.log.announced(registration.id)
             return Table.from_columns({"value": [value or 0.0]}).take([] if value is None else [0])
-        return answers.result(self.pipeline, registration.id, registration.route, query.is_scored)
+        shares_ranks = isinstance(query, Leaderboard) and query.ties == "share"
+        return answers.result(
+            self.pipeline,
+            registration.id,
+            registration.route,
+            query.is_ranked,
+            query.is_scored,
+            shares_ranks,
+            tie_breaks,
+        )
+
+    def answer_as_delta(self, name: str, key: tuple[str, ...]) -> Delta:
+        """Return the delta that adds a query's whole answer."""
+        answer, order = self.result(name, tie_breaks := bytearray()), self._registrations[name].order
+        added = answer.select([column for column in answer.columns if column != "_rank"])
+        start, end = self.pipeline.clock.closed_window or (None, None)
+        return Delta(name, start, end, added.take([]), added, key, order, bytes(tie_breaks) or None)
+
+    def standings(self, name: str) -> answers.Standings | None:
+        """What reads a leaderboard's ranks and pages, or None for another kind of query."""
+        return self._registrations[name].standings
 
     def announced(self) -> dict[str, float | None]:
         """The value that each sum last reported."""
@@ -128,7 +153,7 @@ class Planner:
                 self.pipeline.mark_damaged()
             for name, registration in new.items():
                 if registration.id >= 0 and (old := self._registrations.get(name)):
-                    self.pipeline.log.enlist(old.id, name, old.id)  # it takes its position in the order back
+                    self.pipeline.log.enlist(old.id, name, old.order, old.id)  # it takes its position back
                 self._unregister(registration)
             raise
         replaced = [self._registrations[name] for name in new if name in self._registrations]
@@ -141,16 +166,24 @@ class Planner:
         lease = registration.lease
         try:
             ranked = lease.ranked(query)
+            order = lease.order(query, ranked)
         except InputError as error:
             raise InputError(f"query {short_repr(name)}: {error}", error.row, error.column) from None
         terms = [lease.term(column, query.where[column]) for column in sorted(query.where)]
         grouping = lease.grouping(query.per)
         registration.id = self.pipeline.log.open(grouping, isinstance(query, BoundedSum))
-        planned = plan(query, QueryInputs(self.pipeline.store, ranked, terms, grouping, self.pipeline.keys, lease))
+        inputs = QueryInputs(self.pipeline.store, ranked, order, terms, grouping, self.pipeline.keys, lease)
+        planned = plan(query, inputs)
         registration.shared = self._shared_route(planned, registration.id, new_routes)
         if (operator := cast(Any, registration.shared.route.target)) is not None:
             operator.add(registration.id, *planned.arguments)
             registration.is_in_operator = True
+        if query.is_ranked:
+            registration.order = tuple((column.name, descends) for column, descends in order)
+        if order:
+            self.pipeline.log.order_as(registration.id, operator)
+        if isinstance(query, Leaderboard):
+            registration.standings = answers.Standings(operator, grouping, query.ties == "share")
 
     def _shared_route(self, planned: OperatorPlan, query_id: int, new_routes: list[Route]) -> SharedRoute:
         """Count one more user of the plan's route, and make it if it is the first."""
@@ -173,7 +206,7 @@ class Planner:
         for name, registration in new.items():
             old = self._registrations.get(name)
             old_id, old_route = (old.id, old.route) if old else (-1, None)
-            self.pipeline.log.enlist(registration.id, name, old_id)
+            self.pipeline.log.enlist(registration.id, name, registration.order, old_id)
             first_answers.append((registration.id, registration.route, old_id, old_route))
         if quietly:
             answers.announce(self.pipeline, [route for route in new_routes if route.target is not None], [])

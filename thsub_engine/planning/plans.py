@@ -10,16 +10,16 @@ To add a kind of query:
 Operators are imported on first use, which keeps `import thsub_engine` quick.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from thsub_engine._core.operators.base import Inputs
-from thsub_engine._core.store.derived import CodeColumn, RankColumn
+from thsub_engine._core.store.derived import CodeColumn, NumberColumn, RankColumn
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table.scalars import NUMBERS
-from thsub_engine.planning.columns import ColumnLease
+from thsub_engine.planning.columns import ColumnLease, Order
 from thsub_engine.planning.terms import RangeTerm, Term, ValuesTerm, compiled
-from thsub_engine.queries.kinds import BoundedSum, Dominance, Match, Query, TopK, TopKDominating
+from thsub_engine.queries.kinds import BoundedSum, Dominance, Leaderboard, Match, Query, TopK, TopKDominating
 
 
 class QueryInputs(NamedTuple):
@@ -27,6 +27,7 @@ class QueryInputs(NamedTuple):
 
     store: Store
     ranked: list[RankColumn]
+    order: Order
     terms: list[Term]  # its `where`
     grouping: CodeColumn | None  # its `per`
     keys: CodeColumn | None  # the engine's key
@@ -47,6 +48,8 @@ def plan(query: Query, inputs: QueryInputs) -> OperatorPlan:
     match query:
         case Match():  # its route writes its id, so it has a key of its own
             return OperatorPlan(inputs.lease, inputs.terms, None)
+        case Leaderboard():
+            return _leaderboard(query, inputs)
         case TopK():
             return _top_k(query, inputs)
         case Dominance():
@@ -69,6 +72,27 @@ def _dominance(query: Dominance, inputs: QueryInputs) -> OperatorPlan:
     return OperatorPlan((kind, inputs.grouping, query.k, *inputs.ranked, *maximize), inputs.terms, make)
 
 
+def _score(query: TopK, inputs: QueryInputs) -> tuple[Sequence[NumberColumn], list[float]]:
+    """The columns and weights of a score. With `order_by` alone its first column is the score, which is not shown."""
+    if query.weights:
+        return inputs.ranked, list(query.weights.values())
+    column, descends = inputs.order[0]
+    return [column], [1.0 if descends else -1.0]
+
+
+def _leaderboard(query: Leaderboard, inputs: QueryInputs) -> OperatorPlan:
+    from thsub_engine._core.operators.leaderboard.operator import LeaderboardOperator
+
+    scored, weights = _score(query, inputs)
+
+    def make() -> LeaderboardOperator:
+        columns = Inputs(inputs.store, scored, [], inputs.grouping, None, inputs.order)
+        return LeaderboardOperator(columns, weights, query.is_scored)
+
+    key = Leaderboard, inputs.grouping, query.is_scored, *scored, *weights, *inputs.order
+    return OperatorPlan(key, inputs.terms, make, (query.k, query.ties == "share"))
+
+
 def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
     from thsub_engine._core.operators.topk.operator import TopKOperator
 
@@ -82,16 +106,18 @@ def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
     ranges = [term for term in inputs.terms if isinstance(term, RangeTerm) and not term.negated]
     own = [*ranges, *(term for term in inputs.terms if term not in routed and term not in ranges)]
     bounded = [term.column for term in ranges]
+    scored, weights = _score(query, inputs)
 
     def make() -> TopKOperator:
         # A range on a ranked column also bounds that column's part of the score.
-        axes = {(column.name, NUMBERS): i for i, column in enumerate(inputs.ranked)}
+        axes = {(column.name, NUMBERS): i for i, column in enumerate(scored)}
         ranked_axes = [axes.get((term.column.name, term.bounds.domain), -1) for term in ranges]
-        return TopKOperator(Inputs(inputs.store, inputs.ranked, bounded, inputs.grouping, None), ranked_axes)
+        columns = Inputs(inputs.store, scored, bounded, inputs.grouping, None, inputs.order)
+        return TopKOperator(columns, ranked_axes, query.is_scored)
 
     tests_sets = len(routed) < len(sets)  # kept apart, since one such query would turn off the others' batched scoring
-    key = TopK, inputs.grouping, tests_sets, *inputs.ranked, *bounded
-    return OperatorPlan(key, routed, make, (query.k, list(query.weights.values()), compiled(own) if own else None))
+    key = TopK, inputs.grouping, tests_sets, query.is_scored, *scored, *bounded, *inputs.order
+    return OperatorPlan(key, routed, make, (query.k, weights, compiled(own) if own else None))
 
 
 def _bounded_sum(query: BoundedSum, inputs: QueryInputs) -> OperatorPlan:

@@ -12,10 +12,10 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from sortedcontainers import SortedList
 
-from thsub_engine import Delta, QueryError
+from thsub_engine import Delta, Desc, Engine, QueryError, TopK
 from thsub_engine._core.errors import did_you_mean, short_repr
+from thsub_engine._core.output.netting import OrderTerms, tie_breaks_of
 from thsub_engine._core.table import scalars
 from thsub_engine.plot.style import COLOURS, LITERAL, new_axes, new_figure, shown
 from thsub_engine.queries.kinds import Names, column_names
@@ -24,8 +24,7 @@ MAX_RANKS: Final = 20
 MAX_PANELS: Final = 12
 LETTERS_ACROSS: Final = 105  # how many letters of a label fit across a panel
 
-Row = dict[str, Any]
-Entry = tuple[float, int, Hashable, str]  # negated score, tie-break, row id, label
+RankedRow = tuple[str, dict[str, Any], int]  # its label, its columns and its tie-break
 
 
 @dataclass
@@ -46,25 +45,32 @@ class RankHistory:
         self.periods: list[RankPeriod] = []
         self.moves: list[tuple[RankPeriod, RankPeriod]] = []  # a row's periods before and after a change of rank
         self.is_truncated = False
-        self._order: SortedList[Entry] = SortedList()
-        self._entries: dict[Hashable, Entry] = {}
+        self._rows: dict[Hashable, RankedRow] = {}
         self._current: dict[Hashable, RankPeriod] = {}
+        self._order: OrderTerms | None = None
+        self._engine = Engine()  # ranks the rows, by the same rule as the engine that they came from
 
-    def apply(self, removed: list[Hashable], added: list[tuple[Hashable, str, Row]], time: float) -> None:
-        tie_breaks: dict[Hashable, Any] = {}  # an upsert keeps the row's position among equal scores
+    def apply(self, removed: list[Hashable], added: dict[Hashable, RankedRow], order: OrderTerms, time: float) -> None:
         for row_id in removed:
-            if entry := self._entries.pop(row_id, None):
-                self._order.remove(entry)
-                tie_breaks[row_id] = entry[1]
-        for row_id, name, row in added:
-            self._entries[row_id] = -row["_score"], tie_breaks.setdefault(row_id, row["_seq"]), row_id, name
-            self._order.add(self._entries[row_id])
-        self.is_truncated |= len(self._order) > MAX_RANKS
+            self._rows.pop(row_id, None)
+        self._rows.update(added)
+        if order != self._order:  # the first delta, or one of a query that replaced another
+            terms = [Desc(str(i)) if descends else str(i) for i, (_, descends) in enumerate(order)]
+            self._order, self._engine, added = order, Engine(key="id"), self._rows
+            self._engine.subscribe("ranks", TopK(MAX_RANKS, max="score", order_by=[*terms, "tie"]))
+        rows = [
+            {"id": row_id, "score": row.get("_score", 0.0), "tie": tie_break}
+            | {str(i): row.get(column) for i, (column, _) in enumerate(order)}
+            for row_id, (_, row, tie_break) in added.items()
+        ]
+        self._engine.push(rows, delete=removed)
+        self.is_truncated |= len(self._rows) > MAX_RANKS
         self._record(time)
 
     def _record(self, time: float) -> None:
         before, self._current = self._current, {}
-        for rank, (_, _, row_id, name) in enumerate(self._order[:MAX_RANKS], 1):
+        for rank, row in enumerate(self._engine.result("ranks"), 1):
+            row_id, name = row["id"], self._rows[row["id"]][0]
             last = before.get(row_id)
             if last and last.rank == rank:
                 self._current[row_id] = before.pop(row_id)
@@ -114,19 +120,22 @@ def _replay(
 ) -> None:
     identity = delta.key or ("_seq",)
     naming = identity if label is None else (label,)
-    if len(delta.added) and "_score" not in delta.added.columns:
-        raise QueryError(f"query {short_repr(delta.query)} has no scores to rank by; draw it with front()")
+    if len(delta.added) and delta.order is None and "_score" not in delta.added.columns:
+        raise QueryError(f"query {short_repr(delta.query)} does not rank its rows; draw it with front()")
     if len(delta.added) and (absent := [name for name in (*naming, *per) if name not in delta.added.columns]):
         raise QueryError(f"there is no column {short_repr(absent[0])}{did_you_mean(absent[0], delta.added.columns)}")
-    sides: dict[tuple[Any, ...], tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+    sides: dict[tuple[Any, ...], tuple[list[Hashable], dict[Hashable, RankedRow]]] = defaultdict(lambda: ([], {}))
+    tie_breaks = iter(tie_breaks_of(delta))
     for is_added, table in enumerate((delta.removed, delta.added)):
-        for row in table:
+        for row, tie_break in zip(table, tie_breaks, strict=False):
             group = delta.query, *[row[name] if scalars.measure(row.get(name))[0] else None for name in per]
             row_id = tuple(row[name] for name in identity)
-            entry = (row_id, " ".join(shown(row[name]) for name in naming), row) if is_added else row_id
-            sides[group][is_added].append(entry)
+            if is_added:
+                sides[group][1][row_id] = " ".join(shown(row[name]) for name in naming), row, tie_break
+            else:
+                sides[group][0].append(row_id)
     for group, (removed, added) in sides.items():
-        histories[group].apply(removed, added, time)
+        histories[group].apply(removed, added, delta.order or (), time)
 
 
 def _extent(histories: Iterable[RankHistory]) -> tuple[float, float]:

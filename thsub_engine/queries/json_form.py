@@ -15,6 +15,7 @@ import numpy as np
 from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.table import scalars
 from thsub_engine.queries.conditions import Not, Range
+from thsub_engine.queries.order import Desc
 
 DEEPEST = 20  # tuples within tuples
 
@@ -44,6 +45,8 @@ def encode_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
         form["within"] = _encode_value(form["within"])
     if "where" in form:
         form["where"] = {name: _encode_condition(condition) for name, condition in form["where"].items()}
+    if "order_by" in form:
+        form["order_by"] = [{"desc": term.column} if isinstance(term, Desc) else term for term in form["order_by"]]
     if weights := form.get("weights"):
         by_text = all(isinstance(key, str) for key in weights)
         form["weights"] = dict(weights) if by_text else [[_encode_value(key), weights[key]] for key in weights]
@@ -56,6 +59,8 @@ def decode_arguments(form: Mapping[str, Any]) -> dict[str, Any]:
         arguments["within"] = _decode_value(form["within"])
     if isinstance(form.get("where"), Mapping):
         arguments["where"] = {name: _decode_condition(condition) for name, condition in form["where"].items()}
+    if isinstance(terms := form.get("order_by"), list | Mapping):
+        arguments["order_by"] = [_decode_term(term) for term in (terms if isinstance(terms, list) else [terms])]
     if isinstance(pairs := form.get("weights"), list):
         try:
             arguments["weights"] = {_decode_value(key): weight for key, weight in pairs}
@@ -64,6 +69,14 @@ def decode_arguments(form: Mapping[str, Any]) -> dict[str, Any]:
                 f"weights {short_repr(pairs)}: give an object, or a list of [key, weight] pairs"
             ) from error
     return arguments
+
+
+def _decode_term(term: object) -> object:
+    if not isinstance(term, Mapping):
+        return term
+    if list(term) != ["desc"]:
+        raise QueryError(f'order_by has {short_repr(term)}; give a name or {{"desc": name}}')
+    return Desc(term["desc"])
 
 
 def _encode_condition(condition: object) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from itertools import islice
 from numbers import Integral
-from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, TypeVar
 
 from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS, MAX_K, MAX_RANKED_COLUMNS
@@ -14,6 +14,7 @@ from thsub_engine._core.store.derived import Precision
 from thsub_engine._core.table import scalars
 from thsub_engine.queries import json_form
 from thsub_engine.queries.conditions import checked_condition, checked_value, plain_text
+from thsub_engine.queries.order import Desc, OrderBy, checked_order, column_of
 
 Names: TypeAlias = str | Iterable[str] | None
 Where: TypeAlias = Mapping[str, Any] | None
@@ -38,7 +39,7 @@ class FrozenMap(dict[K, V]):
         return FrozenMap, (dict(self),)
 
 
-EVERY_ROW: FrozenMap[str, Any] = FrozenMap()  # the `where` of every query that has none
+NOTHING: FrozenMap[str, Any] = FrozenMap()  # the `where` or `weights` of every query that has none
 _set = object.__setattr__  # a frozen dataclass refuses plain assignment
 
 
@@ -47,7 +48,7 @@ class Query:
     """The base of all queries."""
 
     type_name: ClassVar[str]  # its "type" in JSON
-    is_scored: ClassVar[bool] = False  # its answer has `_score` and `_rank`
+    is_ranked: ClassVar[bool] = False  # its answer comes best first, with `_rank`
     where: Mapping[str, Any]
     per: tuple[str, ...]
 
@@ -58,12 +59,22 @@ class Query:
         where = where or {}
         names = column_names(list(where), f"{label}: where")
         conditions = {name: checked_condition(where[name], f"{label}: where[{name!r}]") for name in names}
-        _set(self, "where", FrozenMap(conditions) if conditions else EVERY_ROW)
+        _set(self, "where", FrozenMap(conditions) if conditions else NOTHING)
         _set(self, "per", column_names(per, f"{label}: per"))
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether its rows have a `_score`."""
+        return self.is_ranked
 
     @property
     def ranked(self) -> tuple[str, ...]:
         """The columns whose numbers decide the answer."""
+        return ()
+
+    @property
+    def ordered(self) -> tuple[str, ...]:
+        """The stream's columns that `order_by` names."""
         return ()
 
     @property
@@ -73,14 +84,14 @@ class Query:
 
     @property
     def named(self) -> tuple[str, ...]:
-        """Every column that it ranks, tests or groups by."""
-        return tuple(dict.fromkeys((*self.ranked, *self.where, *self.per)))
+        """Every column that it ranks, orders, tests or groups by."""
+        return tuple(dict.fromkeys((*self.ranked, *self.ordered, *self.where, *self.per)))
 
     def _arguments(self) -> dict[str, Any]:
         """The arguments from which the constructor makes this query again, less those that are empty."""
         own = {field.name: getattr(self, field.name) for field in fields(self)[2:]}  # after `where` and `per`
         every = {**own, "where": self.where, "per": self.per}
-        return {name: value for name, value in every.items() if value != () and value is not EVERY_ROW}
+        return {name: value for name, value in every.items() if value != () and value is not NOTHING}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON form, which `query_from_dict` reads."""
@@ -148,17 +159,21 @@ class TopKDominating(Dominance):
 
     __slots__ = ()
     type_name = "top_k_dominating"
-    is_scored = True
+    is_ranked = True
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class TopK(Query):
-    """The `k` rows with the highest weighted sums. `min=` or `max=` names one column, with a weight of -1 or 1."""
+    """The best `k` rows: by a weighted sum, highest first, and then by `order_by`. Either may be left out.
+
+    `min=` or `max=` names one column, with a weight of -1 or 1.
+    """
 
     type_name = "top_k"
-    is_scored = True
+    is_ranked = True
     k: int
     weights: Mapping[str, float]
+    order_by: tuple[str | Desc, ...]
 
     def __init__(
         self,
@@ -167,32 +182,67 @@ class TopK(Query):
         *,
         min: Names = None,
         max: Names = None,
+        order_by: OrderBy = None,
         where: Where = None,
         per: Names = None,
     ) -> None:
-        if weights is None:
-            smaller, larger = _min_and_max(min, max, "TopK")
-            weights = dict.fromkeys(smaller, -1) | dict.fromkeys(larger, 1)
-            if len(weights) > 1:
-                raise QueryError(
-                    f"TopK: min= or max= names one column, not {len(weights)}; "
-                    f"to rank by their sum, give weights={short_repr(weights)}"
-                )
-        elif min is not None or max is not None:
-            raise QueryError("TopK: give weights, or min= or max=, but not both")
-        nonzero = _checked_weights(weights, "TopK")
-        _check_ranked(column_names(list(nonzero), "TopK: weights"), "TopK")
-        _set(self, "k", checked_k(k, "TopK"))
-        _set(self, "weights", FrozenMap(sorted((plain_text(name), weight) for name, weight in nonzero.items())))
+        label = type(self).__name__
+        _set(self, "order_by", checked_order(order_by, label))
+        nonzero = _checked_weights(_given_weights(weights, min, max, label), label, ", or use min= or max=")
+        if weights is not None or nonzero or not self.order_by:
+            _check_ranked(column_names(list(nonzero), f"{label}: weights"), label)
+        _set(self, "k", checked_k(k, label))
+        named = sorted((plain_text(name), weight) for name, weight in nonzero.items())
+        _set(self, "weights", FrozenMap(named) if named else NOTHING)
         self._set_where_and_per(where, per)
+
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.weights)
 
     @property
     def ranked(self) -> tuple[str, ...]:
         return tuple(self.weights)
 
     @property
+    def ordered(self) -> tuple[str, ...]:
+        return tuple(column for term in self.order_by if (column := column_of(term)) != "_seq")
+
+    @property
     def precision(self) -> Precision:
         return Precision.NEAREST if len(self.weights) > 1 else Precision.EXACT
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Leaderboard(TopK):
+    """A `TopK` that keeps every row in order, for `Engine.rank`, `page` and `around`.
+
+    With `ties="share"`, rows that are equal in score and `order_by` share a rank (1, 1, 3), and the answer is every row
+    whose rank is at most `k`.
+    """
+
+    type_name = "leaderboard"
+    ties: Literal["first", "share"]
+
+    def __init__(
+        self,
+        k: int,
+        weights: Mapping[str, float] | None = None,
+        *,
+        min: Names = None,
+        max: Names = None,
+        order_by: OrderBy = None,
+        where: Where = None,
+        per: Names = None,
+        ties: Literal["first", "share"] = "first",
+    ) -> None:
+        if not isinstance(ties, str) or ties not in ("first", "share"):
+            raise QueryError(f"Leaderboard: ties={short_repr(ties)}; give 'first' or 'share'")
+        _set(self, "ties", plain_text(ties))
+        TopK.__init__(self, k, weights, min=min, max=max, order_by=order_by, where=where, per=per)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in TopK._arguments(self).items() if (name, value) != ("ties", "first")}
 
 
 class Match(Query):
@@ -243,7 +293,7 @@ class BoundedSum(Query):
 
 
 TYPES: dict[str, type[Query]] = {
-    kind.type_name: kind for kind in (Skyline, Skyband, TopK, TopKDominating, Match, BoundedSum)
+    kind.type_name: kind for kind in (Skyline, Skyband, TopK, Leaderboard, TopKDominating, Match, BoundedSum)
 }
 
 
@@ -296,6 +346,22 @@ def _min_and_max(smaller: Names, larger: Names, label: str) -> tuple[tuple[str, 
     return low, high
 
 
+def _given_weights(weights: object, smaller: Names, larger: Names, label: str) -> object:
+    """Return a top-k's weights, whether they were given as such or as `min=` or `max=`."""
+    if weights is not None:
+        if smaller is not None or larger is not None:
+            raise QueryError(f"{label}: give weights, or min= or max=, but not both")
+        return weights
+    low, high = _min_and_max(smaller, larger, label)
+    signs = dict.fromkeys(low, -1) | dict.fromkeys(high, 1)
+    if len(signs) > 1:
+        raise QueryError(
+            f"{label}: min= or max= names one column, not {len(signs)}; to rank by their sum, give "
+            f"weights={short_repr(signs)}, and to rank by each in turn, order_by={short_repr([*low, *map(Desc, high)])}"
+        )
+    return signs
+
+
 def _check_ranked(names: tuple[str, ...], label: str) -> None:
     if not names:
         raise QueryError(f"{label} ranks by no column; name one in min= or max=, or give one a weight that is not 0")
@@ -311,10 +377,9 @@ def _as_float(value: object) -> float:
     return float(size)
 
 
-def _checked_weights(weights: object, label: str) -> dict[Any, float]:
+def _checked_weights(weights: object, label: str, advice: str = "") -> dict[Any, float]:
     """Return the weights as floats, less those that are 0."""
     if not isinstance(weights, Mapping):
-        advice = ", or use min= or max=" if label == "TopK" else ""
         raise QueryError(f"{label}: weights={short_repr(weights)}; give a mapping of names to numbers{advice}")
     checked = {name: _as_float(weight) for name, weight in weights.items()}
     for name, weight in checked.items():

@@ -2,6 +2,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport Codes, Numbers, Output, RowFacts, Step, code_t, query_t, slot_t
+from thsub_engine._core.util.row_order cimport RowOrder
 from thsub_engine._core.util.slot_map cimport SlotMap
 
 
@@ -12,6 +13,7 @@ cdef class Inputs:
     cdef vector[const Numbers*] bounded  # columns that the operator's own queries test with ranges; may hold NaN
     cdef const Codes* grouping           # or NULL, for one group
     cdef const Codes* keys               # or NULL, in an engine without a key
+    cdef RowOrder order                  # decides between equal scores
     cdef object owners                   # keeps all of those alive
 
 

@@ -14,6 +14,7 @@ class Inputs:
         bounded: Sequence[NumberColumn],
         grouping: CodeColumn | None,
         keys: CodeColumn | None,
+        order: Sequence[tuple[NumberColumn, bool]] = (),
     ) -> None: ...
 
 @disjoint_base

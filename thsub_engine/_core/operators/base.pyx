@@ -19,6 +19,7 @@ from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport Numbers, Output, Step, code_t, query_t, slot_t
 from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.row_order cimport OrderTerm
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, erase, fetch, forget_all, insert
 from thsub_engine._core.util.tuning cimport sized
 
@@ -30,11 +31,14 @@ cdef enum:
 
 
 cdef class Inputs:
-    """The columns of a store that one operator reads."""
+    """The columns of a store that one operator reads. `order` lists columns, each with whether it descends."""
 
-    def __init__(self, Store store not None, ranked, bounded, CodeColumn grouping, CodeColumn keys):
+    def __init__(self, Store store not None, ranked, bounded, CodeColumn grouping, CodeColumn keys, order=()):
         cdef NumberColumn column
-        self.facts, self.owners = &store.facts, (store, tuple(ranked), tuple(bounded), grouping, keys)
+        self.facts, self.owners = &store.facts, (store, tuple(ranked), tuple(bounded), grouping, keys, tuple(order))
+        self.order.facts = &store.facts
+        for column, descends in order:
+            self.order.terms.push_back(OrderTerm(&column.view, -1 if descends else 1))
         for column in ranked:
             self.ranked.push_back(&column.view)
         for column in bounded:

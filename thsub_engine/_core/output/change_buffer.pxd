@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int64_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.output.change_log cimport ChangeLog, LoggedStep
@@ -15,12 +15,14 @@ cdef class ChangeBuffer:
     cdef Clock clock                # gives each step's bounds
     cdef tuple key                  # the names of the key's columns
     cdef list names                 # of the queries, by position in the order of subscription
+    cdef list orders                # likewise: what `Delta.order` is
     cdef bint has_sums              # the engine has had a sum, so `table` has the column `value`
 
     cdef Py_ssize_t size            # lines
     cdef CopiedRows rows            # by line; a sum's has a `_seq` of -1
     cdef Cells scores               # by line
     cdef vector[uint32_t] keys      # by line, as in the log
+    cdef vector[int64_t] tie_breaks  # by line; empty without a key, where a row's is its `_seq`
     cdef vector[LoggedStep] steps
     cdef list schemas               # by step: the columns held then (see `ColumnSet.held_schema`); None if all are None
     cdef dict last_schema           # the columns held after the last step

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.output.change_log cimport ChangeLog, Line, LoggedStep
-from thsub_engine._core.output.delta cimport new_delta
+from thsub_engine._core.output.delta cimport Delta, new_delta
 from thsub_engine._core.store.columns cimport ColumnSet
 from thsub_engine._core.store.copied_rows cimport CopiedRows
 from thsub_engine._core.table.column cimport Cells, new_cells, word_cells
@@ -50,7 +50,7 @@ cdef class ChangeBuffer:
             step.stop += self.size
             self.steps.push_back(step)
         self.size += count
-        self.names, self.has_sums = log.names, log.has_sums
+        self.names, self.orders, self.has_sums, log.orders_are_shared = log.names, log.orders, log.has_sums, True
         log.clear()
         return 0
 
@@ -69,6 +69,7 @@ cdef class ChangeBuffer:
         cdef Py_ssize_t i, start = 0, middle, stop
         cdef const uint32_t* keys = self.keys.data()
         cdef TableCutter cutter = None
+        cdef Delta delta
         cdef LoggedStep step
         for i in range(<Py_ssize_t>self.steps.size()):
             step = self.steps[i]
@@ -84,7 +85,11 @@ cdef class ChangeBuffer:
                 while stop < step.stop and keys[stop] == keys[start] | 1:
                     stop += 1
                 removed, added = cutter.cut(start, middle, start), cutter.cut(middle, stop, stop - 1)
-                deltas.append(new_delta(self.names[keys[start] >> 1], first, last, removed, added, self.key))
+                delta = new_delta(self.names[keys[start] >> 1], first, last, removed, added, self.key)
+                delta.order = self.orders[keys[start] >> 1]
+                if delta.order is not None and not self.tie_breaks.empty():
+                    delta.tie_breaks = (<char*>&self.tie_breaks[start])[:(stop - start) * sizeof(int64_t)]
+                deltas.append(delta)
                 start = stop
         return deltas
 
@@ -106,6 +111,10 @@ cdef int _copy_lines(ChangeBuffer buffer, ChangeLog log, Py_ssize_t count) excep
     cdef slot_t* rows = slots.data()
     for i in range(count):
         keys[i], scores[i], rows[i] = lines[i].key, lines[i].score, lines[i].slot
+    if log.store.facts.keyed:
+        buffer.tie_breaks.resize(start + count)
+        for i in range(count):
+            buffer.tie_breaks[start + i] = log.store.facts.tie_break[max(rows[i], 0)]
     return buffer.rows.write(start, log.store.columns, log.store.seqs.data(), rows, count)
 
 

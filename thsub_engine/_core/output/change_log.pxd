@@ -4,6 +4,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport Codes, Output, query_t, slot_t
+from thsub_engine._core.util.row_order cimport RowOrder, RowToSort
 from thsub_engine._core.util.sorting cimport Sorted
 
 
@@ -27,13 +28,17 @@ cdef class ChangeLog:
 
     # The queries. A position is one in the order of subscription.
     cdef list names                         # by position; only appended to, so that a ChangeBuffer can share it
+    cdef list orders                        # by position: what `Delta.order` is
+    cdef bint orders_are_shared             # with a ChangeBuffer, so they must be copied before one changes
     cdef vector[query_t] queries            # by position; -1 where one has left
     cdef vector[uint32_t] positions         # by query
     cdef vector[const Codes*] groupings     # by query: the codes of its `per`, or NULL
+    cdef vector[const RowOrder*] row_orders  # by query: what orders its equal scores, if any column does; or NULL
     cdef vector[double] reported            # by query: the value that a sum last announced, or NaN
     cdef list spare_ids
     cdef Py_ssize_t listed                  # how many queries have a position
     cdef Py_ssize_t grouped                 # how many have a grouping
+    cdef Py_ssize_t ordered                 # how many have a row order
     cdef bint has_sums                      # a sum has been registered, at any time
 
     # What has been logged since rows were last copied out.
@@ -43,6 +48,7 @@ cdef class ChangeLog:
     # Scratch for sorting.
     cdef Sorted order
     cdef vector[Line] spare_lines
+    cdef vector[RowToSort] tied_rows
     cdef vector[uint32_t] starts            # by key: where its next line goes
     cdef vector[int32_t] group_numbers      # by dictionary code; all 0 between uses
 

@@ -10,10 +10,12 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.algorithm cimport copy_n
 from libcpp.vector cimport vector
 
+from thsub_engine._core.operators.base cimport Operator
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, code_t, query_t
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
+from thsub_engine._core.util.row_order cimport RowOrder, RowToSort, compare_ties, sort_ties
 from thsub_engine._core.util.sorting cimport key_of, row_at, sort_by_keys
 from thsub_engine._core.util.tuning cimport sized
 
@@ -27,13 +29,14 @@ cdef enum:
 @cython.final
 cdef class ChangeLog:
     def __init__(self, Store store not None):
-        self.store, self.names, self.spare_ids = store, [], []
+        self.store, self.names, self.orders, self.spare_ids = store, [], [], []
 
     def open(self, CodeColumn grouping, bint is_sum=False):
         """Return an id for a new query. The caller keeps `grouping` alive until `close`."""
         cdef size_t count = self.positions.size()
         if not self.spare_ids:
             self.groupings.resize(count + 1)
+            self.row_orders.resize(count + 1)
             self.reported.resize(count + 1)
             self.positions.resize(count + 1)
             self.spare_ids.append(count)
@@ -44,13 +47,23 @@ cdef class ChangeLog:
         self.has_sums |= is_sum
         return query
 
-    def enlist(self, query_t query, name, query_t replaced=-1):
+    def order_as(self, query_t query, Operator operator not None):
+        """Order a query's equal scores by columns, as its operator does. The caller keeps that alive until `close`."""
+        self.row_orders[query] = &operator.inputs.order
+        self.ordered += 1
+
+    def enlist(self, query_t query, name, tuple order, query_t replaced=-1):
         """Give a query the last position in the order of subscription, or that of the one that it replaces."""
         if replaced >= 0:
             self.positions[query] = self.positions[replaced]
             self.queries[self.positions[query]] = query
+            if self.orders[self.positions[query]] != order:
+                if self.orders_are_shared:
+                    self.orders, self.orders_are_shared = self.orders.copy(), False
+                self.orders[self.positions[query]] = order
             return
         self.queries.resize(len(self.names) + 1, -1)
+        self.orders[len(self.names):] = [order]
         self.names.append(name)
         self.positions[query] = self.queries.size() - 1
         self.queries[self.positions[query]] = query
@@ -62,7 +75,9 @@ cdef class ChangeLog:
             self.queries[self.positions[query]] = -1
             self.listed -= 1
         self.grouped -= self.groupings[query] != NULL
+        self.ordered -= self.row_orders[query] != NULL
         self.groupings[query] = NULL
+        self.row_orders[query] = NULL
         self.spare_ids.append(query)
 
     def announced(self, query_t query):
@@ -79,7 +94,8 @@ cdef class ChangeLog:
         if <Py_ssize_t>self.queries.size() < 2 * self.listed + sized(FEW_GAPS, 1):
             return 0
         kept.reserve(self.listed)
-        self.names = [self.names[i] for i in range(self.queries.size()) if self.queries[i] >= 0]
+        listed = [i for i in range(self.queries.size()) if self.queries[i] >= 0]
+        self.names, self.orders = [self.names[i] for i in listed], [self.orders[i] for i in listed]
         for i in range(self.queries.size()):
             if self.queries[i] >= 0:
                 self.positions[self.queries[i]] = kept.size()
@@ -192,9 +208,15 @@ cdef inline bint _surely_follows(ChangeLog log, const Line* line) noexcept nogil
     cdef const Line* earlier = line - 1
     if log.grouped and log.groupings[log.queries[line.key >> 1]] != NULL:
         return False
-    if isnan(line.score):
-        return log.store.seqs[earlier.slot] < log.store.seqs[line.slot]
-    return earlier.score > line.score
+    if earlier.score > line.score or earlier.score < line.score:
+        return earlier.score > line.score
+    if _row_order(log, line) != NULL:
+        return compare_ties(_row_order(log, line), earlier.slot, line.slot) < 0
+    return isnan(line.score) and log.store.seqs[earlier.slot] < log.store.seqs[line.slot]
+
+
+cdef inline const RowOrder* _row_order(ChangeLog log, const Line* line) noexcept nogil:
+    return log.row_orders[log.queries[line.key >> 1]] if log.ordered else NULL
 
 
 cdef Py_ssize_t _sort_key_around(ChangeLog log, Line* lines, size_t count, size_t at) except -1 nogil:
@@ -206,7 +228,7 @@ cdef Py_ssize_t _sort_key_around(ChangeLog log, Line* lines, size_t count, size_
     while stop < count and lines[stop].key == lines[at].key:
         stop += 1
     if isnan(lines[at].score):
-        _sort_by_number(log, lines + start, stop - start, log.store.seqs.data())
+        _sort_ties(log, lines + start, stop - start, log.store.seqs.data())
     else:
         _sort_by_rank(log, lines + start, stop - start)
     if grouping != NULL:
@@ -215,7 +237,7 @@ cdef Py_ssize_t _sort_key_around(ChangeLog log, Line* lines, size_t count, size_
 
 
 cdef int _sort_by_rank(ChangeLog log, Line* lines, size_t count) except -1 nogil:
-    """Sort by falling score, and then by tie-break."""
+    """Sort by falling score, and then the ties."""
     cdef size_t i, start = 0
     log.order.keys.resize(count)
     for i in range(count):
@@ -224,14 +246,24 @@ cdef int _sort_by_rank(ChangeLog log, Line* lines, size_t count) except -1 nogil
     for i in range(1, count + 1):
         if i == count or lines[i].score != lines[start].score:
             if i - start > 1:
-                _sort_by_number(log, lines + start, i - start, log.store.facts.tie_break)
+                _sort_ties(log, lines + start, i - start, log.store.facts.tie_break)
             start = i
     return 0
 
 
-cdef int _sort_by_number(ChangeLog log, Line* lines, size_t count, const int64_t* numbers) except -1 nogil:
-    """Sort by `numbers[slot]`, none of which is negative."""
+cdef int _sort_ties(ChangeLog log, Line* lines, size_t count, const int64_t* numbers) except -1 nogil:
+    """Sort lines of one score by their query's row order, or else by `numbers[slot]`, none of which is negative."""
+    cdef const RowOrder* row_order = _row_order(log, lines)
     cdef size_t i
+    if row_order != NULL:
+        log.tied_rows.resize(count)
+        for i in range(count):
+            log.tied_rows[i] = RowToSort(lines[i].slot, row_order)
+        sort_ties(log.tied_rows)
+        for i in range(count):
+            lines[i].slot = log.tied_rows[i].slot
+        clear_and_cap(log.tied_rows, KEPT_SCRATCH)
+        return 0
     log.order.keys.resize(count)
     for i in range(count):
         log.order.keys[i] = numbers[lines[i].slot]

@@ -7,7 +7,15 @@ from thsub_engine._core.table.table import Table
 class Delta:
     __hash__: ClassVar[None]  # type: ignore[assignment]
     def __init__(
-        self, query: str, start: Any, end: Any, removed: Table, added: Table, key: str | Iterable[str] | None = ()
+        self,
+        query: str,
+        start: Any,
+        end: Any,
+        removed: Table,
+        added: Table,
+        key: str | Iterable[str] | None = (),
+        order: tuple[tuple[str, bool], ...] | None = None,
+        tie_breaks: bytes | None = None,
     ) -> None: ...
     @property
     def query(self) -> str: ...
@@ -17,6 +25,10 @@ class Delta:
     def end(self) -> Any: ...
     @property
     def key(self) -> tuple[str, ...]: ...
+    @property
+    def order(self) -> tuple[tuple[str, bool], ...] | None: ...
+    @property
+    def tie_breaks(self) -> bytes | None: ...
     @property
     def removed(self) -> Table: ...
     @property

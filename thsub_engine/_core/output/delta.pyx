@@ -12,9 +12,12 @@ from thsub_engine._core.table.table cimport Table
 cdef class Delta:
     """What one window changed in the answer to `query`: apply `removed`, then `added`."""
 
-    def __init__(self, query, start, end, Table removed not None, Table added not None, key=()):
+    def __init__(
+        self, query, start, end, Table removed not None, Table added not None, key=(), order=None, tie_breaks=None
+    ):
         self.query, self.start, self.end, self.removed, self.added = query, start, end, removed, added
         self.key = (key,) if isinstance(key, str) else tuple(key or ())
+        self.order, self.tie_breaks = order, tie_breaks
 
     @property
     def entered(self):
@@ -46,7 +49,7 @@ cdef Delta new_delta(query, start, end, Table removed, Table added, tuple key):
 
 
 cdef tuple _fields(Delta delta):
-    return delta.query, delta.start, delta.end, delta.removed, delta.added, delta.key
+    return delta.query, delta.start, delta.end, delta.removed, delta.added, delta.key, delta.order, delta.tie_breaks
 
 
 cdef Table _without(Table table, Table other, tuple key):

@@ -4,14 +4,17 @@ This works on tables that have left the engine. Inside a step, `util/netting.pxd
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from thsub_engine._core.output.delta import Delta, row_codes
+from thsub_engine._core.store.order_column import sorted_positions
 from thsub_engine._core.table.table import Table
 
-RowPosition = tuple[int, int]  # which delta, and which row of its table
+OrderTerms = tuple[tuple[str, bool], ...]  # the columns that decide between equal scores, and whether each descends
+RowPosition = tuple[int, int, int]  # which delta, which row of its table, and the row's tie-break
 
 
 def net_deltas(deltas: Sequence[Delta], per: tuple[str, ...] = ()) -> Delta:
@@ -23,31 +26,47 @@ def net_deltas(deltas: Sequence[Delta], per: tuple[str, ...] = ()) -> Delta:
     removed: dict[Hashable, RowPosition] = {}
     added: dict[Hashable, RowPosition] = {}
     for number, delta in enumerate(deltas):
+        tie_breaks = iter(tie_breaks_of(delta))
         for table, same, opposite in (delta.removed, removed, added), (delta.added, added, removed):
-            for position, identity in enumerate(_identities(table)):
+            for position, (identity, tie_break) in enumerate(zip(_identities(table), tie_breaks, strict=False)):
                 if opposite.pop(identity, None) is None:
-                    same[identity] = number, position
+                    same[identity] = number, position, tie_break
     last = deltas[-1]
-    gone = _gather([delta.removed for delta in deltas], removed.values())
-    new = _gather([delta.added for delta in deltas], added.values())
-    return Delta(last.query, last.start, last.end, in_answer_order(gone, per), in_answer_order(new, per), last.key)
+    gone, gone_ties = _gather([delta.removed for delta in deltas], removed.values(), per, last.order or ())
+    new, new_ties = _gather([delta.added for delta in deltas], added.values(), per, last.order or ())
+    return Delta(last.query, last.start, last.end, gone, new, last.key, last.order, gone_ties + new_ties)
 
 
-def in_answer_order(table: Table, per: tuple[str, ...] = ()) -> Table:
-    """Sort rows by falling `_score` and then by `_seq`, and gather each group behind its first row."""
-    if len(table) < 2:
-        return table
-    order = np.lexsort([table["_seq"], *([-table["_score"]] if "_score" in table.columns else [])])
-    return gather_groups(table.take(order), per)
+def tie_breaks_of(delta: Delta) -> list[int]:
+    """List the tie-break of each row of `removed`, and then of `added`."""
+    if delta.tie_breaks is not None:
+        return memoryview(delta.tie_breaks).cast("q").tolist()
+    tables = delta.removed, delta.added
+    return [seq for table in tables for seq in (table.tolist("_seq") if "_seq" in table.columns else [0] * len(table))]
+
+
+def in_answer_order(table: Table, per: tuple[str, ...] = (), order: OrderTerms = ()) -> Table:
+    """Sort rows by falling `_score`, then by `order` and `_seq`, and gather each group behind its first row."""
+    return table if len(table) < 2 else table.take(_answer_positions(table, per, order, table["_seq"]))
 
 
 def gather_groups(table: Table, per: tuple[str, ...]) -> Table:
     """Move each group's rows up behind its first row."""
-    if len(table) < 2 or not (names := tuple(name for name in per if name in table.columns)):
-        return table
-    first_rows: dict[Hashable, int] = {}
+    return table.take(_by_group(table, per, list(range(len(table))))) if per and len(table) > 1 else table
+
+
+def _answer_positions(table: Table, per: tuple[str, ...], order: OrderTerms, tie_breaks: Any) -> list[int]:
+    return _by_group(table, per, sorted_positions(table, (("_score", True), *order), np.array(tie_breaks, np.int64)))
+
+
+def _by_group(table: Table, per: tuple[str, ...], positions: list[int]) -> list[int]:
+    if not (names := tuple(name for name in per if name in table.columns)):
+        return positions
     (groups,) = row_codes([table], names)
-    return table.take(np.argsort([first_rows.setdefault(group, i) for i, group in enumerate(groups)], kind="stable"))
+    members = defaultdict(list)
+    for position in positions:
+        members[groups[position]].append(position)
+    return [position for group in members.values() for position in group]
 
 
 def _identities(table: Table) -> Iterable[Hashable]:
@@ -60,9 +79,15 @@ def _identities(table: Table) -> Iterable[Hashable]:
     return table.tolist("_seq")
 
 
-def _gather(tables: list[Table], rows: Iterable[RowPosition]) -> Table:
+def _gather(
+    tables: list[Table], rows: Collection[RowPosition], per: tuple[str, ...], order: OrderTerms
+) -> tuple[Table, bytes]:
+    """Copy these rows into one table in the order of an answer, and return it with their tie-breaks."""
     positions = defaultdict(list)
-    for number, position in rows:
+    for number, position, _ in rows:
         positions[number].append(position)
     parts = [tables[number].take(own) for number, own in positions.items()]
-    return Table.concat(parts) if parts else tables[-1].take([])
+    table = Table.concat(parts) if parts else tables[-1].take([])
+    tie_breaks = np.array([row[2] for row in rows], np.int64)  # `rows` are in order of their deltas, as the table is
+    ordered = _answer_positions(table, per, order, tie_breaks)
+    return table.take(ordered), tie_breaks[ordered].tobytes()

@@ -14,6 +14,11 @@ cdef enum:
     FLOAT16_REST = 3
 
 
+cdef enum:
+    KEPT_SCRATCH = 1 << 14  # rows; a larger staging buffer is freed after its batch
+    LARGEST_LOSS = 1 << 29  # of a float, such that twice this, moved by one, fits a rest's 32 bits
+
+
 # How a RankColumn takes a value that float64 cannot hold.
 cpdef enum Precision:
     EXACT           # it is refused
@@ -76,5 +81,6 @@ cdef class PairColumn(CodeColumn):
     cdef readonly ValueColumn right
 
 
+cdef bint stage_plainly(NumberColumn column, Cells cells, Py_ssize_t size) except -1
 cdef void note_gaps(NumberColumn column, const double* values, Py_ssize_t count) noexcept
 cdef object refuse(Table batch, Py_ssize_t row, str name, str problem)

@@ -38,9 +38,7 @@ from thsub_engine._core.types cimport code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.slot_ranges cimport Piece, fill, scatter
 
-cdef size_t KEPT_SCRATCH = 1 << 14  # rows; a larger staging buffer is freed after its batch
 cdef int64_t EXACT_INTEGERS = 1LL << 53  # float64 holds every integer up to this size
-cdef int64_t LARGEST_LOSS = 1 << 29  # so that twice this, moved by one, fits a rest's 32 bits
 # Below these many seconds, a float64 of seconds tells nanoseconds apart, and microseconds.
 cdef double NANOSECOND_RANGE = 2.0**21, MICROSECOND_RANGE = 2.0**32
 cdef object NARROW = object()  # starts a dictionary key that no user's tuple equals
@@ -115,7 +113,7 @@ cdef class NumberColumn(Derived):
         return 0
 
 
-cdef inline bint _stage_plainly(NumberColumn column, Cells cells, Py_ssize_t size) except -1:
+cdef bint stage_plainly(NumberColumn column, Cells cells, Py_ssize_t size) except -1:
     """Stage a column of floats or small integers. For any other, make room in `converted` and return False."""
     cdef Py_ssize_t i
     cdef uint64_t spread = 0
@@ -158,7 +156,7 @@ cdef class RankColumn(NumberColumn):
         cdef Py_ssize_t i
         cdef Reading reading
         cdef bint exact, refuses = families is not None and self.ranker is not None
-        if _stage_plainly(self, None if self.precision == IGNORED else cells, batch.size):
+        if stage_plainly(self, None if self.precision == IGNORED else cells, batch.size):
             return 0
         for i in range(batch.size):
             read_cell(cells, i, &reading)
@@ -237,7 +235,7 @@ cdef class RangeColumn(NumberColumn):
         cdef uint8_t tag
         cdef bint wants_times = self.domain & (1 << INSTANT | 1 << ZONED)
         self.staged_rests.clear()
-        if (cells is None or self.may_share) and _stage_plainly(self, cells, batch.size):
+        if (cells is None or self.may_share) and stage_plainly(self, cells, batch.size):
             return 0
         self.has_work_to_undo = True
         self.converted.clear()

@@ -2,7 +2,9 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.topk.order cimport WORST_TIE, SortKey, Ties, TopKEntry, prefetch_entries, wins_tie
+from thsub_engine._core.operators.topk.order cimport (
+    BEST_TIE, WORST_TIE, SortKey, Ties, TopKEntry, names_rows, prefetch_entries, tie_after,
+)
 from thsub_engine._core.operators.topk.query_set cimport TopKQuery
 from thsub_engine._core.types cimport Change, Output, query_t, slot_t
 
@@ -33,7 +35,7 @@ cdef inline void clear_threshold(QueryBuffer* buffer) noexcept nogil:
 
 
 cdef inline bint has_threshold(const QueryBuffer* buffer) noexcept nogil:
-    return wins_tie(buffer.threshold.tie, WORST_TIE)
+    return buffer.threshold.tie != WORST_TIE
 
 
 cdef inline EntryChunk* chunks_of(QueryBuffer* buffer) noexcept nogil:
@@ -42,6 +44,20 @@ cdef inline EntryChunk* chunks_of(QueryBuffer* buffer) noexcept nogil:
 
 cdef inline Py_ssize_t count_chunks(const QueryBuffer* buffer) noexcept nogil:
     return max(<Py_ssize_t>buffer.chunks.size(), 1)
+
+
+cdef inline void anchor_threshold(QueryBuffer* buffer, Ties ties) noexcept nogil:
+    """Where ties name rows, restate the threshold so that it names the buffer's last row or none.
+
+    The same rows beat it as before. That row's departure is sure to touch the buffer, which is then anchored again.
+    """
+    cdef const TopKEntry* last
+    if names_rows(ties) and has_threshold(buffer):
+        last = &chunks_of(buffer)[count_chunks(buffer) - 1].back() if buffer.size else NULL
+        if last != NULL and last.score == buffer.threshold.score:
+            buffer.threshold.tie = tie_after(last.slot)
+        else:
+            buffer.threshold.tie = BEST_TIE
 
 
 cdef inline void prefetch_buffer(const QueryBuffer* buffer) noexcept nogil:

@@ -9,7 +9,7 @@ from libc.stdint cimport INT32_MAX, int32_t, uint32_t
 from libc.string cimport memmove
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.topk.order cimport Ties, TopKEntry, beats, count_before, key_of, ranks_before
+from thsub_engine._core.operators.topk.order cimport Ties, TopKEntry, beats, count_before, key_of, ranks_before, tie_t
 from thsub_engine._core.operators.topk.query_set cimport TopKQuery
 from thsub_engine._core.types cimport Change, Output, query_t
 from thsub_engine._core.util.memory cimport release
@@ -126,6 +126,9 @@ cdef int check_buffer(QueryBuffer* buffer, Py_ssize_t k, Ties ties) except -1:
     assert seen == buffer.size and min(seen, k) == buffer.published, "a buffer miscounts its entries"
     assert seen >= k or not has_threshold(buffer), "an underfull buffer was not refilled"
     assert not buffer.pending, "a buffer still has pending inserts"
+    cdef tie_t tie = buffer.threshold.tie
+    anchor_threshold(buffer, ties)
+    assert tie == buffer.threshold.tie, "a threshold names a row that may depart unseen"
     return 0
 
 

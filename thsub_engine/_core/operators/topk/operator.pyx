@@ -1,6 +1,6 @@
 """The `Operator` for top-k queries: it keeps the `QuerySet`, and a `SmallGroup` or a `GroupState` for each group."""
 
-from libc.math cimport sqrt
+from libc.math cimport NAN, sqrt
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.algorithm cimport find
 from libcpp.pair cimport pair
@@ -30,8 +30,9 @@ from thsub_engine._core.operators.topk.small_group cimport (
 )
 from thsub_engine._core.operators.topk.step cimport fill_new_buffer, run_step
 from thsub_engine._core.store.conditions cimport Conditions
-from thsub_engine._core.types cimport NEVER, Codes, Output, RowFacts, Step, query_t, slot_t
+from thsub_engine._core.types cimport NEVER, Change, Codes, Output, RowFacts, Step, query_t, slot_t
 from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.row_order cimport RowOrder
 from thsub_engine._core.util.tuning cimport sized
 
 
@@ -43,7 +44,8 @@ cdef cppclass TopKGroup:
 cdef class TopKOperator(Operator):
     """Answers any number of top-k queries over the same ranked and bounded columns.
 
-    `ranked_positions[j]` is where the j-th bounded column is among the ranked ones, or -1.
+    `ranked_positions[j]` is where the j-th bounded column is among the ranked ones, or -1. Unless `shows_scores`, the
+    one ranked column is the first of `order_by`, and its score serves only to find rows.
     """
 
     cdef QuerySet queries
@@ -53,13 +55,14 @@ cdef class TopKOperator(Operator):
     cdef list conditions        # by q; owns the queries' clauses
     cdef Py_ssize_t states      # how many groups have a `GroupState`
     cdef GroupState* idle       # an emptied one, with its buffers, for the next new group (1.2x, short-lived groups)
+    cdef bint shows_scores
     cdef bint half_done         # a failed allocation has left some state inconsistent
 
-    def __init__(self, Inputs inputs not None, list ranked_positions not None):
+    def __init__(self, Inputs inputs not None, list ranked_positions not None, bint shows_scores=True):
         super().__init__(inputs)
-        self.conditions = []
+        self.conditions, self.shows_scores = [], shows_scores
         self.scratch.queries = &self.queries
-        self.queries.facts = inputs.facts
+        self.queries.facts, self.queries.ties = inputs.facts, &inputs.order
         self.queries.columns.assign(inputs.ranked.begin(), inputs.ranked.end())
         self.queries.ranked = inputs.ranked.size()
         for j, position in enumerate(ranked_positions):
@@ -142,6 +145,7 @@ cdef class TopKOperator(Operator):
         clear_small_group(&self.by_group[group].small)
 
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
+        cdef size_t removed = out.removed.size(), added = out.added.size()
         refresh_columns(&self.queries)
         self.half_done = True
         if has_gaps(self.inputs.bounded):
@@ -149,6 +153,9 @@ cdef class TopKOperator(Operator):
         else:
             self._step(&self.by_group[group], step, out)
         self.half_done = False
+        if not self.shows_scores:
+            _erase_scores(out.removed, removed)
+            _erase_scores(out.added, added)
         return 0
 
     cdef void expect_group(self, int32_t group, int depth) noexcept nogil:
@@ -170,10 +177,15 @@ cdef class TopKOperator(Operator):
     cdef int answer_group(self, int32_t group, query_t query, Output* out) except -1 nogil:
         cdef GroupState* state = self.by_group[group].state
         cdef qindex_t q = self.q_of.at(query)
+        cdef size_t added = out.added.size()
         if state != NULL:
-            return write_ranks(&state.buffers[q], 0, state.buffers[q].published, query, out.added)
-        refresh_columns(&self.queries)
-        return answer_small_group(&self.by_group[group].small, &self.queries, q, out)
+            write_ranks(&state.buffers[q], 0, state.buffers[q].published, query, out.added)
+        else:
+            refresh_columns(&self.queries)
+            answer_small_group(&self.by_group[group].small, &self.queries, q, out)
+        if not self.shows_scores:
+            _erase_scores(out.added, added)
+        return 0
 
     cdef int _append_query(self, const TopKQuery* query, list weights, Conditions conditions) except -1:
         cdef qindex_t q = self.queries.members.size()
@@ -245,7 +257,7 @@ cdef class TopKOperator(Operator):
         group.state.now = now
         self.states += 1
         if count:
-            _sort_by_tie_break(slots, count, ties_of(&self.queries))
+            _sort_by_tie_break(slots, count, self.facts)
             add_rows(&group.state.rows, slots, count)
         clear_small_group(&group.small)
         return _add_buffers(group.state, &self.scratch)
@@ -273,6 +285,12 @@ cdef class TopKOperator(Operator):
         group.state = NULL
 
 
+cdef inline void _erase_scores(vector[Change]& changes, size_t start) noexcept nogil:
+    cdef size_t i
+    for i in range(start, changes.size()):
+        changes[i].score = NAN
+
+
 cdef int32_t _least_spare_rows(int32_t k, const RowFacts* facts) noexcept:
     """Spare rows for a buffer: three standard deviations of its size, and k / 2 to pay for a refill's pass over k."""
     if not (facts.keyed or facts.windowed):  # no row ever departs
@@ -280,12 +298,14 @@ cdef int32_t _least_spare_rows(int32_t k, const RowFacts* facts) noexcept:
     return sized(k // 2 + <Py_ssize_t>(3 * sqrt(k)) + 3, 2)
 
 
-cdef void _sort_by_tie_break(slot_t* slots, Py_ssize_t count, Ties ties) noexcept nogil:
+cdef void _sort_by_tie_break(slot_t* slots, Py_ssize_t count, const RowFacts* facts) noexcept nogil:
     """Sort rows into about the order of their departure, which spares the queue tombstones (1.2x, groups of 60)."""
     cdef TopKEntry entries[SMALL_GROUP_ROWS]
+    cdef RowOrder by_tie_break
     cdef Py_ssize_t i
+    by_tie_break.facts = facts
     for i in range(count):
-        insert_sorted(entries, i, TopKEntry(0, slots[i], 0), ties)
+        insert_sorted(entries, i, TopKEntry(0, slots[i], 0), &by_tie_break)
     for i in range(count):
         slots[i] = entries[i].slot
 

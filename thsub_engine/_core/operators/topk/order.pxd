@@ -1,16 +1,22 @@
-# How rows rank: by score, highest first, and then by tie-break. Also searching and sorting in that order.
+# How rows rank: by score, highest first, and then as util/row_order.pxd says. Also searching and sorting in that order.
 #
-# Only `tie_of` reads a tie-break and only `wins_tie` compares two, apart from two `pair` keys that say so, in
-# row_index.pyx and refill.pyx. Other files compare bare scores only to skip rows that are strictly better or worse.
+# Thresholds and bounds must keep a position among equal scores. A `tie_t` is one, in either of two forms:
+#
+# - With no columns to order by, it is a copy of a row's tie-break, and may outlive the row.
+# - With such columns it *names a row*: twice its slot, plus 1 for the position just after it. Whatever keeps one must
+#   replace it when that row departs, since the slot will be used again.
+#
+# Other files compare bare scores only to skip rows that are strictly better or worse.
 
 from libc.stdint cimport int64_t, uint32_t
 
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.row_order cimport RowOrder, compare_ties
 from thsub_engine._core.util.tuning cimport sized
 
-ctypedef int64_t tie_t          # a copy of a row's tie-break, which may outlive the row; distinct within a window
-ctypedef const int64_t* Ties    # where to read a row's tie-break
+ctypedef int64_t tie_t
+ctypedef const RowOrder* Ties
 
 cdef extern from "<cstdint>":
     const tie_t BEST_TIE "INT64_MIN"    # wins against any row's
@@ -30,16 +36,28 @@ cdef struct SortKey:
     tie_t tie
 
 
+cdef inline bint names_rows(Ties ties) noexcept nogil:
+    return not ties.terms.empty()
+
+
 cdef inline tie_t tie_of(Ties ties, slot_t slot) noexcept nogil:
-    return ties[slot]
+    return 2 * <tie_t>slot if names_rows(ties) else ties.facts.tie_break[slot]
 
 
-cdef inline bint wins_tie(tie_t tie, tie_t other) noexcept nogil:
-    return tie < other
+cdef inline tie_t tie_after(slot_t slot) noexcept nogil:
+    """The position that this row wins against, and no row behind it does. Only where ties name rows."""
+    return 2 * <tie_t>slot + 1
 
 
-cdef inline tie_t better_tie(tie_t tie, tie_t other) noexcept nogil:
-    return tie if wins_tie(tie, other) else other
+cdef inline bint wins_tie(Ties ties, tie_t tie, tie_t other) noexcept nogil:
+    if not names_rows(ties) or min(tie, other) == BEST_TIE or max(tie, other) == WORST_TIE:
+        return tie < other
+    cdef int sign = compare_ties(ties, tie >> 1, other >> 1)
+    return sign < 0 if sign else tie & 1 < other & 1
+
+
+cdef inline tie_t better_tie(Ties ties, tie_t tie, tie_t other) noexcept nogil:
+    return tie if wins_tie(ties, tie, other) else other
 
 
 cdef inline SortKey key_of(const TopKEntry* entry, Ties ties) noexcept nogil:
@@ -49,18 +67,20 @@ cdef inline SortKey key_of(const TopKEntry* entry, Ties ties) noexcept nogil:
 cdef inline bint ranks_before(const TopKEntry* entry, const TopKEntry* other, Ties ties) noexcept nogil:
     """Compare two rows."""
     if entry.score == other.score:
-        return wins_tie(tie_of(ties, entry.slot), tie_of(ties, other.slot))
+        return compare_ties(ties, entry.slot, other.slot) < 0
     return entry.score > other.score
 
 
 cdef inline bint beats(double score, slot_t slot, SortKey threshold, Ties ties) noexcept nogil:
     """Whether a row ranks strictly before a threshold. A NaN score never does."""
-    return score >= threshold.score and (score > threshold.score or wins_tie(tie_of(ties, slot), threshold.tie))
+    if not score >= threshold.score:
+        return False
+    return score > threshold.score or wins_tie(ties, tie_of(ties, slot), threshold.tie)
 
 
-cdef inline bint key_beats(SortKey key, SortKey threshold) noexcept nogil:
+cdef inline bint key_beats(SortKey key, SortKey threshold, Ties ties) noexcept nogil:
     """`beats` for a bound on some rows."""
-    return key.score > threshold.score or (key.score == threshold.score and wins_tie(key.tie, threshold.tie))
+    return key.score > threshold.score or (key.score == threshold.score and wins_tie(ties, key.tie, threshold.tie))
 
 
 cdef inline Py_ssize_t count_before(

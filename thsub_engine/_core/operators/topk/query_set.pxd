@@ -38,6 +38,7 @@ cdef struct SetColumn:
 
 cdef cppclass QuerySet:
     const RowFacts* facts
+    Ties ties
     vector[const Numbers*] columns  # the ranked columns, then those that only ranges test
     vector[const double*] values    # by column; see `refresh_columns`
     Py_ssize_t ranked               # how many columns are ranked
@@ -58,7 +59,7 @@ cdef inline void refresh_columns(QuerySet* queries) noexcept nogil:
 
 
 cdef inline Ties ties_of(const QuerySet* queries) noexcept nogil:
-    return queries.facts.tie_break
+    return queries.ties
 
 
 cdef inline const double* weights_of(const QuerySet* queries, qindex_t q) noexcept nogil:

@@ -8,15 +8,15 @@ There are two ways, and a group measures what each costs it:
 """
 
 from libc.math cimport INFINITY, ldexp, log
+from libcpp cimport bool as cpp_bool
 from libcpp.algorithm cimport pop_heap, push_heap
-from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.topk.batch cimport CandidatePair, RowBatch, add_block, find_pairs, full_batch
 from thsub_engine._core.operators.topk.block_order cimport BLOCK_ROWS, BlockOrder, block_order, next_block
 from thsub_engine._core.operators.topk.buffer cimport QueryBuffer, clear_threshold
 from thsub_engine._core.operators.topk.group_state cimport GroupState, StepScratch, offer, pending_of, spare_rows
-from thsub_engine._core.operators.topk.order cimport SortKey, Ties, beats, key_beats, tie_t
+from thsub_engine._core.operators.topk.order cimport SortKey, Ties, beats, key_beats
 from thsub_engine._core.operators.topk.query_index cimport QueryIndex, build_subindex, update_threshold
 from thsub_engine._core.operators.topk.query_set cimport (
     MAX_RANKED, QuerySet, TopKQuery, accepts, has_ranges_or_sets, qindex_t, score_row, score_rows, ties_of, weights_of,
@@ -38,8 +38,12 @@ cdef enum:
     QUERIES_PER_WORK = 64   # a rescan tests a row against so many queries for one unit
     RETRY_WORK = 1000       # for each row: what rescans may cost before a search is tried again
 
-# A node yet to search, as (bound on the score, (-best tie-break, address)). The greatest is the one that ranks first.
-ctypedef pair[double, pair[tie_t, size_t]] OpenNode
+
+# A node yet to search.
+cdef struct OpenNode:
+    SortKey bound   # no row of the node ranks before this
+    RowNode* node
+    Ties ties       # here because a heap's comparison has no other argument
 
 
 cdef struct RowSearch:
@@ -198,9 +202,9 @@ cdef int _search_tree(RowSearch* search, RowNode* root) except -1 nogil:
     cdef RowNode* node
     heap.reserve(64)  # enough for most searches
     _push_node(search, root, heap)
-    while not heap.empty() and key_beats(SortKey(heap[0].first, -heap[0].second.first), search.buffer.threshold):
-        node = <RowNode*>heap[0].second.second
-        pop_heap(heap.begin(), heap.end())
+    while not heap.empty() and key_beats(heap[0].bound, search.buffer.threshold, heap[0].ties):
+        node = heap[0].node
+        pop_heap(heap.begin(), heap.end(), _is_searched_later)
         heap.pop_back()
         if is_leaf(node):
             if node.loose:
@@ -213,14 +217,18 @@ cdef int _search_tree(RowSearch* search, RowNode* root) except -1 nogil:
     return 0
 
 
-cdef inline int _push_node(const RowSearch* search, const RowNode* node, vector[OpenNode]& heap) except -1 nogil:
+cdef inline cpp_bool _is_searched_later(const OpenNode& one, const OpenNode& other) noexcept nogil:
+    return key_beats(other.bound, one.bound, one.ties)
+
+
+cdef inline int _push_node(const RowSearch* search, RowNode* node, vector[OpenNode]& heap) except -1 nogil:
     """Add a node to the heap, unless none of its rows can be in range and beat the threshold."""
     if not _meets_ranges(search, box_of(node)):
         return 0
-    cdef double bound = _best_score(search, box_of(node))
-    if key_beats(SortKey(bound, node.best_tie), search.buffer.threshold):
-        heap.push_back(OpenNode(bound, pair[tie_t, size_t](-node.best_tie, <size_t>node)))
-        push_heap(heap.begin(), heap.end())
+    cdef SortKey bound = SortKey(_best_score(search, box_of(node)), node.best_tie)
+    if key_beats(bound, search.buffer.threshold, ties_of(search.queries)):
+        heap.push_back(OpenNode(bound, node, ties_of(search.queries)))
+        push_heap(heap.begin(), heap.end(), _is_searched_later)
     return 0
 
 

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.topk.order cimport tie_t
@@ -23,13 +23,13 @@ cdef struct BoxSide:
 cdef struct RowNode:
     RowNode* children[2]    # NULL in a leaf
     double split            # rows before (split, split_tie), by value in `column` and then tie-break, go first
-    tie_t split_tie
+    int64_t split_tie
     int32_t column
     int32_t count           # rows at or under the node
     int32_t room            # refs that a leaf has memory for
     bint loose              # a leaf that has lost rows since its box was measured
     RowNode* parent
-    tie_t best_tie          # no row here has a better tie-break
+    tie_t best_tie          # no row here wins a tie against this
 
 
 cdef struct RowTree:

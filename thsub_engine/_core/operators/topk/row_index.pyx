@@ -10,13 +10,13 @@ be larger than its rows need, until a search meets it and calls `tighten`.
 """
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libcpp.algorithm cimport nth_element
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.topk.order cimport WORST_TIE, Ties, better_tie, tie_of, tie_t, wins_tie
+from thsub_engine._core.operators.topk.order cimport WORST_TIE, Ties, better_tie, names_rows, tie_of, tie_t, wins_tie
 from thsub_engine._core.operators.topk.query_set cimport QuerySet, ties_of
 from thsub_engine._core.types cimport NO_SLOT, slot_t
 from thsub_engine._core.util.memory cimport release
@@ -202,6 +202,8 @@ cdef int _tree_remove(RowTree* tree, const QuerySet* queries, slot_t slot) excep
     while node != NULL:
         node.count -= 1
         node = node.parent
+    if names_rows(ties_of(queries)) and leaf.best_tie == tie_of(ties_of(queries), slot):
+        tighten(leaf, queries)  # no node may name a row that has departed
     if leaf.count == 0:
         _drop_leaf(tree, leaf)
     elif leaf.parent != NULL and 2 * leaf.parent.count <= _leaf_limit(queries):
@@ -256,7 +258,7 @@ cdef inline bint _goes_second(
     const RowNode* node, const double* values, Ties ties, slot_t slot
 ) noexcept nogil:
     if values[slot] == node.split:
-        return not wins_tie(tie_of(ties, slot), node.split_tie)
+        return ties.facts.tie_break[slot] >= node.split_tie
     return values[slot] > node.split
 
 
@@ -337,7 +339,7 @@ cdef int _build(
 
 cdef void _choose_split(RowNode* node, const QuerySet* queries, const row_ref_t* refs, Py_ssize_t count) noexcept nogil:
     """Split at the median of a jittered sample, in the next column in which the sample varies."""
-    cdef pair[double, tie_t] sample[SAMPLE]  # (value, tie-break), which must sort as `_goes_second` does
+    cdef pair[double, int64_t] sample[SAMPLE]  # (value, tie-break), which must sort as `_goes_second` does
     cdef Py_ssize_t i, _, size = min(count, <Py_ssize_t>SAMPLE), stride = count // size
     cdef uint64_t jitter
     cdef bint varies = False
@@ -348,7 +350,7 @@ cdef void _choose_split(RowNode* node, const QuerySet* queries, const row_ref_t*
         for i in range(size):
             jitter = (<uint64_t>(count + i) * 0x9E3779B97F4A7C15ULL) >> 32  # Fibonacci hashing
             slot = slot_of(refs[i * count // size + <Py_ssize_t>(jitter * stride >> 32)])
-            sample[i].first, sample[i].second = queries.values[node.column][slot], tie_of(ties_of(queries), slot)
+            sample[i].first, sample[i].second = queries.values[node.column][slot], queries.facts.tie_break[slot]
             varies |= sample[i].first != sample[0].first
         if varies:
             break
@@ -420,7 +422,7 @@ cdef void _enclose_rows(RowNode* leaf, const QuerySet* queries, const row_ref_t*
             extent = BoxSide(min(extent.low, value), max(extent.high, value))
         box_of(leaf)[column] = extent
     for i in range(count):
-        best_tie = better_tie(best_tie, tie_of(ties_of(queries), slot_of(refs[i])))
+        best_tie = better_tie(ties_of(queries), best_tie, tie_of(ties_of(queries), slot_of(refs[i])))
     leaf.best_tie = best_tie
 
 
@@ -430,7 +432,7 @@ cdef bint _enclose_children(RowNode* node, const QuerySet* queries) noexcept nog
     cdef const BoxSide* second = box_of(node.children[1])
     cdef BoxSide* box = box_of(node)
     cdef BoxSide both
-    cdef tie_t best_tie = better_tie(node.children[0].best_tie, node.children[1].best_tie)
+    cdef tie_t best_tie = better_tie(ties_of(queries), node.children[0].best_tie, node.children[1].best_tie)
     cdef bint changed = best_tie != node.best_tie
     cdef size_t column
     node.best_tie = best_tie
@@ -461,7 +463,7 @@ cdef int _check_row(const RowNode* node, const QuerySet* queries, slot_t slot) e
         for column in range(queries.values.size()):
             value = queries.values[column][slot]
             assert box_of(node)[column].low <= value <= box_of(node)[column].high, "a row is outside its box"
-        assert not wins_tie(tie_of(ties_of(queries), slot), node.best_tie), "a node's best tie-break is wrong"
+        assert not wins_tie(ties_of(queries), tie_of(ties_of(queries), slot), node.best_tie), "a wrong best tie"
         parent = node.parent
         if parent != NULL:
             side = _goes_second(parent, queries.values[parent.column], ties_of(queries), slot)

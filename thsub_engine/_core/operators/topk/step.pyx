@@ -15,12 +15,13 @@ from thsub_engine._core.operators.topk.batch cimport (
 )
 from thsub_engine._core.operators.topk.block_order cimport BLOCK_ROWS, BlockOrder, block_order, next_block
 from thsub_engine._core.operators.topk.buffer cimport (
-    DepartureTest, QueryBuffer, erase_entry, has_threshold, merge_and_publish, prefetch_buffer, purge, trim,
+    DepartureTest, QueryBuffer, anchor_threshold, erase_entry, has_threshold, merge_and_publish, prefetch_buffer, purge,
+    trim,
 )
 from thsub_engine._core.operators.topk.group_state cimport (
     GroupState, PendingInserts, StepScratch, offer, pending_of, spare_rows,
 )
-from thsub_engine._core.operators.topk.order cimport BEST_TIE, SortKey, Ties, TopKEntry, beats, sort_entries
+from thsub_engine._core.operators.topk.order cimport BEST_TIE, SortKey, Ties, TopKEntry, beats, sort_entries, tie_after
 from thsub_engine._core.operators.topk.query_index cimport (
     QueryIndex, find_queries, needs_rebuild, rebuild_index, update_threshold,
 )
@@ -30,7 +31,7 @@ from thsub_engine._core.operators.topk.query_set cimport (
 )
 from thsub_engine._core.operators.topk.refill cimport refill
 from thsub_engine._core.operators.topk.row_index cimport BUFFERED, add_rows, remove_rows, row_ref_t, shrink_queue
-from thsub_engine._core.operators.topk.tie_cache cimport cache_rejected_tie
+from thsub_engine._core.operators.topk.tie_cache cimport cache_rejected_tie, forget_rejected_ties
 from thsub_engine._core.types cimport NEVER, Change, Output, Step, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap, release
 from thsub_engine._core.util.platform cimport prefetch
@@ -80,6 +81,7 @@ cdef int fill_new_buffer(GroupState* group, StepScratch* scratch, qindex_t q) ex
     scratch.underfull.push_back(q)
     refill(scratch, False)
     _merge_pending(scratch, &scratch.pending[0], NULL)
+    anchor_threshold(&group.buffers[q], ties_of(scratch.queries))
     _release_scratch(scratch)
     return 0
 
@@ -112,6 +114,8 @@ cdef int _dispatch_departures(StepScratch* scratch, const slot_t* slots, Py_ssiz
     cdef GroupState* group = scratch.group
     cdef slot_t slot
     cdef BlockOrder order
+    if group.index != NULL:
+        forget_rejected_ties(&group.index.rejected_ties, scratch.queries, slots, count)
     remove_rows(&group.rows, scratch.queries, slots, count, scratch.departures)
     if scratch.departures.empty():
         return 0
@@ -271,6 +275,8 @@ cdef int _erase_departure(StepScratch* scratch, qindex_t q, TopKEntry row) excep
     if erase_entry(&scratch.group.buffers[q], &row, ties_of(scratch.queries)):
         scratch.out.removed.push_back(Change(scratch.queries.members[q].id, row.slot, row.score))
         pending_of(scratch, q)  # so that the answer is made up to k again
+    elif scratch.group.buffers[q].threshold.tie == tie_after(row.slot):
+        pending_of(scratch, q)  # so that the threshold is anchored again
     return TAKEN
 
 
@@ -338,7 +344,7 @@ cdef int _try_batch_by_index(BatchDispatch* dispatch) except -1 nogil:
         dispatch.outcomes[row] = OUTSCORED
     found = find_pairs(index, scratch.queries, &dispatch.batch, &scratch.terms, _try_pairs, dispatch)
     if found and dispatch.arrives:
-        for row in range(dispatch.batch.count - 1, -1, -1):  # the cache keeps the last, so end with the oldest
+        for row in range(dispatch.batch.count):
             dispatch.batch.refs[row][0] |= dispatch.outcomes[row] & TAKEN
             if dispatch.outcomes[row] == LOST_TIE:
                 cache_rejected_tie(&index.rejected_ties, scratch.queries, dispatch.batch.slots[row])
@@ -432,7 +438,7 @@ cdef inline int _apply(StepScratch* scratch, qindex_t q, Output* out) except -1 
             _index_threshold(scratch, q, False)
     elif buffer.published < query.k:
         merge_and_publish(buffer, NULL, 0, query, ties_of(scratch.queries), out)
-    return _note_if_underfull(scratch, q)
+    return _finish_buffer(scratch, q)
 
 
 cdef int _refill_all(StepScratch* scratch, bint may_guess, Output* out) except -1 nogil:
@@ -444,11 +450,13 @@ cdef int _refill_all(StepScratch* scratch, bint may_guess, Output* out) except -
     for i in range(scratch.pending.size()):
         _merge_pending(scratch, &scratch.pending[i], out)
         _index_threshold(scratch, scratch.pending[i].q, True)
-        _note_if_underfull(scratch, scratch.pending[i].q)
+        _finish_buffer(scratch, scratch.pending[i].q)
     return 0
 
 
-cdef inline int _note_if_underfull(StepScratch* scratch, qindex_t q) except -1 nogil:
+cdef inline int _finish_buffer(StepScratch* scratch, qindex_t q) except -1 nogil:
+    """Anchor a buffer that has changed, and list it for a refill if it is underfull."""
+    anchor_threshold(&scratch.group.buffers[q], ties_of(scratch.queries))
     if scratch.group.buffers[q].size < scratch.queries.members[q].k and has_threshold(&scratch.group.buffers[q]):
         scratch.underfull.push_back(q)
     return 0

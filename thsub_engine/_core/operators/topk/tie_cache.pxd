@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.topk.order cimport tie_of, tie_t, wins_tie
+from thsub_engine._core.operators.topk.order cimport names_rows, tie_of, tie_t, wins_tie
 from thsub_engine._core.operators.topk.query_set cimport QuerySet, row_signature, ties_of
 from thsub_engine._core.types cimport slot_t
 
@@ -28,6 +28,9 @@ cdef cppclass RejectedTieCache:
 
 
 cdef inline int cache_rejected_tie(RejectedTieCache* cache, const QuerySet* queries, slot_t slot) except -1 nogil:
+    """Remember a row, unless the cache has a better one with its values."""
+    if repeats_rejected_tie(cache, queries, slot):
+        return 0
     cdef size_t column, cell = _tie_cell(queries, slot), width = queries.values.size()
     cache.values.resize(width << TIE_CACHE_BITS)
     cache.cells.resize(1 << TIE_CACHE_BITS)
@@ -49,7 +52,19 @@ cdef inline bint repeats_rejected_tie(
     for column in range(width):
         if cache.values[cell * width + column] != queries.values[column][slot]:
             return False
-    return not wins_tie(tie_of(ties_of(queries), slot), cache.cells[cell].tie)
+    return not wins_tie(ties_of(queries), tie_of(ties_of(queries), slot), cache.cells[cell].tie)
+
+
+cdef inline void forget_rejected_ties(
+    RejectedTieCache* cache, const QuerySet* queries, const slot_t* departures, Py_ssize_t count
+) noexcept nogil:
+    """Drop the cells that name these rows."""
+    cdef RejectedTie* cell
+    cdef Py_ssize_t i
+    for i in range(count if names_rows(ties_of(queries)) and not cache.cells.empty() else 0):
+        cell = &cache.cells[_tie_cell(queries, departures[i])]
+        if cell.tie == tie_of(ties_of(queries), departures[i]):
+            cell.version = cache.version - 1
 
 
 cdef inline size_t _tie_cell(const QuerySet* queries, slot_t slot) noexcept nogil:
