@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -92,6 +93,32 @@ def test_an_update_is_a_push_of_the_merged_rows(seed):
             assert fields(engine) == fields(pushed)
             assert set(engine.rows().columns) == set(pushed.rows().columns) or not len(pushed.rows())
             engine._check()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_run_of_rows_with_the_same_fields_keeps_the_others(seed):
+    random = Random(seed)
+    model, pushed, single = Model(None, "id"), Engine(key="id"), Engine(key="id")
+    for call in range(200):
+        row = random_row(random, 1)
+        if call % 20 == 0:
+            names = ["id", *random.sample(list(row)[1:-1], random.randint(1, 6) if call else 6)]
+        row = {name: row[name] for name in names} | {"id": row["id"] % (4 + seed % 2 * call // 40)}
+        model.push(merged := model.merged([row], ["whole"]))
+        pushed.push(merged)
+        single.update_one(row, "whole")
+        assert repr(list(map(single.get, single.rows()["id"]))) == repr(list(single.rows()))
+        assert fields(single) == fields(pushed)
+
+
+def test_an_update_keeps_no_deleted_object_alive():
+    engine, payload = Engine(key="id"), Random()
+    engine.push_one({"id": 1, "n": 1, "payload": payload})
+    engine.update_one({"id": 1, "n": 1}, add="n")
+    assert engine.get(1)["payload"] is payload
+    engine.delete([1])
+    reference, payload = weakref.ref(payload), None
+    assert reference() is None
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table, Table.from_columns])

@@ -11,9 +11,10 @@ from thsub_engine._core.operators.leaderboard.rank_tree cimport NO_NODE, count_r
 from thsub_engine._core.output.change_log cimport Line
 from thsub_engine._core.pipeline cimport Pipeline, reset_output
 from thsub_engine._core.routing.router cimport Route, Router
+from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
-from thsub_engine._core.table.column cimport Cells, word_cells
+from thsub_engine._core.table.column cimport Cells, value_at, word_cells
 from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, as_word
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, code_t, query_t, slot_t
@@ -34,7 +35,14 @@ def row_of(Pipeline pipeline not None, key):
     """Return a key's row as `rows` has it, or None."""
     cdef vector[slot_t] slots
     slots.push_back(pipeline.live_slot(key))
-    return None if slots[0] == NO_SLOT else next(iter(pipeline.store.table_of(slots)))
+    if slots[0] == NO_SLOT:
+        return None
+    if pipeline.store.columns.varies:
+        return next(iter(pipeline.store.table_of(slots)))
+    cdef StoredColumn column  # without a table, `get` is twice as fast
+    cdef dict row = {column.name: value_at(column.cells, slots[0]) for column in pipeline.store.columns.dense}
+    row["_seq"] = pipeline.store.seqs[slots[0]]
+    return row
 
 
 def result(

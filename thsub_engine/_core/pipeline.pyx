@@ -26,7 +26,7 @@ from thsub_engine._core.util.lock cimport EngineLock, enter, leave
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, Clock, ClockState
-from thsub_engine._core.window.keyed cimport live_slot_of
+from thsub_engine._core.window.keyed cimport live_slot_of, prefetch_holder
 from thsub_engine._core.window.merger cimport RowMerger
 from thsub_engine._core.window.timeline cimport Timeline
 
@@ -35,6 +35,7 @@ from thsub_engine._core.errors import InputError, LimitError, did_you_mean
 cdef enum:
     CHUNK_ROWS = 4096       # committed at a time, so that a huge batch through a small window needs little memory
     ROWS_WITHOUT_GIL = 128  # fewer keep the GIL, which is 1.2x on `push_one`
+    CACHED_ROWS = 1 << 14   # with more, a single row's upsert prefetches
     KEPT_OUTPUT = 1 << 17   # changes, of room that is kept from one step to the next
 
 
@@ -54,7 +55,7 @@ cdef class Pipeline:
         if self.store.facts.windowed and not key:  # rows leave only as they expire
             self.router.facts = &self.store.facts
         reset_output(&self.output)
-        self.lock, self.one_row = EngineLock(), OneRow((), None)
+        self.lock, self.one_row = EngineLock(), OneRow((), None, ())
 
     def __enter__(self):
         _enter(self)
@@ -195,7 +196,9 @@ cdef inline Changes _push_one(Pipeline pipeline, dict row, tuple add):
     _enter(pipeline)
     try:
         while not fill_row(pipeline.one_row, row):
-            pipeline.one_row = OneRow(row, pipeline.declared)
+            pipeline.one_row = OneRow(row, pipeline.declared, pipeline.key)
+        if pipeline.one_row.key is not None and pipeline.timeline.held > sized(CACHED_ROWS, 2):
+            prefetch_holder(pipeline.timeline, pipeline.one_row.key)
         return _push(pipeline, pipeline.one_row.batch, None, False, add)
     finally:
         empty_row(pipeline.one_row)
@@ -215,7 +218,7 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse, 
     try:
         if batch.size:
             if add is not None:
-                batch = pipeline.merger.merge(batch, add, batch is pipeline.one_row.batch)
+                batch = pipeline.merger.merge(batch, add, pipeline.one_row)
             families = _plan(pipeline, batch, codes, &state)
         if rehearse:
             return None
@@ -249,7 +252,8 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
 
 cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockState* state):
     """Stage the batch, and raise whatever is wrong with it. Returns the columns' families with the batch in."""
-    cdef dict families = pipeline.store.match(batch, batch is pipeline.one_row.batch)
+    cdef bint is_reused = batch is pipeline.one_row.batch or batch is pipeline.one_row.whole
+    cdef dict families = pipeline.store.match(batch, is_reused)
     if families is not pipeline.store.families and pipeline.replan is not None:
         pipeline.merger.unstage_keys()  # deriving a pair of columns stages both
         pipeline.replan(families)

@@ -37,6 +37,7 @@ cdef class Dictionary:
 
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1
     cdef code_t code_of_cell(self, Cells cells, Py_ssize_t i, bint acquire) except -1
+    cdef code_t likely_code(self, Cells cells) except -1
     cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1
     cdef int acquire_objects(self, Cells cells, Py_ssize_t count, code_t* codes) except -1
     cdef int release_all(self, const code_t* codes, const slot_t* slots, Py_ssize_t count) except -1

@@ -79,6 +79,14 @@ cdef class Dictionary:
             value = UNHASHABLE_KEY if reading.family == UNHASHABLE else value_at(cells, i)
         return self.code_of(HASHED, hash(value), value, acquire)
 
+    cdef code_t likely_code(self, Cells cells) except -1:
+        """Guess the code of a single int or str from its hash alone, and prefetch what `code_of` will read."""
+        cdef uint32_t mixed = _hash_of_text(cells.objects[0]) if cells.tag == OBJECT_TAG else 0
+        cdef code_t likely = _likely_code(self, _hash(cells.words[0]) if cells.tag == INT_TAG else mixed)
+        prefetch(&self.entries[likely])
+        _prefetch_text(self, likely)
+        return likely
+
     cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
         """Acquire a code for each integer. Prefetching gains 1.3 times on a million keys."""
         cdef Py_ssize_t i
@@ -104,10 +112,7 @@ cdef class Dictionary:
                 prefetch(&self.entries[likely])
                 if likely < len(self.objects):
                     prefetch(PySequence_Fast_ITEMS(self.objects) + likely)
-                likely = _likely_code(self, _hash_of_text(cells.objects[i + AHEAD]))
-                if likely < len(self.objects):
-                    prefetch(PySequence_Fast_ITEMS(self.objects)[likely])
-                    prefetch(<char*>PySequence_Fast_ITEMS(self.objects)[likely] + TEXT_OFFSET)
+                _prefetch_text(self, _likely_code(self, _hash_of_text(cells.objects[i + AHEAD])))
             codes[i] = self.code_of_cell(cells, i, True)
         return 0
 
@@ -191,6 +196,13 @@ cdef inline code_t _likely_code(Dictionary dictionary, uint32_t mixed) noexcept:
     while dictionary.buckets[at].hash != mixed and dictionary.buckets[at].code != MISSING_CODE:
         at = (at + 1) & (dictionary.buckets.size() - 1)
     return dictionary.buckets[at].code
+
+
+cdef inline int _prefetch_text(Dictionary dictionary, code_t code) except -1:
+    if code < len(dictionary.objects):
+        prefetch(PySequence_Fast_ITEMS(dictionary.objects)[code])
+        prefetch(<char*>PySequence_Fast_ITEMS(dictionary.objects)[code] + TEXT_OFFSET)
+    return 0
 
 
 cdef inline void _insert_bucket(Dictionary dictionary, Bucket bucket) noexcept:

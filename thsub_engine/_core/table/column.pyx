@@ -95,8 +95,13 @@ cdef class Cells:
         return 0
 
     cdef int hold(self, value) except -1:
-        """Replace all cells with this one value. Overwriting a float or text in place gains 17% on `push_one`."""
+        """Replace all cells with this one value. Overwriting a number or text in place gains 17% on `push_one`."""
         cdef double real
+        cdef int overflow
+        if self.size == 1 and self.tag == INT_TAG and type(value) is int:
+            self.words[0] = PyLong_AsLongLongAndOverflow(value, &overflow)
+            if not overflow:
+                return 0
         if self.size == 1 and self.tag == FLOAT_TAG and type(value) is float:
             real = value
             self.words[0], self.families = as_word(real), <int>(real == real) << REAL

@@ -8,8 +8,14 @@ from thsub_engine._core.table.table cimport Table
 cdef class OneRow:
     cdef Table batch        # of one row
     cdef list names         # of the row's fields, in order
-    cdef list cells         # for each of those; None if it is dropped
+    cdef list cells         # for each of those; None if it is dropped. Then those that only `whole` has
+    cdef Cells key          # those of the engine's key, if that is one column and the row has it; or None
     cdef bint has_objects   # some cell may hold one
+
+    # For updates of some fields.
+    cdef Table whole        # the batch, with the other columns of the store too; or None
+    cdef list dense         # the store's list of dense columns when `whole` was made
+    cdef list kept          # the StoredColumn of each of those other columns
 
 
 cdef inline bint fill_row(OneRow one, dict row) except -1:

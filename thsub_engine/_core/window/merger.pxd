@@ -2,6 +2,7 @@ cimport cython
 from libcpp.vector cimport vector
 
 from thsub_engine._core.store.columns cimport ColumnSet
+from thsub_engine._core.table.one_row cimport OneRow
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.window.timeline cimport Timeline
@@ -22,5 +23,5 @@ cdef class RowMerger:
     cdef vector[slot_t] holders     # for each of those, the live row's slot
 
     cdef tuple checked_names(self, add)
-    cdef Table merge(self, Table batch, tuple add, bint may_overwrite)
+    cdef Table merge(self, Table batch, tuple add, OneRow one)
     cdef int unstage_keys(self) except -1

@@ -16,6 +16,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.store.columns cimport HAS_RARE, StoredColumn
 from thsub_engine._core.store.derived cimport Derived, refuse
 from thsub_engine._core.table.column cimport Cells, empty_like, new_cells, read_cell, tag_at, value_at
+from thsub_engine._core.table.one_row cimport OneRow
 from thsub_engine._core.table.scalars cimport (
     DURATION, FLOAT_TAG, INSTANT, INT_TAG, INTEGER, MISSING, NONE_TAG, NOT_A_TIME, OBJECT_TAG, REAL, TEXT, ZONED,
     Reading, as_real, as_word, kinds, read_object, wide,
@@ -71,16 +72,16 @@ cdef class RowMerger:
             self.last_add, self.last_names = add, names
         return names
 
-    cdef Table merge(self, Table batch, tuple add, bint may_overwrite):
-        """Return the merged batch. With `may_overwrite`, the batch is one row whose cells nothing else reads."""
+    cdef Table merge(self, Table batch, tuple add, OneRow one):
+        """Return the merged batch. If the batch is that of `one`, it may be overwritten."""
         cdef Derived column
         for column in self.key_columns:
             column.stage(batch.column(column.name), batch, None)
         _find_holders(self, batch.size)
-        if may_overwrite:
+        if batch is one.batch:
             add = _add_in_place(self, batch, add)
-            if not add and batch is self.columns.batch and self.columns.is_regular and not self.columns.rare_cells:
-                return batch
+            if not add and (whole := _whole_row(self, one)) is not None:
+                return whole
         cdef dict merged = _held_columns(self, batch, add)
         for name, given in batch.cells.items():
             if name in add or type(given) is SparseCells:
@@ -189,6 +190,35 @@ cdef object _merged_column(RowMerger merger, Table batch, name, held, bint adds)
     both = stacked_column([(0, old), (old.size, new)], old.size + new.size)
     cells = rows_at(both, sources.data(), rows.size()) if rows.size() else new
     return cells if <Py_ssize_t>rows.size() == batch.size else _in_rows(cells, rows)
+
+
+cdef Table _whole_row(RowMerger merger, OneRow one):
+    """Complete a single row in a reused batch, which is 1.6x on `update_one` of some fields.
+
+    Return None unless the key's live row has every dense column that the row lacks, and no rare one.
+    """
+    cdef StoredColumn column
+    cdef Cells cells
+    cdef Py_ssize_t i
+    if merger.holders.empty():
+        return one.batch
+    cdef slot_t slot = merger.holders[0]
+    if merger.columns.varies and merger.columns.marks[slot] & HAS_RARE:
+        return None
+    if one.dense is not merger.columns.dense:
+        one.kept = [column for column in merger.columns.dense if column.name not in one.batch.cells]
+        added = {column.name: new_cells() for column in one.kept}
+        one.cells[len(one.names):] = added.values()
+        one.whole = new_table(one.batch.cells | added, 0, 1) if added else one.batch
+        one.dense = merger.columns.dense
+    for i in range(len(one.kept)):
+        column, cells = <StoredColumn>one.kept[i], <Cells>one.cells[len(one.names) + i]
+        if not column.has.empty() and not column.has[slot]:
+            return None
+        cells.size = cells.families = 0
+        one.has_objects |= column.cells.objects is not None
+        cells.gather(column.cells, &slot, 1)
+    return one.whole
 
 
 cdef tuple _add_in_place(RowMerger merger, Table batch, tuple add):
