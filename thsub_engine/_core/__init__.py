@@ -1,1 +1,9 @@
-"""The compiled core. It imports nothing from the rest of the package."""
+"""The compiled core. It imports nothing from the rest of the package.
+
+Read `types.pxd`, and then `pipeline`, which takes a row through the folders in this order:
+
+    table/ -> store/ -> window/ -> routing/ -> operators/ -> output/
+
+`answers`, `snapshot` and `invariants` read a pipeline between calls. `pareto/` and `intervals/` are kernels that also
+stand alone; `cluster/` and `csv/` serve the cluster and the command. See docs/internals/architecture.md.
+"""

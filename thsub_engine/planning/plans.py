@@ -3,9 +3,11 @@
 To add a kind of query:
 
 1. Define its class in `queries/kinds.py`, list it in `TYPES` there, and export it from the package.
-2. Write its operator in a folder of `_core/operators/`, as a subclass of `Operator` with `add(id, ...)` and
-   `remove(id)`.
-3. Write a function for it below, add that to `plan`, and define its answer in `tests/support/model.py`.
+2. Write its operator in a new folder of `_core/operators/`; `leaderboard/` is a small one to copy. It is a subclass of
+   `Operator`, with `add(id, ...)`, `remove(id)` and `check()`. The build finds its `.pyx` file by itself.
+3. Write a function for it below, and add that to `plan`.
+4. Define its answer in `group_answer` of `tests/support/model.py`, and draw it in `tests/support/inputs.py`. The state
+   machine then checks it in every window.
 
 Operators are imported on first use, which keeps `import thsub_engine` quick.
 """
@@ -46,7 +48,7 @@ class OperatorPlan(NamedTuple):
 def plan(query: Query, inputs: QueryInputs) -> OperatorPlan:
     """Choose the operator for a query."""
     match query:
-        case Match():  # its route writes its id, so it has a key of its own
+        case Match():  # matches share no route, so the key is the lease, which no other query has
             return OperatorPlan(inputs.lease, inputs.terms, None)
         case Leaderboard():
             return _leaderboard(query, inputs)
@@ -110,10 +112,10 @@ def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
 
     def make() -> TopKOperator:
         # A range on a ranked column also bounds that column's part of the score.
-        axes = {(column.name, NUMBERS): i for i, column in enumerate(scored)}
-        ranked_axes = [axes.get((term.column.name, term.bounds.domain), -1) for term in ranges]
+        positions = {(column.name, NUMBERS): i for i, column in enumerate(scored)}
+        ranked_positions = [positions.get((term.column.name, term.bounds.domain), -1) for term in ranges]
         columns = Inputs(inputs.store, scored, bounded, inputs.grouping, None, inputs.order)
-        return TopKOperator(columns, ranked_axes, query.is_scored)
+        return TopKOperator(columns, ranked_positions, query.is_scored)
 
     tests_sets = len(routed) < len(sets)  # kept apart, since one such query would turn off the others' batched scoring
     key = TopK, inputs.grouping, tests_sets, query.is_scored, *scored, *bounded, *inputs.order

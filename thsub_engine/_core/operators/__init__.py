@@ -2,10 +2,10 @@
 
 Read `base` first, which is their interface and splits a step into groups. Then each folder is one kind:
 
-    sums/        `BoundedSum`; the smallest, and the one to copy
-    topk/        `TopK`
-    dominance/   `Skyline`, `Skyband` and `TopKDominating`
+    leaderboard/  `Leaderboard`; the simplest, and the one to copy
+    topk/         `TopK`
+    dominance/    `Skyline`, `Skyband` and `TopKDominating`
+    sums/         `BoundedSum`, whose answer is a number and not rows
 
-A new kind of query gets a folder here with a subclass of `Operator`, a class in `thsub_engine.queries`, and code in
-`thsub_engine.planning` that makes the operator and adds the query to it.
+`thsub_engine/planning/plans.py` lists the steps for adding a kind of query.
 """

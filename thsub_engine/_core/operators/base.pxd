@@ -37,7 +37,8 @@ cdef class Operator:
     cdef vector[int32_t] touched_groups  # those groups, each once,
     cdef vector[slot_t] sorted_slots     # and the rows, by group
 
-    # A subclass must override these. Groups are small numbers, used again once closed. Without `per` there is only
+    # A subclass overrides these, or `answer` in place of `answer_group`.
+    # Groups are small numbers, used again once closed. Without `per` there is only
     # group 0. A group is opened before its first step, and closed after the step that takes its last row.
     cdef int open_group(self, int32_t group) except -1 nogil
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil

@@ -1,6 +1,6 @@
 """Holds each row once, in a slot.
 
 Read `store` first, then `columns` (the columns as pushed) and `copied_rows` (rows on their way out). The rest serves
-queries: `derived` (the columns that they read), `dictionary` (codes for values), `conditions`, `families` and
-`rank_values`.
+queries: `derived` (the columns that they read), `order_column` and `order_text` (those for exact order), `dictionary`
+(codes for values), `conditions`, `families` and `rank_values`.
 """

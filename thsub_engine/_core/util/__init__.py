@@ -3,7 +3,8 @@
 - `tuning`: the switch with which tests shrink every block size.
 - `platform`, `memory`, `buffer`: what Cython cannot spell, from `platform.h`. Vector instructions are in `simd.h`.
 - `slot_ranges`, `slot_map`: lists of slots, and maps from slots.
-- `score`, `sorting`: a row's weighted sum, and sorts.
+- `score`, `row_order`, `sorting`: a row's weighted sum, the order of equal scores, and sorts.
+- `netting`: cancels a row that is both removed and added.
 - `lock`, `threads`: one caller at a time, and one job on several threads.
 - `extras`: imports of optional packages.
 """

@@ -2,10 +2,11 @@
 #
 # Equal rows share a *point*. A point is a *witness* if its rows and their dominators number k or more: whatever it
 # dominates then has k dominators, and so is outside the band. Between steps:
-#   1. The points are the rows that no witness dominates. Each knows exactly how many rows dominate it, and is in the
+#   1. The points are the kept rows that no witness dominates. Each counts the kept rows that dominate it, and is in the
 #      band if that is less than k.
-#   2. Every other row is in the forest below a witness, and is tested again only if that stops being a witness.
-#   3. Or it was dropped on arrival, because k rows that expire with it dominate it (see `panes.pyx`).
+#   2. Every other kept row is in the forest below a witness, and is tested again only if that stops being a witness.
+# A row is not kept if k rows that expire with it dominate it (see `panes.pyx`). Those k dominate all that it does, so
+# a count under k misses no row.
 # With k = 1 every point is a witness, and the points are the skyline.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
@@ -18,7 +19,7 @@ from thsub_engine._core.types cimport Step, slot_t
 
 cdef cppclass BandPoint:
     vector[slot_t] rows  # empty if the position is vacant
-    int32_t dominators   # rows that dominate the point
+    int32_t dominators   # kept rows that dominate the point
     slot_t root          # the one of `rows` that may have children in the forest
     # The rest is for the operators, and is 0 in a new point.
     int32_t announced    # skyband: how many of the first rows have been output as in the answer
@@ -27,6 +28,7 @@ cdef cppclass BandPoint:
     uint8_t precision    # top-k dominating: how tight it is; likewise
 
 
+# A group's points: those in the band, and those just outside it that no witness dominates.
 cdef cppclass Band:
     BitmapIndex index         # the points' values, with the witnesses marked
     vector[BandPoint] points  # by position in the index

@@ -89,7 +89,7 @@ cdef int _place_arrivals(Band* band, Workspace* space, const Step* step) except 
         slots, count = kept.data(), kept.size()
     for i in range(count):
         add_root(&space.forest, slots[i])
-    return _place_roots(band, space, slots, count)
+    return _place_rows(band, space, slots, count)
 
 
 cdef int _place_orphans(Band* band, Workspace* space) except -1 nogil:
@@ -106,13 +106,13 @@ cdef int _place_orphans(Band* band, Workspace* space) except -1 nogil:
         band.excess_retests += batch.size()
         if band.excess_retests > 0:
             _nest_orphans(space, batch)
-        _place_roots(band, space, batch.data(), batch.size())
+        _place_rows(band, space, batch.data(), batch.size())
     batch.swap(space.orphans)  # hands back the memory, for the next step
     return 0
 
 
-cdef int _place_roots(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
-    """Put each of these roots of the forest under a witness that dominates it, or failing that into a point."""
+cdef int _place_rows(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    """Put each of these arrivals or orphans under a witness that dominates it, or failing that into a point."""
     cdef RowTile tile
     cdef IndexSearch search
     cdef Py_ssize_t i, done = 0

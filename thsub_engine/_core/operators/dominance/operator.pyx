@@ -74,7 +74,7 @@ cdef class DominanceOperator(Operator):
         raise NotImplementedError
 
     cdef int fit_memory(self, Py_ssize_t rows) except -1 nogil:
-        """Size the tables by slot for this many rows in bands."""
+        """Resize the tables that are indexed by slot, for this many rows."""
         if not self.facts.keyed:  # most rows may have been dropped, and a tiny table is quick to scan; gain: 1.13x
             rows = min(rows, sized(ROWS_PER_FOREST_ROW, 2) * self.space.forest.count)
         return adapt(&self.space.forest, rows, self.facts.capacity)

@@ -7,6 +7,7 @@ docs/internals/top-k.md gives the algorithm and why it is exact. Then read, in t
     buffer            one query's best rows and its threshold
     group_state.pxd   one group's buffers and indexes, and the scratch of a step
     step              a step: dispatch rows to queries, then apply the changes to their buffers
+    row_index         the group's rows, in a queue and a k-d tree
     refill            finds more rows for a buffer that has fewer than k
     operator          the `Operator`: adds and removes queries, and keeps a state for each group
 
@@ -15,7 +16,6 @@ The rest only makes those faster:
     query_index       finds the few queries whose threshold a row may beat; `query_tree` is its tree
     batch             the same search for many rows at once
     tie_cache.pxd     skips that search for a row equal to one that lost a tie
-    row_index         the group's rows, in a queue and a k-d tree, for refills
     block_order.pxd   a scattered order of reading rows
     small_group       a group of a few rows, with no buffers or indexes
 

@@ -69,7 +69,7 @@ cdef inline Py_ssize_t spare_rows(const GroupState* group, const TopKQuery* quer
     """How many rows beyond k a refill or a trim leaves in the query's buffer.
 
     Spare rows in proportion to the group make refills rare (1.6x to 3.4x, 1 to 3 queries on drifting values). The
-    share halves as the queries double, and there is none if rows never depart, which is when `spare` is 1.
+    share halves as the queries double. A `spare` of 1 marks an engine whose rows never depart, which needs no share.
     """
     cdef Py_ssize_t share = group.rows.count >> (SPARE_SHARE_BITS + bit_length(group.buffers.size() >> 2))
     return query.spare + (share if query.spare > 1 else 0)

@@ -292,7 +292,11 @@ cdef inline void _erase_scores(vector[Change]& changes, size_t start) noexcept n
 
 
 cdef int32_t _least_spare_rows(int32_t k, const RowFacts* facts) noexcept:
-    """Spare rows for a buffer: three standard deviations of its size, and k / 2 to pay for a refill's pass over k."""
+    """Return how many rows beyond k a buffer keeps at least.
+
+    Its size wanders by about sqrt(k) as rows come and go, so three times that makes refills rare. A further k / 2 pays
+    for a refill's pass over k rows.
+    """
     if not (facts.keyed or facts.windowed):  # no row ever departs
         return 1
     return sized(k // 2 + <Py_ssize_t>(3 * sqrt(k)) + 3, 2)

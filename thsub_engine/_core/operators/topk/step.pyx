@@ -318,7 +318,7 @@ cdef inline int _try_row_by_index(StepScratch* scratch, slot_t slot, bint arrive
             prefetch_buffer(&scratch.group.buffers[candidates[i + DISPATCH_AHEAD // 2]])
         if i >= 0:
             outcomes |= _try_row(scratch, candidates[i], slot, arrives)
-    # A query that its set filter dropped was not tried, and might take an equal row. Two queries are not worth a cell.
+    # Cache a row that lost ties with over two queries, unless a set filter kept it from one that may take its equal.
     if arrives and outcomes == LOST_TIE and count == found and found > 2:
         cache_rejected_tie(&index.rejected_ties, scratch.queries, slot)
     return outcomes
