@@ -19,6 +19,23 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
 OPTIMISE = ["-O1", "-g1", "-D_GLIBCXX_ASSERTIONS"] if CHECKED else ["-O3", "-g0"]
 FLAGS = ["-std=c++17", "-ffp-contract=off", "-pthread", *OPTIMISE, *SANITIZERS]
 
+# Parsing these takes about a fifth of a module's compilation.
+COMMON_HEADER = "#define PY_SSIZE_T_CLEAN\n" + "".join(
+    f"#include <{name}>\n"
+    for name in [
+        "Python.h",
+        "algorithm",
+        "atomic",
+        "cmath",
+        "ios",
+        "mutex",
+        "numeric",
+        "stdexcept",
+        "utility",
+        "vector",
+    ]
+)
+
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": CHECKED,
@@ -42,16 +59,31 @@ class IncrementalBuild(build_ext):
             self.build_temp, self.build_lib = f"build/objects-{sys.implementation.cache_tag}", "build/extensions"
         super().run()
 
+    def build_extensions(self) -> None:
+        """Precompile the headers that every module includes, and start with the largest modules."""
+        header = Path(self.build_temp, "common.h").resolve()
+        if not Path(f"{header}.gch").exists() or header.read_text() != COMMON_HEADER:
+            header.parent.mkdir(parents=True, exist_ok=True)
+            header.write_text(COMMON_HEADER)
+            includes = [f"-I{folder}" for folder in self.compiler.include_dirs]
+            self.spawn(
+                [*self.compiler.compiler_so_cxx, *FLAGS, *includes, "-xc++-header", str(header), "-o", f"{header}.gch"]
+            )
+        for module in self.extensions:
+            if module.language == "c++":
+                module.extra_compile_args = [*FLAGS, "-include", str(header)]
+        self.extensions.sort(key=lambda module: -os.path.getsize(module.sources[0]))
+        super().build_extensions()
+
 
 def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
         language="c++",
-        depends=["setup.py"],
+        depends=["setup.py", *map(str, CORE.rglob("*.h"))],
         include_dirs=[str(CORE), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
-        extra_compile_args=FLAGS,
         extra_link_args=["-pthread", *SANITIZERS],
     )
 

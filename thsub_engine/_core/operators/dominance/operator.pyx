@@ -189,8 +189,8 @@ cdef inline bint _suits_a_list(DominanceOperator op, const Step* step, Py_ssize_
         return True
     if 3 * step.arrived > 2 * rows:  # most rows are new; gain: up to 2x in a tumbling window
         return True
-    # In a band, about k in `rows` arrivals and departures change a point, and each of those is compared with about k
-    # points. Gain: 3.6x with k = 1,000 in a window of 4,000.
+    # In a band, about k / rows of the arrivals and departures change a point, and each of those is compared with about
+    # k points. Gain: 3.6x with k = 1,000 in a window of 4,000.
     cdef double share = min(1.0, <double>op.space.k / max(rows, 1))
     return (step.arrived + step.departed) * share * share > sized(4, 16)
 
