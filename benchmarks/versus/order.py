@@ -82,9 +82,11 @@ def leaderboard(players, batch, seed, count=100_000):
     def ours(start, stop):
         if batch > 1:
             table = engine.update(part_of(columns, start, stop), add="points").table
-            return [table[name] for name in table.columns]
-        for row in rows[start:stop]:
-            engine.update_one(row, add="points")
+            for name in table.columns:
+                table[name]
+        else:
+            for row in rows[start:stop]:
+                engine.update_one(row, add="points")
 
     def theirs(start, stop):
         for triple in triples[start:stop]:
@@ -175,20 +177,22 @@ def queries(seed, count=10_000, size=50_000, slide=500):
     """The time of many weighted queries with an `order_by`, over their time without it."""
     rng = np.random.default_rng(seed)
     weights = [dict(zip("abc", row, strict=True)) for row in rng.random((count, 3)).tolist()]
-    for label, levels in ("distinct values", 2**40), ("ratings of 1 to 5", 5):
+    for levels, window in (2**40, CountWindow(size, slide)), (5, CountWindow(size, slide)), (5, None):
         columns = {name: rng.integers(0, levels, 3 * size) / levels for name in "abc"} | {
             "id": rng.permutation(3 * size)
         }
         costs = []
         for order_by in None, "id":
-            engine = Engine(CountWindow(size, slide))
+            engine = Engine(window)
             engine.subscribe_many({str(i): TopK(10, own, order_by=order_by) for i, own in enumerate(weights)})
             engine.push(part_of(columns, 0, size))
             started = perf_counter()
             lines = sum(len(engine.push(part_of(columns, a, a + slide)).table) for a in range(size, 3 * size, slide))
             costs.append((perf_counter() - started, lines))
         (plain, plain_lines), (timed, lines) = costs
-        print(f"{label}: {timed / plain:.2f} times the time, for {lines / plain_lines:.2f} times the changes")
+        print(
+            f"{levels:,} values, {window}: {timed / plain:.2f} times the time; {lines:,} changes, not {plain_lines:,}"
+        )
 
 
 def bytes_for_a_row(has_board, players=500_000):
