@@ -1,4 +1,4 @@
-"""Reads whole answers and leaderboards' pages, over the last closed window, and logs those of new queries. The caller holds the lock."""
+"""Reads answers, rows and ranks of the last closed window, and logs new queries' answers. The caller has the lock."""
 
 cimport cython
 from libc.math cimport isnan

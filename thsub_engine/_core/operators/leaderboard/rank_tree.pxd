@@ -330,7 +330,8 @@ cdef inline Py_ssize_t check_tree(RankForest* forest, node_t current, node_t par
     """Assert a subtree's links and counts, and return how many rows it has."""
     cdef RankNode* node = &forest.nodes[current]
     cdef size_t i
-    assert node.parent == parent and 0 < <Py_ssize_t>node.entries.size() <= node_capacity(), "a node is lost or of a wrong size"
+    assert node.parent == parent, "a node names the wrong parent"
+    assert 0 < <Py_ssize_t>node.entries.size() <= node_capacity(), "a node is empty or too full"
     for i in range(node.entries.size()):
         assert node.entries[i].rough_score == ranked_row(forest, node.entries[i].slot).rough_score, "a stale score"
         if node.children.empty():

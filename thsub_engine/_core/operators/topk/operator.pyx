@@ -13,7 +13,7 @@ from thsub_engine._core.operators.topk.buffer cimport (
     QueryBuffer, check_buffer, chunks_of, clear_threshold, count_chunks, write_ranks,
 )
 from thsub_engine._core.operators.topk.group_state cimport GroupState, StepScratch
-from thsub_engine._core.operators.topk.order cimport Ties, TopKEntry, beats, insert_sorted, prefetch_entries
+from thsub_engine._core.operators.topk.order cimport TopKEntry, beats, insert_sorted, prefetch_entries
 from thsub_engine._core.operators.topk.query_index cimport (
     QueryIndex, add_to_index, find_queries, rebuild_index, remove_from_index,
 )

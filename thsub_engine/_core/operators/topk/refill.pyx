@@ -225,9 +225,11 @@ cdef inline int _push_node(const RowSearch* search, RowNode* node, vector[OpenNo
     """Add a node to the heap, unless none of its rows can be in range and beat the threshold."""
     if not _meets_ranges(search, box_of(node)):
         return 0
-    cdef SortKey bound = SortKey(_best_score(search, box_of(node)), node.best_tie)
-    if key_beats(bound, search.buffer.threshold, ties_of(search.queries)):
-        heap.push_back(OpenNode(bound, node, ties_of(search.queries)))
+    cdef OpenNode opened
+    opened.bound = SortKey(_best_score(search, box_of(node)), node.best_tie)
+    opened.node, opened.ties = node, ties_of(search.queries)
+    if key_beats(opened.bound, search.buffer.threshold, opened.ties):
+        heap.push_back(opened)
         push_heap(heap.begin(), heap.end(), _is_searched_later)
     return 0
 
