@@ -1,3 +1,4 @@
+import itertools
 import re
 from collections import Counter, namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from thsub_engine import Engine, InputError, Match, QueryError
+from thsub_engine import Engine, InputError, LimitError, Match, QueryError
 from thsub_engine.filters import Predicate, PredicateError, SharedFilters
 
 
@@ -242,6 +243,11 @@ def test_mistakes_are_named_and_change_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(filters)
     assert as_lists(filters.evaluate({"price": [0, 1]})) == {"q": [False, True]}
+
+
+def test_an_endless_iterator_is_refused():
+    with pytest.raises(LimitError, match="iterator"):
+        SharedFilters({"q": bool}).evaluate(itertools.repeat(1))
 
 
 def test_threads_share_the_filters():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from thsub_engine import CountWindow, Engine, Match, QueryError, Range, Skyband, Skyline, TimeWindow, TopK, plot
+from thsub_engine import CountWindow, Desc, Engine, Match, QueryError, Range, Skyband, Skyline, TimeWindow, TopK, plot
 
 HOSTILE = r"_$\nosuch{$"
 
@@ -66,12 +66,14 @@ def test_a_query_that_ranks_nothing_has_no_front():
         front_of([{"x": 1}], Match())
 
 
-def test_the_bars_of_a_ranking_are_the_engines_ranks():
+@pytest.mark.parametrize("query", [TopK(3, max="x"), TopK(3, max="tied"), TopK(3, order_by=[Desc("tied"), "name"])])
+def test_the_bars_of_a_ranking_are_the_engines_ranks(query):
     engine = Engine(CountWindow(12, 3), key="id")
-    deltas, expected = list(engine.subscribe("best", TopK(3, max="x"))), {}
+    deltas, expected = list(engine.subscribe("best", query)), {}
     dice = np.random.default_rng(3)
     for end in range(3, 90, 3):
-        deltas += engine.push({"id": dice.integers(6, size=3), "x": dice.random(3)})
+        ids, tied, names = dice.integers(6, size=3), 2**62 + dice.integers(2, size=3), dice.choice(list("ab"), 3)
+        deltas += engine.push({"id": ids, "x": dice.random(3), "tied": tied, "name": names})
         expected[end] = engine.result("best").tolist("id")
     bars = plot.ranking(deltas).axes[0].collections[0]
     drawn = list(zip(bars.get_segments(), map(tuple, bars.get_colors()), strict=True))

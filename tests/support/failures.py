@@ -10,7 +10,9 @@ import pytest
 from thsub_engine import (
     BoundedSum,
     CountWindow,
+    Desc,
     Engine,
+    Leaderboard,
     Match,
     Range,
     Skyband,
@@ -25,6 +27,8 @@ QUERIES = {
     "front": Skyline(min=["x", "y"]),
     "band": Skyband(2, min="x", max="y", per="group"),
     "leaders": TopKDominating(3, min=["x", "y"], where={"group": [0, 1]}),
+    "board": Leaderboard(3, order_by=[Desc("group"), "note"], ties="share"),
+    "ordered": TopK(3, max="group", order_by="note"),
     "sum": BoundedSum(None, of="x", within=0),
     **{f"top {i}": TopK(3, {"x": 1, "y": i - 1.5}, where={"x": Range(i, 900)}) for i in range(4)},
     **{f"match {i}": Match({"y": Range(10 * i, 10 * i + 30)}) for i in range(4)},

@@ -1,13 +1,15 @@
 """Gives predicates their inputs from a batch, and adds their verdicts to it as columns."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sized
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine import ingest
+from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, did_you_mean, short_repr
 from thsub_engine._core.table.scalars import measure
 from thsub_engine._core.table.table import Table
@@ -18,7 +20,7 @@ class FilterInput:
 
     def __init__(self, given: Any) -> None:
         self._by_row = _is_iterable_of_rows(given)
-        self._given: Table | list[Any] = list(given) if self._by_row else ingest.read(given)
+        self._given: Table | list[Any] = _listed(given) if self._by_row else ingest.read(given)
         self._values: dict[str, list[Any]] = {}
         self.count = len(self._given)
 
@@ -58,6 +60,15 @@ class FilterInput:
             return [None] * self.count
         advice = did_you_mean(name, self._table.columns)
         raise InputError(f"a predicate tests column {short_repr(name)}, which the rows lack{advice}", column=name)
+
+
+def _listed(rows: Iterable[Any]) -> list[Any]:
+    if isinstance(rows, Sized):
+        return list(rows)
+    listed = list(islice(rows, limits.MAX_ITERATOR_ROWS + 1))
+    if len(listed) > limits.MAX_ITERATOR_ROWS:
+        raise limits.iterator_too_long()
+    return listed
 
 
 def _is_iterable_of_rows(given: Any) -> bool:
