@@ -206,6 +206,12 @@ def test_a_stream_restarted_with_another_query_or_window_is_refused_and_loses_no
     query, window = TopK(1, max="x"), TimeWindow("t", "1h", "1h", on_late="admit")
     write_files(tmp_path / "in", [pa.table({"t": [datetime(2025, 1, 1, 0, 30)] * 2, "x": [1, 2]})])
     run(query, window)
+    # Without its mark this is a checkpoint of release 0.1.0, which the first query to open it adopts.
+    key = session.read.format("statestore").load(str(tmp_path / "state")).schema["key"].dataType
+    assert key.simpleString() == "struct<window:struct<start:timestamp,end:timestamp>,slice:bigint>"
+    (mark,) = (tmp_path / "state").glob("thsub_query_*")
+    mark.unlink()
+    run(query, window)
     write_files(tmp_path / "in", [pa.table({"t": [datetime(2025, 1, 1, 5)], "x": [3]})], first=1)
     for other in (TopK(1, min="x"), window), (query, TimeWindow("t", "2h", "1h", on_late="admit")):
         with pytest.raises(Exception, match="give a new checkpointLocation"):

@@ -3,8 +3,8 @@
 Every partition is pruned by the compiled kernels, and only what survives is shuffled. Top-k dominating follows Chen
 and Wang's FDTop-k. The executors need this package installed.
 
-The public calls are here. `frames` lays out the stages, `tasks` is what runs on each partition, and `windows` keeps a
-stream's rows in Spark's state store.
+The public calls are here. `frames` lays out the stages, `tasks` is what runs on each partition, `windows` keeps a
+stream's rows in Spark's state store, and `restarts` ties that state to its query.
 """
 
 from collections.abc import Callable, Iterator

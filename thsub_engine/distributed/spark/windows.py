@@ -1,7 +1,5 @@
 """Time windows over a Structured Streaming query, kept in Spark's own state store and closed by its watermark."""
 
-import hashlib
-import json
 import math
 from dataclasses import replace
 from functools import partial
@@ -11,6 +9,7 @@ from pyspark.sql import functions as sql
 
 from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
 from thsub_engine.distributed.spark.frames import QueryFrame, alias
+from thsub_engine.distributed.spark.restarts import guarded
 from thsub_engine.distributed.spark.tasks import Batches, PartitionTask, checked_times, with_arguments
 from thsub_engine.queries.kinds import Match, Query, TopKDominating
 from thsub_engine.windows import TimeWindow
@@ -23,9 +22,6 @@ SLICES = 64
 
 # What the engine calls a pane's or a window's end, when it groups by that.
 END = "end of the thsub window"
-
-DIGEST_DIGITS = 12  # hexadecimal
-RESTART_ADVICE = "after changing the thsub query or window or columns give a new checkpointLocation"
 
 
 class SparkWindows:
@@ -45,8 +41,8 @@ class SparkWindows:
         start = (self.offset - self.size) % self.slide
         window = sql.window(instant, *(f"{length} microseconds" for length in (self.size, self.slide, start)))
         time_slice = _floor(sql.unix_micros(instant), max(1, self.size // SLICES), 0)
-        guard = [self._restart_guard()] if self.rows.frame.isStreaming else []
-        held = self._pruned().groupBy(window.alias("window"), time_slice.alias("slice"), *guard)
+        pruned = guarded(self._pruned(), self._facts()) if self.rows.frame.isStreaming else self._pruned()
+        held = pruned.groupBy(window.alias("window"), time_slice.alias("slice"))  # checkpoints depend on this key
         stored = held.agg(sql.collect_list(sql.struct(*columns)).alias("rows"))
         end = sql.unix_micros("window.end").alias(alias(len(columns)))
         return QueryFrame(stored.select(sql.inline("rows"), end), self._grouped(self.rows.task.query))
@@ -69,27 +65,10 @@ class SparkWindows:
         task = self._grouped(Match(query.where) if isinstance(query, TopKDominating) else query)
         return paned.mapInArrow(partial(_prune_timed, task, self.window), paned.schema)
 
-    def _restart_guard(self) -> Column:
-        """A null column for the state's key, whose type spells a digest of all that the stored rows depend on.
-
-        The stored rows were pruned for one query. Spark knows nothing of that, but it refuses to restart from a
-        checkpoint whose key has other types, before it changes anything. Its message shows the column's name.
-        """
-        task, column_types = self.rows.task, [field.dataType.simpleString() for field in self.rows.frame.schema.fields]
-        facts = (
-            task.query.to_dict(),
-            task.ties_by,
-            task.names,
-            column_types,
-            self.on,
-            self.size,
-            self.slide,
-            self.offset,
-        )
-        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:DIGEST_DIGITS]
-        digits = ", ".join(f"d{i}: decimal(18, {int(digit, 16)})" for i, digit in enumerate(digest))
-        never = sql.unix_micros("instant") == -(2**63)  # Spark would drop a constant from the key
-        return sql.when(never, sql.array().cast(f"array<struct<{digits}>>")).alias(RESTART_ADVICE)
+    def _facts(self) -> object:
+        """All that the stored rows depend on."""
+        task, kinds = self.rows.task, [field.dataType.simpleString() for field in self.rows.frame.schema.fields]
+        return task.query.to_dict(), task.ties_by, task.names, kinds, self.on, self.size, self.slide, self.offset
 
     def _grouped(self, query: Query) -> PartitionTask:
         grouped = query if isinstance(query, Match) else with_arguments(query, per=[END, *query.per])
