@@ -2,9 +2,10 @@
 
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 
-from thsub_engine import Match, Not, Range, Skyline, TopK, TopKDominating
+from thsub_engine import Desc, Leaderboard, Match, Not, Range, Skyline, TopK, TopKDominating
 
 ROWS = pa.table(
     {
@@ -37,4 +38,18 @@ FAULTS = [
     (TopKDominating(1, max="id", per="tags"), "holds lists"),
     (TopK(1, max="title"), "began with text"),
     (TopKDominating(1, max="title"), "began with text"),
+]
+
+# Rising values that all have one float64.
+CLOSE_VALUES = {
+    "integers": pa.array(2**62 + np.arange(40)),
+    "nanoseconds": pa.array(np.datetime64("2026-01-01", "ns") + np.arange(40)),
+    "decimals": pa.array([Decimal(f"0.1{n:020}") for n in range(40)]),
+}
+
+# Each query that only an engine takes, with words of its error.
+ENGINE_ONLY = [
+    (Leaderboard(1, max="id"), "is a Leaderboard"),
+    (TopK(1, max="id", order_by="title"), "has order_by="),
+    (TopK(1, order_by=Desc("id")), "has order_by="),
 ]

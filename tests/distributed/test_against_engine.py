@@ -2,11 +2,13 @@
 
 from datetime import datetime
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
-from tests.distributed.awkward import ANSWERS, FAULTS, ROWS
-from tests.distributed.harness import EVERY_PROTOCOL
-from thsub_engine import Engine, InputError, Match, QueryError, QueryWarning, TimeWindow, TopK
+from tests.distributed.awkward import ANSWERS, CLOSE_VALUES, ENGINE_ONLY, FAULTS, ROWS
+from tests.distributed.harness import EVERY_PROTOCOL, tiny_protocols
+from thsub_engine import Engine, InputError, Match, QueryError, QueryWarning, TimeWindow, TopK, TopKDominating
 from thsub_engine.distributed import Cluster
 
 
@@ -103,3 +105,54 @@ def test_an_implausible_time_is_refused_and_moves_no_watermark(window, good, wil
     cluster.push([{"id": 2, "t": good}])
     cluster.finish()
     assert cluster.result("all").tolist("id") == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("window", "bad", "words"),
+    [(None, {"v": "n/a"}, "not a number"), (TimeWindow("t", 60, 60), {"t": 1.7e12}, "max_jump")],
+)
+def test_a_feeds_first_round_is_checked_against_the_first_nodes_rows(window, bad, words):
+    cluster, good = Cluster(3, window, key="id"), {"id": 0, "t": 1.7e9, "v": 1}
+    cluster.subscribe("best", TopK(5, max="v"))
+    with pytest.raises(InputError, match=words):
+        feed(cluster, [good, good | {"id": 1} | bad])
+    cluster.finish()
+    assert cluster.result("best").tolist("id") == [0]
+
+
+@either_way
+@pytest.mark.parametrize("protocol", EVERY_PROTOCOL)
+@pytest.mark.parametrize("kind", CLOSE_VALUES)
+def test_a_score_of_one_column_orders_by_its_exact_value(kind, protocol, give):
+    ids = np.random.default_rng(0).permutation(40)
+    rows = pa.table({"id": ids, "v": CLOSE_VALUES[kind], "w": np.zeros(40), "g": ["a"] * 40})
+    queries = {"sum": TopK(3, {"v": 1, "w": 1}), "max": TopK(3, max="v"), "min": TopK(3, {"v": -0.3}, per="g")}
+    with tiny_protocols():
+        cluster = Cluster(3, key="id", protocol=protocol)
+        cluster.subscribe_many(queries)
+        give(cluster, rows)
+        assert [cluster.result(name).tolist("id") for name in queries] == [[0, 1, 2], list(ids[:-4:-1]), list(ids[:3])]
+        (delta,) = [delta for delta in cluster.delete(ids[-2:].tolist()) if delta.query == "max"]
+    assert (delta.removed.tolist("id"), delta.added.tolist("id")) == (list(ids[:-3:-1]), list(ids[-4:-6:-1]))
+
+
+@pytest.mark.parametrize(
+    "query", [TopK(7, max="v"), TopK(7, max="v", per="v"), TopKDominating(7, max="v")], ids=["pool", "merge", "counts"]
+)
+@pytest.mark.parametrize("key", ["id", ["shop", "id"]])
+def test_ties_go_by_keys_of_any_kind_column_by_column(query, key):
+    ids = [-0.5, 2**62, 2**62 + 1, "B", "a", (1, "x"), (1, "y"), ("a",)]
+    rows = [{"shop": shop, "id": id, "v": 1} for shop, id in zip([2] * 3 + [10] * 3 + ["1"] * 2, ids, strict=True)]
+    cluster = Cluster(3, key=key)
+    cluster.subscribe("q", query)
+    cluster.push(rows[::-1])
+    assert cluster.result("q").tolist("id") == ids[:7]
+    assert cluster.result("q").tolist("_rank") == list(range(1, 8))
+
+
+@pytest.mark.parametrize(("query", "words"), ENGINE_ONLY, ids=repr)
+def test_order_by_and_leaderboards_are_refused(query, words):
+    cluster = Cluster(3, key="id")
+    with pytest.raises(QueryError, match=words):
+        cluster.subscribe_many({"fine": Match(), "q": query})
+    assert not cluster.queries

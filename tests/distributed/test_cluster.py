@@ -227,7 +227,6 @@ def test_a_query_that_a_protocol_cannot_answer_exactly_is_refused(protocol):
     ("bad", "error", "words"),
     [
         ({"v": "dear"}, InputError, "row 30, column 'v': 'dear' is not a number"),
-        ({"v": 2**53 + 1}, InputError, "row 30, column 'v'.*more digits"),
         ({"id": None}, InputError, "row 30, column 'id'.*needs its key"),
         ({"id": []}, InputError, "row 30.*cannot be a key"),
         ({"t": None}, InputError, "row 30, column 't'.*missing"),

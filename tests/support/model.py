@@ -92,7 +92,7 @@ def standing(item, query):
 
 
 def sorted_items(items, query):
-    if not query.is_ranked:
+    if not query.is_ranked and all(score is None for _, score in items):  # a replaced query's rows keep their scores
         return sorted(items, key=lambda item: item[0]["_seq"])
     return sorted(items, key=lambda item: (standing(item, query), item[0].get("_place", item[0]["_seq"])))
 

@@ -8,7 +8,7 @@ Read it in this order:
 - `coordinator/`: holds the queries and their answers, and decides when windows close.
 - `protocols/`: the coordinator's five ways to answer top-k queries over all rows.
 - `drivers/`: carry messages, in this process or over Ray.
-- `bare_engine`, `rows`, `ties`, `point_array`, `traffic`: helpers, most of them for both ends.
+- `bare_engine`, `rows`, `point_array`, `traffic`: helpers, most of them for both ends.
 
 `spark/` stands apart: it answers queries on Spark, with no coordinator or node.
 """

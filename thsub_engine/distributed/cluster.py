@@ -29,7 +29,7 @@ MAX_OBJECT_BYTES = 2**63 - 1
 
 
 class Cluster:
-    """RankKey queries over rows that stay on their nodes, which send only those that can matter.
+    """Standing queries over rows that stay on their nodes, which send only those that can matter.
 
     Answers are those of one `Engine` over all the nodes' rows, except that equal scores go by key.
 

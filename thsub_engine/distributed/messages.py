@@ -223,6 +223,7 @@ class PoolRows(NamedTuple):
     ids: list[int]
     keys: list[Hashable]
     values: bytes  # float64, row by row
+    exact: list[tuple[int, int, Any]]  # the row, the column and the value, wherever a float may have lost something
     rows: list[Row]  # empty unless the space sends whole rows
 
 

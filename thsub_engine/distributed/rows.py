@@ -1,4 +1,4 @@
-"""Helpers that read keys, groups and points from tables and messages."""
+"""Helpers that read keys, groups and points from tables and messages, and say how a query ranks them."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine._core.cluster.key_directory import comparable_values
+from thsub_engine._core.errors import QueryError
+from thsub_engine._core.output.netting import OrderTerms
+from thsub_engine._core.store.derived import Precision
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CountScores, Row
-from thsub_engine.queries.kinds import Dominance, Query
+from thsub_engine.queries.kinds import Dominance, Leaderboard, Query, TopK
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
@@ -36,8 +39,24 @@ def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
 
 def ways_of_ranking(query: Query) -> list[tuple[str, int]]:
     """The query's keys in `Rankers`. A plain integer is much shorter than a `Precision` when pickled."""
-    precision = int(query.precision)
+    precision = int(Precision.NEAREST if isinstance(query, TopK) else query.precision)  # a top-k refuses no number
     return [(column, precision) for column in query.ranked]
+
+
+def tie_order(query: Query, key: tuple[str, ...]) -> OrderTerms:
+    """What decides between equal scores, before the id: the exact value of a score's one column, and then the key."""
+    weights = query.weights.items() if isinstance(query, TopK) and len(query.weights) == 1 else ()
+    return *((name, weight > 0) for name, weight in weights), *((name, False) for name in key)
+
+
+def refuse_own_order(query: Query, label: str) -> None:
+    if isinstance(query, Leaderboard):
+        raise QueryError(f"{label} is a Leaderboard, which clusters and Spark do not take; use a TopK, or an Engine")
+    if isinstance(query, TopK) and query.order_by:
+        raise QueryError(
+            f"{label} has order_by=, which clusters and Spark do not take; rank by weights, min= or max=, "
+            "and equal scores go by the cluster's key or Spark's ties_by"
+        )
 
 
 def unpacked(values: bytes | bytearray, width: int) -> Floats:

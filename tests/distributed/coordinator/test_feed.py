@@ -169,10 +169,16 @@ def test_nodes_let_go_of_a_source_that_has_ended():
 def test_a_node_whose_times_cannot_be_compared_with_the_others_is_named():
     cluster = Cluster(2, TimeWindow("t", "1h", "1h"))
     cluster.subscribe("all", Match())
-    with pytest.raises(NodeLostError, match=r"node 1.*zone"):
+    with pytest.raises(InputError, match=r"(?s)zone.*node 1"):
         list(cluster.feed(lambda node, start: [{"t": "2026-01-01T00:00:00" + "Z" * node}]))
-    cluster.leave(1)
     assert cluster.finish()[0].added.tolist("t") == ["2026-01-01T00:00:00"]
+
+
+def test_after_a_death_in_the_first_round_a_node_whose_times_cannot_be_compared_is_lost():
+    cluster = Cluster(3, TimeWindow("t", "1h", "1h"))
+    unreliable(cluster).kill_after(0)
+    with pytest.raises(NodeLostError, match="zone"):
+        list(cluster.feed(lambda node, start: [[{"t": "2026-01-01T00:00:00" + "Z" * (node - 1)}] if node else []]))
 
 
 def test_a_failing_source_is_named_and_the_other_nodes_rows_are_not_lost():

@@ -173,8 +173,8 @@ def test_conditions_on_missing_values_float32_and_decimals(session):
         assert sorted(row["id"] for row in collected(spark.evaluate(query, frame))) == ids, query
 
 
-@pytest.mark.parametrize(("query", "words"), awkward.FAULTS, ids=repr)
-def test_a_query_on_lists_or_text_is_refused_before_any_job(session, query, words):
+@pytest.mark.parametrize(("query", "words"), awkward.FAULTS + awkward.ENGINE_ONLY, ids=repr)
+def test_a_query_on_lists_or_text_or_with_its_own_order_is_refused_before_any_job(session, query, words):
     with pytest.raises(QueryError, match=words):
         spark.evaluate(query, session.createDataFrame(awkward.ROWS))
 
@@ -208,7 +208,7 @@ def test_a_stream_restarted_with_another_query_or_window_is_refused_and_loses_no
     run(query, window)
     # Without its mark this is a checkpoint of release 0.1.0, which the first query to open it adopts.
     key = session.read.format("statestore").load(str(tmp_path / "state")).schema["key"].dataType
-    assert key.simpleString() == "struct<window:struct<start:timestamp,end:timestamp>,slice:bigint>"
+    assert [field.dataType.simpleString() for field in key] == ["struct<start:timestamp,end:timestamp>", "bigint"]
     (mark,) = (tmp_path / "state").glob("thsub_query_*")
     mark.unlink()
     run(query, window)

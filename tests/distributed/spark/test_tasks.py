@@ -1,6 +1,8 @@
 """The stages of the Spark job, joined by hand so that many partitionings can be tried without Spark."""
 
 import math
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from unittest import mock
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.distributed.awkward import CLOSE_VALUES
 from tests.support import model
 from thsub_engine import InputError, Match, Range, Skyband, TimeWindow, TopK, TopKDominating, skyband
 from thsub_engine.distributed.spark import tasks
@@ -71,6 +74,39 @@ def test_any_partitioning_gives_the_models_answer(query, table, random, parts, c
         for batches in routes:
             found = [(row["id"], row.get("_score")) for batch in batches for row in batch.to_pylist()]
             assert in_order(found) == in_order(expected)
+
+
+@pytest.mark.parametrize("kind", CLOSE_VALUES)
+def test_a_score_of_one_column_orders_by_its_exact_value(kind):
+    ids = np.random.default_rng(0).permutation(40)
+    partitions = [[batch] for batch in pa.table({"id": ids, "v": CLOSE_VALUES[kind]}).to_batches(15)]
+    found = pa.Table.from_batches(run(PartitionTask(TopK(3, max="v"), ("id", "v")), partitions))
+    assert found["id"].to_pylist() == list(ids[:-4:-1])
+
+
+@pytest.mark.parametrize("query", [TopK(3, max="x"), TopKDominating(3, max="x")], ids=repr)
+@pytest.mark.parametrize(
+    "rising",
+    [
+        [False, True],
+        [-math.inf, math.inf],
+        [2**62, 2**62 + 1],
+        [Decimal("9.5"), Decimal("10")],
+        ["Z", "a"],
+        [b"\x7f", b"\x80"],
+        [date(1, 1, 1), date(9999, 12, 31)],
+        [datetime(9999, 12, 31), datetime(9999, 12, 31, microsecond=1)],
+        [datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)],
+        [timedelta(-1), timedelta(10**6)],
+        [[1], [2]],
+        [{"a": 1}, {"a": 2}],
+    ],
+    ids=repr,
+)
+def test_ties_go_by_a_column_of_any_type_with_missing_values_last(query, rising):
+    table = pa.table({"x": [1.0] * 4, "tie": [None, *rising[::-1], None], "id": [3, 1, 0, 2]})
+    found = run(PartitionTask(query, ("x", "tie", "id")), [table.to_batches()])
+    assert pa.Table.from_batches(found)["id"].to_pylist() == [0, 1, 2]
 
 
 def test_the_filter_leaves_little_more_than_the_skyband():

@@ -18,14 +18,14 @@ from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.scalars import BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.coordinator.answers import Parts, PublishedAnswer, ranked_rows, table_of
+from thsub_engine.distributed.coordinator.answers import Answer, AnswerRow, Updates, table_of, update, with_ranks
 from thsub_engine.distributed.coordinator.key_conflicts import KeyConflicts
 from thsub_engine.distributed.coordinator.merging import DominatingMerge, Merge, ReceivedRows, merge_for
 from thsub_engine.distributed.protocols.base import Rounds, SpaceProtocol
 from thsub_engine.distributed.protocols.baselines import Central, LocalSkybands, PointFilter
 from thsub_engine.distributed.protocols.cuts import Cuts
 from thsub_engine.distributed.protocols.thsub import Thsub
-from thsub_engine.distributed.rows import key_of, ways_of_ranking
+from thsub_engine.distributed.rows import key_of, refuse_own_order, tie_order, ways_of_ranking
 from thsub_engine.planning.schema_checker import SchemaChecker, fault
 from thsub_engine.queries.kinds import Match, Query, Skyband, Skyline, TopK, TopKDominating
 
@@ -46,7 +46,7 @@ class Subscription:
     position: int  # in the order of deltas
     spec: Query
     query: int  # the number by which messages name `spec`
-    answer: PublishedAnswer = field(default_factory=PublishedAnswer)
+    answer: Answer = field(default_factory=dict)
 
 
 class Coordinator:
@@ -77,7 +77,7 @@ class Coordinator:
         self._received = ReceivedRows(self._key)
         self._touched_spaces: set[int] = set()  # whose answers may have changed
         self._touched_merges: set[int] = set()
-        self._updates: dict[int, Parts] = {}  # to the merged queries' answers
+        self._updates: dict[int, Updates] = {}  # to the merged queries' answers
         self.key_conflicts.reset()
 
     def take_outbox(self) -> m.Outbox:
@@ -191,18 +191,20 @@ class Coordinator:
 
     def publish(self, start: Any, end: Any) -> None:
         """Add to `deltas` the changes since the answers were last published. `settle` must have run."""
-        updates: dict[int, Parts] = {query: {} for query in self._replaced} | self._updates
+        updates: dict[int, Updates] = {query: {} for query in self._replaced} | self._updates
         for space in map(self._spaces.__getitem__, self._touched_spaces):
             for query in space.take_changed():
-                updates[query] = {(): ranked_rows(space.pool.best(query), space.pool.rows)}
+                updates[query] = {id: AnswerRow(space.pool.rows[id], score) for id, score in space.pool.best(query)}
         for subscription in sorted(map(self._by_query.__getitem__, updates), key=lambda held: held.position):
             if any(self.families.get(column, 0) & BEGAN_WITH_TEXT for column in subscription.spec.ranked):
                 continue  # it is at fault for good, and has no answer
-            query = subscription.query
-            removed, added = subscription.answer.update(updates[query], is_whole=query in self._replaced)
+            query, spec = subscription.query, subscription.spec
+            is_whole = query in self._replaced or query in self._space_of
+            removed, added = update(subscription.answer, updates[query], is_whole)
             if removed or added:
-                left, came = (table_of(entries, self.families, subscription.spec) for entries in (removed, added))
-                self.deltas.append(Delta(subscription.name, start, end, left, came, self._key))
+                left, came = (table_of(rows, self.families, spec, self._key) for rows in (removed, added))
+                order = tie_order(spec, self._key) if spec.is_ranked else None
+                self.deltas.append(Delta(subscription.name, start, end, left, came, self._key, order))
         for done in self._replaced, self._updates, self._touched_spaces:
             done.clear()
         self._received.drop_unused()
@@ -216,7 +218,8 @@ class Coordinator:
     def result(self, subscription: Subscription) -> Table:
         self._check_fit(subscription.name, subscription.spec)
         self._schema_checker.warned.discard(subscription.name)
-        return table_of(subscription.answer.rows(), self.families, subscription.spec, with_ranks=True)
+        answer = table_of(subscription.answer, self.families, subscription.spec, self._key)
+        return with_ranks(answer, subscription.spec.per) if subscription.spec.is_ranked else answer
 
     def subscribed_nodes(self) -> int:
         """Count the nodes that hold a threshold."""
@@ -240,12 +243,12 @@ class Coordinator:
         """The keys of the rows that are about to be published."""
         for space in self._touched_spaces:
             yield from self._spaces[space].entering_keys()
-        for parts in self._updates.values():
-            yield from (key_of(entry.row, self._key) for part in parts.values() for entry in part)
+        for updates in self._updates.values():
+            yield from (key_of(entry.row, self._key) for entry in updates.values() if entry)
 
     def _published_keys(self) -> Iterator[Hashable]:
         for subscription in self.subscriptions.values():
-            yield from (key_of(entry.row, self._key) for entry in subscription.answer.rows())
+            yield from (key_of(entry.row, self._key) for entry in subscription.answer.values())
 
     def note_columns(self, families: Mapping[str, int]) -> None:
         """Add to what the columns have held. What one began with is decided once, for all the nodes."""
@@ -261,6 +264,7 @@ class Coordinator:
             raise QueryError(
                 f"query {short_repr(name)} is {short_repr(spec)}; a cluster takes top-k, dominance and match queries"
             )
+        refuse_own_order(spec, f"query {short_repr(name)}")
         self._check_fit(name, spec)
         if _space_columns(spec) and not PROTOCOLS[self._protocol].takes_negative_weights:
             assert isinstance(spec, TopK)
@@ -300,7 +304,7 @@ class Coordinator:
     def _space_for(self, columns: tuple[str, ...]) -> SpaceProtocol:
         if wide_enough := [space for space in self._spaces.values() if set(columns).issubset(space.columns)]:
             return min(wide_enough, key=lambda space: len(space.columns))
-        space = PROTOCOLS[self._protocol](next(self._numbers), columns, self.outbox)
+        space = PROTOCOLS[self._protocol](next(self._numbers), columns, len(self._key), self.outbox)
         self._spaces[space.space] = space
         for node in self.nodes:
             space.join(node)

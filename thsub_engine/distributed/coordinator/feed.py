@@ -57,14 +57,18 @@ class Feed:
     def is_done(self) -> bool:
         return all(state.exhausted for state in self.states.values())
 
-    def post_reads(self, outbox: m.Outbox, rankers: m.Rankers, families: dict[str, int]) -> None:
-        """Ask each node for its next batch. One that is two batches ahead in time waits, or its rows would pile up."""
+    def due_nodes(self) -> list[int]:
+        """The nodes that read in this round. One that is two batches ahead in time waits, or its rows would pile up."""
         time = self._time
         reading = {node: state for node, state in self.states.items() if not state.exhausted}
         slowest = min((time.of_node[node] for node in reading), default=m.NO_STEP) if time else m.NO_STEP
-        for node, state in reading.items():
-            if state.earlier_watermark > slowest:
-                continue
+        return [node for node, state in reading.items() if state.earlier_watermark <= slowest]
+
+    def post_reads(self, nodes: list[int], outbox: m.Outbox, rankers: m.Rankers, families: dict[str, int]) -> None:
+        """Ask each of these nodes for its next batch."""
+        time = self._time
+        for node in nodes:
+            state = self.states[node]
             if node in self._unopened:
                 self._unopened.remove(node)
                 outbox[node].append(m.OpenSource(self.source, state.position))

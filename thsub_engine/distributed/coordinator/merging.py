@@ -5,16 +5,16 @@ For a top-k dominating query that holds of the k-skyband, in which the winners l
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine
-from thsub_engine.distributed.coordinator.answers import AnswerRow, Parts, ranked_rows
-from thsub_engine.distributed.rows import groups_of, key_of
-from thsub_engine.distributed.ties import RankedGroups
+from thsub_engine.distributed.coordinator.answers import AnswerRow, Updates
+from thsub_engine.distributed.rows import tie_order
 from thsub_engine.facade import EngineSettings
 from thsub_engine.queries.kinds import Dominance, Query, Skyband, TopK, TopKDominating
+from thsub_engine.queries.order import Desc
 
 
 class ReceivedRows:
@@ -22,12 +22,13 @@ class ReceivedRows:
 
     def __init__(self, key: tuple[str, ...]) -> None:
         self.rows: dict[int, m.Row] = {}
-        self._key = key
+        self.key = key
         self._references: Counter[int] = Counter()
         self._released: set[int] = set()
 
-    def key(self, id: int) -> Hashable:
-        return key_of(self.rows[id], self._key)
+    def columns(self, ids: Iterable[int], names: Mapping[str, str]) -> dict[str, list[object]]:
+        """Some columns of some rows. `names` maps each new name, which cannot clash with others, to the user's."""
+        return {own: [self.rows[id].get(name) for id in ids] for own, name in names.items()}
 
     def hold(self, ids: list[int]) -> None:
         self._references.update(ids)
@@ -53,10 +54,10 @@ class Merge:
         self._removed: list[int] = []
         self._added: dict[int, m.Point] = {}
 
-    def updates(self) -> Parts:
-        """The parts of the answer that may have changed since the last call."""
+    def updates(self) -> Updates:
+        """The changes to the answer since the last call."""
         removed, added = self.take_changes()
-        return {id: [] for id in removed} | {id: [AnswerRow(id, id, self.received.rows[id])] for id in added}
+        return dict.fromkeys(removed) | {id: AnswerRow(self.received.rows[id]) for id in added}
 
     def apply(self, node: int, delta: m.AnswerDelta) -> None:
         for id in delta.removed:
@@ -93,7 +94,7 @@ class SkybandMerge(Merge):
     def take_changes(self) -> tuple[list[int], dict[int, m.Point]]:
         """The changes to the merged skyband."""
         removed, added = super().take_changes()
-        groups = {own: [self.received.rows[id].get(name) for id in added] for own, name in self._group_columns.items()}
+        groups = self.received.columns(added, self._group_columns)
         points = {name: [point[j] for point in added.values()] for j, name in enumerate(self._point_columns)}
         for delta in self._engine.pipeline.push(Table.from_columns({"id": list(added), **groups, **points}), removed):
             entered = {row["id"]: [row[name] for name in self._point_columns] for row in delta.added}
@@ -106,7 +107,7 @@ class TopKMerge(Merge):
         super().__init__(spec, received)
         self._best = BestOfGroups(spec, received)
 
-    def updates(self) -> Parts:
+    def updates(self) -> Updates:
         removed, added = self.take_changes()
         return self._best.update(removed, {id: score for id, (score,) in added.items()})
 
@@ -145,7 +146,7 @@ class DominatingMerge(SkybandMerge):
         super().leave(node)
         self._changed.update(id for id, counts in self._counts.items() if counts.pop(node, 0))
 
-    def updates(self) -> Parts:
+    def updates(self) -> Updates:
         changed, self._changed = self._changed, set()
         return self._best.update(changed, {id: self._counts[id].total() for id in changed if id in self._counts})
 
@@ -155,20 +156,25 @@ class DominatingMerge(SkybandMerge):
 
 
 class BestOfGroups:
-    """The best k scored rows of each group, with ties going by key."""
+    """Keeps the best k scored rows of each group, in an engine that is keyed by id."""
 
     def __init__(self, spec: TopK | TopKDominating, received: ReceivedRows) -> None:
-        self._spec = spec
+        terms, groups = tie_order(spec, received.key), {f"group {name}": name for name in spec.per}
+        ties = {f"tie {j}": name for j, (name, _) in enumerate(terms)}
+        order_by = [Desc(own) if descends else own for own, (_, descends) in zip(ties, terms, strict=True)]
         self._received = received
-        self._ranking = RankedGroups()
+        self._columns = groups | ties
+        self._engine = BareEngine(EngineSettings(key=("id",)))
+        self._engine.subscribe({"best": TopK(spec.k, max="score", order_by=[*order_by, "id"], per=list(groups))})
 
-    def update(self, removed: Iterable[int], scores: Mapping[int, float]) -> Parts:
-        """Remove some rows if they are here, add others, and return the best of each group that this touches."""
-        rows, touched = self._received.rows, {self._ranking.remove(id) for id in removed if id in self._ranking}
-        for id, group in zip(scores, groups_of([rows[id] for id in scores], self._spec.per), strict=True):
-            self._ranking.add(id, group, scores[id], self._received.key(id))
-            touched.add(group)
-        return {group: ranked_rows(self._ranking.best(group, self._spec.k), rows) for group in touched}
+    def update(self, removed: Iterable[int], scores: Mapping[int, float]) -> Updates:
+        """Remove some rows if they are here, add others, and return the changes to the best."""
+        columns = {"id": list(scores), "score": list(scores.values()), **self._received.columns(scores, self._columns)}
+        for delta in self._engine.pipeline.push(Table.from_columns(columns), list(removed)):
+            entered = zip(delta.added.tolist("id"), delta.added.tolist("_score"), strict=True)
+            added = {id: AnswerRow(self._received.rows[id], score) for id, score in entered}
+            return dict.fromkeys(delta.removed.tolist("id")) | added
+        return {}
 
 
 def merge_for(spec: Query, received: ReceivedRows) -> Merge:

@@ -126,9 +126,14 @@ class Session:
         """Run one round of a feed. If a source fails, the other nodes' changes are kept for the next call."""
         if self.time:  # of a key's rows with one time, the greatest id is the latest
             feed.number_from(self.next_id)
-        rankers, families = self.coordinator.rankers(), self.coordinator.families
-        feed.post_reads(self.coordinator.outbox, rankers, {column: families.get(column, 0) for column, _ in rankers})
-        self.deliver()
+        due, rankers = feed.due_nodes(), self.coordinator.rankers()
+        while due:
+            # The cluster's first rows decide what the others are checked against, so until then nodes read in turn.
+            count = len(due) if self.next_id or self._needs_rebuild else 1
+            families = {column: self.coordinator.families.get(column, 0) for column, _ in rankers}
+            feed.post_reads(due[:count], self.coordinator.outbox, rankers, families)
+            del due[:count]
+            self.deliver()
         if self.time and last:
             self.time.finished_nodes = {node for node, state in feed.states.items() if state.exhausted}
         self.publish()
@@ -241,7 +246,7 @@ class Session:
         try:
             self.time.receive(node, time)
         except InputError:
-            # Only a first batch can do this. The node has taken it, and no window of the cluster can ever hold it.
+            # Only first batches that were read at once, after a death, can do this. No window can ever hold this one.
             self.lost[node] = "either its times have a zone and the others' have none, or the reverse"
             if self.feed:
                 self.feed.states.pop(node, None)

@@ -1,7 +1,6 @@
 """A node's end of the merged queries. The coordinator's end is `coordinator/merging.py`."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -10,15 +9,7 @@ from thsub_engine._core.pareto.arrays import count_dominated
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.node.shard import Shard
-from thsub_engine.distributed.rows import (
-    Group,
-    complete_points_by_group,
-    groups_of,
-    keys_of,
-    oriented_points,
-    whole_rows,
-)
-from thsub_engine.distributed.ties import TopKByKey
+from thsub_engine.distributed.rows import Group, complete_points_by_group, groups_of, oriented_points, whole_rows
 from thsub_engine.queries.kinds import Dominance, Match, Query, Skyband, TopK, TopKDominating
 
 
@@ -41,17 +32,18 @@ class LocalAnswer:
         self._release(list(self._members))
 
     def follow(self, delta: Delta) -> None:
-        added = delta.added
-        points = oriented_points(added, self._spec).tolist() if isinstance(self._spec, Dominance) else []
-        self.report(delta.removed.tolist("_seq"), added.tolist("_seq"), whole_rows(added), points)
-
-    def report(self, removed: list[int], added: list[int], rows: list[m.Row], points: list[m.Point]) -> None:
+        removed, added, rows = delta.removed.tolist("_seq"), delta.added.tolist("_seq"), whole_rows(delta.added)
         if unsent := {id: row for id, row in zip(added, rows, strict=True) if id not in self._references}:
             self.shard.reply(m.AnswerRows(list(unsent), list(unsent.values())))
         self._references.update(added)
         self._members.update(added)
         self._release(removed)
-        self.shard.reply(m.AnswerDelta(self.query, removed, added, points))
+        self.shard.reply(m.AnswerDelta(self.query, removed, added, self._points(delta.added)))
+
+    def _points(self, rows: Table) -> list[m.Point]:
+        if isinstance(self._spec, Dominance):
+            return list(oriented_points(rows, self._spec).tolist())
+        return [[score] for score in rows.tolist("_score")] if self._spec.is_scored else []
 
     def _release(self, ids: list[int]) -> None:
         self._members.difference_update(ids)
@@ -59,41 +51,6 @@ class LocalAnswer:
             self._references[id] -= 1
             if not self._references[id]:
                 del self._references[id]
-
-
-class LocalTopK(LocalAnswer):
-    """Reports the node's best k of each group, with ties going by key."""
-
-    def __init__(self, query: int, spec: TopK, shard: Shard, references: Counter[int]) -> None:
-        super().__init__(query, spec, shard, references)
-        self._per = spec.per
-        self._top = TopKByKey(self.name, spec, self._identify)
-        self._rows: dict[int, m.Row] = {}  # of the engine's answer, which is deeper than k
-        self._reported: dict[Group, dict[int, float]] = {}  # each group's ids and scores
-
-    def open(self) -> None:
-        self.shard.subscribe(self.name, self._top.engine_query(), self.follow)
-
-    def follow(self, delta: Delta) -> None:
-        removed: list[int] = []
-        added: dict[int, float] = {}
-        for group in self._top.follow(self.shard.engine, delta):
-            before = self._reported.pop(group, {})
-            after = {seq: -negated for negated, _, seq in self._top.ranking.best(group, self._top.k)}
-            removed.extend(before.keys() - after.keys())
-            added.update((seq, score) for seq, score in after.items() if seq not in before)
-            if after:
-                self._reported[group] = after
-        for seq in delta.removed.tolist("_seq"):
-            if seq not in self._top.ranking:  # a deeper query may have brought it back
-                del self._rows[seq]
-        if removed or added:
-            self.report(removed, list(added), [self._rows[seq] for seq in added], [[score] for score in added.values()])
-
-    def _identify(self, table: Table) -> Iterable[tuple[int, Group, Hashable]]:
-        ids = table.tolist("_seq")
-        self._rows.update(zip(ids, whole_rows(table), strict=True))
-        return zip(ids, groups_of(table, self._per), keys_of(table, self.shard.key) if ids else [], strict=True)
 
 
 class LocalCounts(LocalAnswer):
@@ -150,8 +107,9 @@ class LocalCounts(LocalAnswer):
 
 
 def local_answer(request: m.Subscribe, shard: Shard, references: Counter[int]) -> LocalAnswer:
-    if isinstance(request.spec, TopK):
-        return LocalTopK(request.query, request.spec, shard, references)
-    if isinstance(request.spec, TopKDominating):
-        return LocalCounts(request.query, request.spec, shard, references)
-    return LocalAnswer(request.query, request.spec, shard, references)
+    spec = request.spec
+    if isinstance(spec, TopKDominating):
+        return LocalCounts(request.query, spec, shard, references)
+    if isinstance(spec, TopK):
+        spec = TopK(spec.k, spec.weights, order_by=shard.key, where=spec.where, per=spec.per)
+    return LocalAnswer(request.query, spec, shard, references)

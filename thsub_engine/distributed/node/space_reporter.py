@@ -4,7 +4,9 @@ A row is sent once, and is withdrawn only when it leaves the node. It is sent if
 it is in the local skyband and passes the point filter.
 """
 
-from math import inf
+from collections.abc import Iterator
+from math import inf, isnan
+from typing import Any
 
 import numpy as np
 
@@ -140,7 +142,15 @@ class SpaceReporter:
     def _send(self, rows: Table, values: bytes) -> None:
         if len(rows):
             keys, whole = keys_of(rows, self._shard.key), whole_rows(rows) if self._options.whole_rows else []
-            self._shard.reply(m.PoolRows(self._space, rows.tolist("_seq"), keys, values, whole))
+            exact = list(self._exact_values(rows, values))
+            self._shard.reply(m.PoolRows(self._space, rows.tolist("_seq"), keys, values, exact, whole))
+
+    def _exact_values(self, rows: Table, values: bytes) -> Iterator[tuple[int, int, Any]]:
+        """Find the large integers, times and `Decimal`s, by whose exact values a score of one column orders."""
+        for j, floats in enumerate(unpacked(values, len(self._columns)).T.tolist()):
+            for i, value in enumerate(rows.tolist(self._columns[j]) if self._columns[j] in rows.columns else ()):
+                if not (isinstance(value, float) or isnan(floats[i]) or (type(value) is int and value == floats[i])):
+                    yield i, j, value
 
     def _report_skyline(self, delta: Delta) -> None:
         # Infinities are clipped to a value that is still irregular, so that scores stay finite.

@@ -25,12 +25,12 @@ class SpaceProtocol:
     # Levels are reviewed once the pool has received its own size again, and no sooner than after this many rows.
     review_after: ClassVar[int] = 256
 
-    def __init__(self, space: int, columns: tuple[str, ...], outbox: m.Outbox) -> None:
+    def __init__(self, space: int, columns: tuple[str, ...], key_width: int, outbox: m.Outbox) -> None:
         self.space = space
         self.columns = columns
         self.outbox = outbox
         self.nodes: set[int] = set()
-        self.pool = Pool(len(columns))
+        self.pool = Pool(len(columns), key_width)
         self.thresholds = ThresholdSet(space, len(columns), outbox, self.crossing)
         self.weights: dict[int, Floats] = {}
         self.ks: dict[int, int] = {}
@@ -142,4 +142,4 @@ class SpaceProtocol:
 
     def _entering_ids(self) -> set[int]:
         """The rows of the answers that may have changed."""
-        return {id for query in self._changed for _, _, id in self.pool.best(query)}
+        return {id for query in self._changed for id, _ in self.pool.best(query)}

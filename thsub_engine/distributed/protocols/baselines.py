@@ -28,8 +28,8 @@ class LocalSkybands(SpaceProtocol):
 
     takes_negative_weights = False
 
-    def __init__(self, space: int, columns: tuple[str, ...], outbox: m.Outbox) -> None:
-        super().__init__(space, columns, outbox)
+    def __init__(self, space: int, columns: tuple[str, ...], key_width: int, outbox: m.Outbox) -> None:
+        super().__init__(space, columns, key_width, outbox)
         self.depth = 0  # the k of the nodes' skybands
 
     def remove(self, query: int) -> None:
@@ -72,8 +72,8 @@ class PointFilter(LocalSkybands):
     points start with twice the dominators that they need, or nearly every deletion near the top would renew it.
     """
 
-    def __init__(self, space: int, columns: tuple[str, ...], outbox: m.Outbox) -> None:
-        super().__init__(space, columns, outbox)
+    def __init__(self, space: int, columns: tuple[str, ...], key_width: int, outbox: m.Outbox) -> None:
+        super().__init__(space, columns, key_width, outbox)
         self._filter = np.empty((0, len(columns)))
         self._witnesses: dict[int, Floats] = {}  # by id: the rows that dominated a filter point when last counted
         self._support = np.empty(0, np.int64)  # for each filter point, how many of those still do

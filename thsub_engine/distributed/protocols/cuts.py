@@ -34,8 +34,8 @@ class Cuts(SpaceProtocol):
     # Cuts may cost this many times what sending every tuple would have. Past that, every tuple is sent.
     allowance: ClassVar[float] = 0.5
 
-    def __init__(self, space: int, columns: tuple[str, ...], outbox: m.Outbox) -> None:
-        super().__init__(space, columns, outbox)
+    def __init__(self, space: int, columns: tuple[str, ...], key_width: int, outbox: m.Outbox) -> None:
+        super().__init__(space, columns, key_width, outbox)
         self.depth = self.depths[min(len(columns), len(self.depths)) - 1]
         self._sample = RowSample(len(columns), max(self.depth // 2, 1))
         self._boxes: dict[int, tuple[m.Point, m.Point]] = {}

@@ -63,8 +63,8 @@ class SkylineIndex:
 class Thsub(SpaceProtocol):
     takes_negative_weights = False
 
-    def __init__(self, space: int, columns: tuple[str, ...], outbox: m.Outbox) -> None:
-        super().__init__(space, columns, outbox)
+    def __init__(self, space: int, columns: tuple[str, ...], key_width: int, outbox: m.Outbox) -> None:
+        super().__init__(space, columns, key_width, outbox)
         self._index = SkylineIndex(len(columns))
         self._dominating = DominatingQueries(len(columns))
         self._levels: dict[int, float] = {}  # each query's threshold, whether or not nodes hold it

@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame, types
 from pyspark.sql import functions as sql
 
 from thsub_engine._core.errors import InputError, QueryError, did_you_mean, short_repr
-from thsub_engine.distributed.rows import Ints
+from thsub_engine.distributed.rows import Ints, refuse_own_order
 from thsub_engine.distributed.spark.tasks import PartitionTask
 from thsub_engine.engine import Engine
 from thsub_engine.queries.kinds import Dominance, Match, Names, Query, TopK, TopKDominating, column_names
@@ -54,6 +54,7 @@ class QueryFrame:
         if not isinstance(query, Dominance | TopK | Match):
             kinds = "a Skyline, Skyband, TopK, TopKDominating or Match"
             raise QueryError(f"on Spark, a query must be {kinds}, not {short_repr(query)}")
+        refuse_own_order(query, "the query")
         if not isinstance(frame, DataFrame):
             raise InputError(f"expected a Spark DataFrame, not a {type(frame).__name__}; use thsub_engine.evaluate")
         names, ties = tuple(frame.columns), column_names(ties_by, "ties_by")

@@ -13,12 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from thsub_engine import ingest
 from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.pareto.arrays import count_dominated, count_dominators
+from thsub_engine._core.store.order_column import sorted_positions
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.rows import Floats, Group, Ints, complete_points_by_group, oriented_points
 from thsub_engine.oneshot import evaluate, skyband
-from thsub_engine.queries.kinds import Match, Query, Skyband, TopK, TopKDominating, query_from_dict
+from thsub_engine.queries.kinds import Leaderboard, Match, Query, Skyband, TopK, TopKDominating, query_from_dict
 from thsub_engine.windows import TimeWindow
 
 Batches = Iterable[pa.RecordBatch]
@@ -53,8 +55,7 @@ class PartitionTask:
         """The answer, given every row that bears on it of each group that is here."""
         rows = _joined(batches) if isinstance(self.query, TopKDominating) else self._pruned(batches)
         if rows is not None:
-            rows = self._in_tie_order(rows)
-            yield from _taken(rows, self._evaluate(self.query, rows), self.query.is_scored).to_batches()
+            yield from self._answer(rows, self.query.is_scored).to_batches()
 
     def for_candidates(self) -> "PartitionTask":
         """The task that finds a top-k dominating query's candidates: its k-skyband, in which the winners lie."""
@@ -134,18 +135,27 @@ class PartitionTask:
         query = self.query
         if not isinstance(query, TopK):
             return _taken(rows, self._evaluate(query, rows))
-        # Sorting is needed only if some group's k-th row is tied with the next.
+        # The other columns are read only if some group's k-th row is tied with the next.
         best = self._evaluate(with_arguments(query, k=min(query.k, len(rows)) + 1), rows)
         runners_up = np.flatnonzero(best["_rank"] > query.k)
         if (best["_score"][runners_up] == best["_score"][runners_up - 1]).any():
-            rows = self._in_tie_order(rows)
-            return _taken(rows, self._evaluate(query, rows))
+            return self._answer(rows, scored=False)
         return _taken(rows, best.take(np.flatnonzero(best["_rank"] <= query.k)))
 
-    def _in_tie_order(self, rows: pa.Table) -> pa.Table:
-        order = dict.fromkeys(map(self.names.index, self.ties_by + self.names))
-        keys = pa.table({str(position): _sortable(rows.column(position)) for position in order})
-        return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
+    def _answer(self, rows: pa.Table, scored: bool) -> pa.Table:
+        """Sort the rows that may win by the core's rule for ties, and run the query, whose own ties go by position."""
+        positions = contenders = np.arange(len(rows))
+        if isinstance(self.query, TopK):
+            sharing = with_arguments(self.query, type=Leaderboard.type_name, ties="share")
+            positions = contenders = self._evaluate(sharing, rows)["_seq"]
+        elif isinstance(self.query, TopKDominating):  # the other rows stay, to be counted
+            contenders = self._evaluate(self.for_candidates().query, rows)["_seq"]
+        names = [str(position) for position in range(len(self.names))]
+        order = [(names[self.names.index(name)], False) for name in self.ties_by] + [(name, False) for name in names]
+        values = ingest.read(rows.take(contenders).rename_columns(names), None)
+        ordered = contenders[sorted_positions(values, order, contenders)]
+        rows = rows.take(np.concatenate([ordered, np.setdiff1d(positions, contenders, assume_unique=True)]))
+        return _taken(rows, self._evaluate(self.query, rows), scored)
 
 
 def checked_times(batches: Batches, window: TimeWindow) -> Iterator[pa.RecordBatch]:
@@ -170,11 +180,6 @@ def checked_times(batches: Batches, window: TimeWindow) -> Iterator[pa.RecordBat
 def _time_error(microseconds: int, column: str, problem: str) -> InputError:
     time = np.datetime64(microseconds, "us")
     return InputError(f"the time {time} in column {short_repr(column)} is {problem}", None, column)
-
-
-def _sortable(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Replace nested values by their text, since Arrow cannot sort lists and maps."""
-    return pa.array(map(repr, column.to_pylist()), pa.large_string()) if pa.types.is_nested(column.type) else column
 
 
 def _taken(rows: pa.Table, answer: Table, scored: bool = False) -> pa.Table:
