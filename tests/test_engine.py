@@ -35,10 +35,10 @@ from thsub_engine import (
 ROWS = [{"id": 1, "price": 5, "city": "Oslo", "tags": ["a"]}, {"id": 2, "price": 3, "city": "Rome", "tags": []}]
 
 
-def test_large_integers_that_float64_holds_are_ranked():
-    assert evaluate(TopK(1, max="v"), {"v": np.array([2**53, 2**62, -(2**63)])}).tolist("v") == [2**62]
+def test_dominance_takes_the_large_integers_that_float64_holds():
+    assert evaluate(Skyline(max="v"), {"v": np.array([2**53, 2**62, -(2**63)])}).tolist("v") == [2**62]
     with pytest.raises(InputError, match="9007199254740993"):
-        evaluate(TopK(1, max="v"), {"v": np.array([1, 2**53 + 1])})
+        evaluate(Skyline(max="v"), {"v": np.array([1, 2**53 + 1])})
 
 
 def test_date_times_rank_by_their_seconds():

@@ -12,7 +12,7 @@ from thsub_engine._core.errors import CheckpointError, QueryError, ThsubError, s
 from thsub_engine._core.limits import DEFAULT_MAX_ROWS, MAX_ROWS
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
-from thsub_engine._core.table.records import as_dict
+from thsub_engine._core.pipeline import OneRowCalls
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock
 from thsub_engine.facade import (
@@ -47,7 +47,7 @@ class Stats:
     dominance_tests: int
 
 
-class Engine:
+class Engine(OneRowCalls):
     """Takes rows, and reports how each window changes the answers to its standing queries.
 
     `key` names the column or columns of which a window holds one row for each value. `columns` declares the
@@ -59,10 +59,9 @@ class Engine:
         self, window: Window = None, *, key: Names = None, columns: Names = None, max_rows: int = DEFAULT_MAX_ROWS
     ) -> None:
         self._settings = settings = EngineSettings.checked(window, key, columns, max_rows)
-        self._columns = settings.columns
+        super().__init__(settings.new_pipeline(), settings.columns)
         # A window or a key drops rows, so there a batch may be larger than `max_rows`.
         self._largest_batch = max(settings.max_rows, DEFAULT_MAX_ROWS if window or settings.key else 0)
-        self._pipeline = settings.new_pipeline()
         self._planner = Planner(self._pipeline)
         self._schema_checker = self._pipeline.review = SchemaChecker(self._planner.queries)
         self._meta: Any = None
@@ -116,10 +115,6 @@ class Engine:
         batch = ingest.read(rows, self._columns, True, self._largest_batch)
         return self._pipeline.push(batch, None if delete is None else self._settings.read_keys(delete))
 
-    def push_one(self, row: Any) -> Changes:
-        """Take one row."""
-        return self._pipeline.push_dict(row if type(row) is dict else as_dict(row, 0, self._columns))
-
     def update(self, rows: Any, add: str | Iterable[str] = ()) -> Changes:
         """Push each row merged into the one held for its key, if any. It needs `key=`, and no window.
 
@@ -128,10 +123,6 @@ class Engine:
         """
         batch = ingest.read(rows, self._columns, True, self._largest_batch)
         return self._pipeline.update(batch.filled() if isinstance(rows, Table) else batch, add)
-
-    def update_one(self, row: Any, add: str | Iterable[str] = ()) -> Changes:
-        """Take one row, as `update` does."""
-        return self._pipeline.update_dict(row if type(row) is dict else as_dict(row, 0, self._columns), add)
 
     def check(self, rows: Any) -> None:
         """Raise what `push(rows)` would, and change nothing."""

@@ -36,7 +36,7 @@ cdef class Pipeline:
     cdef ChangeBuffer change_buffer  # changes not yet returned to the caller, or None
     cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
     cdef Changes nothing            # reused by each call that changes nothing (3x on `push_one`); or None
-    cdef OneRow one_row             # the batch of `push_dict` and `update_dict`
+    cdef OneRow one_row             # the batch of `push_one` and `update_one`
     cdef vector[slot_t] slots       # of the chunk being taken
 
     cdef EngineLock lock

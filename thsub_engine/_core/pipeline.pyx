@@ -19,6 +19,7 @@ from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
 from thsub_engine._core.store.store cimport SKIPPED, Store
 from thsub_engine._core.table.column cimport Cells, read_cell
 from thsub_engine._core.table.one_row cimport OneRow, empty_row, fill_row
+from thsub_engine._core.table.records cimport as_dict
 from thsub_engine._core.table.scalars cimport UNHASHABLE, Reading
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport MISSING_CODE, NO_SLOT, Output, Step, code_t, slot_t
@@ -72,17 +73,11 @@ cdef class Pipeline:
         finally:
             leave(self.lock)
 
-    def push_dict(self, dict row not None, /):
-        return _push_one(self, row, None)
-
     def update(self, Table batch not None, add):
         """Take a batch, with each row merged into its key's. The columns that `add` names are added."""
         cdef tuple names = self.merger.checked_names(add)
         with self:
             return _push(self, batch, None, False, names)
-
-    def update_dict(self, dict row not None, add, /):
-        return _push_one(self, row, self.merger.checked_names(add))
 
     def evict(self, list keys not None):
         """Remove the live rows of these keys, and leave their waiting ones."""
@@ -161,6 +156,32 @@ cdef class Pipeline:
             (<ChangeBuffer>change_buffer).take(self.log, self.timeline.late, self.timeline.retired)
             self.nothing, self.store.columns.has_changed = changes_in(change_buffer), False
         return self.nothing
+
+
+cdef class OneRowCalls:
+    """The base class of `Engine`, with its calls that take one row. As Python methods they would cost 10% more."""
+
+    cdef readonly Pipeline _pipeline
+    cdef readonly tuple _columns
+
+    def __init__(self, Pipeline pipeline not None, tuple columns):
+        self._pipeline, self._columns = pipeline, columns
+
+    def push_one(self, row):
+        """Take one row."""
+        return _push_one(self._started(), self._as_dict(row), None)
+
+    def update_one(self, row, add=()):
+        """Take one row, as `update` does."""
+        return _push_one(self._started(), self._as_dict(row), self._pipeline.merger.checked_names(add))
+
+    cdef inline Pipeline _started(self):
+        if self._pipeline is None:
+            raise TypeError("Engine.__init__ has not been called")
+        return self._pipeline
+
+    cdef inline dict _as_dict(self, row):
+        return <dict>row if type(row) is dict else as_dict(row, 0, self._columns)
 
 
 cdef void reset_output(Output* out) noexcept nogil:

@@ -123,7 +123,10 @@ cdef bint stage_plainly(NumberColumn column, Cells cells, Py_ssize_t size) excep
         return True
     column.has_work_to_undo = True
     column.converted.clear()
-    column.converted.resize(size, NAN)
+    if size == 1:  # unlike `resize`, this is inlined
+        column.converted.push_back(NAN)
+    else:
+        column.converted.resize(size, NAN)
     cdef double* converted = column.converted.data()
     column.staged = converted
     if cells is None:
