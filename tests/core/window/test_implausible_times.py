@@ -39,6 +39,7 @@ def watching(request):
         (3600, None, SECONDS, SECONDS * 1000),
         (10, None, 5, 10_000_006),
     ],
+    ids=["zoned", "naive", "milliseconds", "seconds", "nanoseconds", "no unit", "small numbers"],
 )
 def test_an_implausible_time_is_refused_and_the_stream_goes_on(watching, size, unit, good, bad, on_late):
     engine = watching(TimeWindow("t", size, size, unit=unit, on_late=on_late))
