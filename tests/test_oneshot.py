@@ -8,7 +8,17 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from thsub_engine import InputError, LimitError, QueryError, oneshot, skyband, skyline, top_k_dominating
+from thsub_engine import (
+    InputError,
+    LimitError,
+    QueryError,
+    oneshot,
+    representatives,
+    skyband,
+    skyline,
+    skyline_layers,
+    top_k_dominating,
+)
 
 inf, nan = np.inf, np.nan
 by_each_method = pytest.mark.parametrize("method", ["auto", "bnl", "sfs"])
@@ -70,6 +80,49 @@ def test_half_a_million_copies_of_two_points(d):
     points[1::2] = 0
     assert np.array_equal(skyband(points, 3), points[:, 0] == 0)
     assert top(points, 2) == [[1, 3], [250_000, 250_000]]
+    assert np.array_equal(skyline_layers(points), points[:, 0])
+    assert representatives(points, 5).tolist() == [1]
+
+
+@pytest.mark.parametrize(("n", "d"), [(1_000_000, 1), (1_000_000, 2), (300_000, 3), (300_000, 4), (10_000, 64)])
+def test_each_row_of_a_chain_is_a_layer(n, d):
+    places = np.random.default_rng(d).permutation(n)
+    assert np.array_equal(skyline_layers(np.broadcast_to(places[:, None] * 1.0, (n, d))), places)
+
+
+@pytest.mark.parametrize("d", [2, 3, 4])
+def test_a_wide_front_is_one_layer_and_can_be_chosen_whole(d):
+    points = np.random.default_rng(d).random((40_000, d))
+    points /= points.sum(1, keepdims=True)
+    assert not skyline_layers(points).any()
+    assert np.array_equal(np.sort(representatives(points, 10**6)), np.arange(len(points)))
+
+
+def test_representatives_ignore_units_and_dominated_rows():
+    points = np.array([[0, 10], [1, 9], [4, 3], [10, 0], [7, 1], [5000, 11]])
+    assert representatives(points, 4).tolist() == representatives(points * [1, 1024], 4).tolist() == [2, 0, 3, 4]
+
+
+def test_an_infinity_represents_the_end_of_its_column():
+    assert representatives([[inf, -inf], [1, 2], [0, 4], [4, 0], [-inf, inf]], 5).tolist() == [1, 0, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "make", [dict, pd.DataFrame, pl.DataFrame, pa.table, lambda c: pd.DataFrame(c).to_records(False)]
+)
+@pytest.mark.parametrize("names", ["x", ["x"], ("x", "x"), {"x"}, pd.Index(["x"]), [], ["y", "x"]])
+def test_maximize_names_a_frames_columns(make, names):
+    flags = [name in names for name in COLUMNS]
+    for call, *k in [(skyline,), (skyline_layers,), (skyband, 2), (top_k_dominating, 2), (representatives, 2)]:
+        assert np.array_equal(call(make(COLUMNS), *k, names), call(ROWS, *k, flags))
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [(["x", "z"], r"names 'z', but the columns are \['x', 'y'\]"), (["x", True], "column names")]
+)
+def test_bad_names_to_maximize(names, message):
+    with pytest.raises(QueryError, match=message):
+        skyline_layers(COLUMNS, names)
 
 
 def test_maximize_all():
@@ -105,6 +158,8 @@ def test_forms_of_input(make):
     assert skyline(make()).tolist() == skyband(make(), 1).tolist() == FRONT
     assert skyline(make(), [True, False]).tolist() == [False, False, False, True, False, False]
     assert top(make(), 3) == [[1, 4, 0], [2, 2, 1]]
+    assert skyline_layers(make()).tolist() == [0, 0, 1, 0, 0, 2]
+    assert representatives(make(), 9).tolist() == [1, 0, 3]
 
 
 def test_booleans_are_numbers():
@@ -139,6 +194,8 @@ def test_a_row_with_a_missing_value_takes_no_part(points, method):
     assert skyband(points, 5).tolist() == [False, True, True]
     assert top(points, 3) == [[1, 2], [1, 0]]
     assert top(points, 3, True) == [[2, 1], [1, 0]]
+    assert skyline_layers(points).tolist() == [-1, 0, 1]
+    assert representatives(points, 3).tolist() == [1]
 
 
 @by_each_method
@@ -146,6 +203,8 @@ def test_a_row_with_a_missing_value_takes_no_part(points, method):
 def test_no_rows(points, method):
     mask = skyline(points, method=method)
     assert (mask.shape, mask.dtype) == ((0,), bool)
+    for found in skyline_layers(points), representatives(points, 2):
+        assert (found.shape, found.dtype) == ((0,), np.int64)
 
 
 @by_each_method
@@ -157,6 +216,8 @@ def test_the_input_is_not_changed(method):
     skyline(points, [True, False, True], method)
     skyband(points, 3, True)
     top_k_dominating(points, 3)
+    skyline_layers(points)
+    representatives(points, 3)
     assert points.tobytes() == before
 
 
@@ -218,7 +279,7 @@ def test_limits():
         skyband(ROWS, 10**30)
 
 
-@pytest.mark.parametrize("call", [skyband, top_k_dominating])
+@pytest.mark.parametrize("call", [skyband, top_k_dominating, representatives])
 @pytest.mark.parametrize("k", [0, -1, 1.5, "2", None, True])
 def test_bad_k(call, k):
     with pytest.raises(QueryError, match="a whole number that is 1 or more"):

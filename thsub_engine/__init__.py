@@ -14,7 +14,7 @@ from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.table import Table
 from thsub_engine.engine import Engine, Stats
-from thsub_engine.oneshot import evaluate, skyband, skyline, top_k_dominating
+from thsub_engine.oneshot import evaluate, representatives, skyband, skyline, skyline_layers, top_k_dominating
 from thsub_engine.queries.conditions import Not, Range
 from thsub_engine.queries.kinds import (
     BoundedSum,
@@ -61,7 +61,9 @@ __all__ = [
     "TopKDominating",
     "evaluate",
     "query_from_dict",
+    "representatives",
     "skyband",
     "skyline",
+    "skyline_layers",
     "top_k_dominating",
 ]

@@ -1,6 +1,6 @@
 """Answers over rows that are all at hand, without an engine: `evaluate` for a query, and functions for points."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence, Set
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -12,12 +12,12 @@ from thsub_engine._core.pareto import arrays
 from thsub_engine._core.store.store import check_names
 from thsub_engine._core.table.table import Table
 from thsub_engine.facade import EngineSettings, check_query
-from thsub_engine.ingest.points import PointsLike, as_points
+from thsub_engine.ingest.points import PointsLike, as_points, named_columns
 from thsub_engine.planning.planner import Planner
 from thsub_engine.planning.schema_checker import check_fit
 from thsub_engine.queries.kinds import BoundedSum, Query, checked_k
 
-Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_]
+Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_] | Collection[str]
 
 
 def evaluate(query: Query, rows: Any) -> Table:
@@ -54,7 +54,8 @@ def skyline(
 
     Args:
         points: An `(n, d)` array, a list of rows or a data frame, of numbers in 1 to 64 columns. It is not changed.
-        maximize: Whether larger is better: one flag, or one for each column.
+        maximize: Whether larger is better: one flag, one for each column, or the names of a frame's columns in
+            which it is.
         method: `"bnl"` (block nested loops) and `"sfs"` (sort-filter-skyline) are the textbook algorithms, whose time
             is rows times skyline. `"auto"` gives the same answer, and is much faster.
 
@@ -63,10 +64,10 @@ def skyline(
     """
     if not isinstance(method, str) or method not in ("auto", "bnl", "sfs"):
         raise QueryError(f"method must be 'auto', 'bnl' or 'sfs', not {short_repr(method)}")
-    values = as_points(points)
+    values, maximized = read_points(points, maximize)
     if method == "auto":
-        return arrays.skyband_mask(values, 1, _maximized(maximize, values))
-    return arrays.classic_mask(values, method == "sfs", _maximized(maximize, values))
+        return arrays.skyband_mask(values, 1, maximized)
+    return arrays.classic_mask(values, method == "sfs", maximized)
 
 
 def skyband(points: PointsLike, k: SupportsIndex, maximize: Maximize = False) -> NDArray[np.bool_]:
@@ -75,8 +76,8 @@ def skyband(points: PointsLike, k: SupportsIndex, maximize: Maximize = False) ->
     >>> skyband([[1, 1], [2, 2], [3, 3]], 2).tolist()
     [True, True, False]
     """
-    k, values = checked_k(k, "skyband"), as_points(points)
-    return arrays.skyband_mask(values, k, _maximized(maximize, values))
+    values, maximized = read_points(points, maximize)
+    return arrays.skyband_mask(values, checked_k(k, "skyband"), maximized)
 
 
 def top_k_dominating(
@@ -91,22 +92,54 @@ def top_k_dominating(
     >>> positions.tolist(), scores.tolist()
     ([1, 2], [2, 1])
     """
-    k, values = checked_k(k, "top_k_dominating"), as_points(points)
-    return arrays.top_dominating(values, k, _maximized(maximize, values))
+    values, maximized = read_points(points, maximize)
+    return arrays.top_dominating(values, checked_k(k, "top_k_dominating"), maximized)
 
 
-def _maximized(maximize: object, values: NDArray[np.float64]) -> int:
-    """A bit for each column in which larger is better."""
+def skyline_layers(points: PointsLike, maximize: Maximize = False) -> NDArray[np.int64]:
+    """Return each row's layer: 0 for the skyline, 1 for the skyline of the rest, and so on.
+
+    Equal rows share a layer, and a row with a missing value gets -1. The arguments are those of `skyline`.
+
+    >>> skyline_layers([[1, 9], [3, 3], [4, 4], [None, 0]]).tolist()
+    [0, 0, 1, -1]
+    """
+    return arrays.layers(*read_points(points, maximize))
+
+
+def representatives(points: PointsLike, k: SupportsIndex, maximize: Maximize = False) -> NDArray[np.int64]:
+    """Return the positions of up to `k` distinct skyline rows, spread over the front.
+
+    With the front's columns scaled to 0-1, the first is the row nearest the ideal point, and each later one is the row
+    farthest from those chosen. The lower position wins a tie. The other arguments are those of `skyline`.
+
+    >>> representatives([[0, 10], [1, 9], [4, 3], [10, 0], [5, 5]], 3).tolist()
+    [2, 0, 3]
+    """
+    values, maximized = read_points(points, maximize)
+    return arrays.representatives(values, checked_k(k, "representatives"), maximized)
+
+
+def read_points(points: PointsLike, maximize: object) -> tuple[NDArray[np.float64], int]:
+    """Return the points as the kernels take them, and a bit for each column in which larger is better."""
     if maximize is False:
-        return 0
+        return as_points(points), 0
+    columns = named_columns(points)
+    values = as_points(points if columns is None else columns)
     rows, width = values.shape
-    flags = maximize.tolist() if isinstance(maximize, np.ndarray | np.generic) else maximize
-    if _is_flag(flags):
-        return (1 << width) - 1 if flags else 0
-    if isinstance(flags, list | tuple) and all(map(_is_flag, flags)) and (len(flags) == width or not rows):
-        return sum(1 << column for column, flag in enumerate(flags[:width]) if flag)
+    given = maximize.tolist() if hasattr(maximize, "tolist") else maximize
+    if _is_flag(given):
+        return values, (1 << width) - 1 if given else 0
+    names = [given] if isinstance(given, str) else given
+    if columns is not None and isinstance(names, list | tuple | Set) and all(isinstance(name, str) for name in names):
+        if unknown := set(names).difference(columns):
+            raise QueryError(f"maximize names {short_repr(min(unknown))}, but the columns are {short_repr([*columns])}")
+        given = [name in names for name in columns]
+    if isinstance(given, list | tuple) and all(map(_is_flag, given)) and (len(given) == width or not rows):
+        return values, sum(1 << column for column, flag in enumerate(given[:width]) if flag)
     raise QueryError(
-        f"maximize must be True, False or a list of {width} of those, one for each column, not {short_repr(maximize)}"
+        f"maximize must be True, False, a list of {width} of those (one for each column) or, for a frame, "
+        f"a list of column names, not {short_repr(maximize)}"
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.support.shapes import points
-from thsub_engine import skyband, skyline, top_k_dominating
+from thsub_engine import representatives, skyband, skyline, skyline_layers, top_k_dominating
 from thsub_engine._core.pareto import arrays
 from thsub_engine._core.util import threads
 
@@ -63,6 +63,41 @@ class Dominating(OnOneThread):
 
     def time_top_10(self, kind):
         top_k_dominating(self.points, 10)
+
+
+LAYERS = {  # data, rows, columns
+    "one block": ("independent", 500, 3),
+    "2-D scan": ("independent", 200_000, 2),
+    "sweep": ("independent", 100_000, 3),
+    "bitsets": ("anti", 20_000, 6),
+    "wide front": ("front", 100_000, 4),
+    "chain": ("rising", 200_000, 4),
+    "copies": ("ties", 200_000, 3),
+}
+
+
+class Layers(OnOneThread):
+    params = (list(LAYERS),)
+    param_names = ("kernel",)
+
+    def setup(self, kernel):
+        super().setup()
+        self.points = points(*LAYERS[kernel], seed=1)
+
+    def time_skyline_layers(self, kernel):
+        skyline_layers(self.points)
+
+
+class Representatives(OnOneThread):
+    params = ([10, 10_000],)
+    param_names = ("k",)
+
+    def setup(self, k):
+        super().setup()
+        self.points = points("front", 100_000, 3, seed=1)
+
+    def time_representatives(self, k):
+        representatives(self.points, k)
 
 
 class Counts(OnOneThread):

@@ -36,6 +36,30 @@ def test_a_front_shows_the_rows_that_meet_where_and_joins_the_answer():
     assert {"Skyline: 2 of 5 rows (2 not drawn: missing or infinite)", "y (higher is better)"} <= set(texts(figure))
 
 
+def test_each_layer_is_a_staircase():
+    figure = plot.layers({"x": [3, 1, 4, 2, 5, None], HOSTILE: [9, 2, 4, 1, 0, 7]}, [HOSTILE], count=2)
+    assert lines(figure)[1:3] == [[[1, 2], [3, 9]], [[2, 1], [4, 4]]]
+    title = "Layers: 2 of 3, in 6 rows (1 not drawn: missing or infinite)"
+    assert {title, "layer", f"{HOSTILE} (higher is better)"} <= set(texts(figure))
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+@pytest.mark.parametrize("rows", [0, 3])
+def test_layers_of_an_array(rows, width):
+    figure = plot.layers(np.arange(rows * width).reshape(rows, width))
+    assert f"Layers: {rows} of {rows}, in {rows} rows" in texts(figure)
+
+
+def test_layers_write_a_duration_as_one():
+    took = [timedelta(seconds=1), timedelta(seconds=2)]
+    assert {"1 s", "2 s"} <= set(texts(plot.layers({"took": took, "x": [0, 1], "y": [0, 1]})))
+
+
+def test_layers_need_a_count_of_one_or_more():
+    with pytest.raises(QueryError, match="layers: count"):
+        plot.layers([[1, 2]], count=0)
+
+
 def test_parallel_coordinates_put_the_better_end_on_top():
     rows = [{"a": 1, "b": 10, "c": 5}, {"a": 3, "b": 0, "c": 5}]
     every, chosen = front_of(rows, TopK(1, {"a": -1, "b": 1, "c": 1})).axes[0].collections

@@ -36,3 +36,37 @@ def beats(upper, lower):
         no_worse &= a[:, None] <= b
         better |= a[:, None] < b
     return no_worse & better
+
+
+def layers_by_definition(points):
+    """Take away the skyline again and again."""
+    layers, wins, left = np.full(len(points), -1), beats(points, points), ~np.isnan(points).any(1)
+    dominators = wins.sum(0)
+    while left.any():
+        front = left & (dominators == 0)
+        layers[front], left, dominators = layers.max() + 1, left & ~front, dominators - wins[front].sum(0)
+    return layers
+
+
+def representatives_by_definition(points, k):
+    """Choose from the distinct skyline rows by comparing all of their distances each time."""
+    first_rows = {}
+    for row in np.flatnonzero(layers_by_definition(points) == 0):
+        first_rows.setdefault(tuple(points[row]), row)
+    rows, chosen = list(first_rows.values()), []
+    columns = [_scaled(column) for column in points[rows].T]
+    distances = np.full(len(rows), np.inf)
+    while len(chosen) < min(k, len(rows)):
+        chosen.append(distances.argmax() if chosen else sum(column**2 for column in columns).argmin())
+        distances = np.minimum(distances, sum((column - column[chosen[-1]]) ** 2 for column in columns))
+        distances[chosen[-1]] = -1
+    return [rows[at] for at in chosen]
+
+
+def _scaled(column):
+    finite, scaled = np.isfinite(column), (column == np.inf) * 1.0
+    values = column[finite]
+    if len(set(values)) > 1:
+        values = values / (2 if float(values.max()) - float(values.min()) == np.inf else 1)
+        scaled[finite] = (values - values.min()) / np.ptp(values)
+    return scaled

@@ -21,15 +21,22 @@ def as_points(points: Any) -> NDArray[np.float64]:
     """Return an `(n, d)` array for the kernels, with NaN where a value is missing. A float64 array is not copied."""
     if is_ready(points):
         return points
+    if (columns := named_columns(points)) is not None:
+        return _from_columns(columns)
+    return _from_rows(points if np.ma.isMaskedArray(points) else _as_array(points))
+
+
+def named_columns(points: Any) -> Mapping[Any, Any] | None:
+    """Return the columns of a mapping, a structured array or a data frame, and None for other points."""
+    if isinstance(points, np.ndarray):
+        return {name: points[name] for name in points.dtype.names} if points.dtype.names else None
     if isinstance(points, Mapping):
-        return _from_columns(points)
-    if isinstance(points, np.ndarray) and points.dtype.names:
-        return _from_columns({name: points[name] for name in points.dtype.names})
+        return points
     if hasattr(points, "columns"):
         from thsub_engine.ingest.frames import DataFrameReader
 
-        return _from_columns(DataFrameReader(points).arrays())
-    return _from_rows(points if np.ma.isMaskedArray(points) else _as_array(points))
+        return DataFrameReader(points).arrays()
+    return None
 
 
 def _as_array(points: object) -> NDArray[Any]:

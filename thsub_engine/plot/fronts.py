@@ -39,26 +39,36 @@ def front(rows: Table, answer: Table, query: Query) -> Figure:
     Two ranked columns give a scatter plot, and more give parallel coordinates with the better end on top. One column
     is drawn against `_seq`. A row with a missing or infinite value is not drawn, and the title counts those.
     """
-    signs = _signs(query)
-    names = ["_seq", *signs] if len(signs) == 1 else list(signs)
-    background, chosen = _points(_matching(rows, query), names), _points(answer, names)
-    title = f"{type(query).__name__}: {len(answer):,} of {len(background):,} rows"
+    signs, rows = _signs(query), _matching(rows, query)
+    title = f"{type(query).__name__}: {len(answer):,} of {len(rows):,} rows"
+    groups = _groups(answer, points_of(answer, signs), query.per)
+    is_staircase = isinstance(query, Skyline) and (not query.per or all(group.name for group in groups))
+    return draw_groups(rows, groups, signs, title, ", ".join(map(shown, query.per)), is_staircase)
+
+
+def draw_groups(
+    rows: Table, groups: list[PointGroup], signs: dict[str, int], title: str, legend: str, is_staircase: bool
+) -> Figure:
+    """Draw the groups, the first on top, over `rows` in grey. `signs` has 1 or -1 for each column, as in `_signs`."""
+    names, background = _axis_names(signs), points_of(rows, signs)
     if hidden := len(background) - len(_drawable(background)):
         title += f" ({hidden:,} not drawn: missing or infinite)"
     figure = new_figure(max(7, 1.2 * len(names)), 4.4)
     axes = new_axes(figure, title)
-    groups = _groups(answer, chosen, query.per)
+    groups = [group._replace(points=_drawable(group.points)) for group in groups]
     formats = [_time_format(rows, name) for name in names]
     if len(names) > 2:
         labellers = [time_format or "{:.6g}".format for time_format in formats]
         handles = _parallel_coordinates(axes, _drawable(background), groups, signs, labellers)
     else:
-        is_staircase = isinstance(query, Skyline) and len(signs) == 2 and (not query.per or all(g.name for g in groups))
-        handles = _scatter(axes, _drawable(background), groups, signs[names[0]] if is_staircase else 0)
+        x_sign = signs[names[0]] if is_staircase and len(signs) == 2 else 0
+        handles = _scatter(axes, _drawable(background), groups, x_sign)
         for axis, name, format_value in zip((axes.xaxis, axes.yaxis), names, formats, strict=True):
             _label_axis(axis, name, signs.get(name), format_value)
+    for position, handle in enumerate(handles):
+        handle.set_zorder(3 - (position + 1) / (len(handles) + 1))  # between the grey rows, at 2, and the axes, at 3
     if groups and groups[0].name:
-        _add_legend(figure, handles, [group.name for group in groups], ", ".join(map(shown, query.per)))
+        _add_legend(figure, handles, [group.name for group in groups], legend)
     return figure
 
 
@@ -78,8 +88,13 @@ def _matching(rows: Table, query: Query) -> Table:
     return rows.take(evaluate(Match(query.where), rows.select(query.where))["_seq"])
 
 
-def _points(table: Table, names: list[str]) -> Points:
-    return np.column_stack([_numbers(table, name) for name in names])
+def _axis_names(signs: dict[str, int]) -> list[str]:
+    return ["_seq", *signs] if len(signs) == 1 else list(signs)
+
+
+def points_of(table: Table, signs: dict[str, int]) -> Points:
+    """Return each row's value on each axis."""
+    return np.column_stack([_numbers(table, name) for name in _axis_names(signs)])
 
 
 def _numbers(table: Table, name: str) -> Points:
@@ -112,9 +127,9 @@ def _groups(answer: Table, points: Points, per: tuple[str, ...]) -> list[PointGr
     for position, group in enumerate(zip(*[answer.tolist(name) for name in per if len(answer)], strict=True)):
         members[tuple(value if scalars.measure(value)[0] else None for value in group)].append(position)
     if not 0 < len(members) <= len(COLOURS):
-        return [PointGroup("", COLOURS[0], _drawable(points))]
+        return [PointGroup("", COLOURS[0], points)]
     return [
-        PointGroup(", ".join(map(shown, group)) or " ", colour, _drawable(points[members[group]]))
+        PointGroup(", ".join(map(shown, group)) or " ", colour, points[members[group]])
         for group, colour in zip(sorted(members, key=str), COLOURS, strict=False)
     ]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.points import SHAPES, awkward, beats
+from tests.support.points import SHAPES, awkward, beats, layers_by_definition, representatives_by_definition
 from thsub_engine._core.pareto import arrays
 from thsub_engine._core.util import threads, tuning
 
@@ -38,6 +38,9 @@ def check_all_kernels(rng, shape, n, d):
     best = np.argsort(-scores, kind="stable")
     best = best[complete[best]][:k]
     assert np.array_equal(arrays.top_dominating(given, k, maximized), (best, scores[best]))
+
+    assert np.array_equal(arrays.layers(given, maximized), layers_by_definition(points))
+    assert arrays.representatives(given, k, maximized).tolist() == representatives_by_definition(points, k)
 
     start, stop = sorted(rng.integers(0, n + 1, 2))
     probes, others = given[:stop], given[start:]
@@ -74,6 +77,15 @@ def test_large_bands_hold_on_a_sample_at_any_thread_count(shape, n, d, k):
     assert all(np.array_equal(mask, masks[0]) for mask in masks)
     sample = np.r_[rng.choice(np.flatnonzero(masks[0]), 25), rng.integers(0, n, 25)]
     assert np.array_equal(beats(-points[sample], -points).sum(1) < k, masks[0][sample])
+
+
+@pytest.mark.parametrize("shape", ["independent", "correlated", "anti", "ties"])
+@pytest.mark.parametrize(("n", "d"), [(100_000, 2), (70_000, 3), (30_000, 4), (20_000, 6), (10_000, 13)])
+def test_a_large_inputs_layers_follow_from_their_dominators(shape, n, d):
+    rng = np.random.default_rng(n)
+    points, sample = SHAPES[shape](rng, rng.random((n, d))), rng.integers(0, n, 60)
+    layers = arrays.layers(points, 0)
+    assert np.array_equal((beats(-points[sample], -points) * (layers + 1)).max(1), layers[sample])
 
 
 @pytest.mark.parametrize("d", [2, 3])

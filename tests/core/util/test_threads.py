@@ -17,7 +17,7 @@ PRELUDE = """
 import os, resource, signal, threading
 import numpy as np
 from thsub_engine._core.util import threads
-from thsub_engine import skyband, skyline, top_k_dominating
+from thsub_engine import representatives, skyband, skyline, skyline_layers, top_k_dominating
 
 def front(n, d):
     points = np.random.default_rng(1).random((n, d))
@@ -114,7 +114,16 @@ def test_a_forked_child_starts_its_own_threads():
     assert run(script).stdout.split() == ["True"] * 3
 
 
-@pytest.mark.parametrize("call", ["skyline(points)", "skyline(points, method='bnl')", "top_k_dominating(points, 3)"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "skyline(points)",
+        "skyline(points, method='bnl')",
+        "top_k_dominating(points, 3)",
+        "skyline_layers(points)",
+        "representatives(points[:30_000], 30_000)",
+    ],
+)
 def test_a_long_call_can_be_interrupted(call):
     # The kernels look for signals from their own frames, which the traceback shows.
     script = f"""
@@ -157,6 +166,7 @@ def test_each_failed_allocation_is_a_memory_error(tmp_path):
         calls = [
             lambda: skyline(narrow), lambda: skyline(front(30, 3)), lambda: skyline(wide, method="sfs"),
             lambda: skyband(wide, 2), lambda: top_k_dominating(narrow, 2), lambda: top_k_dominating(wide, 2, True),
+            lambda: skyline_layers(narrow), lambda: skyline_layers(wide), lambda: representatives(wide, 3),
         ]
         for call, workers in [*itertools.product(calls, [1]), (calls[1], 2), (calls[3], 2)]:
             threads.set_thread_count(workers)

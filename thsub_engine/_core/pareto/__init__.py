@@ -1,4 +1,4 @@
-"""One-shot dominance kernels: the skyband, dominance counts and top-k dominating of a fixed set of points.
+"""One-shot dominance kernels: the skyband, dominance counts, top-k dominating and layers of a fixed set of points.
 
 `docs/internals/pareto.md` explains the algorithms. Read in this order:
 
@@ -10,6 +10,8 @@
     binned_index    exact, by bitsets (`bitset`) over quantised values
     rank_index      exact, by bitsets over `ranks`; also counts between two sets of points
     top_dominating  the k points that dominate the most
+    layers          each point's Pareto layer
+    representatives a few skyline points, spread over the front
     arrays          the entry points for Python
     nested_loop     published algorithms kept for comparison: BNL, SFS and DAR
 """

@@ -10,7 +10,9 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto cimport rank_index
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, RowWithCount
+from thsub_engine._core.pareto.layers cimport find_layers
 from thsub_engine._core.pareto.nested_loop cimport classic_skyline
+from thsub_engine._core.pareto.representatives cimport find_representatives
 from thsub_engine._core.pareto.skyband cimport find_skyband_in
 from thsub_engine._core.pareto.top_dominating cimport find_top_dominating
 from thsub_engine._core.pareto.views cimport ArrayView, PointSubset, make_dense
@@ -113,6 +115,38 @@ def top_dominating(points, Py_ssize_t k, uint64_t maximized):
         (<int64_t*>cnp.PyArray_DATA(positions))[i] = _origin(given.copy, best[i].row)
         (<int64_t*>cnp.PyArray_DATA(scores))[i] = best[i].count
     return positions, scores
+
+
+def layers(points, uint64_t maximized):
+    """Each row's layer, or -1 if it takes no part."""
+    cdef vector[int32_t] found
+    cdef Py_ssize_t row
+    cdef ArrayArgument given
+    _make_view(points, maximized, &given)
+    with nogil:
+        make_dense(given.view, given.copy, &given.dense)
+        found.resize(given.dense.count)
+        find_layers(given.dense, found.data())
+    result = _zeros(given.view.count, cnp.NPY_INT64)
+    if given.dense.count < given.view.count:
+        result.fill(-1)
+    for row in range(given.dense.count):
+        (<int64_t*>cnp.PyArray_DATA(result))[_origin(given.copy, row)] = found[row]
+    return result
+
+
+def representatives(points, Py_ssize_t k, uint64_t maximized):
+    """Positions of up to `k` distinct skyline rows, in the order of choice."""
+    cdef vector[int32_t] rows
+    cdef ArrayArgument given
+    cdef size_t i
+    _make_view(points, maximized, &given)
+    with nogil:
+        find_representatives(given.view, k, rows)
+    positions = _zeros(rows.size(), cnp.NPY_INT64)
+    for i in range(rows.size()):
+        (<int64_t*>cnp.PyArray_DATA(positions))[i] = rows[i]
+    return positions
 
 
 def count_dominated(probes, points, uint64_t maximized=0):
