@@ -9,6 +9,15 @@ from thsub_engine.cli.reading.dates import comparable
 from thsub_engine.cli.reading.reader import InputBatch, InputReader
 
 
+def in_time_order(rows: InputBatch, time: str, stops: Sequence[int]) -> InputBatch:
+    """Sort rows by time, and keep those of equal time in their order.
+
+    No row passes one of the `stops`. Those are the file's lengths in earlier runs, whose rows come first.
+    """
+    sections = np.searchsorted(stops, np.arange(len(rows)), side="right")
+    return rows[np.lexsort((comparable(rows.columns[time]), sections))]
+
+
 class OrderedFile:
     """A file to be read any number of times. Without a `time` column, it is in order as it is."""
 
@@ -23,21 +32,15 @@ class OrderedFile:
         batches = self.reader.batches() if self.is_sorted else [self._whole]
         return next((batch[:1] for batch in batches), None)
 
-    def batches(self, stops: Sequence[int] = ()) -> Iterator[InputBatch]:
-        """Yield the rows by time, and those of equal time in the file's order. An unsorted file is one batch.
-
-        No row passes one of the `stops`. Those are the file's lengths in earlier runs, whose rows come first.
-        """
+    def batches(self, stops: Sequence[int] = (), skipped: Sequence[int] = ()) -> Iterator[InputBatch]:
+        """Yield the rows as `in_time_order` has them, but for the `skipped` lines. An unsorted file is one batch."""
         if self.is_sorted:
-            return self.reader.batches()
-        if not len(self._whole):
-            return iter(())
-        sections = np.searchsorted(stops, np.arange(len(self._whole)), side="right")
-        return iter([self._whole[np.lexsort((comparable(self._whole.columns[self._time]), sections))]])
+            return filter(len, (batch.without(skipped) for batch in self.reader.batches()))
+        return (in_time_order(rows, self._time, stops) for rows in [self._whole.without(skipped)] if len(rows))
 
-    def stops_after(self, stops: Sequence[int], taken: int) -> list[int]:
+    def stops_after(self, stops: Sequence[int], skipped: Sequence[int], taken: int) -> list[int]:
         """The `stops` with which a later run finds the same first `taken` rows, even if the file has grown."""
-        return [taken] if self.is_sorted else sorted({*stops, len(self._whole)})
+        return [taken] if self.is_sorted else sorted({*stops, len(self._whole) - len(skipped)})
 
     def _check_order(self) -> bool:
         latest = None

@@ -164,6 +164,12 @@ def _in_seconds(column: Any) -> Any:
     return pc.divide(counts, TIME_UNITS["s"] / TIME_UNITS[column.type.unit])
 
 
+def seconds_of(counts: list[str | None], unit: str, *, as_text: bool) -> Values:
+    """Convert a carried duration, as a named column is converted."""
+    seconds = _in_seconds(pa.array(counts, pa.string()).cast(pa.int64()).cast(pa.duration(unit)))
+    return to_objects(_text(seconds).to_pylist()) if as_text else np.array(seconds.to_pylist(), np.float64)
+
+
 def _is_number(kind: Any) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 

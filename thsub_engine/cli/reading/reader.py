@@ -37,6 +37,9 @@ class InputBatch:
         columns = {name: values[rows] for name, values in self.columns.items()}
         return replace(self, columns=columns, locations=self.locations[rows])
 
+    def without(self, locations: Sequence[int]) -> Self:
+        return self[~np.isin(self.locations, locations)] if locations else self
+
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
         if not batches:
@@ -61,7 +64,7 @@ class InputReader:
         self.layout: RowLayout | None = None
         self.unit = "line"  # what the rows' locations count
         self._fields = fields
-        self._settings = settings
+        self.settings = settings
         self._note = note
         self._wanted = tuple(dict.fromkeys(field.column for field in fields))
         self._start_pass()
@@ -69,7 +72,7 @@ class InputReader:
     def _start_pass(self) -> None:
         self.unended_line: int | None = None  # where the last row starts, if the file may grow and it has no line end
         self.unended_problem: str | None = None  # why that row cannot be read as it is
-        self._context = ConversionContext(self._settings, self._look_ahead, self._note)
+        self._context = ConversionContext(self.settings, self._look_ahead, self._note)
         self._converters = [CONVERTERS[field.kind](field, self._context) for field in self._fields]
         self._rows = 0
         self._missing: Counter[str] = Counter()
@@ -83,7 +86,7 @@ class InputReader:
         return {each.field.name: each.zoned for each in self._converters if each.zoned is not None}
 
     def batches(self) -> Iterator[InputBatch]:
-        for block in self._blocks():
+        for block in self.blocks():
             batch, bad_rows = self._convert(block, self._converters)
             if block.unended and self.stream.may_grow and (len(batch) or bad_rows):
                 self.unended_line = bad_rows[0].location if bad_rows else int(batch.locations[0])
@@ -94,7 +97,7 @@ class InputReader:
             fatal = next((bad for bad in bad_rows if not self._skips(bad)), None)
             if bad_rows:
                 last = fatal.location if fatal else math.inf
-                batch = _without(batch[batch.locations < last], bad_rows)
+                batch = batch[batch.locations < last].without([bad.location for bad in bad_rows])
             self._count(block, bad_rows)
             if len(batch):
                 yield batch
@@ -107,9 +110,9 @@ class InputReader:
     def times(self) -> Iterator[InputBatch]:
         """Read only the time column, without the rows whose time cannot be read."""
         time = next(field for field in self._fields if field.role == "time")
-        for block in self._blocks(time.column):
+        for block in self.blocks(time.column):
             batch, bad_rows = self._convert(block, [self._converters[self._fields.index(time)]])
-            yield _without(batch, bad_rows)
+            yield batch.without([bad.location for bad in bad_rows])
             if not all(map(self._skips, bad_rows)):
                 return
 
@@ -122,9 +125,10 @@ class InputReader:
         if self._skipped:
             yield f"skipped {counted(self._skipped, 'bad row')}; the first is {self._first_skipped}"
 
-    def _blocks(self, only: str | None = None) -> Iterator[CellBlock]:
+    def blocks(self, only: str | None = None) -> Iterator[CellBlock]:
+        """Start a pass, and yield the cells as they are."""
         self._start_pass()
-        for block in read_blocks(self.stream, WantedColumns(self._wanted, only), self._settings, self._note):
+        for block in read_blocks(self.stream, WantedColumns(self._wanted, only), self.settings, self._note):
             self.layout, self.unit = block.layout, block.unit
             self._context.separator = block.layout.separator
             self._rows += len(block.locations)
@@ -141,7 +145,7 @@ class InputReader:
 
     def _look_ahead(self, column: str) -> Iterator[TextCells]:
         if not self.stream.is_pipe:
-            blocks = read_blocks(self.stream, WantedColumns(self._wanted, column), self._settings, self._note)
+            blocks = read_blocks(self.stream, WantedColumns(self._wanted, column), self.settings, self._note)
             yield from (block.cells(column, True) for block in blocks)
 
     def _convert(self, block: CellBlock, converters: list[Converter]) -> tuple[InputBatch, list[BadRow]]:
@@ -187,7 +191,7 @@ class InputReader:
             yield BadRow(int(block.locations[-1]), reason)
 
     def _skips(self, bad: BadRow) -> bool:
-        return bad.skippable and self._settings.skip_bad_rows
+        return bad.skippable and self.settings.skip_bad_rows
 
     def _count(self, block: CellBlock, skipped: list[BadRow]) -> None:
         if block.padded and not self._padded:
@@ -196,7 +200,3 @@ class InputReader:
             self._first_skipped = f"{self.unit} {skipped[0].location}: {skipped[0].reason}"
         self._padded += len(block.padded)
         self._skipped += len({bad.location for bad in skipped})
-
-
-def _without(batch: InputBatch, bad_rows: list[BadRow]) -> InputBatch:
-    return batch[~np.isin(batch.locations, [bad.location for bad in bad_rows])] if bad_rows else batch

@@ -22,6 +22,9 @@ class Emitter:
     def on_call(self, call: EngineCall, changes: Changes) -> None:
         """The engine has taken a call."""
 
+    def on_migration(self, before: Engine) -> None:
+        """The engine stands in for one that earlier runs wrote the answers of."""
+
     def on_idle(self) -> None:
         """A batch is done, or a pipe is quiet."""
 
@@ -72,6 +75,15 @@ class _ChangeEmitter(_TextEmitter):
     def on_call(self, call: EngineCall, changes: Changes) -> None:
         if len(changes):
             self.write(self.results.changes(changes.table))
+
+    def on_migration(self, before: Engine) -> None:
+        end = self.closed_window and self.closed_window[1]
+        for name in self.engine.queries:
+            old, new = before.result(name), self.engine.result(name)
+            for op, rows in (-1, _only_in(old, new)), (1, _only_in(new, old)):
+                if count := len(rows):
+                    own = Table.from_columns({"_query": [name] * count, "_end": [end] * count, "_op": [op] * count})
+                    self.write(self.results.changes(rows.beside(own)))
 
     def on_end(self) -> None:
         self.write(self.results.changes(NO_ROWS))  # the header, if no row has brought it
@@ -129,6 +141,14 @@ class _LiveEmitter(Emitter):
             return [(status, "dim")]
         rows = next(self._results.answers(answers, None, most_rows))
         return [(status, "dim"), *self._table.frame(rows, sum(map(len, answers.values())), width)]
+
+
+def _only_in(answer: Table, other: Table) -> Table:
+    def spelled(table: Table) -> list[str]:
+        return [repr(sorted((row | {"_rank": 0}).items())) for row in table]
+
+    others = set(spelled(other))
+    return answer.take([at for at, row in enumerate(spelled(answer)) if row not in others])
 
 
 def _answers(engine: Engine) -> dict[str, Table]:

@@ -9,7 +9,7 @@ file comes again, it brings them again. If another input comes, they are taken f
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Final
 
 import numpy as np
@@ -30,9 +30,11 @@ MAX_OUTGROWN: Final = 100  # fingerprints kept of files that have since grown; a
 class Fingerprint:
     rows: int
     digest: str
-    stops: list[int]  # see `OrderedFile.batches`
+    stops: list[int]  # see `in_time_order`
     first_row: str | None = None  # how the file starts, to rule most files out at once; release 0.1.0 did not save it
     outgrown: bool = False
+    skipped: list[int] = field(default_factory=list)  # readable lines among these rows that release 0.1.0 left out
+    end_seq: int = 0  # in a fingerprint by that release, the `_seq` after its rows; otherwise 0
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,12 @@ class RowDigest:
 
 
 class FileHistory:
-    def __init__(self, saved: Mapping[str, Any], note: Callable[[str], None], *, skip_bad_rows: bool) -> None:
+    def __init__(self, saved: Mapping[str, Any], pushed: int, note: Callable[[str], None], *, skip_bad_rows: bool) -> None:
         self._known = [Fingerprint(**fields) for fields in saved.get("fingerprints", ())]
         if "trail" in saved:  # release 0.1.0 knew only its last file
             rows, digest = saved["trail"]
-            self._known.append(
-                Fingerprint(rows, digest, [*saved["stops"], *[rows] * (rows > max(saved["stops"], default=0))])
-            )
+            stops = [*saved["stops"], *[rows] * (rows > max(saved["stops"], default=0))]
+            self._known.append(Fingerprint(rows, digest, stops, end_seq=pushed))
         self.held = HeldBack(**saved["held"]) if saved.get("held") else None
         self.is_releasing = False  # the held rows are being taken, so the state cannot be saved
         self.is_changed = False  # since the last save, other than by rows being taken
@@ -100,20 +101,30 @@ class FileHistory:
         if self._file and not self.is_releasing:
             self._taken.add(rows)
 
-    def new_rows(self, file: OrderedFile) -> Iterator[InputBatch]:
-        """Yield the rows to take: any that another file left held back, and then those that no run has taken."""
+    @property
+    def from_first_release(self) -> Fingerprint | None:
+        return next((each for each in self._known if each.end_seq and not each.outgrown), None)
+
+    def open(self, file: OrderedFile, recognise: Callable[[Fingerprint], Fingerprint | None]) -> None:
+        """Find what earlier runs took of a file. `recognise` may correct a fingerprint by release 0.1.0 that fails."""
         self._file = file
         first = file.first_row()
         self._first_row = str(next(_carried(first))[0])[:FIRST_ROW_CHARACTERS] if first else ""
         self._find_start(file)
+        if first and not self._start and (old := self.from_first_release) and (true := recognise(old)):
+            self._known[self._known.index(old)], self.is_changed = replace(true, first_row=self._first_row), True
+            self._find_start(file)
+        self.met_new_file = bool(self._known and first and not self._start)
+
+    def new_rows(self, file: OrderedFile) -> Iterator[InputBatch]:
+        """Yield the rows to take: any that another file left held back, and then those that no run has taken."""
         if self._start:
             self._note(f"going on after row {self._start.rows:,}; the rows up to there are in the state already")
-        self.met_new_file = bool(self._known and first and not self._start)
         if self.held and self._continues(self.held, file):
             self.held, self.is_changed = None, True
         yield from self.release()
         skip, held = self._taken.rows, None
-        for batch in file.batches(self._start.stops if self._start else ()):
+        for batch in file.batches(*self._order):
             batch, skip = batch[skip:], max(skip - len(batch), 0)
             if file.reader.unended_line in batch.locations:
                 at = batch.locations.tolist().index(file.reader.unended_line)
@@ -143,9 +154,10 @@ class FileHistory:
         candidates = [each for each in self._known if each.first_row in (None, self._first_row)]
         candidates.sort(key=lambda each: each.rows)
         # One pass tests them all if the file is sorted. Otherwise each has its own order of rows.
-        for group in [candidates] if file.is_sorted else [[each] for each in reversed(candidates)]:
+        is_one_pass = file.is_sorted and all(each.skipped == candidates[0].skipped for each in candidates)
+        for group in [candidates] if is_one_pass else [[each] for each in reversed(candidates)]:
             if group and not self._start:
-                self._test(group, file.batches(group[0].stops))
+                self._test(group, file.batches(group[0].stops, group[0].skipped))
 
     def _test(self, fingerprints: list[Fingerprint], batches: Iterator[InputBatch]) -> None:
         digest, rest = RowDigest(), InputBatch.join([])
@@ -176,9 +188,14 @@ class FileHistory:
         until = "until it is whole, another file follows, or --finish is given"
         self._note(f"line {line} has no line end, so it is held back{others} {until}")
 
+    @property
+    def _order(self) -> tuple[list[int], list[int]]:
+        """The stops and skipped lines with which earlier runs read this file."""
+        return (self._start.stops, self._start.skipped) if self._start else ([], [])
+
     def _fingerprint(self, digest: RowDigest) -> Fingerprint:
-        stops = self._file.stops_after(self._start.stops if self._start else (), digest.rows) if self._file else []
-        return Fingerprint(digest.rows, digest.hash.hexdigest(), stops, self._first_row)
+        stops = self._file.stops_after(*self._order, digest.rows) if self._file else []
+        return Fingerprint(digest.rows, digest.hash.hexdigest(), stops, self._first_row, skipped=self._order[1])
 
 
 def _path(file: OrderedFile) -> str:

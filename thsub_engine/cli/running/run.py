@@ -20,6 +20,7 @@ from thsub_engine.cli.running.calls import EngineCall, choose_planner
 from thsub_engine.cli.running.emitters import choose_emitter
 from thsub_engine.cli.running.history import FileHistory
 from thsub_engine.cli.running.interrupts import Interrupted, Interrupts
+from thsub_engine.cli.running.migration import StateMigration
 from thsub_engine.cli.running.plots import ResultPlot
 from thsub_engine.cli.running.results import NO_ROWS, ResultRows
 from thsub_engine.cli.running.state import StateFile, locked, merged_layout
@@ -38,33 +39,38 @@ def run_job(job: QueryJob, file: str, settings: ReadSettings, options: OutputOpt
 
 class _CommandRun:
     def __init__(self, job: QueryJob, file: str, settings: ReadSettings, options: OutputOptions) -> None:
-        emit = Emit(options.emit or (Emit.CHANGES if job.window else Emit.ANSWERS))
         self._job = job
+        self._options = options
+        self._emit = Emit(options.emit or (Emit.CHANGES if job.window else Emit.ANSWERS))
         self._name = "standard input" if file == "-" else file
         self._finishes = options.finish or not options.state
         self._display = Display()
         self._interrupts = Interrupts(defers=options.state is not None)
 
-        self._state = options.state and StateFile(options.state, job, "live" if options.live else emit.value)
+        self._state = options.state and StateFile(options.state, job, "live" if options.live else self._emit.value)
         saved = self._state.saved if self._state else {}
-        self._history = self._state and FileHistory(saved, self._display.note, skip_bad_rows=settings.skip_bad_rows)
+        engine = (self._state and self._state.engine) or _new_engine(job)
+        pushed, note = engine.stats().pushed, self._display.note
+        self._history = self._state and FileHistory(saved, pushed, note, skip_bad_rows=settings.skip_bad_rows)
         self._unsaved = False
-        self._engine = (self._state and self._state.engine) or _new_engine(job)
-        self._planner = choose_planner(self._engine, None if options.live else emit, saved.get("clock"))
 
         self._results = ResultRows(job, parse_names(options.columns or (), "--columns"))
         self._results.zoned = saved.get("zoned", {})
         self._results.layout = RowLayout(**saved["layout"]) if saved.get("layout") else None
-        self._emitter = choose_emitter(self._engine, job, emit, options, self._results, self._display)
-        over_time = job.window is not None or emit is Emit.CHANGES
-        self._plot = options.plot and ResultPlot(options.plot, job, self._engine, over_time=over_time)
+        self._use(engine, saved.get("clock"))
 
         stream = InputStream(file, settings.encoding, self._on_idle)
         stream.may_grow, stream.parts = not (self._finishes or stream.is_pipe), saved.get("parts", [])
         fields = [_resumed(field, self._results.zoned) for field in job.fields]
-        self._reader = InputReader(
-            stream, fields if self._engine.stats().pushed else job.fields, settings, self._display.note
-        )
+        self._reader = InputReader(stream, fields if pushed else job.fields, settings, note)
+
+    def _use(self, engine: Engine, clock: list[int] | None) -> None:
+        job, options, emit = self._job, self._options, self._emit
+        self._engine = engine
+        self._planner = choose_planner(engine, None if options.live else emit, clock)
+        self._emitter = choose_emitter(engine, job, emit, options, self._results, self._display)
+        over_time = job.window is not None or emit is Emit.CHANGES
+        self._plot = options.plot and ResultPlot(options.plot, job, engine, over_time=over_time)
 
     def run(self) -> int:
         with self._interrupts.handled(), closing(self._display):
@@ -103,6 +109,8 @@ class _CommandRun:
     def _file_batches(self) -> Iterator[InputBatch]:
         time = self._job.time
         file = OrderedFile(self._reader, time.name if time else None, self._display.progress)
+        if self._history:
+            self._open(file, self._history)
         for batch in self._history.new_rows(file) if self._history else file.batches():
             if file.is_sorted or (self._history and self._history.is_releasing):
                 yield batch
@@ -118,12 +126,25 @@ class _CommandRun:
                     batch[start : start + SORTED_BATCH_ROWS], done=min((start + SORTED_BATCH_ROWS) / len(batch), 1)
                 )
 
+    def _open(self, file: OrderedFile, history: FileHistory) -> None:
+        """Find where the file goes on, and migrate a state of release 0.1.0 if the file shows that it needs it."""
+        migration, saved = StateMigration(self._engine, self._job, file, self._display.note), self._results.layout
+        is_old = history.from_first_release is not None
+        with self._interrupts.deferred() if is_old else nullcontext():
+            if is_old and saved and saved.format == "parquet" and not saved.durations:
+                saved = migration.convert_durations(saved)
+            history.open(file, migration.recognise)
+            self._results.layout = saved
+            if migration.engine is not self._engine:
+                before, self._unsaved = self._engine, True
+                self._use(migration.engine, self._planner.saved())
+                self._emitter.on_migration(before)
+
     def _describe_input(self) -> None:
         """Tell the results what the reader has learnt of the input."""
         self._results.zoned |= self._reader.zoned
         if self._reader.layout and self._reader.layout != self._results.layout:
-            queried = [field.column for field in self._job.fields]
-            self._results.layout = merged_layout(self._results.layout, self._reader.layout, queried)
+            self._results.layout = merged_layout(self._results.layout, self._reader.layout)
             next(self._results.changes(NO_ROWS))  # a wrong --columns fails before any row is taken
 
     def _make(self, call: EngineCall) -> None:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -84,15 +84,13 @@ def _with_policies(engine: Engine, job: QueryJob) -> Engine:
     return Engine._from_snapshot(replace(engine._snapshot(engine.meta), window=job.window))
 
 
-def merged_layout(saved: RowLayout | None, layout: RowLayout, queried: Collection[str]) -> RowLayout:
+def merged_layout(saved: RowLayout | None, layout: RowLayout) -> RowLayout:
     """The layout that serves both the rows in a state and those of this input."""
     if saved is None:
         return layout
     if saved.format == layout.format == "json":
         return RowLayout("json", tuple(dict.fromkeys(saved.names + layout.names)))
-    # Release 0.1.0 saved no durations. If a query names one, its rows in that state are not in seconds.
-    durations = saved.durations or tuple(pair for pair in layout.durations if pair[0] not in queried)
-    if replace(saved, quoting=layout.quoting, durations=durations) == layout:
+    if replace(saved, quoting=layout.quoting) == layout:
         return layout
     separator = f", separated by {saved.separator!r}" * bool(saved.separator)
     was = f"{saved.format} with the columns {short_repr(', '.join(saved.names))}{separator}"
