@@ -132,3 +132,10 @@ def test_python_m_runs_without_loading_what_it_does_not_need(tmp_path):
     assert not {"pandas", "pyarrow", "rich", "matplotlib"} & {
         line.split("|")[-1].strip() for line in done.stderr.splitlines()
     }
+
+
+def test_live_shows_an_order_with_ranks_and_no_score(start, terminal):
+    ours, theirs = terminal
+    process = start("top 1 - --order-by id --live", stdout=theirs)
+    process.stdin.write(b"id,v\nfirst,7\n")
+    assert b"#  id" in read_until(ours, b"1  first")

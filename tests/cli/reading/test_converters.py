@@ -188,4 +188,5 @@ def test_dates_of_any_year_keep_their_value_and_order(thsub, fine):
 def test_large_integers_stay_exact(thsub):
     data = f"id\n5\n{2**62 + 1}\n{2**62 + 2}\n\n{2**62}\n"
     assert thsub(f"match FILE --where 'id>{2**62}'", data).column("id") == [2**62 + 1, 2**62 + 2]
+    assert thsub("top 2 FILE --max id").column("id") == [2**62 + 2, 2**62 + 1]
     assert thsub("skyline FILE --max id").refuses("line 3", "'id'")

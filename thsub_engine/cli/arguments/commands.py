@@ -11,8 +11,8 @@ from typing import Any, Final, NamedTuple, NoReturn
 from thsub_engine import __version__
 from thsub_engine._core.errors import did_you_mean, short_repr
 from thsub_engine.cli.arguments.job import QueryJob, QuerySpec, plan_job
-from thsub_engine.cli.arguments.options import InputOptions, OutputOptions, WindowOptions, add_options, given_options
-from thsub_engine.cli.arguments.syntax import parse_names, parse_weights, parse_where
+from thsub_engine.cli.arguments.options import Emit, InputOptions, OutputOptions, WindowOptions, add_options, given_options
+from thsub_engine.cli.arguments.syntax import parse_names, parse_order, parse_weights, parse_where
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.settings import ReadSettings
 from thsub_engine.cli.reading.stream import is_pipe
@@ -35,12 +35,19 @@ EXAMPLES: Final = """
 COMMANDS: Final = {
     "skyline": CommandSpec(
         "skyline",
-        "file --min --max --per --where",
+        "file --min --max --per --where --representatives",
         "The rows that no other row beats: the Pareto front.",
         """
   thsub skyline hotels.csv --min price,distance --max rating
   thsub skyline hotels.csv --min price --max rating --per city --plot a.png
   thsub skyline trials.jsonl --min loss,seconds --size 1000 --slide 100""",
+    ),
+    "layers": CommandSpec(
+        "skyline",
+        "file --min --max --where",
+        "Every row with its Pareto layer: 0 for the skyline, 1 for the next.",
+        """
+  thsub layers trials.csv --min loss,seconds --plot layers.png""",
     ),
     "skyband": CommandSpec(
         "skyband",
@@ -51,10 +58,12 @@ COMMANDS: Final = {
     ),
     "top": CommandSpec(
         "top_k",
-        "k file --weights --min --max --per --where",
-        "The K rows with the highest weighted sum.",
+        "k file --weights --min --max --order-by --ties --per --where",
+        "The best K rows, by a weighted sum or by columns in turn.",
         """
   thsub top 5 hotels.csv --weights rating=40,price=-1
+  thsub top 10 scores.csv --order-by 'points desc, at'
+  thsub top 10 games.csv --key player --add points --max points --ties share
   thsub top 3 flights.parquet --max delay --per origin --format csv
   thsub top 5 offers.csv --min price --key id --time updated --size 1h""",
     ),
@@ -103,6 +112,9 @@ OWN_ARGUMENTS: Final[dict[str, dict[str, Any]]] = {
     "--min": {"metavar": "COLUMNS", "action": "append", "help": "where smaller is better, as in price,distance"},
     "--max": {"metavar": "COLUMNS", "action": "append", "help": "where larger is better"},
     "--weights": {"metavar": "PAIRS", "action": "append", "help": "NAME=NUMBER,... as in the examples"},
+    "--order-by": {"metavar": "ORDER", "action": "append", "help": "as in 'points desc, at'; alone, or after a score"},
+    "--ties": {"metavar": "RULE", "choices": ["first", "share"], "help": "first (the default), or share: 1, 1, 3"},
+    "--representatives": {"metavar": "K", "type": int, "help": "write only K rows, spread over the front"},
     "--per": {"metavar": "COLUMNS", "action": "append", "help": "answer for each group of these"},
     "--of": {"metavar": "COLUMN", "required": True, "help": "the column to add up"},
     "--within": {"metavar": "NUMBER", "type": float, "help": "report only moves larger than this"},
@@ -136,7 +148,14 @@ def job_arguments(given: argparse.Namespace) -> tuple[QueryJob, str, ReadSetting
     source, output = given_options(InputOptions, given), given_options(OutputOptions, given)
     whole_input = not (output.state or is_pipe(given.file))
     job = plan_job(specs, window, readable_keys=bool(output.plot or output.state), whole_input=whole_input)
-    return replace(job, names_queries=given.command == "run"), given.file, source.settings(), output
+    layers, count = given.command == "layers", vars(given).get("representatives")
+    if (layers or count is not None) and (job.window or output.live or output.emit == Emit.CHANGES):
+        name = "layers" if layers else "--representatives"
+        raise UsageError(f"{name} answers once, at the input's end, so it takes no window, --live or --emit changes")
+    if count is not None and (count < 1 or given.per):
+        raise UsageError("--representatives takes a whole number from 1, and no --per")
+    job = replace(job, names_queries=given.command == "run", layers=layers, representatives=count)
+    return job, given.file, source.settings(), output
 
 
 def _parsers() -> tuple[_ArgumentParser, dict[str, _ArgumentParser]]:
@@ -172,20 +191,26 @@ def _specs_and_window(given: argparse.Namespace) -> tuple[dict[str, QuerySpec], 
 
 def _spec(given: argparse.Namespace) -> QuerySpec:
     command = COMMANDS[given.command]
-    names = (argument.lstrip("-") for argument in command.arguments.split() if argument != "file")
+    names = (argument.lstrip("-").replace("-", "_") for argument in command.arguments.split())
     arguments = {name: value for name in names if (value := getattr(given, name)) is not None}
+    for name in "file", "representatives":
+        arguments.pop(name, None)
+    order = parse_order(arguments.pop("order_by", ()))
     conditions = [condition for text in arguments.pop("where", ()) for condition in parse_where(text)]
     for name in arguments.keys() & {"min", "max", "per"}:
         arguments[name] = parse_names(arguments[name], f"--{name}")
     if "weights" in arguments:
         arguments["weights"] = parse_weights(arguments["weights"])
     has_directions = bool(arguments.keys() & {"min", "max"})
-    if given.command == "top" and has_directions == ("weights" in arguments):
-        raise UsageError("rank either by --min or --max, or by a weighted sum as in --weights rating=40,price=-1")
+    if given.command == "top" and has_directions == ("weights" in arguments) and (has_directions or not order):
+        either = "either by --min or --max, or by a weighted sum as in --weights rating=40,price=-1"
+        raise UsageError(f"rank {either}; or in turn, as in --order-by 'points desc, at'")
     signs = dict.fromkeys(arguments.get("min", ()), -1) | dict.fromkeys(arguments.get("max", ()), 1)
     if given.command == "top" and len(signs) > 1:
         weights = shlex.quote(",".join(f"{name}={sign}" for name, sign in signs.items()))
-        raise UsageError(f"top takes one column in --min or --max; to rank by a sum, pass --weights {weights}")
+        terms = shlex.quote(", ".join(name + " desc" * (sign > 0) for name, sign in signs.items()))
+        advice = f"to rank by a sum, pass --weights {weights}, and to rank by each in turn, --order-by {terms}"
+        raise UsageError(f"top takes one column in --min or --max; {advice}")
     if "--min" in command.arguments and given.command != "top" and not has_directions:
         raise UsageError("name the columns to compare, as in --min price,distance --max rating")
-    return QuerySpec({"type": command.query_type, **arguments}, conditions)
+    return QuerySpec({"type": command.query_type, **arguments}, conditions, order)

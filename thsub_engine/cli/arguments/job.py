@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 
 from thsub_engine import BoundedSum, CountWindow, LimitError, Query, QueryError, TimeWindow, query_from_dict
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.arguments.options import WindowOptions
-from thsub_engine.cli.arguments.syntax import WhereClause, parse_names, parse_number
+from thsub_engine.cli.arguments.options import KEY_OPTIONS, WindowOptions
+from thsub_engine.cli.arguments.syntax import OrderClause, WhereClause, parse_names, parse_number
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.dates import ParsedDate, to_datetime64
 from thsub_engine.cli.reading.settings import FieldKind, InputField
 
 
 class QuerySpec(NamedTuple):
-    """A query's JSON form, and beside it the conditions, of which a column may have several."""
+    """A query's JSON form, and beside it the conditions, of which a column may have several, and the order."""
 
     arguments: Mapping[str, Any]
     conditions: Sequence[WhereClause]
+    order: Sequence[OrderClause] = ()
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,10 @@ class QueryJob:
     window: TimeWindow | CountWindow | None
     key: list[str]
     fields: list[InputField]
+    add: list[str]  # the fields that are added to their key's, and do not replace them
     names_queries: bool = False  # each row of an answer says which query it is from
+    layers: bool = False  # write every layer of the one skyline, and not only the first
+    representatives: int | None = None  # or write only so many of its rows
 
     @property
     def time(self) -> InputField | None:
@@ -52,7 +56,7 @@ def plan_job(
     fields = _FieldPlanner()
     if isinstance(window, TimeWindow):
         fields.add(window.on, FieldKind.DATE if window.dated else FieldKind.NUMERIC_TIME, "time")
-    bare = {name: _query(name, spec.arguments, {}) for name, spec in specs.items()}
+    bare = {name: _query(name, spec, {}, [clause.column for clause in spec.order]) for name, spec in specs.items()}
     for name, query in bare.items():
         if isinstance(query, BoundedSum) and query.weights and len(key) != 1:
             raise UsageError(f"{short_repr(name)} gives weights to keys; name their one column with --key")
@@ -64,16 +68,34 @@ def plan_job(
             fields.add(column, FieldKind.TEXT)
     for column in key:
         fields.add(column, FieldKind.TEXT if readable_keys else FieldKind.IDENTITY, "key")
-    queries = {
-        name: _query(name, spec.arguments, fields.where(spec.conditions)) if spec.conditions else bare[name]
-        for name, spec in specs.items()
-    }
-    return QueryJob(queries, window, key, list(fields.by_name.values()))
+    added = parse_names(options.add or (), "--add")
+    if added and (window or not key):
+        raise UsageError("--add keeps a total for each key, so it needs --key and takes no window")
+    for column in added:
+        fields.add(column, FieldKind.NUMBER)
+        if column in key or fields.by_name[column].kind is not FieldKind.NUMBER:
+            raise UsageError(f"--add: {short_repr(column)} cannot also be in --key or --per")
+    queries = dict(bare)
+    for name, spec in specs.items():
+        if spec.order or spec.conditions:
+            ordered = list(map(fields.ordered, spec.order))
+            queries[name] = _query(name, spec, fields.where(spec.conditions), ordered)
+    copies = [field for field in fields.by_name.values() if field.column in added]
+    if any(field.kind is not FieldKind.NUMBER for field in copies):
+        raise UsageError("--add: a total is a number, so it cannot be tested or ordered as text or as a date")
+    return QueryJob(queries, window, key, list(fields.by_name.values()), [field.name for field in copies])
 
 
-def _query(name: str, arguments: Mapping[str, Any], where: dict[str, Any]) -> Query:
+def _query(name: str, spec: QuerySpec, where: dict[str, Any], ordered: list[str]) -> Query:
+    """Make a query. `ordered` names the field for each clause of its order."""
+    arguments = {**spec.arguments, "where": where}
+    if ordered:
+        pairs = zip(spec.order, ordered, strict=True)
+        arguments["order_by"] = [{"desc": field} if clause.descends else field for clause, field in pairs]
+    if arguments.get("type") == "top_k" and (ties := arguments.pop("ties", "first")) != "first":
+        arguments |= {"type": "leaderboard", "ties": ties}
     try:
-        return query_from_dict({**arguments, "where": where})
+        return query_from_dict(arguments)
     except (QueryError, LimitError) as error:
         raise UsageError(f"{short_repr(name)}: {error}") from error
 
@@ -84,7 +106,7 @@ def _as_option(argument: re.Match[str]) -> str:
 
 def _window(options: WindowOptions, whole_input: bool) -> TimeWindow | CountWindow | None:
     given: dict[str, Any] = {
-        name: value for name, value in vars(options).items() if value is not None and name != "key"
+        name: value for name, value in vars(options).items() if value is not None and name not in KEY_OPTIONS
     }
     if not given:
         return None
@@ -109,7 +131,7 @@ class _FieldPlanner:
     """Collects the fields to read. A column reaches the engine under its own name, converted for its first use.
 
     The engine takes one condition for each column, so a second one gets a copy of the column. So does a condition
-    that needs the cells converted in another way.
+    or an order that needs the cells converted in another way.
     """
 
     def __init__(self) -> None:
@@ -121,6 +143,15 @@ class _FieldPlanner:
         known = self.by_name.setdefault(column, InputField(column, column, kind, role))
         settles = known.kind is FieldKind.RANKED and kind in (FieldKind.NUMBER, FieldKind.DATE)
         self.by_name[column] = replace(known, kind=kind if settles else known.kind, role=known.role or role)
+
+    def ordered(self, clause: OrderClause) -> str:
+        """Name the field to order by. A key is text, but its copy orders 9 before 10."""
+        column, kind = clause.column, FieldKind.TEXT if clause.as_text else FieldKind.ORDERED
+        if column == "_seq":
+            return column
+        self.add(column, kind)
+        own = self.by_name[column].kind
+        return column if own is kind or (own.is_converted and kind.is_converted) else self._copy(column, kind, {})
 
     def where(self, conditions: Sequence[WhereClause]) -> dict[str, Any]:
         where: dict[str, Any] = {}
@@ -148,6 +179,9 @@ class _FieldPlanner:
             kind = own.kind
         if own and own.kind is kind and column not in taken:
             return column
+        return self._copy(column, kind, taken)
+
+    def _copy(self, column: str, kind: FieldKind, taken: Mapping[str, Any]) -> str:
         # A name from a user cannot end in a space, so none clashes with a copy's.
         copy = f"{column} ({kind.name.lower()}) "
         while copy in taken:

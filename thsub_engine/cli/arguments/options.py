@@ -16,6 +16,7 @@ from thsub_engine.cli.reading.settings import InputFormat, Quoting, ReadSettings
 from thsub_engine.cli.writing.formats import OutputFormat
 
 SEPARATOR_NAMES: Final = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
+KEY_OPTIONS: Final = ("key", "add")  # among `WindowOptions`; the others describe the window itself
 DECIMAL_MARKS: Final = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 
@@ -39,6 +40,7 @@ def _flag(text: str) -> Any:
 @dataclass(frozen=True)
 class WindowOptions:
     key: list[str] | None = _option("COLUMNS", "keep only the latest row for each value of these", action="append")
+    add: list[str] | None = _option("COLUMNS", "with --key: add these up for each key", action="append")
     time: str | None = _option("COLUMN", "each row's time; without it, a window counts rows")
     size: str | None = _option("SPAN", "the window's length: 1h, 90s, 7d, or a number")
     slide: str | None = _option("SPAN", "how far it moves at a step; by default, its size")

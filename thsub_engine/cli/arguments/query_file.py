@@ -10,13 +10,13 @@ from typing import Any, Final
 
 from thsub_engine._core.errors import LimitError, did_you_mean, short_repr
 from thsub_engine.cli.arguments.job import QuerySpec
-from thsub_engine.cli.arguments.options import WindowOptions
-from thsub_engine.cli.arguments.syntax import WhereClause, parse_bound, parse_where
+from thsub_engine.cli.arguments.options import KEY_OPTIONS, WindowOptions
+from thsub_engine.cli.arguments.syntax import OrderClause, WhereClause, parse_bound, parse_order, parse_where
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.dates import iso_date
 
 MAX_BYTES: Final = 100_000_000
-WINDOW_SETTINGS: Final = [field.name for field in fields(WindowOptions) if field.name != "key"]
+WINDOW_SETTINGS: Final = [field.name for field in fields(WindowOptions) if field.name not in KEY_OPTIONS]
 
 
 def read_queries(path: Path) -> tuple[dict[str, QuerySpec], dict[str, Any]]:
@@ -56,12 +56,14 @@ def _settings(document: dict[str, Any]) -> dict[str, Any]:
         if type(value) not in (str, int, float):
             raise UsageError(f"[window]: {name} must be text or a number, not {short_repr(value)}")
         settings[name] = str(value)
-    if "key" in document:
-        names = document.pop("key")
+    for option in KEY_OPTIONS:
+        if option not in document or isinstance(document[option], dict):  # a table is a query of that name
+            continue
+        names = document.pop(option)
         names = names if isinstance(names, list) else [names]
         if not all(isinstance(name, str) for name in names):
-            raise UsageError("key must be a column's name, or a list of them")
-        settings["key"] = ['"' + name.replace('"', '""') + '"' for name in names]
+            raise UsageError(f"{option} must be a column's name, or a list of them")
+        settings[option] = ['"' + name.replace('"', '""') + '"' for name in names]
     return settings
 
 
@@ -77,14 +79,28 @@ def _spec(name: str, table: object) -> QuerySpec:
     arguments = dict(_table(table, name))
     where = arguments.pop("where", [])
     try:
+        order = _order(arguments.pop("order_by", []))
         if isinstance(where, Mapping):
-            return QuerySpec(arguments, [WhereClause(column, _test(test)) for column, test in where.items()])
+            return QuerySpec(arguments, [WhereClause(column, _test(test)) for column, test in where.items()], order)
         texts = where if isinstance(where, list) else [where]
         if not all(isinstance(text, str) for text in texts):
             raise UsageError('where must be text such as "price<=200", a list of such texts, or a table')
-        return QuerySpec(arguments, [condition for text in texts for condition in parse_where(text)])
+        return QuerySpec(arguments, [condition for text in texts for condition in parse_where(text)], order)
     except UsageError as error:
         raise UsageError(f"query {short_repr(name)}: {error}") from error
+
+
+def _order(terms: object) -> list[OrderClause]:
+    """Read `order_by`: text as for `--order-by`, or the JSON form."""
+    if isinstance(terms, str):
+        return parse_order([terms])
+    clauses = []
+    for term in terms if isinstance(terms, list) else [terms]:
+        descends = isinstance(term, dict) and term.keys() == {"desc"}
+        if not isinstance(column := term["desc"] if descends else term, str):
+            raise UsageError('order_by must be text such as "points desc, at", or as in [{desc = "points"}, "at"]')
+        clauses.append(OrderClause(column, descends))
+    return clauses
 
 
 def _test(test: object, negated: bool = False) -> Any:

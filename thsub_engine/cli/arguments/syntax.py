@@ -1,4 +1,4 @@
-"""Parses the values of options: lists of names, weights, numbers and `--where`."""
+"""Parses the values of options: lists of names, weights, numbers, `--order-by` and `--where`."""
 
 import math
 import re
@@ -17,6 +17,9 @@ _LONGEST_NUMBER: Final = 300  # characters; a float holds any whole number of so
 _QUOTED: Final = r"""(?:"[^"]*")+|(?:'[^']*')+"""
 _ITEM: Final = re.compile(rf"""\s*({_QUOTED}|(?!["'\s])[^,]*)\s*(?:,|\Z)""")
 _PAIR: Final = re.compile(rf"""\s*({_QUOTED}\s*|(?!["'\s])[^,=]*)=([^,]*)(?:,|\Z)""")
+_ORDER_TERM: Final = re.compile(
+    rf"""\s*({_QUOTED}|[^,"'\s][^,]*?)(\s+as\s+text)?(?:\s+(asc|desc))?\s*(?:,|\Z)""", re.IGNORECASE
+)
 _NUMBER: Final = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
 _ISO_START: Final = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
 _TOKEN: Final = re.compile(
@@ -32,6 +35,20 @@ class WhereClause(NamedTuple):
 
     column: str
     test: Any
+
+
+class OrderClause(NamedTuple):
+    """One column of `--order-by`."""
+
+    column: str
+    descends: bool = False
+    as_text: bool = False  # whatever its cells look like
+
+
+def parse_order(options: Iterable[str]) -> list[OrderClause]:
+    """Parse `points desc, at`. A name that holds a comma, or ends in one of the keywords, goes in quotes."""
+    terms = (found for text in options for found in _items(_ORDER_TERM, text, "--order-by", "'points desc, at'"))
+    return [OrderClause(_unquoted(term[1]), (term[3] or "").lower() == "desc", bool(term[2])) for term in terms]
 
 
 def parse_names(options: Iterable[str], option: str) -> list[str]:

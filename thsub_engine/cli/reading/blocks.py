@@ -91,6 +91,13 @@ def exact_numbers(columns: dict[str, Values]) -> dict[str, Values]:
     return {name: values for name, values in columns.items() if not (np.abs(values) >= 2**53).any()}
 
 
+def whole_as_integers(terms: Values) -> Values:
+    """Turn the whole numbers of a sum into integers, whose totals are never rounded. A missing one is 0."""
+    if terms.dtype == float and (np.abs(terms) < 2**53).all() and not (terms % 1).any():
+        return terms.astype(np.int64)
+    return to_objects([0 if term != term else int(term) if term % 1 == 0 else term for term in terms.tolist()])
+
+
 def to_objects(items: Sequence[object]) -> Values:
     return np.fromiter(items, dtype=object, count=len(items))
 

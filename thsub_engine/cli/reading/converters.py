@@ -57,6 +57,7 @@ class Converter(ABC):
     def __init__(self, field: InputField, context: ConversionContext) -> None:
         self.field = field
         self.zoned: bool | None = None  # whether it holds dates with a zone or without, once that is known
+        self.is_text = field.is_text  # whether an ordered column holds text, once that is known
         self._context = context
 
     def observe(self, cells: TextCells) -> None:  # noqa: B027

@@ -7,8 +7,10 @@ from typing import Final
 import numpy as np
 
 from thsub_engine._core.csv.cells import TextCells
+from thsub_engine._core.errors import short_repr
 from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.reading.converters import (
+    CellError,
     ConversionContext,
     ConvertedColumn,
     Converter,
@@ -20,7 +22,7 @@ from thsub_engine.cli.reading.converters import (
 )
 from thsub_engine.cli.reading.settings import FieldKind, InputField
 
-VOTERS: Final = 25  # cells that decide between numbers and dates
+VOTERS: Final = 25  # cells that decide what a column holds
 
 
 class RankedConverter(Converter):
@@ -56,9 +58,44 @@ class RankedConverter(Converter):
 
     def _vote(self, cells: TextCells) -> Converter | None:
         texts = [cells[at] for at in np.flatnonzero(~self._numbers.missing_in(cells))[:VOTERS].tolist()]
-        if not texts:
-            return None
+        return self._elect(texts) if texts else None
+
+    def _elect(self, texts: list[str]) -> Converter:
         return max(self._numbers, self._dates, key=lambda converter: sum(map(converter.can_read, texts)))
+
+
+class OrderedConverter(RankedConverter):
+    """Converts to text too, if most of the first cells are. A number among them is refused: "10" sorts before "9"."""
+
+    def __init__(self, field: InputField, context: ConversionContext) -> None:
+        super().__init__(field, context)
+        self._text = TextConverter(field, context)
+        if field.is_text is not None and field.zoned is None:
+            self._chosen = self._text if field.is_text else self._numbers
+
+    def adopt(self, numbers: Values) -> ConvertedColumn | None:
+        if converted := super().adopt(numbers):
+            self.is_text = False
+        return converted
+
+    def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
+        converted = super().convert(cells, typed)
+        self.is_text = self._chosen and self._chosen is self._text
+        advice = f"to order all as text, write {short_repr(f'{self.field.column} as text')}"
+        if self.is_text:
+            odd = {text for text in set(converted.values) if text and not text[0].isalpha() and self._is_value(text)}
+            error = CellError(f"is a number or a date, and the column holds text; {advice}")
+            converted.errors = {at: error for at, text in enumerate(converted.values if odd else ()) if text in odd}
+        else:
+            for at in (at for at in converted.errors if not self._is_value(cells[at])):
+                converted.errors[at] = CellError(f"{converted.errors[at]}; {advice}")
+        return converted
+
+    def _is_value(self, text: str) -> bool:
+        return self._numbers.can_read(text) or self._dates.can_read(text)
+
+    def _elect(self, texts: list[str]) -> Converter:
+        return self._text if 2 * sum(map(self._is_value, texts)) < len(texts) else super()._elect(texts)
 
 
 CONVERTERS: Final[dict[FieldKind, Callable[[InputField, ConversionContext], Converter]]] = {
@@ -66,6 +103,7 @@ CONVERTERS: Final[dict[FieldKind, Callable[[InputField, ConversionContext], Conv
     FieldKind.IDENTITY: TextConverter,
     FieldKind.NUMBER: NumberConverter,
     FieldKind.RANKED: RankedConverter,
+    FieldKind.ORDERED: OrderedConverter,
     FieldKind.LOOSE_NUMBER: LooseNumberConverter,
     FieldKind.NUMERIC_TIME: NumericTimeConverter,
     FieldKind.DATE: DateConverter,

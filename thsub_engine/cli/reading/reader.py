@@ -85,6 +85,11 @@ class InputReader:
         """For each field that has shown dates, whether they have time zones."""
         return {each.field.name: each.zoned for each in self._converters if each.zoned is not None}
 
+    @property
+    def is_text(self) -> dict[str, bool]:
+        """For each ordered field that has shown values, whether they are text."""
+        return {each.field.name: each.is_text for each in self._converters if each.is_text is not None}
+
     def batches(self) -> Iterator[InputBatch]:
         for block in self.blocks():
             batch, bad_rows = self._convert(block, self._converters)
@@ -164,7 +169,7 @@ class InputReader:
             bad_rows += self._bad_cells(block, field, converted)
             if field.name == column and field.kind.is_converted and not field.role:
                 self._missing[column] += int(converted.missing.sum())
-            if field.kind in (FieldKind.NUMBER, FieldKind.RANKED) and converted.values.dtype == float:
+            if field.kind in (FieldKind.NUMBER, FieldKind.RANKED, FieldKind.ORDERED) and converted.values.dtype == float:
                 bad_rows += self._row_of_totals(block, field, converted.values)
         return InputBatch(values, block.locations, done), sorted(bad_rows, key=lambda bad: bad.location)
 

@@ -25,6 +25,7 @@ class FieldKind(Enum):
     IDENTITY = auto()  # text that only tells rows apart, so any stand-in will do
     NUMBER = auto()
     RANKED = auto()  # numbers or dates, whichever the cells are
+    ORDERED = auto()  # numbers, dates or text, whichever the cells are
     LOOSE_NUMBER = auto()  # only tested for equality, so a cell that is no number is merely unequal
     NUMERIC_TIME = auto()  # whole numbers stay exact
     DATE = auto()
@@ -43,6 +44,7 @@ class InputField:
     kind: FieldKind
     role: str | None = None  # "key" or "time": no row may lack it
     zoned: bool | None = None  # whether dates must have a time zone, if that is already known
+    is_text: bool | None = None  # whether an ordered column holds text, if that is already known
     is_tested: bool = False  # by a condition
 
 

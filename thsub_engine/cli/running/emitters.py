@@ -10,6 +10,7 @@ from thsub_engine.cli.arguments.options import Emit, OutputOptions
 from thsub_engine.cli.errors import UsageError, counted
 from thsub_engine.cli.reading.blocks import to_objects
 from thsub_engine.cli.running.calls import EngineCall
+from thsub_engine.cli.running.fronts import front_rows
 from thsub_engine.cli.running.results import NO_ROWS, ResultRows
 from thsub_engine.cli.writing.display import Display, Frame
 from thsub_engine.cli.writing.formats import AlignedTable, Csv, JsonLines, OutputFormat, RowFormatter
@@ -51,12 +52,13 @@ def choose_emitter(
         formatter = AlignedTable(display.is_terminal, essential, display.note)
         hidden = {"_seq", *["_query"] * (len(job.queries) == 1), *["_end"] * (job.window is None)}
     kind = _ChangeEmitter if emit is Emit.CHANGES else _WindowEmitter if job.window else _LastAnswerEmitter
-    return kind(engine, results, display, formatter, hidden)
+    return kind(engine, job, results, display, formatter, hidden)
 
 
 @dataclass
 class _TextEmitter(Emitter):
     engine: Engine
+    job: QueryJob
     results: ResultRows
     display: Display
     formatter: RowFormatter
@@ -103,7 +105,10 @@ class _WindowEmitter(_TextEmitter):
 
 class _LastAnswerEmitter(_TextEmitter):
     def on_end(self) -> None:
-        self.write(self.results.answers(_last_answers(self.engine), None))
+        answers = _last_answers(self.engine)
+        if self.job.layers or self.job.representatives:
+            answers = {name: front_rows(self.engine, self.job) for name in answers}
+        self.write(self.results.answers(answers, None))
 
 
 class _LiveEmitter(Emitter):

@@ -93,7 +93,8 @@ class StateMigration:
         own = Counter(record for record, seq in zip(records, seqs, strict=True) if 0 < old.end_seq - seq <= old.rows)
         absent = list((own - Counter(_records(whole.columns))).elements())
         is_cut = len(absent) == 1 and any(record.startswith(absent[0]) for record in _records(whole.columns))
-        if own and (is_cut or (not absent and (unreadable or reader.settings.skip_bad_rows))):
+        may_differ = unreadable or reader.settings.skip_bad_rows or self._job.time  # a row of a cut time soon expires
+        if own and (is_cut or (not absent and may_differ)):
             raise _refusal("took rows that this file has too, and which others it took cannot be told")
         return None
 

@@ -13,6 +13,7 @@ from thsub_engine._core.errors import short_repr
 from thsub_engine._core.util.extras import require
 from thsub_engine.cli.arguments.job import QueryJob
 from thsub_engine.cli.errors import UsageError
+from thsub_engine.cli.running.fronts import front_rows, points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,10 +37,11 @@ class ResultPlot:
         require("matplotlib", "plot")
         self._path = path
         self._engine = engine
+        self._job = job
         self._deltas: list[Delta] | None = None
         if isinstance(self._query, BoundedSum):
             self._deltas = []
-        elif over_time and self._query.is_scored:
+        elif over_time and self._query.is_ranked:
             engine.unsubscribe(self._name)  # so that the deltas start with the answer that a state holds
             self._deltas = list(engine.subscribe(self._name, self._query))
 
@@ -48,11 +50,15 @@ class ResultPlot:
             self._deltas += changes
 
     def save(self, note: Callable[[str], None]) -> None:
-        from thsub_engine.plot import front, ranking
+        from thsub_engine.plot import front, layers, ranking
 
         with warnings.catch_warnings(record=True) as caught:  # such as of a letter that the font lacks
             warnings.simplefilter("always", UserWarning)
-            if self._deltas is None:
+            if self._job.layers:
+                figure = layers(*points(front_rows(self._engine, self._job), self._query))
+            elif self._job.representatives:
+                figure = front(self._engine.rows(), front_rows(self._engine, self._job), self._query)
+            elif self._deltas is None:
                 figure = front(self._engine.rows(), self._engine.result(self._name), self._query)
             elif isinstance(self._query, BoundedSum):
                 figure = _sum_over_time(self._deltas, self._query)

@@ -20,20 +20,22 @@ class ResultRows:
     """Makes rows to write, in parts of bounded size. A table with no rows gives one empty part, for the header."""
 
     def __init__(self, job: QueryJob, chosen: Sequence[str]) -> None:
-        self.layout: RowLayout | None = None  # the run keeps this and `zoned` up to date
+        self.layout: RowLayout | None = None  # the run keeps this and the next two up to date
         self.zoned: dict[str, bool] = {}  # for each field of dates, whether they have zones
+        self.is_text: dict[str, bool] = {}  # for each ordered field
         self._job = job
         self._chosen = chosen
         self._sums = {name for name, query in job.queries.items() if isinstance(query, BoundedSum)}
         self._only_sums = len(self._sums) == len(job.queries)
-        self._scored = any(query.is_scored for query in job.queries.values())
+        self._score = ["_score"] * any(query.is_scored for query in job.queries.values())
+        self._rank = ["_layer"] if job.layers else ["_rank"] * any(query.is_ranked for query in job.queries.values())
         self._converted = [field for field in job.fields if field.name == field.column and field.kind.is_converted]
 
     def changes(self, table: Table) -> Iterator[Rows]:
         for _, part in _parts(table, ROWS_AT_ONCE):
             queries = _cells(part, "_query")
             own: Rows = {"_query": queries, "_end": self.ends(_array(part, "_end")), "_op": _cells(part, "_op")}
-            yield own | self._rows(part, queries, ["_score"])
+            yield own | self._rows(part, queries, self._score)
 
     def answers(self, tables: Mapping[str, Table], end: Values | None, at_once: int | None = None) -> Iterator[Rows]:
         """Make the rows of each query's answer. `end` holds their window's end, if it is to be written."""
@@ -43,7 +45,7 @@ class ResultRows:
             own: Rows = {"_query": names} if self._job.names_queries else {}
             if end is not None:
                 own["_end"] = self.ends(end) * len(part)
-            yield own | self._rows(part, names, ["_rank", "_score"])
+            yield own | self._rows(part, names, self._rank + self._score)
 
     def ends(self, ends: Values) -> list[Any]:
         time = self._job.time
@@ -51,8 +53,8 @@ class ResultRows:
             return iso_dates(ends, bool(self.zoned.get(time.name)))
         return plain_numbers(ends)
 
-    def _rows(self, table: Table, queries: Sequence[str], scores: list[str]) -> Rows:
-        rows: Rows = {name: plain_numbers(_array(table, name)) for name in scores if self._scored}
+    def _rows(self, table: Table, queries: Sequence[str], first: list[str]) -> Rows:
+        rows: Rows = {name: plain_numbers(_array(table, name)) for name in first}
         if not self._only_sums:
             rows |= self._input_columns(table)
         if self._sums:
@@ -67,7 +69,9 @@ class ResultRows:
         if self.layout is None:
             return {}
         rows: Rows = dict.fromkeys(self.layout.names, ()) | self.layout.unpack(lambda name: _cells(table, name))
-        for field in self._converted:
+        if self._job.layers and "_layer" in rows:
+            raise InputError("the column '_layer' has one of the output's own names; rename it")
+        for field in (field for field in self._converted if not self.is_text.get(field.name)):
             values = _array(table, field.name)
             is_date = field.kind is FieldKind.DATE or field.name in self.zoned
             rows[field.name] = iso_dates(values, bool(self.zoned.get(field.name))) if is_date else plain_numbers(values)

@@ -1,7 +1,7 @@
 """One run of a query command: reads rows, calls the engine, writes results, and saves the state."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from thsub_engine.cli.arguments.job import QueryJob
 from thsub_engine.cli.arguments.options import Emit, OutputOptions
 from thsub_engine.cli.arguments.syntax import parse_names
 from thsub_engine.cli.errors import UsageError, counted
-from thsub_engine.cli.reading.blocks import RowLayout
+from thsub_engine.cli.reading.blocks import RowLayout, whole_as_integers
 from thsub_engine.cli.reading.ordering import OrderedFile
 from thsub_engine.cli.reading.reader import InputBatch, InputReader
 from thsub_engine.cli.reading.settings import FieldKind, InputField, ReadSettings
@@ -56,12 +56,13 @@ class _CommandRun:
 
         self._results = ResultRows(job, parse_names(options.columns or (), "--columns"))
         self._results.zoned = saved.get("zoned", {})
+        self._results.is_text = saved.get("is_text", {})
         self._results.layout = RowLayout(**saved["layout"]) if saved.get("layout") else None
         self._use(engine, saved.get("clock"))
 
         stream = InputStream(file, settings.encoding, self._on_idle)
         stream.may_grow, stream.parts = not (self._finishes or stream.is_pipe), saved.get("parts", [])
-        fields = [_resumed(field, self._results.zoned) for field in job.fields]
+        fields = [_resumed(field, self._results) for field in job.fields]
         self._reader = InputReader(stream, fields if pushed else job.fields, settings, note)
 
     def _use(self, engine: Engine, clock: list[int] | None) -> None:
@@ -143,6 +144,7 @@ class _CommandRun:
     def _describe_input(self) -> None:
         """Tell the results what the reader has learnt of the input."""
         self._results.zoned |= self._reader.zoned
+        self._results.is_text |= self._reader.is_text
         if self._reader.layout and self._reader.layout != self._results.layout:
             self._results.layout = merged_layout(self._results.layout, self._reader.layout)
             next(self._results.changes(NO_ROWS))  # a wrong --columns fails before any row is taken
@@ -164,6 +166,9 @@ class _CommandRun:
         raise self._refusal(refused, call.rows) from refused
 
     def _apply(self, call: EngineCall) -> Changes:
+        if call.rows is not None and self._job.add:
+            terms = {name: whole_as_integers(call.rows.columns[name]) for name in self._job.add}
+            return self._engine.update(call.rows.columns | terms, add=self._job.add)
         if call.rows is not None:
             return self._engine.push(call.rows.columns)
         return self._engine.finish() if call.time is None else self._engine.advance(call.time)
@@ -214,8 +219,9 @@ class _CommandRun:
     def _save(self) -> None:
         history = self._history
         if self._state and history and (self._unsaved or history.is_changed) and not history.is_releasing:
-            more = {"zoned": self._results.zoned, "clock": self._planner.saved(), "parts": self._reader.stream.parts}
-            self._state.save(self._engine, self._results.layout, **more, **history.to_dict())
+            kinds = {"zoned": self._results.zoned, "is_text": self._results.is_text}
+            more = {"clock": self._planner.saved(), "parts": self._reader.stream.parts}
+            self._state.save(self._engine, self._results.layout, **kinds, **more, **history.to_dict())
             self._unsaved = history.is_changed = False
 
     def _draw_plot(self) -> None:
@@ -252,8 +258,9 @@ def _new_engine(job: QueryJob) -> Engine:
     return engine
 
 
-def _resumed(field: InputField, zoned: Mapping[str, bool]) -> InputField:
-    """Make a field convert as the state's rows did: to numbers, or to dates with or without a zone."""
-    if field.name in zoned:
-        return replace(field, zoned=zoned[field.name])
+def _resumed(field: InputField, results: ResultRows) -> InputField:
+    """Make a field convert as the state's rows did: to numbers, to text, or to dates with or without a zone."""
+    field = replace(field, is_text=results.is_text.get(field.name))
+    if field.name in results.zoned:
+        return replace(field, zoned=results.zoned[field.name])
     return replace(field, kind=FieldKind.NUMBER) if field.kind is FieldKind.RANKED else field

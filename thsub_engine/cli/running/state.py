@@ -44,7 +44,8 @@ class StateFile:
         self.engine: Engine | None = None
         self.saved: dict[str, Any] = {}
         self._path = path
-        self._fixed = {"fields": sorted([field.name, field.kind.name] for field in job.fields), "emit": emit}
+        self._fixed: dict[str, Any] = {"fields": sorted([field.name, field.kind.name] for field in job.fields), "emit": emit}
+        self._fixed["add"] = sorted(job.add)
         self._next_save = time.monotonic() + SAVE_SECONDS
         if path.exists():
             self.engine = _with_policies(Engine.load(path), job)
@@ -63,6 +64,7 @@ class StateFile:
         if not isinstance(saved, dict):
             raise CheckpointError(f"{self._path} was not saved by this command; give --state a file of its own")
         same = {
+            "--add": saved.get("add", []) == self._fixed["add"],
             "query": dict(engine.queries) == job.queries,
             "window": engine.window == job.window,
             "--key": list(engine.key) == job.key,

@@ -13,7 +13,7 @@ from thsub_engine.cli.writing.values import Rows, as_text
 
 GAP: Final = "  "
 WIDEST_CELL: Final = 40  # on a screen
-TITLES: Final = {"_query": "query", "_end": "window end", "_op": "", "_rank": "#", "_score": "score"}
+TITLES: Final = {"_query": "query", "_end": "window end", "_op": "", "_rank": "#", "_layer": "layer", "_score": "score"}
 IDENTITY: Final = ("_query", "_seq", "value")  # the columns that tell one frame's rows from the next's
 NUMBER: Final = re.compile(r"([+-]?[\d.,]+(e[+-]?\d+)?|-?inf|NA)?")
 
