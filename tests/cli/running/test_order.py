@@ -58,6 +58,11 @@ def test_a_mixed_column_is_refused_at_its_line(thsub, cells):
     assert thsub("top 1 FILE --order-by 'x as text'").column("x") == [min(cells.split())]
 
 
+def test_text_that_looks_like_numbers_gets_a_note(thsub):
+    assert "ordered as text" in thsub("top 1 FILE --order-by x", "x\n9 km\n10 km\n").err
+    assert thsub("top 1 FILE --order-by 'x as text'").err == ""
+
+
 @pytest.mark.parametrize(
     ("options", "header"),
     [
@@ -82,7 +87,9 @@ def test_shared_ranks_on_the_command_line_and_in_a_file_of_queries(thsub):
     assert found == [("a", 1, None, 9), ("a", 1, None, 8), ("b", 1, None, 8), ("c", 1, -9, 6)]
 
 
-@pytest.mark.parametrize(("first", "second", "odd"), [("9", "10", "y"), ("a", "b", "1"), ("2026-01-05", "2026-01-06", "1")])
+@pytest.mark.parametrize(
+    ("first", "second", "odd"), [("9", "10", "y"), ("a", "b", "1"), ("2026-01-05", "2026-01-06", "1")]
+)
 def test_a_state_keeps_the_order_and_the_kind(thsub, first, second, odd):
     command = "top 1 - --order-by 'x desc' --state s"
     for cell in "NA", first, second:

@@ -11,7 +11,14 @@ from typing import Any, Final, NamedTuple, NoReturn
 from thsub_engine import __version__
 from thsub_engine._core.errors import did_you_mean, short_repr
 from thsub_engine.cli.arguments.job import QueryJob, QuerySpec, plan_job
-from thsub_engine.cli.arguments.options import Emit, InputOptions, OutputOptions, WindowOptions, add_options, given_options
+from thsub_engine.cli.arguments.options import (
+    Emit,
+    InputOptions,
+    OutputOptions,
+    WindowOptions,
+    add_options,
+    given_options,
+)
 from thsub_engine.cli.arguments.syntax import parse_names, parse_order, parse_weights, parse_where
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.settings import ReadSettings

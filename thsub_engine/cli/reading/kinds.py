@@ -95,7 +95,12 @@ class OrderedConverter(RankedConverter):
         return self._numbers.can_read(text) or self._dates.can_read(text)
 
     def _elect(self, texts: list[str]) -> Converter:
-        return self._text if 2 * sum(map(self._is_value, texts)) < len(texts) else super()._elect(texts)
+        if 2 * sum(map(self._is_value, texts)) >= len(texts):
+            return super()._elect(texts)
+        if all(text[0].isdigit() for text in texts):  # such as 10 km, or a date of an unknown form
+            cell = f"{short_repr(texts[0])} in column {short_repr(self.field.column)}"
+            self._context.note(f"{cell} is not a number or a date in a known form, so the column is ordered as text")
+        return self._text
 
 
 CONVERTERS: Final[dict[FieldKind, Callable[[InputField, ConversionContext], Converter]]] = {

@@ -169,7 +169,10 @@ class InputReader:
             bad_rows += self._bad_cells(block, field, converted)
             if field.name == column and field.kind.is_converted and not field.role:
                 self._missing[column] += int(converted.missing.sum())
-            if field.kind in (FieldKind.NUMBER, FieldKind.RANKED, FieldKind.ORDERED) and converted.values.dtype == float:
+            if (
+                field.kind in (FieldKind.NUMBER, FieldKind.RANKED, FieldKind.ORDERED)
+                and converted.values.dtype == float
+            ):
                 bad_rows += self._row_of_totals(block, field, converted.values)
         return InputBatch(values, block.locations, done), sorted(bad_rows, key=lambda bad: bad.location)
 

@@ -68,7 +68,9 @@ class RowDigest:
 
 
 class FileHistory:
-    def __init__(self, saved: Mapping[str, Any], pushed: int, note: Callable[[str], None], *, skip_bad_rows: bool) -> None:
+    def __init__(
+        self, saved: Mapping[str, Any], pushed: int, note: Callable[[str], None], *, skip_bad_rows: bool
+    ) -> None:
         self._known = [Fingerprint(**fields) for fields in saved.get("fingerprints", ())]
         if "trail" in saved:  # release 0.1.0 knew only its last file
             rows, digest = saved["trail"]

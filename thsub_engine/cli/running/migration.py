@@ -179,5 +179,7 @@ def _records(columns: Mapping[str, Values]) -> list[str]:
 
 def _is_new_form(cell: str, kind: FieldKind) -> bool:
     if numbers := number_readings(cell).values():
-        return bool(NEW_NUMBER_FORMS.search(cell)) or (kind is not FieldKind.NUMERIC_TIME and not is_exact(max(numbers)))
+        return bool(NEW_NUMBER_FORMS.search(cell)) or (
+            kind is not FieldKind.NUMERIC_TIME and not is_exact(max(numbers))
+        )
     return any(abs(date.nanoseconds) >= 2**63 for date in date_readings(cell).values())

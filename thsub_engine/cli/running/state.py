@@ -44,7 +44,10 @@ class StateFile:
         self.engine: Engine | None = None
         self.saved: dict[str, Any] = {}
         self._path = path
-        self._fixed: dict[str, Any] = {"fields": sorted([field.name, field.kind.name] for field in job.fields), "emit": emit}
+        self._fixed: dict[str, Any] = {
+            "fields": sorted([field.name, field.kind.name] for field in job.fields),
+            "emit": emit,
+        }
         self._fixed["add"] = sorted(job.add)
         self._next_save = time.monotonic() + SAVE_SECONDS
         if path.exists():
