@@ -90,7 +90,7 @@ def _spec(name: str, table: object) -> QuerySpec:
         raise UsageError(f"query {short_repr(name)}: {error}") from error
 
 
-def _order(terms: object) -> list[OrderClause]:
+def _order(terms: Any) -> list[OrderClause]:
     """Read `order_by`: text as for `--order-by`, or the JSON form."""
     if isinstance(terms, str):
         return parse_order([terms])

@@ -80,7 +80,7 @@ class OrderedConverter(RankedConverter):
 
     def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
         converted = super().convert(cells, typed)
-        self.is_text = self._chosen and self._chosen is self._text
+        self.is_text = None if self._chosen is None else self._chosen is self._text
         advice = f"to order all as text, write {short_repr(f'{self.field.column} as text')}"
         if self.is_text:
             odd = {text for text in set(converted.values) if text and not text[0].isalpha() and self._is_value(text)}
