@@ -13,11 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from thsub_engine import Match, Query, QueryError, Skyline, Table, TopK, evaluate
+from thsub_engine import Desc, Match, Query, QueryError, Skyline, Table, TopK, evaluate
 from thsub_engine._core.errors import short_repr
 from thsub_engine._core.table import scalars
 from thsub_engine.plot.style import COLOURS, FAINT, LITERAL, new_axes, new_figure, shown
 from thsub_engine.queries.kinds import Dominance
+from thsub_engine.queries.order import column_of
 
 MAX_LINES: Final = 1500  # more background lines than this merge into a grey block
 MAX_VECTOR_POINTS: Final = 5000  # more are rasterized, which keeps an SVG or PDF small
@@ -38,8 +39,9 @@ def front(rows: Table, answer: Table, query: Query) -> Figure:
 
     Two ranked columns give a scatter plot, and more give parallel coordinates with the better end on top. One column
     is drawn against `_seq`. A row with a missing or infinite value is not drawn, and the title counts those.
+    With `order_by` alone, its columns of numbers and times are drawn.
     """
-    signs, rows = _signs(query), _matching(rows, query)
+    signs, rows = _signs(query, rows), _matching(rows, query)
     title = f"{type(query).__name__}: {len(answer):,} of {len(rows):,} rows"
     groups = _groups(answer, points_of(answer, signs), query.per)
     is_staircase = isinstance(query, Skyline) and (not query.per or all(group.name for group in groups))
@@ -72,14 +74,24 @@ def draw_groups(
     return figure
 
 
-def _signs(query: Query) -> dict[str, int]:
+def _signs(query: Query, rows: Table) -> dict[str, int]:
     """1 for each column in which higher is better, and -1 for the others."""
     if isinstance(query, Dominance):
         return dict.fromkeys(query.min, -1) | dict.fromkeys(query.max, 1)
+    if isinstance(query, TopK) and not query.weights:
+        signs = {column_of(term): 1 if isinstance(term, Desc) else -1 for term in query.order_by}
+        if drawn := {name: sign for name, sign in signs.items() if not _holds_text(rows, name)}:
+            return drawn
+        raise QueryError("an order by text alone has no axis to draw; draw the ranks over time instead")
     if isinstance(query, TopK):
         return {name: 1 if weight > 0 else -1 for name, weight in query.weights.items()}
     advice = "give a Skyline, a Skyband or a top-k query"
     raise QueryError(f"{short_repr(query)} ranks no rows, so it has no front; {advice}")
+
+
+def _holds_text(rows: Table, name: str) -> bool:
+    values = rows.tolist(name) if name in rows.columns and rows[name].dtype.kind not in "fiubmM" else ()
+    return any(family and size is None for family, size in map(scalars.measure, values))
 
 
 def _matching(rows: Table, query: Query) -> Table:

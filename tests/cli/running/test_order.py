@@ -137,9 +137,14 @@ def test_totals_of_whole_numbers_are_exact_and_may_be_asked_for_in_a_file_of_que
     assert thsub("run q.toml FILE", f"id,v\na,{2**53 - 1}\nb,1\na,2\n").column("v") == [2**53 + 1]
 
 
-@pytest.mark.parametrize("order", ["points desc, name", "name desc", "id"])
+@pytest.mark.parametrize("order", ["points desc, name", "name desc, _seq", "id"])
 @pytest.mark.parametrize("more", ["", "--emit changes"])
 def test_an_order_is_drawn(thsub, order, more):
     command = f"top 2 FILE --order-by '{order}' --key id {more}"
     assert thsub(f"{command} --plot out.svg", SCORES).rows == thsub(command).rows
     assert ("rank" if more else "TopK: 2 of") in Path("out.svg").read_text()
+
+
+def test_an_order_by_text_alone_is_drawn_only_over_time(thsub):
+    assert thsub("top 2 FILE --order-by name --plot out.svg", SCORES).refuses("no axis", status=2)
+    assert thsub("top 2 FILE --order-by name --plot out.svg --emit changes").status == 0
