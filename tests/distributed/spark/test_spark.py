@@ -214,7 +214,8 @@ def test_a_stream_restarted_with_another_query_or_window_is_refused_and_loses_no
     run(query, window)
     write_files(tmp_path / "in", [pa.table({"t": [datetime(2025, 1, 1, 5)], "x": [3]})], first=1)
     for other in (TopK(1, min="x"), window), (query, TimeWindow("t", "2h", "1h", on_late="admit")):
-        with pytest.raises(Exception, match="give a new checkpointLocation"):
+        # Spark 4.0 refuses another window by itself, before the first job.
+        with pytest.raises(Exception, match=r"give a new checkpointLocation|STATE_STORE_KEY_SCHEMA_NOT_COMPATIBLE"):
             run(*other)
     run(query, TimeWindow("t", "60m", "60m", lateness="1m", on_late="admit"))
     assert [row["x"] for row in collected(session.read.parquet(str(tmp_path / "out")))] == [2]
