@@ -130,8 +130,9 @@ class ColumnLease:
         """Use the columns that decide between a top-k's equal scores: a score's one column, and then `order_by`."""
         if not isinstance(query, TopK):
             return []
-        weights = query.weights.values()
-        order: Order = [(c, w > 0) for c, w in zip(ranked, weights, strict=True) if isinstance(c, OrderColumn)]
+        order: Order = []
+        if ranked and isinstance(ranked[0], OrderColumn):
+            order.append((ranked[0], query.weights[ranked[0].name] > 0))
         for term in query.order_by:
             name = column_of(term)
             key = (SeqColumn, self._shared.store) if name == "_seq" else (OrderColumn, name, True)

@@ -1,19 +1,21 @@
 """`ChangeBuffer`: one call's changes, with their rows copied out of the store so that the slots can be reused."""
 
 cimport cython
-from cpython.list cimport PyList_New, PyList_SET_ITEM
-from cpython.ref cimport Py_INCREF
+from cpython.list cimport PyList_New
+from cpython.ref cimport Py_XINCREF, PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport NAN, isnan
 from libc.stdint cimport int64_t, uint32_t
+from libcpp.algorithm cimport fill_n
 from libcpp.vector cimport vector
 
 from thsub_engine._core.output.change_log cimport ChangeLog, Line, LoggedStep
 from thsub_engine._core.output.delta cimport Delta, new_delta
 from thsub_engine._core.store.columns cimport ColumnSet
 from thsub_engine._core.store.copied_rows cimport CopiedRows
-from thsub_engine._core.table.column cimport Cells, new_cells, word_cells
+from thsub_engine._core.table.column cimport Cells, empty_like, new_cells, tag_at, word_cells
 from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, OBJECT_TAG, TEXT, as_real, as_word
-from thsub_engine._core.table.sparse cimport rows_at, rows_between
+from thsub_engine._core.table.sparse cimport rows_between
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.tuning cimport sized
@@ -233,12 +235,13 @@ cdef int _move_sums(ChangeBuffer buffer, dict cells) except -1:
 cdef Cells _query_column(ChangeBuffer buffer):
     cdef Cells cells = new_cells()
     cdef const uint32_t* keys = buffer.keys.data()
-    cdef list names = buffer.names, column = PyList_New(buffer.size)
+    cdef list column = PyList_New(buffer.size)
+    cdef PyObject** names = PySequence_Fast_ITEMS(buffer.names)
+    cdef PyObject** items = PySequence_Fast_ITEMS(column)
     cdef Py_ssize_t i
-    for i in range(buffer.size):
-        name = names[keys[i] >> 1]
-        Py_INCREF(name)
-        PyList_SET_ITEM(column, i, name)
+    for i in range(buffer.size):  # through pointers, since a Cython variable would count each reference three times
+        items[i] = names[keys[i] >> 1]
+        Py_XINCREF(items[i])
     cells.objects, cells.tag, cells.size, cells.families = column, OBJECT_TAG, buffer.size, 1 << TEXT
     return cells
 
@@ -256,18 +259,33 @@ cdef Cells _op_column(ChangeBuffer buffer):
 cdef Cells _end_column(ChangeBuffer buffer):
     cdef Clock clock = buffer.clock
     cdef Cells ends = new_cells()
-    cdef vector[slot_t] step_of_line
     cdef size_t i
     if not clock.has_bounds(1):
         ends.pad(buffer.size)
         return ends
-    step_of_line.reserve(buffer.size)
     for i in range(buffer.steps.size()):
         if clock.has_bounds(buffer.steps[i].step):
             clock.append_time(ends, clock.end_of(buffer.steps[i].step, buffer.steps[i].pushed))
         else:
             ends.pad(i + 1)
-        step_of_line.resize(buffer.steps[i].stop, i)
     if ends.words == NULL:
         clock.append_time(ends, clock.offset)  # only to give the column its type
-    return rows_at(ends, step_of_line.data(), buffer.size)
+    return _repeated(ends, buffer.steps)
+
+
+cdef Cells _repeated(Cells by_step, vector[LoggedStep]& steps):
+    """Repeat each step's cell for each of its lines."""
+    cdef Cells cells = empty_like(by_step)
+    cdef Py_ssize_t i, start = 0, count
+    cells.resize(0 if steps.empty() else steps.back().stop)
+    cells.accept(by_step)
+    for i in range(<Py_ssize_t>steps.size()):
+        count = steps[i].stop - start
+        if cells.words != NULL:
+            fill_n(cells.words + start, count, by_step.words[i])
+        if not cells.tags.empty():
+            fill_n(cells.tags.begin() + start, count, tag_at(by_step, i))
+        if cells.objects is not None:
+            cells.objects[start:start + count] = [by_step.objects[i]] * count
+        start += count
+    return cells

@@ -196,7 +196,7 @@ cdef int _sort_each_key(ChangeLog log, Line* lines, size_t count) except -1 nogi
     """Order the lines of each key. Passing over those already in order gains 11% on top-k, and 43% on a match."""
     cdef size_t i = 1
     while i < count:
-        if lines[i - 1].key == lines[i].key and not _surely_follows(log, lines + i):
+        if not _surely_follows(log, lines + i):
             i = _sort_key_around(log, lines, count, i)
         else:
             i += 1
@@ -204,15 +204,16 @@ cdef int _sort_each_key(ChangeLog log, Line* lines, size_t count) except -1 nogi
 
 
 cdef inline bint _surely_follows(ChangeLog log, const Line* line) noexcept nogil:
-    """Whether a line is known to belong after the one before it, which has the same key."""
+    """Whether a line is known to belong after the one before it. Without `per` or `order_by`, it does not branch."""
     cdef const Line* earlier = line - 1
-    if log.grouped and log.groupings[log.queries[line.key >> 1]] != NULL:
-        return False
-    if earlier.score > line.score or earlier.score < line.score:
-        return earlier.score > line.score
-    if _row_order(log, line) != NULL:
-        return compare_ties(_row_order(log, line), earlier.slot, line.slot) < 0
-    return isnan(line.score) and log.store.seqs[earlier.slot] < log.store.seqs[line.slot]
+    cdef const int64_t* seqs = log.store.seqs.data()
+    if (log.grouped or log.ordered) and earlier.key == line.key:
+        if log.groupings[log.queries[line.key >> 1]] != NULL:
+            return False
+        if _row_order(log, line) != NULL and not (earlier.score > line.score or earlier.score < line.score):
+            return compare_ties(_row_order(log, line), earlier.slot, line.slot) < 0
+    cdef bint came_later = seqs[max(earlier.slot, 0)] < seqs[max(line.slot, 0)]
+    return (earlier.key != line.key) | (earlier.score > line.score) | ((line.score != line.score) & came_later)
 
 
 cdef inline const RowOrder* _row_order(ChangeLog log, const Line* line) noexcept nogil:

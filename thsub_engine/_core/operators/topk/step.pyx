@@ -389,6 +389,7 @@ cdef inline int _apply_all(StepScratch* scratch, Output* out) except -1 nogil:
             prefetch(&buffers[touched[i + 2 * APPLY_AHEAD]].threshold)
             prefetch(&buffers[touched[i + 2 * APPLY_AHEAD]].chunks)
             prefetch(&scratch.queries.members[touched[i + 2 * APPLY_AHEAD]])
+            prefetch(scratch.pending.data() + max(buffers[touched[i + 2 * APPLY_AHEAD]].pending - 1, 0))
         if i + APPLY_AHEAD < count:
             prefetch_buffer(&buffers[touched[i + APPLY_AHEAD]])
             if buffers[touched[i + APPLY_AHEAD]].pending:
