@@ -167,10 +167,11 @@ def _plain_array(native: Any) -> Any:
     """
     if isinstance(native, list | np.ndarray):
         return native
+    if isinstance(getattr(native, "dtype", None), np.dtype):
+        return native.to_numpy()
     if nw.dependencies.is_polars_series(native):
         is_plain = str(native.dtype) in ("Float64", "Int64") and not native.null_count()
-    elif nw.dependencies.is_pyarrow_chunked_array(native):
-        is_plain = str(native.type) in ("double", "int64") and not native.null_count
     else:
-        is_plain = isinstance(getattr(native, "dtype", None), np.dtype)
+        is_arrow = nw.dependencies.is_pyarrow_chunked_array(native)
+        is_plain = is_arrow and str(native.type) in ("double", "int64") and not native.null_count
     return native.to_numpy() if is_plain else None

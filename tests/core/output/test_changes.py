@@ -2,13 +2,14 @@
 
 import math
 import pickle
+import sys
 import weakref
 from collections.abc import Sequence
 
 import numpy as np
 import pytest
 
-from thsub_engine import BoundedSum, Changes, CountWindow, Engine, Match, TopK, evaluate
+from thsub_engine import BoundedSum, Changes, CountWindow, Engine, Match, Range, TopK, evaluate
 
 
 @pytest.fixture
@@ -88,3 +89,14 @@ def test_a_part_that_is_kept_does_not_keep_the_whole_call(part):
     del payloads, engine
     assert kept is not None
     assert len(alive) <= 64
+
+
+def test_the_query_column_holds_one_reference_for_each_line():
+    names = [f"query {i}" for i in range(3)]
+    engine = Engine(CountWindow(4, 4))
+    engine.subscribe_many({name: Match({"x": Range(0, i)}) for i, name in enumerate(names)})
+    before = [sys.getrefcount(name) for name in names]
+    column = engine.push({"x": [0, 1, 2, 3] * 2}).table["_query"]
+    assert [sys.getrefcount(name) for name in names] == [count + 3 * (i + 1) for i, count in enumerate(before)]
+    del column
+    assert [sys.getrefcount(name) for name in names] == before
