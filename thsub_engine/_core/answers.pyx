@@ -137,9 +137,9 @@ def announce(Pipeline pipeline not None, list fresh_routes not None, list querie
         for change in old.added:
             if change.slot != NO_SLOT:
                 out.removed.push_back(Change(query, change.slot, change.score))
-        if not isnan(pipeline.log.reported[replaced]):
-            pipeline.log.reported[query] = pipeline.log.reported[replaced]
-            out.removed.push_back(Change(query, NO_SLOT, pipeline.log.reported[replaced]))
+        if not isnan(pipeline.log.announced[replaced]):
+            pipeline.log.announced[query] = pipeline.log.announced[replaced]
+            out.removed.push_back(Change(query, NO_SLOT, pipeline.log.announced[replaced]))
     if not out.removed.empty():
         net_changes(out.removed, out.added)
     if not (out.removed.empty() and out.added.empty()):

@@ -125,7 +125,7 @@ cdef class Pipeline:
         cdef Output unread
         cdef Step step = Step(
             self.timeline.now, rows.data(), rows.size(), NULL, 0,
-            True, not self.store.facts.windowed, self.log.reported.data(),
+            True, not self.store.facts.windowed, self.log.announced.data(),
         )
         reset_output(&unread)
         with nogil:
@@ -381,7 +381,7 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
         pipeline.timeline.now,
         pipeline.timeline.arrivals.data(), pipeline.timeline.arrivals.size(),
         pipeline.timeline.departures.data(), pipeline.timeline.departures.size(),
-        False, pipeline.timeline.one_expiry, pipeline.log.reported.data(),
+        False, pipeline.timeline.one_expiry, pipeline.log.announced.data(),
     )
     pipeline.router.dispatch(&step, out, out)
     if not (out.removed.empty() and out.added.empty()):

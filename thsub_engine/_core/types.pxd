@@ -53,7 +53,7 @@ cdef struct Step:
     Py_ssize_t departed     # how many
     bint loading            # an empty operator is given a whole window, of any expiries, and its output is ignored
     bint one_expiry         # the arrivals are known to expire together
-    const double* reported  # by query: the value that a sum last announced, or NaN for none
+    const double* announced  # by query: the value that a sum last announced, or NaN for none
 
 
 # A row that enters or leaves one query's answer.

@@ -77,7 +77,7 @@ class Planner:
         """Return a query's answer, and add its rows' tie-breaks to `tie_breaks`."""
         query, registration = self.queries[name], self._registrations[name]
         if isinstance(query, BoundedSum):
-            value = self.pipeline.log.announced(registration.id)
+            value = self.pipeline.log.announced_value(registration.id)
             return Table.from_columns({"value": [value or 0.0]}).take([] if value is None else [0])
         shares_ranks = isinstance(query, Leaderboard) and query.ties == "share"
         return answers.result(
@@ -102,9 +102,9 @@ class Planner:
         return self._registrations[name].standings
 
     def announced(self) -> dict[str, float | None]:
-        """The value that each sum last reported."""
+        """The value that each sum last announced."""
         sums = [name for name, query in self.queries.items() if isinstance(query, BoundedSum)]
-        return {name: self.pipeline.log.announced(self._registrations[name].id) for name in sums}
+        return {name: self.pipeline.log.announced_value(self._registrations[name].id) for name in sums}
 
     def restore(self, queries: Mapping[str, Query], announced: Mapping[str, float | None]) -> None:
         """Register a checkpoint's queries, whose answers have been reported already."""

@@ -107,18 +107,18 @@ def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
         routed.append(smallest)
     ranges = [term for term in inputs.terms if isinstance(term, RangeTerm) and not term.negated]
     own = [*ranges, *(term for term in inputs.terms if term not in routed and term not in ranges)]
-    bounded = [term.column for term in ranges]
+    range_tested = [term.column for term in ranges]
     scored, weights = _score(query, inputs)
 
     def make() -> TopKOperator:
         # A range on a ranked column also bounds that column's part of the score.
         positions = {(column.name, NUMBERS): i for i, column in enumerate(scored)}
         ranked_positions = [positions.get((term.column.name, term.bounds.domain), -1) for term in ranges]
-        columns = Inputs(inputs.store, scored, bounded, inputs.grouping, None, inputs.order)
+        columns = Inputs(inputs.store, scored, range_tested, inputs.grouping, None, inputs.order)
         return TopKOperator(columns, ranked_positions, query.is_scored)
 
     tests_sets = len(routed) < len(sets)  # kept apart, since one such query would turn off the others' batched scoring
-    key = TopK, inputs.grouping, tests_sets, query.is_scored, *scored, *bounded, *inputs.order
+    key = TopK, inputs.grouping, tests_sets, query.is_scored, *scored, *range_tested, *inputs.order
     return OperatorPlan(key, routed, make, (query.k, weights, compiled(own) if own else None))
 
 

@@ -10,7 +10,7 @@ from thsub_engine._core.util.slot_map cimport SlotMap
 cdef class Inputs:
     cdef const RowFacts* facts
     cdef vector[const Numbers*] ranked   # a row that lacks one of these never reaches `step_group`
-    cdef vector[const Numbers*] bounded  # columns that the operator's own queries test with ranges; may hold NaN
+    cdef vector[const Numbers*] range_tested  # by the operator's own queries; these may hold NaN
     cdef const Codes* grouping           # or NULL, for one group
     cdef const Codes* keys               # or NULL, in an engine without a key
     cdef RowOrder order                  # decides between equal scores

@@ -11,7 +11,7 @@ class Inputs:
         self,
         store: Store,
         ranked: Sequence[NumberColumn],
-        bounded: Sequence[NumberColumn],
+        range_tested: Sequence[NumberColumn],
         grouping: CodeColumn | None,
         keys: CodeColumn | None,
         order: Sequence[tuple[NumberColumn, bool]] = (),

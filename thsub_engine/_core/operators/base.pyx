@@ -33,16 +33,16 @@ cdef enum:
 cdef class Inputs:
     """The columns of a store that one operator reads. `order` lists columns, each with whether it descends."""
 
-    def __init__(self, Store store not None, ranked, bounded, CodeColumn grouping, CodeColumn keys, order=()):
+    def __init__(self, Store store not None, ranked, range_tested, CodeColumn grouping, CodeColumn keys, order=()):
         cdef NumberColumn column
-        self.facts, self.owners = &store.facts, (store, tuple(ranked), tuple(bounded), grouping, keys, tuple(order))
+        self.facts, self.owners = &store.facts, (store, *ranked, *range_tested, grouping, keys, *order)
         self.order.facts = &store.facts
         for column, descends in order:
             self.order.terms.push_back(OrderTerm(&column.view, -1 if descends else 1))
         for column in ranked:
             self.ranked.push_back(&column.view)
-        for column in bounded:
-            self.bounded.push_back(&column.view)
+        for column in range_tested:
+            self.range_tested.push_back(&column.view)
         self.grouping = &grouping.view if grouping is not None else NULL
         self.keys = &keys.view if keys is not None else NULL
 

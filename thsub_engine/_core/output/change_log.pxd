@@ -34,7 +34,7 @@ cdef class ChangeLog:
     cdef vector[uint32_t] positions         # by query
     cdef vector[const Codes*] groupings     # by query: the codes of its `per`, or NULL
     cdef vector[const RowOrder*] row_orders  # by query: what orders its equal scores, if any column does; or NULL
-    cdef vector[double] reported            # by query: the value that a sum last announced, or NaN
+    cdef vector[double] announced            # by query: the value that a sum last announced, or NaN
     cdef list spare_ids
     cdef Py_ssize_t listed                  # how many queries have a position
     cdef Py_ssize_t grouped                 # how many have a grouping

@@ -37,12 +37,12 @@ cdef class ChangeLog:
         if not self.spare_ids:
             self.groupings.resize(count + 1)
             self.row_orders.resize(count + 1)
-            self.reported.resize(count + 1)
+            self.announced.resize(count + 1)
             self.positions.resize(count + 1)
             self.spare_ids.append(count)
         cdef query_t query = self.spare_ids.pop()
         self.groupings[query] = &grouping.view if grouping is not None else NULL
-        self.reported[query], self.positions[query] = NAN, 0
+        self.announced[query], self.positions[query] = NAN, 0
         self.grouped += grouping is not None
         self.has_sums |= is_sum
         return query
@@ -80,12 +80,12 @@ cdef class ChangeLog:
         self.row_orders[query] = NULL
         self.spare_ids.append(query)
 
-    def announced(self, query_t query):
+    def announced_value(self, query_t query):
         """Return the value that a sum last announced, or None."""
-        return None if isnan(self.reported[query]) else self.reported[query]
+        return None if isnan(self.announced[query]) else self.announced[query]
 
     def set_announced(self, query_t query, value):
-        self.reported[query] = NAN if value is None else value
+        self.announced[query] = NAN if value is None else value
 
     cdef int close_gaps(self) except -1:
         """Renumber the positions if most are of queries that have left. No line may be pending."""
@@ -126,7 +126,7 @@ cdef class ChangeLog:
         if self.has_sums:
             for i in range(start, self.lines.size()):
                 if lines[i].slot == NO_SLOT:
-                    self.reported[self.queries[lines[i].key >> 1]] = lines[i].score if lines[i].key & 1 else NAN
+                    self.announced[self.queries[lines[i].key >> 1]] = lines[i].score if lines[i].key & 1 else NAN
         return 0
 
     cdef void forget_retired(self) noexcept:

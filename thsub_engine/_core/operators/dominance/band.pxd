@@ -22,7 +22,7 @@ cdef cppclass BandPoint:
     int32_t dominators   # kept rows that dominate the point
     slot_t root          # the one of `rows` that may have children in the forest
     # The rest is for the operators, and is 0 in a new point.
-    int32_t announced    # skyband: how many of the first rows have been output as in the answer
+    int32_t published    # skyband: how many of the first rows have been output as in the answer
     int32_t score        # top-k dominating: the rows that the point dominates, or an upper bound
     uint8_t status       # top-k dominating: how that score is kept; see `dominating.pyx`
     uint8_t precision    # top-k dominating: how tight it is; likewise

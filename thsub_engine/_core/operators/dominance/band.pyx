@@ -198,8 +198,8 @@ cdef int _leave_point(Band* band, Workspace* space, slot_t slot) except -1 nogil
     cdef int32_t position = -2 - node.previous
     cdef BandPoint* point = &band.points[position]
     cdef slot_t last = point.rows.back()
-    if point.announced:
-        point.announced -= 1
+    if point.published:
+        point.published -= 1
         space.withdrawn.push_back(slot)
     space.points_changed = True
     point.rows.pop_back()
@@ -273,7 +273,7 @@ cdef int _become_witness(Band* band, Workspace* space, int32_t position) except 
     start_search(&search, &band.index, values_at(&band.index, position), False, &space.tests)
     while (below := next_dominated(&search)) != NO_POINT:
         point = &band.points[below]
-        space.withdrawn.insert(space.withdrawn.end(), point.rows.begin(), point.rows.begin() + point.announced)
+        space.withdrawn.insert(space.withdrawn.end(), point.rows.begin(), point.rows.begin() + point.published)
         for slot in point.rows:
             if slot != point.root:
                 attach(&space.forest, point.root, slot, True)
@@ -294,7 +294,7 @@ cdef int _remove_point(Band* band, int32_t position) except -1 nogil:
     point.rows.clear()
     if point.rows.capacity() > 8:
         point.rows.shrink_to_fit()
-    point.announced = point.score = point.status = point.precision = 0
+    point.published = point.score = point.status = point.precision = 0
     return remove_point(&band.index, position)
 
 

@@ -16,7 +16,7 @@ from thsub_engine._core.operators.dominance.counter cimport (
     DominanceCounter, add_rows, check_counter, count_covered, remove_rows,
 )
 from thsub_engine._core.operators.dominance.operator cimport DominanceOperator, add_change
-from thsub_engine._core.operators.dominance.workspace cimport Workspace, load_points, read_row
+from thsub_engine._core.operators.dominance.workspace cimport Workspace, load_values, read_row
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, RowWithCount, dominates
 from thsub_engine._core.pareto.rank_index cimport count_dominated, count_dominators
 from thsub_engine._core.pareto.top_dominating cimport find_top_dominating
@@ -85,7 +85,7 @@ cdef class DominatingOperator(DominanceOperator):
         cdef vector[int64_t] tie_breaks
         cdef Py_ssize_t i
         cdef Points rows
-        load_points(&self.space, self.slots.data(), self.slots.size(), &rows)
+        load_values(&self.space, self.slots.data(), self.slots.size(), &rows)
         tie_breaks.resize(rows.count)
         for i in range(rows.count):
             tie_breaks[i] = self.facts.tie_break[self.slots[i]]
@@ -200,11 +200,11 @@ cdef int _adjust_scores(DominatingOperator op, ScoreState* scores, Band* band, c
     if scores.active.empty() and not scores.any_deferred:
         return 0
     _read_probes(op, band, scores.active)
-    load_points(&op.space, step.departures, step.departed, &moved)
+    load_values(&op.space, step.departures, step.departed, &moved)
     _add_to_scores(op, band, scores.active, moved, -1)
     if scores.any_deferred:
         scores.departed.insert(scores.departed.end(), moved.values, moved.values + moved.count * moved.width)
-    load_points(&op.space, step.arrivals, step.arrived, &moved)
+    load_values(&op.space, step.arrivals, step.arrived, &moved)
     _add_to_scores(op, band, scores.active, moved, 1)
     if scores.any_deferred:
         scores.arrived.insert(scores.arrived.end(), moved.values, moved.values + moved.count * moved.width)
@@ -303,7 +303,7 @@ cdef int _count_winners_above(DominatingOperator op, Band* band, vector[int32_t]
     cdef Points winners
     for winner in op.winners:
         slots.push_back(winner.slot)
-    load_points(&op.space, slots.data(), slots.size(), &winners)
+    load_values(&op.space, slots.data(), slots.size(), &winners)
     _read_probes(op, band, positions)
     return count_dominators(_probes(op), winners, op.space.k, op.counts.data(), &op.space.tests)
 

@@ -13,7 +13,7 @@ from libc.string cimport memchr, memcpy, memset
 from thsub_engine._core.operators.dominance.byte_scale cimport (
     SCALE_SAMPLE, ByteScale, byte_of, fit_byte_scale, value_range,
 )
-from thsub_engine._core.operators.dominance.workspace cimport OrientedColumn, Workspace, load_points, read_row
+from thsub_engine._core.operators.dominance.workspace cimport OrientedColumn, Workspace, load_values, read_row
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, RowWithCount
 from thsub_engine._core.pareto.skyband cimport find_skyband
 from thsub_engine._core.util.platform cimport bit_length, trailing_zeros
@@ -94,7 +94,7 @@ cdef int _keep_skyband(Workspace* space, vector[slot_t]& slots, Py_ssize_t start
     cdef vector[RowWithCount] band
     cdef Points rows
     cdef size_t i
-    load_points(space, slots.data() + start, slots.size() - start, &rows)
+    load_values(space, slots.data() + start, slots.size() - start, &rows)
     find_skyband(rows, space.k, band, &space.tests)
     for i in range(band.size()):
         slots[start + i] = slots[start + band[i].row]

@@ -24,12 +24,12 @@ cdef cppclass Workspace:
 
     # What `step_band` reports to the operator.
     bint points_changed       # whether any point has gained or lost a row
-    vector[slot_t] withdrawn  # announced rows that are no longer in a point
+    vector[slot_t] withdrawn  # published rows that are no longer in a point
     vector[int32_t] touched   # points that may have entered or left the band, or gained a row
 
     vector[slot_t] leaving    # scratch: the departures that are in the forest
     vector[slot_t] orphans    # scratch: the first of each list of rows that have lost their witness
-    vector[double] loaded     # scratch: the buffer of `load_points` and of the pane filter
+    vector[double] loaded     # scratch: the buffer of `load_values` and of the pane filter
 
 
 cdef inline void read_rows(
@@ -48,7 +48,7 @@ cdef inline void read_row(const Workspace* space, slot_t slot, double* values) n
     read_rows(space, &slot, 1, values)
 
 
-cdef inline int load_points(Workspace* space, const slot_t* slots, Py_ssize_t count, Points* rows) except -1 nogil:
+cdef inline int load_values(Workspace* space, const slot_t* slots, Py_ssize_t count, Points* rows) except -1 nogil:
     """Read these rows into the workspace's buffer, which the next call overwrites."""
     if <Py_ssize_t>space.loaded.size() < count * space.width:
         space.loaded.resize(count * space.width)

@@ -272,18 +272,18 @@ cdef class SumOperator(Operator):
     cdef int _announce_dirty(self, const Step* step, Output* out) except -1 nogil:
         cdef Py_ssize_t i
         cdef int32_t index
-        cdef double value, within, reported
+        cdef double value, within, announced
         for i in range(self.dirty_count):
             if i + SUMS_AHEAD < self.dirty_count:
                 index = self.dirty[i + SUMS_AHEAD]
                 prefetch(&self.sums[index])
                 prefetch(&self.sums[index].absent)
-                prefetch(step.reported + self.drifts[index].query)
+                prefetch(step.announced + self.drifts[index].query)
             index = self.dirty[i]
             value, within = self._value(index), self.sums[index].within
             if not step.loading:
-                reported = _announce(self.drifts[index].query, value, within, step, out)
-                _set_drift_limits(&self.drifts[index], value, reported, within)
+                announced = _announce(self.drifts[index].query, value, within, step, out)
+                _set_drift_limits(&self.drifts[index], value, announced, within)
         self.dirty_count = 0
         return 0
 
@@ -367,20 +367,20 @@ cdef inline void _prefetch_terms(SummedKey* key) noexcept nogil:
         prefetch(key.terms.data() + i * TERMS_PER_LINE)
 
 
-cdef inline void _set_drift_limits(Drift* drift, double value, double reported, double within) noexcept nogil:
+cdef inline void _set_drift_limits(Drift* drift, double value, double announced, double within) noexcept nogil:
     """Set how far a sum at `value` may drift untested. docs/internals/sums.md derives the rounding allowance."""
     cdef double reach = within - 4 * DBL_EPSILON * (fabs(value) + 2 * within)
-    drift.low = reported - value - reach
-    drift.high = reported - value + reach
+    drift.low = announced - value - reach
+    drift.high = announced - value + reach
 
 
 cdef double _announce(query_t query, double value, double within, const Step* step, Output* out) except? -1 nogil:
-    """Write a change if the sum has left its bound, and return the reported value. NaN is an empty answer."""
-    cdef double reported = step.reported[query]
-    if fabs(value - reported) <= within or value == reported:
-        return reported
-    if not isnan(reported):
-        out.removed.push_back(Change(query, NO_SLOT, reported))
+    """Write a change if the sum has left its bound, and return the announced value. NaN is an empty answer."""
+    cdef double announced = step.announced[query]
+    if fabs(value - announced) <= within or value == announced:
+        return announced
+    if not isnan(announced):
+        out.removed.push_back(Change(query, NO_SLOT, announced))
     if not isnan(value):
         out.added.push_back(Change(query, NO_SLOT, value))
     return value

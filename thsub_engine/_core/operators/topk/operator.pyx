@@ -42,10 +42,10 @@ cdef cppclass TopKGroup:
 
 
 cdef class TopKOperator(Operator):
-    """Answers any number of top-k queries over the same ranked and bounded columns.
+    """Answers any number of top-k queries over the same ranked and range-tested columns.
 
-    `ranked_positions[j]` is where the j-th bounded column is among the ranked ones, or -1. Unless `shows_scores`, the
-    one ranked column is the first of `order_by`, and its score serves only to find rows.
+    `ranked_positions[j]` is where the j-th range-tested column is among the ranked ones, or -1. Unless `shows_scores`,
+    the one ranked column is the first of `order_by`, and its score serves only to find rows.
     """
 
     cdef QuerySet queries
@@ -68,7 +68,7 @@ cdef class TopKOperator(Operator):
         for j, position in enumerate(ranked_positions):
             self.queries.range_columns.push_back(self.queries.columns.size() if position < 0 else position)
             if position < 0:
-                self.queries.columns.push_back(inputs.bounded.at(j))
+                self.queries.columns.push_back(inputs.range_tested.at(j))
         self.queries.values.resize(self.queries.columns.size())
 
     def __dealloc__(self):
@@ -78,7 +78,7 @@ cdef class TopKOperator(Operator):
         _free_state(self.idle)
 
     def add(self, query_t query, int32_t k, list weights not None, Conditions conditions):
-        """Register a query. `conditions` starts with one range for each bounded column, in order.
+        """Register a query. `conditions` starts with one range for each range-tested column, in order.
 
         After a MemoryError the query is not registered, and the rows must be loaded again.
         """
@@ -86,7 +86,7 @@ cdef class TopKOperator(Operator):
         if conditions is not None:
             member.clauses, member.clause_count = conditions.clauses.data(), conditions.clauses.size()
         if len(weights) != self.queries.ranked or <size_t>member.clause_count < self.queries.range_columns.size():
-            raise ValueError("a query needs a weight for each ranked column and a range for each bounded one")
+            raise ValueError("a query needs a weight for each ranked column and a range for each range-tested one")
         self._append_query(&member, weights, conditions)
         if k > self.queries.deepest.k:
             self.queries.deepest = member
@@ -128,7 +128,7 @@ cdef class TopKOperator(Operator):
             group = &self.by_group[number]
             held = group.small.size if group.state == NULL else group.state.rows.count
             assert held <= self.tallies[number].rows, "a group holds a departed row"
-            assert held == self.tallies[number].rows or has_gaps(self.inputs.bounded), "a group has lost a row"
+            assert held == self.tallies[number].rows or has_gaps(self.inputs.range_tested), "a group has lost a row"
             if group.state != NULL:
                 _check_state(group.state, &self.queries)
             check_small_group(&group.small, &self.queries)
@@ -148,7 +148,7 @@ cdef class TopKOperator(Operator):
         cdef size_t removed = out.removed.size(), added = out.added.size()
         refresh_columns(&self.queries)
         self.half_done = True
-        if has_gaps(self.inputs.bounded):
+        if has_gaps(self.inputs.range_tested):
             self._step_complete_rows(&self.by_group[group], step, out)
         else:
             self._step(&self.by_group[group], step, out)
@@ -223,10 +223,10 @@ cdef class TopKOperator(Operator):
         return 0
 
     cdef int _step_complete_rows(self, TopKGroup* group, const Step* step, Output* out) except -1 nogil:
-        """Step without the rows that lack a bounded value, which no present or future query accepts."""
+        """Step without the rows that lack a range-tested value, which no present or future query accepts."""
         cdef vector[slot_t] arrivals, departures
         cdef Step complete = step[0]
-        keep_complete(self.inputs.bounded, &complete, arrivals, departures, NULL)
+        keep_complete(self.inputs.range_tested, &complete, arrivals, departures, NULL)
         return self._step(group, &complete, out)
 
     cdef inline int _step(self, TopKGroup* group, const Step* step, Output* out) except -1 nogil:
