@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 import random
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from uuid import UUID
@@ -54,16 +54,18 @@ ASCENDING = {
         Decimal(2**60) + Decimal("0.5"),
         2**60 + 1,
     ],
+    "numbers past every float": [1e308, Decimal("1e400"), 10**500, Decimal("1e999999999"), Decimal("Infinity")],
     "nanoseconds": [np.datetime64("2026-03-04T10:00:00.000000000") + i * NANOSECOND for i in range(-2, 4)],
     "dates": [date(1, 1, 1), datetime(9999, 12, 31, 0, 0, 0, 1), datetime(9999, 12, 31, 0, 0, 0, 2)],
     "zoned times": [datetime(2026, 3, 4, 10, 0, 0, i, tzinfo=UTC) for i in range(3)],
     "durations": [timedelta(days=10**6, microseconds=i) for i in range(3)],
     "text": ["", "\0", "A", "a", "player-1", "player-10", "player-2", "ÿ", "ÿz", "Ā", "Āa", "\uffff", "😀"],
+    "text and then bytes": ["", "a", "ÿÿÿÿÿÿÿ", b"", b"a"],
     "bytes": [b"", b"a", b"a\0", b"\xff"],
     "uuids": [UUID(int=i) for i in (0, 9, 10, 2**127)],
     "tuples": [(), (-1,), (2, "a"), (2, "a", 0), (2, "a\0"), (10, "a")],
 }
-SCORES = [name for name in ASCENDING if name not in ("text", "bytes", "uuids", "tuples")]
+SCORES = [name for name in ASCENDING if name not in ("text", "text and then bytes", "bytes", "uuids", "tuples")]
 
 
 def shuffled_rows(values):
@@ -132,7 +134,13 @@ def test_a_query_that_only_changes_its_order_gives_no_delta():
 
 @pytest.mark.parametrize(
     ("first", "second", "message"),
-    [(1, "two", "is not a number"), ("one", 2, "is not text"), ("one", ["two"], "has no order")],
+    [
+        (1, "two", "is not a number"),
+        ("one", 2, "is not text"),
+        ("one", ["two"], "has no order"),
+        ((1,), ([2],), "has no order"),
+        (time(1), time(2, tzinfo=UTC), "has no order"),
+    ],
 )
 def test_text_and_numbers_in_one_column_are_refused_and_change_nothing(first, second, message):
     engine = Engine()
@@ -207,6 +215,16 @@ def test_many_queries_over_tied_rows_agree_with_the_model(window, key, ranges, a
         ]
         assert described(engine.push(rows)) == model.push(rows)
         engine._check()
+
+
+def test_a_refill_is_safe_when_the_newest_row_has_been_deleted():
+    engine = Engine(key="id")
+    engine.subscribe_many({f"q{q}": TopK(1, {"x": q + 1}, order_by="name") for q in range(8)})
+    for id in range(1000):
+        engine.push_one({"id": id, "x": 1, "name": f"player{id:04}"})
+    for id in 999, *range(100):
+        engine.delete([id])
+    assert engine.result("q0").tolist("id") == [100]
 
 
 @pytest.mark.parametrize("order_by", [None, "name"])

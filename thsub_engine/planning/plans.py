@@ -4,8 +4,9 @@ To add a kind of query:
 
 1. Define its class in `queries/kinds.py`, list it in `TYPES` there, and export it from the package.
 2. Write its operator in a new folder of `_core/operators/`; `leaderboard/` is a small one to copy. It is a subclass of
-   `Operator`, with `add(id, ...)`, `remove(id)` and `check()`. The build finds its `.pyx` file by itself.
-3. Write a function for it below, and add that to `plan`.
+   `Operator`, with `open_group`, `step_group` and `answer_group`, and for Python `add(id, ...)`, `remove(id)` and
+   `check()`. The build finds its `.pyx` file by itself.
+3. Write a function for it below, and add a case to `plan`, before that of any base class.
 4. Define its answer in `group_answer` of `tests/support/model.py`, and draw it in `tests/support/inputs.py`. The state
    machine then checks it in every window.
 

@@ -8,7 +8,7 @@ A value is split into three parts, which util/row_order.pxd compares in turn:
 | an integer, or a time in nanoseconds | the nearest; seconds for a time | twice what the float lost | |
 | any other number | the nearest | odd, and in order among the others | its digits |
 | text | its first characters | 1 | itself |
-| anything else | 0 | 3 | its `order_text` |
+| anything else | more than any text's | 3 | its `order_text` |
 
 A row has a text exactly if its rest is odd. Rests and texts take no memory until some value needs them.
 """
@@ -41,7 +41,8 @@ cdef enum:
 cdef class OrderColumn(RankColumn):
     """A column's exact values. Unless `takes_text`, it is a score's one column, and takes only numbers and times.
 
-    With a `ranker` it refuses a mixture of numbers and text. Without one, text and other objects follow all numbers.
+    `ranker` names a query for error messages. With one, a mixture of numbers and text is refused. Without one nothing
+    is, and text and other objects have the float infinity, so that they follow all numbers.
     """
 
     cdef bint takes_text
@@ -103,14 +104,14 @@ cdef class OrderColumn(RankColumn):
         if is_exact:
             self.staged_rests[i] = 2 * min(max(lost, <wide>-LARGEST_LOSS), <wide>LARGEST_LOSS)
             return 0
-        rest, text = _spelling().split_number(value_at(cells, i), self.converted[i])
+        self.converted[i], rest, text = _spelling().split_number(value_at(cells, i), self.converted[i])
         return self._stage_rest(i, rest, text)
 
     cdef int _stage_text(self, Py_ssize_t i, value, bint is_str) except -1:
         if self.ranker is None:
             self.converted[i] = INFINITY
         else:
-            self.converted[i] = _prefix(value) if is_str else 0
+            self.converted[i] = _prefix(value) if is_str else <double>(1LL << 8 * PREFIX_CHARACTERS)
         if is_str:
             return self._stage_rest(i, TEXT_REST, value)
         return self._stage_rest(i, OTHER_REST, _spelling().order_text(value))
@@ -167,7 +168,7 @@ cdef class OrderColumn(RankColumn):
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
         cdef Py_ssize_t i
         for i in range(0 if self.texts is None else count):
-            self.texts[slots[i]] = None
+            self.texts[slots[i]], self.rests[slots[i]] = None, 0  # so that even a freed slot is safe to compare
         return 0
 
 

@@ -1,6 +1,7 @@
 """Spells values as text that sorts, by code point, as the values do. The core can compare that without the GIL."""
 
 import math
+import sys
 from datetime import time
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from functools import lru_cache
@@ -11,6 +12,7 @@ from uuid import UUID
 from thsub_engine._core.table import scalars
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this size
+CORE_INTEGERS = 2**127  # the core splits smaller integers itself
 LARGEST_LOSS = 2**29  # as in derived.pxd
 EXPONENT_BIAS = 10**19  # makes any Decimal's exponent positive
 FRACTION_DIGITS = Context(prec=100, Emin=MIN_EMIN, Emax=MAX_EMAX)  # a Fraction is spelled to so many digits
@@ -18,22 +20,24 @@ COMPLEMENT = str.maketrans("0123456789", "9876543210")
 
 
 @lru_cache(maxsize=4096)  # prices repeat, and a miss costs some microseconds
-def split_number(number: Any, nearest: float) -> tuple[int, str | None]:
-    """Return the rest and the text of a `Decimal`, `Fraction` or large integer, given its nearest float."""
+def split_number(number: Any, nearest: float) -> tuple[float, int, str | None]:
+    """Return the float, the rest and the text of a `Decimal`, `Fraction` or large integer, given its nearest float."""
     exact = _as_decimal(number)
+    if math.isinf(nearest) and exact.is_finite():
+        nearest = math.copysign(sys.float_info.max, nearest)
     excess = int(exact.compare(Decimal.from_float(nearest)))
-    if excess and EXACT_INTEGERS <= abs(nearest) < math.inf:  # it must fall in among the integers of that float
+    if excess and EXACT_INTEGERS <= abs(nearest) < CORE_INTEGERS:  # it must fall in among the integers of that float
         whole = math.floor(exact)
         lost = whole - int(nearest)
         if abs(lost) > LARGEST_LOSS:
             excess *= 2 * LARGEST_LOSS + 1
         else:
             excess = 2 * lost + (exact != whole)
-    return excess, _number_text(exact) if excess % 2 else None
+    return nearest, excess, _number_text(exact) if excess % 2 else None
 
 
 def order_text(value: object) -> str:
-    """Spell any value. Kinds come in the order: numbers, text, tuples, bytes, times, UUIDs, other objects, None."""
+    """Spell any value. Kinds sort as: numbers, text, tuples, bytes, times, UUIDs, other objects, None."""
     family, size = scalars.measure(value)
     if not family:
         return "9"
@@ -55,8 +59,9 @@ def order_text(value: object) -> str:
 def has_order(value: object) -> bool:
     """Whether a value that is neither a number nor text has an order of its own, which `order_text` keeps."""
     if isinstance(value, tuple):
-        return all(not scalars.measure(part)[0] & scalars.OTHERS or has_order(part) for part in value)
-    return isinstance(value, bytes | time | UUID)
+        objects = [part for part in value if scalars.measure(part)[0] & (scalars.OTHERS | scalars.UNHASHABLES)]
+        return all(map(has_order, objects))
+    return value.tzinfo is None if isinstance(value, time) else isinstance(value, bytes | UUID)
 
 
 def _as_decimal(number: Any) -> Decimal:
