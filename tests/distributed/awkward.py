@@ -43,7 +43,7 @@ FAULTS = [
 # Rising values that all have one float64.
 CLOSE_VALUES = {
     "integers": pa.array(2**62 + np.arange(40)),
-    "nanoseconds": pa.array(np.datetime64("2026-01-01", "ns") + np.arange(40)),
+    "nanoseconds": pa.array(np.datetime64("2026-01-01", "ns") + np.arange(40).astype("m8[ns]")),
     "decimals": pa.array([Decimal(f"0.1{n:020}") for n in range(40)]),
 }
 

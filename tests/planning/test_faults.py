@@ -185,23 +185,11 @@ def test_a_score_of_several_columns_takes_the_nearest_float(target, values, floa
 
 
 @pytest.mark.parametrize("values", [IDS, TIMES])
-def test_an_engine_ranks_by_the_exact_value_of_a_lone_column(values):
-    engine = Engine(key="id")
-    engine.subscribe_many({"sum": TopK(1, {"v": 1, "id": 1}), "lone": TopK(3, max="v")})
-    engine.push({"id": range(3), "v": values})
-    assert engine.result("lone").tolist("id") == np.argsort(values)[::-1].tolist()
-
-
-@pytest.mark.parametrize("values", [IDS, TIMES])
-def test_a_cluster_refuses_a_lone_column_that_a_float_cannot_hold(values):
-    target = Cluster(2, key="id")
-    target.subscribe_many({"sum": TopK(1, {"v": 1, "id": 1}), "lone": TopK(1, max="v")})
-    with pytest.raises(InputError, match="more digits than float64 holds, and query 'lone' ranks"):
-        target.push({"id": range(3), "v": values})
-    target.unsubscribe("lone")
+def test_a_score_of_one_column_ranks_by_its_exact_value(target, values):
+    target.subscribe_many({"sum": TopK(1, {"v": 1, "id": 1}), "lone": TopK(3, max="v")})
     target.push({"id": range(3), "v": values})
-    with pytest.raises(InputError, match="query 'late'"):
-        target.subscribe("late", TopK(1, min="v"))
+    target.subscribe("late", TopK(3, min="v"))
+    assert target.result("lone").tolist("id")[::-1] == target.result("late").tolist("id") == np.argsort(values).tolist()
 
 
 def test_dominance_takes_times_to_the_microsecond_and_refuses_large_integers(target):
@@ -220,8 +208,8 @@ def test_fed_rows_are_judged_as_pushed_ones_are():
     cluster.subscribe("sum", TopK(1, {"v": 1, "id": 1}))
     list(cluster.feed(lambda node, start: [[{"id": node, "v": 2**62 + 1, "w": 1}]][start:]))
     assert cluster.result("sum").tolist("_score") == [2.0**62]
-    cluster.subscribe("lone", TopK(1, max="w"))
-    with pytest.raises(InputError, match="query 'lone' ranks"):
+    cluster.subscribe("front", Skyline(max="w"))
+    with pytest.raises(InputError, match="query 'front' ranks"):
         list(cluster.feed(lambda node, start: [[{"id": node, "w": 2**62 + 1}]][start:]))
 
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from thsub_engine._core.cluster.key_directory import comparable_values
 from thsub_engine._core.errors import QueryError
 from thsub_engine._core.output.netting import OrderTerms
-from thsub_engine._core.store.derived import Precision
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CountScores, Row
@@ -39,8 +38,7 @@ def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
 
 def ways_of_ranking(query: Query) -> list[tuple[str, int]]:
     """The query's keys in `Rankers`. A plain integer is much shorter than a `Precision` when pickled."""
-    precision = int(Precision.NEAREST if isinstance(query, TopK) else query.precision)  # a top-k refuses no number
-    return [(column, precision) for column in query.ranked]
+    return [(column, int(query.precision)) for column in query.ranked]
 
 
 def tie_order(query: Query, key: tuple[str, ...]) -> OrderTerms:

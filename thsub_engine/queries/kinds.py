@@ -210,7 +210,7 @@ class TopK(Query):
 
     @property
     def precision(self) -> Precision:
-        return Precision.NEAREST if len(self.weights) > 1 else Precision.EXACT
+        return Precision.NEAREST  # of the score; the planner adds the exact order of a lone column
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
