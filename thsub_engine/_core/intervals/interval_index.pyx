@@ -132,6 +132,7 @@ cdef class IntervalIndex:
 
 
 @cython.final
+@cython.internal
 cdef class RoundedIntervals:
     """A copy of an index's intervals, with the same tags, whose bounds are rounded to floats of `width` bits."""
 
@@ -324,6 +325,7 @@ cdef struct CellPart:
 
 
 @cython.final
+@cython.internal
 cdef class BatchSearch:
     """Groups the values by cell, so that each list is read once. It gains 2 times on 100,000 intervals."""
 

@@ -15,7 +15,7 @@ from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, code_t, query_t
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
-from thsub_engine._core.util.row_order cimport RowOrder, RowToSort, compare_ties, sort_ties
+from thsub_engine._core.util.row_order cimport RowOrder, RowToSort, compare_ties_by_call, sort_ties
 from thsub_engine._core.util.sorting cimport key_of, row_at, sort_by_keys
 from thsub_engine._core.util.tuning cimport sized
 
@@ -211,7 +211,7 @@ cdef inline bint _surely_follows(ChangeLog log, const Line* line) noexcept nogil
         if log.groupings[log.queries[line.key >> 1]] != NULL:
             return False
         if _row_order(log, line) != NULL and not (earlier.score > line.score or earlier.score < line.score):
-            return compare_ties(_row_order(log, line), earlier.slot, line.slot) < 0
+            return compare_ties_by_call(_row_order(log, line), earlier.slot, line.slot) < 0
     cdef bint came_later = seqs[max(earlier.slot, 0)] < seqs[max(line.slot, 0)]
     return (earlier.key != line.key) | (earlier.score > line.score) | ((line.score != line.score) & came_later)
 

@@ -9,7 +9,6 @@ from itertools import islice
 
 from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, short_repr
-from thsub_engine._core.limits import OUTPUT_NAMES
 
 cimport cython
 from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t, uint8_t
@@ -227,7 +226,7 @@ def check_names(names):
 cdef int _check_name(name, Py_ssize_t others) except -1:
     if not isinstance(name, str):
         raise InputError(f"a column is named {short_repr(name)}; column names must be text")
-    if name in OUTPUT_NAMES:
+    if name in limits.OUTPUT_NAMES:
         raise InputError(f"column {name!r} has a name that the output uses; rename it or drop it", None, name)
     if others >= limits.MAX_COLUMNS:
         raise limits.too_many_columns(name)

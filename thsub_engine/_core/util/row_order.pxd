@@ -5,8 +5,6 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint32_t
 from libc.string cimport memcmp
-from libcpp cimport bool as cpp_bool
-from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport Numbers, RowFacts, slot_t
@@ -35,13 +33,10 @@ cdef struct RowToSort:
     const RowOrder* order   # here because a sort's comparison has no other argument
 
 
-cdef inline void sort_ties(vector[RowToSort]& rows) noexcept nogil:
-    """Sort rows of one score, best first."""
-    sort(rows.begin(), rows.end(), _sorts_before)
-
-
-cdef inline cpp_bool _sorts_before(const RowToSort& row, const RowToSort& other) noexcept nogil:
-    return compare_ties(row.order, row.slot, other.slot) < 0
+# Sorts rows of one score, best first.
+cdef void sort_ties(vector[RowToSort]& rows) noexcept nogil
+# `compare_ties` as a call, for loops that seldom need it. Inlined, it slowed top-k queries with no ties by about 3%.
+cdef int compare_ties_by_call(const RowOrder* order, slot_t row, slot_t other) noexcept nogil
 
 
 cdef inline int compare_ties(const RowOrder* order, slot_t row, slot_t other) noexcept nogil:

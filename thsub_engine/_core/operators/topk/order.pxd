@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.platform cimport prefetch
-from thsub_engine._core.util.row_order cimport RowOrder, compare_ties
+from thsub_engine._core.util.row_order cimport RowOrder, compare_ties_by_call
 from thsub_engine._core.util.tuning cimport sized
 
 ctypedef int64_t tie_t
@@ -52,7 +52,7 @@ cdef inline tie_t tie_after(slot_t slot) noexcept nogil:
 cdef inline bint wins_tie(Ties ties, tie_t tie, tie_t other) noexcept nogil:
     if not names_rows(ties) or min(tie, other) == BEST_TIE or max(tie, other) == WORST_TIE:
         return tie < other
-    cdef int sign = compare_ties(ties, tie >> 1, other >> 1)
+    cdef int sign = compare_ties_by_call(ties, tie >> 1, other >> 1)
     return sign < 0 if sign else tie & 1 < other & 1
 
 
@@ -67,7 +67,7 @@ cdef inline SortKey key_of(const TopKEntry* entry, Ties ties) noexcept nogil:
 cdef inline bint ranks_before(const TopKEntry* entry, const TopKEntry* other, Ties ties) noexcept nogil:
     """Compare two rows."""
     if entry.score == other.score:
-        return compare_ties(ties, entry.slot, other.slot) < 0
+        return wins_tie(ties, tie_of(ties, entry.slot), tie_of(ties, other.slot))
     return entry.score > other.score
 
 

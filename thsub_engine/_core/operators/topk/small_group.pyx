@@ -8,10 +8,9 @@ from libc.math cimport NAN
 from libcpp.algorithm cimport copy_n
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.topk.order cimport Ties, TopKEntry, ranks_before
+from thsub_engine._core.operators.topk.order cimport Ties, TopKEntry, ranks_before, tie_of, wins_tie
 from thsub_engine._core.operators.topk.query_set cimport QuerySet, TopKQuery, accepts, qindex_t, score_rows, ties_of
 from thsub_engine._core.types cimport Change, Output, Step, slot_t
-from thsub_engine._core.util.row_order cimport compare_ties
 
 
 # Some rows in one query's order.
@@ -193,7 +192,7 @@ cdef inline Py_ssize_t _rank_of(
         equal += scores[i] == scores[row]
     if equal > 1:
         for i in range(count):
-            before += scores[i] == scores[row] and compare_ties(ties, slots[i], slots[row]) < 0
+            before += scores[i] == scores[row] and wins_tie(ties, tie_of(ties, slots[i]), tie_of(ties, slots[row]))
     return before
 
 
