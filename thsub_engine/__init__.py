@@ -16,6 +16,7 @@ from thsub_engine._core.table.table import Table
 from thsub_engine.engine import Engine, Stats
 from thsub_engine.oneshot import evaluate, representatives, skyband, skyline, skyline_layers, top_k_dominating
 from thsub_engine.queries.conditions import Not, Range
+from thsub_engine.queries.distances import Distance, GeoDistance
 from thsub_engine.queries.kinds import (
     BoundedSum,
     Leaderboard,
@@ -39,7 +40,9 @@ __all__ = [
     "CountWindow",
     "Delta",
     "Desc",
+    "Distance",
     "Engine",
+    "GeoDistance",
     "InputError",
     "IntervalIndex",
     "LateRowError",

@@ -2,6 +2,8 @@
 
 A condition is a value, a list of values, `{"low":, "high":, "closed":}` or `{"not": condition}`. A value that JSON
 has no form for is a one-key object, such as `{"datetime": "2026-03-04T10:30:00"}`.
+
+A distance is an object too, so `weights` or `where` with one among its keys is a list of `[key, value]` pairs.
 """
 
 import math
@@ -15,6 +17,7 @@ import numpy as np
 from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.table import scalars
 from thsub_engine.queries.conditions import Not, Range
+from thsub_engine.queries.distances import BaseDistance, distance_from_dict
 from thsub_engine.queries.order import Desc
 
 DEEPEST = 20  # tuples within tuples
@@ -44,12 +47,11 @@ def encode_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     if "within" in form:
         form["within"] = _encode_value(form["within"])
     if "where" in form:
-        form["where"] = {name: _encode_condition(condition) for name, condition in form["where"].items()}
-    if "order_by" in form:
-        form["order_by"] = [{"desc": term.column} if isinstance(term, Desc) else term for term in form["order_by"]]
+        form["where"] = _encode_pairs({name: _encode_condition(condition) for name, condition in form["where"].items()})
+    for name in form.keys() & {"min", "max", "order_by"}:
+        form[name] = [_encode_term(term) for term in form[name]]
     if weights := form.get("weights"):
-        by_text = all(isinstance(key, str) for key in weights)
-        form["weights"] = dict(weights) if by_text else [[_encode_value(key), weights[key]] for key in weights]
+        form["weights"] = _encode_pairs(weights)
     return form
 
 
@@ -57,26 +59,51 @@ def decode_arguments(form: Mapping[str, Any]) -> dict[str, Any]:
     arguments = dict(form)
     if "within" in form:
         arguments["within"] = _decode_value(form["within"])
-    if isinstance(form.get("where"), Mapping):
-        arguments["where"] = {name: _decode_condition(condition) for name, condition in form["where"].items()}
-    if isinstance(terms := form.get("order_by"), list | Mapping):
-        arguments["order_by"] = [_decode_term(term) for term in (terms if isinstance(terms, list) else [terms])]
-    if isinstance(pairs := form.get("weights"), list):
-        try:
-            arguments["weights"] = {_decode_value(key): weight for key, weight in pairs}
-        except (TypeError, ValueError) as error:
-            raise QueryError(
-                f"weights {short_repr(pairs)}: give an object, or a list of [key, weight] pairs"
-            ) from error
+    for name, item in ("where", "condition"), ("weights", "weight"):
+        if isinstance(form.get(name), list):
+            arguments[name] = _decode_pairs(form[name], name, item)
+    if isinstance(where := arguments.get("where"), Mapping):
+        arguments["where"] = {name: _decode_condition(condition) for name, condition in where.items()}
+    for name in "min", "max", "order_by":
+        if isinstance(terms := form.get(name), list | Mapping):
+            arguments[name] = [_decode_term(term, name) for term in (terms if isinstance(terms, list) else [terms])]
     return arguments
 
 
-def _decode_term(term: object) -> object:
+def _encode_pairs(mapping: Mapping[Any, Any]) -> Any:
+    if all(isinstance(key, str) for key in mapping):
+        return dict(mapping)
+    return [[_encode_term(key), value] for key, value in mapping.items()]
+
+
+def _decode_pairs(pairs: list[Any], name: str, item: str) -> dict[Any, Any]:
+    problem = f"{name} {short_repr(pairs)}: give an object, or a list of [key, {item}] pairs"
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise QueryError(problem)
+    try:
+        return {distance_from_dict(key) if _is_distance(key) else _decode_value(key): value for key, value in pairs}
+    except TypeError as error:  # a key that has no hash
+        raise QueryError(problem) from error
+
+
+def _is_distance(form: object) -> bool:
+    return isinstance(form, Mapping) and ("distance" in form or "geo_distance" in form)
+
+
+def _encode_term(term: object) -> Any:
+    if isinstance(term, Desc):
+        return {"desc": _encode_term(term.column)}
+    return term.to_dict() if isinstance(term, BaseDistance) else _encode_value(term)
+
+
+def _decode_term(term: object, name: str) -> object:
     if not isinstance(term, Mapping):
         return term
+    if name != "order_by" or _is_distance(term):
+        return distance_from_dict(term)
     if list(term) != ["desc"]:
-        raise QueryError(f'order_by has {short_repr(term)}; give a name or {{"desc": name}}')
-    return Desc(term["desc"])
+        raise QueryError(f'order_by has {short_repr(term)}; give a name or {{"desc": name}}, or a distance for a name')
+    return Desc(distance_from_dict(term["desc"]) if _is_distance(term["desc"]) else term["desc"])
 
 
 def _encode_condition(condition: object) -> Any:

@@ -1,7 +1,6 @@
 """The kinds of query. Each is an immutable value that is checked when it is made."""
 
 import math
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from itertools import islice
@@ -11,13 +10,22 @@ from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, TypeVar
 from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS, MAX_K, MAX_RANKED_COLUMNS
 from thsub_engine._core.store.derived import Precision
-from thsub_engine._core.table import scalars
 from thsub_engine.queries import json_form
 from thsub_engine.queries.conditions import checked_condition, checked_value, plain_text
+from thsub_engine.queries.distances import (
+    BaseDistance,
+    Operand,
+    as_float,
+    check_distance_condition,
+    columns_of,
+    sorted_operands,
+)
 from thsub_engine.queries.order import Desc, OrderBy, checked_order, column_of
 
 Names: TypeAlias = str | Iterable[str] | None
-Where: TypeAlias = Mapping[str, Any] | None
+Operands: TypeAlias = Operand | Iterable[Operand] | None
+Where: TypeAlias = Mapping[Any, Any] | None  # keyed by operands; a narrower type would refuse a `dict[str, ...]`
+Weights: TypeAlias = Mapping[Any, float] | None  # likewise
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -39,7 +47,7 @@ class FrozenMap(dict[K, V]):
         return FrozenMap, (dict(self),)
 
 
-NOTHING: FrozenMap[str, Any] = FrozenMap()  # the `where` or `weights` of every query that has none
+NOTHING: FrozenMap[Any, Any] = FrozenMap()  # the `where` or `weights` of every query that has none
 _set = object.__setattr__  # a frozen dataclass refuses plain assignment
 
 
@@ -49,17 +57,12 @@ class Query:
 
     type_name: ClassVar[str]  # its "type" in JSON
     is_ranked: ClassVar[bool] = False  # its answer comes best first, with `_rank`
-    where: Mapping[str, Any]
+    where: Mapping[Operand, Any]
     per: tuple[str, ...]
 
     def _set_where_and_per(self, where: Where, per: Names = None) -> None:
         label = type(self).__name__
-        if where is not None and not isinstance(where, Mapping):
-            raise QueryError(f"{label}: where={short_repr(where)}; give a mapping of column names to conditions")
-        where = where or {}
-        names = column_names(list(where), f"{label}: where")
-        conditions = {name: checked_condition(where[name], f"{label}: where[{name!r}]") for name in names}
-        _set(self, "where", FrozenMap(conditions) if conditions else NOTHING)
+        _set(self, "where", checked_where(where, label))
         _set(self, "per", column_names(per, f"{label}: per"))
 
     @property
@@ -68,13 +71,13 @@ class Query:
         return self.is_ranked
 
     @property
-    def ranked(self) -> tuple[str, ...]:
-        """The columns whose numbers decide the answer."""
+    def ranked(self) -> tuple[Operand, ...]:
+        """The columns, and then the distances, whose numbers decide the answer."""
         return ()
 
     @property
-    def ordered(self) -> tuple[str, ...]:
-        """The stream's columns that `order_by` names."""
+    def ordered(self) -> tuple[Operand, ...]:
+        """The stream's columns, and the distances, that `order_by` names."""
         return ()
 
     @property
@@ -84,8 +87,14 @@ class Query:
 
     @property
     def named(self) -> tuple[str, ...]:
-        """Every column that it ranks, orders, tests or groups by."""
-        return tuple(dict.fromkeys((*self.ranked, *self.ordered, *self.where, *self.per)))
+        """Every column that it ranks, orders, tests or groups by, with the coordinates of its distances."""
+        return columns_of((*self.ranked, *self.ordered, *self.where, *self.per))
+
+    @property
+    def distances(self) -> tuple[BaseDistance, ...]:
+        """Every distance that it ranks, orders or tests by."""
+        operands = (*self.ranked, *self.ordered, *self.where)
+        return tuple(dict.fromkeys(operand for operand in operands if not isinstance(operand, str)))
 
     def _arguments(self) -> dict[str, Any]:
         """The arguments from which the constructor makes this query again, less those that are empty."""
@@ -113,10 +122,12 @@ class Dominance(Query):
     """The base of the queries that compare rows by dominance."""
 
     k: int
-    min: tuple[str, ...]
-    max: tuple[str, ...]
+    min: tuple[Operand, ...]
+    max: tuple[Operand, ...]
 
-    def __init__(self, k: int, *, min: Names = None, max: Names = None, where: Where = None, per: Names = None) -> None:
+    def __init__(
+        self, k: int, *, min: Operands = None, max: Operands = None, where: Where = None, per: Names = None
+    ) -> None:
         label = type(self).__name__
         smaller, larger = _min_and_max(min, max, label)
         _set(self, "k", checked_k(k, label))
@@ -126,8 +137,8 @@ class Dominance(Query):
         self._set_where_and_per(where, per)
 
     @property
-    def ranked(self) -> tuple[str, ...]:
-        return tuple(sorted(self.min + self.max))
+    def ranked(self) -> tuple[Operand, ...]:
+        return sorted_operands(self.min + self.max)
 
     @property
     def precision(self) -> Precision:
@@ -140,7 +151,7 @@ class Skyline(Dominance):
     __slots__ = ()
     type_name = "skyline"
 
-    def __init__(self, min: Names = None, max: Names = None, *, where: Where = None, per: Names = None) -> None:
+    def __init__(self, min: Operands = None, max: Operands = None, *, where: Where = None, per: Names = None) -> None:
         super().__init__(1, min=min, max=max, where=where, per=per)
 
     def _arguments(self) -> dict[str, Any]:
@@ -172,16 +183,16 @@ class TopK(Query):
     type_name = "top_k"
     is_ranked = True
     k: int
-    weights: Mapping[str, float]
-    order_by: tuple[str | Desc, ...]
+    weights: Mapping[Operand, float]
+    order_by: tuple[Operand | Desc, ...]
 
     def __init__(
         self,
         k: int,
-        weights: Mapping[str, float] | None = None,
+        weights: Weights = None,
         *,
-        min: Names = None,
-        max: Names = None,
+        min: Operands = None,
+        max: Operands = None,
         order_by: OrderBy = None,
         where: Where = None,
         per: Names = None,
@@ -189,10 +200,12 @@ class TopK(Query):
         label = type(self).__name__
         _set(self, "order_by", checked_order(order_by, label))
         nonzero = _checked_weights(_given_weights(weights, min, max, label), label, ", or use min= or max=")
+        operands = checked_operands(list(nonzero), f"{label}: weights")
         if weights is not None or nonzero or not self.order_by:
-            _check_ranked(column_names(list(nonzero), f"{label}: weights"), label)
+            _check_ranked(operands, label)
         _set(self, "k", checked_k(k, label))
-        named = sorted((plain_text(name), weight) for name, weight in nonzero.items())
+        by_operand = dict(zip(operands, nonzero.values(), strict=True))
+        named = [(operand, by_operand[operand]) for operand in sorted_operands(operands)]
         _set(self, "weights", FrozenMap(named) if named else NOTHING)
         self._set_where_and_per(where, per)
 
@@ -201,11 +214,11 @@ class TopK(Query):
         return bool(self.weights)
 
     @property
-    def ranked(self) -> tuple[str, ...]:
+    def ranked(self) -> tuple[Operand, ...]:
         return tuple(self.weights)
 
     @property
-    def ordered(self) -> tuple[str, ...]:
+    def ordered(self) -> tuple[Operand, ...]:
         return tuple(column for term in self.order_by if (column := column_of(term)) != "_seq")
 
     @property
@@ -227,10 +240,10 @@ class Leaderboard(TopK):
     def __init__(
         self,
         k: int,
-        weights: Mapping[str, float] | None = None,
+        weights: Weights = None,
         *,
-        min: Names = None,
-        max: Names = None,
+        min: Operands = None,
+        max: Operands = None,
         order_by: OrderBy = None,
         where: Where = None,
         per: Names = None,
@@ -274,7 +287,7 @@ class BoundedSum(Query):
     ) -> None:
         if not isinstance(of, str):
             raise QueryError(f"BoundedSum: of={short_repr(of)}; give the name of the column to add up")
-        bound = _as_float(within)
+        bound = as_float(within)
         if not bound >= 0:
             raise QueryError(f"BoundedSum: within={short_repr(within)}; give a number that is 0 or more")
         if weights is not None:
@@ -315,15 +328,40 @@ def query_from_dict(form: Mapping[str, Any]) -> Query:
 
 def column_names(names: Names, label: str) -> tuple[str, ...]:
     """Check a column name or several, and return them without repeats. Those of a set are sorted."""
+    operands = checked_operands(names, label)
+    for operand in operands:
+        if not isinstance(operand, str):
+            raise QueryError(f"{label}: {short_repr(operand)} is not a column name; give text")
+    return columns_of(operands)
+
+
+def checked_operands(names: Operands, label: str) -> tuple[Operand, ...]:
+    """Check column names and distances, as `column_names` does."""
     if names is None or isinstance(names, str):
         return () if names is None else (plain_text(names),)
     listed = tuple(islice(names, MAX_COLUMNS + 1)) if isinstance(names, Iterable) else (names,)
     if len(listed) > MAX_COLUMNS:
         raise LimitError(f"{label} names more columns than the limit of {MAX_COLUMNS:,}")
     for name in listed:
-        if not isinstance(name, str):
+        if not isinstance(name, str | BaseDistance):
             raise QueryError(f"{label}: {short_repr(name)} is not a column name; give text")
-    return tuple(dict.fromkeys(map(plain_text, sorted(listed) if isinstance(names, set | frozenset) else listed)))
+    listed = sorted_operands(listed) if isinstance(names, set | frozenset) else listed
+    return tuple(dict.fromkeys(plain_text(name) if isinstance(name, str) else name for name in listed))
+
+
+def checked_where(where: Where, label: str) -> Mapping[Operand, Any]:
+    """Check `where=`, and return it as an immutable mapping."""
+    if where is None:
+        return NOTHING
+    if not isinstance(where, Mapping):
+        raise QueryError(f"{label}: where={short_repr(where)}; give a mapping of column names to conditions")
+    conditions = {}
+    for operand in checked_operands(list(where), f"{label}: where"):
+        subject = f"{label}: where[{operand!r}]"
+        conditions[operand] = checked_condition(where[operand], subject)
+        if isinstance(operand, BaseDistance):
+            check_distance_condition(conditions[operand], subject)
+    return FrozenMap(conditions) if conditions else NOTHING
 
 
 def checked_count(value: object, label: str, limit: int) -> int:
@@ -339,14 +377,16 @@ def checked_k(k: object, label: str) -> int:
     return checked_count(k, f"{label}: k", MAX_K)
 
 
-def _min_and_max(smaller: Names, larger: Names, label: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    low, high = column_names(smaller, f"{label}: min"), column_names(larger, f"{label}: max")
+def _min_and_max(smaller: Operands, larger: Operands, label: str) -> tuple[tuple[Operand, ...], tuple[Operand, ...]]:
+    low, high = checked_operands(smaller, f"{label}: min"), checked_operands(larger, f"{label}: max")
     if both := set(low).intersection(high):
-        raise QueryError(f"{label}: column {short_repr(min(both))} is in both min and max; keep it in one")
+        raise QueryError(
+            f"{label}: column {short_repr(sorted_operands(both)[0])} is in both min and max; keep it in one"
+        )
     return low, high
 
 
-def _given_weights(weights: object, smaller: Names, larger: Names, label: str) -> object:
+def _given_weights(weights: object, smaller: Operands, larger: Operands, label: str) -> object:
     """Return a top-k's weights, whether they were given as such or as `min=` or `max=`."""
     if weights is not None:
         if smaller is not None or larger is not None:
@@ -362,26 +402,18 @@ def _given_weights(weights: object, smaller: Names, larger: Names, label: str) -
     return signs
 
 
-def _check_ranked(names: tuple[str, ...], label: str) -> None:
+def _check_ranked(names: tuple[Operand, ...], label: str) -> None:
     if not names:
         raise QueryError(f"{label} ranks by no column; name one in min= or max=, or give one a weight that is not 0")
     if len(names) > MAX_RANKED_COLUMNS:
         raise LimitError(f"{label} ranks by {len(names)} columns, and the limit is {MAX_RANKED_COLUMNS}")
 
 
-def _as_float(value: object) -> float:
-    """Convert a number to a float. Anything else, and an integer too large for one, gives NaN."""
-    family, size = scalars.measure(value)
-    if not family & scalars.NUMBERS or size is None or (isinstance(size, int) and abs(size) > sys.float_info.max):
-        return math.nan
-    return float(size)
-
-
 def _checked_weights(weights: object, label: str, advice: str = "") -> dict[Any, float]:
     """Return the weights as floats, less those that are 0."""
     if not isinstance(weights, Mapping):
         raise QueryError(f"{label}: weights={short_repr(weights)}; give a mapping of names to numbers{advice}")
-    checked = {name: _as_float(weight) for name, weight in weights.items()}
+    checked = {name: as_float(weight) for name, weight in weights.items()}
     for name, weight in checked.items():
         if not math.isfinite(weight):
             raise QueryError(
