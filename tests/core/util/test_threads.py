@@ -139,6 +139,24 @@ def test_a_long_call_can_be_interrupted(call):
     assert run(script).stdout.split() == ["True", "True"]
 
 
+def test_a_long_step_of_a_standing_band_can_be_interrupted_and_is_finished_later():
+    script = """
+        import traceback
+        from thsub_engine import Engine, Skyline
+        engine, x = Engine(key="id"), np.random.default_rng(1).random(50_000)
+        engine.subscribe("front", Skyline(min=["x", "y"]))
+        for start in range(0, 100, 5):
+            engine.push({"id": np.arange(start, start + 5), "x": x[start : start + 5], "y": -x[start : start + 5]})
+        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+        try:
+            engine.push({"id": np.arange(len(x)), "x": x, "y": -x})
+        except KeyboardInterrupt:
+            print("check_interrupt" in traceback.format_exc(), len(engine.result("front")))
+    """
+    assert run(script).stdout.split() == ["True", "50000"]
+
+
 @pytest.mark.memory
 @on_linux
 def test_a_thread_that_cannot_start_is_no_error():

@@ -203,3 +203,13 @@ def test_deleting_the_best_row_again_and_again_is_not_quadratic(rng):
     for best in range(4999):
         assert engine.delete([best])[0].added["x"].tolist() == [best + 1]
     assert engine.stats().dominance_tests < 200 * 5000
+
+
+@pytest.mark.parametrize("width", [2, 3])
+def test_a_band_loaded_from_a_wide_front_with_rows_just_behind_it(rng, width):
+    values = rng.random((2600, width))
+    values = np.round(values / values.sum(1, keepdims=True) + rng.choice([0, 0, 0.004, 0.02], (2600, 1)), 3)
+    checker = checked_engine(None, queries(width, [1, 3]), "id")
+    checker.verify(checker.engine.push(columns(values, id=np.arange(2600))))
+    checker.verify(checker.engine.push(columns(values[:1] - 0.01, id=[-1])))
+    checker.delete([-1, *range(20)])

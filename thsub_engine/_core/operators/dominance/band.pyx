@@ -1,28 +1,30 @@
 """Applies arrivals and departures to a `Band`. Read the invariants in `band.pxd` first."""
 
-from libcpp.algorithm cimport sort, swap
-from libcpp.pair cimport pair
+from libcpp.algorithm cimport lexicographical_compare, remove, swap
 
 from thsub_engine._core.operators.dominance.bitmap_index cimport (
-    NO_POINT, BitmapIndex, IndexSearch, add_point, check_index, compact_index, is_alive, is_marked, next_dominated,
+    NO_POINT, STRIDE, IndexSearch, add_point, check_index, compact_index, is_alive, is_marked, next_dominated,
     next_dominator, rebuild_index, remove_point, set_mark, start_search, values_at,
 )
 from thsub_engine._core.operators.dominance.forest cimport (
     ForestNode, add_root, attach, detach_children, expand_sibling_lists, first_child, may_have_equal_child,
     move_children, next_in_ring, node_of, unlink,
 )
+from thsub_engine._core.operators.dominance.loading cimport PointRow, find_point_rows
+from thsub_engine._core.operators.dominance.nesting cimport nest_orphans
 from thsub_engine._core.operators.dominance.panes cimport filter_arrivals
 from thsub_engine._core.operators.dominance.tiles cimport TILE, RowTile, load_tile, search_from_tile, take_dominated
-from thsub_engine._core.operators.dominance.workspace cimport Workspace, read_row
-from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates, same
+from thsub_engine._core.operators.dominance.workspace cimport Workspace, load_values, read_row
+from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, dominates, same
 from thsub_engine._core.types cimport NO_SLOT, Step, slot_t
 from thsub_engine._core.util.slot_map cimport erase, list_present
+from thsub_engine._core.util.threads cimport check_interrupt
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     RETESTS_PER_ARRIVAL = 2  # more than this, on average, and orphans are nested
-    MIN_NESTED = 8           # orphans
-    MAX_NESTING_SAMPLE = 64
+    MIN_LOADED = 2048        # rows; a new band takes fewer one by one
+    ROWS_A_CHECK = 1024      # for Ctrl-C; a multiple of TILE
 
 
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil:
@@ -78,6 +80,8 @@ cdef int _remove_departures(Band* band, Workspace* space, const slot_t* slots, P
             erase(&space.forest, slot)
     for i in range(of_points):
         _leave_point(band, space, space.leaving[i])
+        if i % ROWS_A_CHECK == ROWS_A_CHECK - 1:
+            check_interrupt()
     return 0
 
 
@@ -89,7 +93,33 @@ cdef int _place_arrivals(Band* band, Workspace* space, const Step* step) except 
         slots, count = kept.data(), kept.size()
     for i in range(count):
         add_root(&space.forest, slots[i])
-    return _place_rows(band, space, slots, count)
+    if band.index.extent == 0 and count >= sized(MIN_LOADED, 4):
+        return _load_rows(band, space, slots, count)
+    return _place_rows(band, space, slots, count, 0)
+
+
+cdef int _load_rows(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+    """Fill a new band: first its points, which the one-shot kernels find, and then the forest.
+
+    Placing each row of a wide front would search all that came before it. Gain: 50x on a front of 200,000 rows.
+    """
+    cdef vector[PointRow] found
+    cdef vector[slot_t] others
+    cdef PointRow one
+    cdef Points rows
+    cdef int32_t position = 0
+    load_values(space, slots, count, &rows)
+    find_point_rows(rows, space.k, found, &space.tests)
+    others.insert(others.end(), slots, slots + count)
+    for one in found:
+        if not one.repeats:
+            position = _new_point(band, rows.values + <Py_ssize_t>one.row * rows.width, one.dominators)
+        _add_row(band, space, position, slots[one.row])
+        set_mark(&band.index, position, _is_witness(&band.points[position], space))
+        others[one.row] = NO_SLOT
+    rebuild_index(&band.index)
+    others.erase(remove(others.begin(), others.end(), <slot_t>NO_SLOT), others.end())
+    return _place_rows(band, space, others.data(), others.size(), band.index.extent)
 
 
 cdef int _place_orphans(Band* band, Workspace* space) except -1 nogil:
@@ -105,14 +135,19 @@ cdef int _place_orphans(Band* band, Workspace* space) except -1 nogil:
         expand_sibling_lists(&space.forest, batch)
         band.excess_retests += batch.size()
         if band.excess_retests > 0:
-            _nest_orphans(space, batch)
-        _place_rows(band, space, batch.data(), batch.size())
+            nest_orphans(space, batch)
+        _place_rows(band, space, batch.data(), batch.size(), 0)
     batch.swap(space.orphans)  # hands back the memory, for the next step
     return 0
 
 
-cdef int _place_rows(Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count) except -1 nogil:
-    """Put each of these arrivals or orphans under a witness that dominates it, or failing that into a point."""
+cdef int _place_rows(
+    Band* band, Workspace* space, const slot_t* slots, Py_ssize_t count, int32_t in_order
+) except -1 nogil:
+    """Put each of these arrivals or orphans under a witness that dominates it, or failing that into a point.
+
+    The first `in_order` points are in falling lexicographic order.
+    """
     cdef RowTile tile
     cdef IndexSearch search
     cdef Py_ssize_t i, done = 0
@@ -123,6 +158,8 @@ cdef int _place_rows(Band* band, Workspace* space, const slot_t* slots, Py_ssize
         keep_best = _try_best_witness(band, space, &tile)
         for i in range(tile.count):
             search_from_tile(&search, &tile, i, &band.index, True, &space.tests)
+            if in_order > sized(64 * STRIDE, 0):
+                search.word = _first_not_after(band, search.probe, in_order) // (64 * STRIDE) * STRIDE
             found = next_dominator(&search)
             if found == NO_POINT:
                 _join_point(band, space, _point_for(band, space, search.probe), tile.slots[i])
@@ -131,7 +168,23 @@ cdef int _place_rows(Band* band, Workspace* space, const slot_t* slots, Py_ssize
             else:
                 attach(&space.forest, band.points[found].root, tile.slots[i], False)
                 band.best_witness = band.best_witness if keep_best else found
+        if done % ROWS_A_CHECK == 0:
+            check_interrupt()
     return 0
+
+
+cdef int32_t _first_not_after(Band* band, const double* values, int32_t in_order) noexcept nogil:
+    """Return the first of the ordered points that can dominate these values, since it does not sort after them."""
+    cdef int32_t middle, low = 0, high = in_order, width = band.index.width
+    cdef const double* point
+    while low < high:
+        middle = low + (high - low) // 2
+        point = values_at(&band.index, middle)
+        if lexicographical_compare(values, values + width, point, point + width):
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 cdef inline bint _try_best_witness(Band* band, Workspace* space, RowTile* tile) noexcept nogil:
@@ -154,22 +207,33 @@ cdef int32_t _point_for(Band* band, Workspace* space, const double* values) exce
     """Return the position of the point with these values, adding it if need be. No witness dominates or equals them."""
     cdef IndexSearch search
     cdef int32_t position, dominators = 0
-    cdef BandPoint* point
     if space.k > 1:
         start_search(&search, &band.index, values, True, &space.tests)
         while (position := next_dominator(&search)) != NO_POINT:
             if search.equal:
                 return position
             dominators += band.points[position].rows.size()
-    position = add_point(&band.index, values)
+    return _new_point(band, values, dominators)
+
+
+cdef inline int32_t _new_point(Band* band, const double* values, int32_t dominators) except -1 nogil:
+    cdef int32_t position = add_point(&band.index, values)
     band.points.resize(band.index.extent)
-    point = &band.points[position]
-    point.dominators, point.root = dominators, NO_SLOT
+    band.points[position].dominators, band.points[position].root = dominators, NO_SLOT
     return position
 
 
 cdef int _join_point(Band* band, Workspace* space, int32_t position, slot_t slot) except -1 nogil:
     """Add a root of the forest to a point, and update the counts of the points that it dominates."""
+    _add_row(band, space, position, slot)
+    if not _is_witness(&band.points[position], space):
+        _count_arrival(band, space, position)
+    elif not is_marked(&band.index, position):
+        _become_witness(band, space, position)
+    return 0
+
+
+cdef int _add_row(Band* band, Workspace* space, int32_t position, slot_t slot) except -1 nogil:
     cdef BandPoint* point = &band.points[position]
     cdef ForestNode* node = node_of(&space.forest, slot)
     if space.touched.empty() or space.touched.back() != position:
@@ -185,10 +249,6 @@ cdef int _join_point(Band* band, Workspace* space, int32_t position, slot_t slot
         point.root = slot
     else:
         move_children(&space.forest, slot, point.root)
-    if not _is_witness(point, space):
-        _count_arrival(band, space, position)
-    elif not is_marked(&band.index, position):
-        _become_witness(band, space, position)
     return 0
 
 
@@ -314,72 +374,6 @@ cdef void _store_row(Workspace* space, BandPoint* point, Py_ssize_t index, slot_
         index = other
     point.rows[index] = slot
     node_of(&space.forest, slot).next = index
-
-
-cdef int _nest_orphans(Workspace* space, vector[slot_t]& roots) except -1 nogil:
-    """Put most of these roots under others of them, and leave in `roots` those that remain roots.
-
-    As in a sample sort, a row is then orphaned O(log n) times while its dominators leave one by one.
-    """
-    cdef size_t before
-    while <Py_ssize_t>roots.size() >= sized(MIN_NESTED, 4):
-        before = roots.size()
-        _nest_under_sample(space, roots)
-        if 8 * roots.size() > 7 * before:  # under an eighth were nested
-            break
-    return 0
-
-
-cdef int _nest_under_sample(Workspace* space, vector[slot_t]& roots) except -1 nogil:
-    """Put each root under the weakest row of a sample that dominates or equals it, if there is one."""
-    cdef vector[pair[double, slot_t]] sample
-    cdef double values[MAX_WIDTH]
-    cdef BitmapIndex pivots
-    cdef IndexSearch search
-    cdef RowTile tile
-    cdef Py_ssize_t i, done = 0, left = 0
-    cdef int32_t pivot
-    _draw_sample(space, roots, sample)
-    pivots.width = space.width
-    pivots.buckets = pivots.size = pivots.extent = pivots.version = pivots.miss_budget = 0
-    for i in range(<Py_ssize_t>sample.size()):
-        read_row(space, sample[i].second, values)
-        add_point(&pivots, values)
-    rebuild_index(&pivots)
-    while done < <Py_ssize_t>roots.size():
-        done += load_tile(&tile, space, &pivots, roots.data() + done, roots.size() - done)
-        for i in range(tile.count):
-            search_from_tile(&search, &tile, i, &pivots, False, &space.tests)
-            pivot = next_dominator(&search)
-            if pivot != NO_POINT:
-                attach(&space.forest, sample[pivot].second, tile.slots[i], search.equal)
-            else:
-                roots[left] = tile.slots[i]
-                left += 1
-    roots.resize(left)
-    for i in range(<Py_ssize_t>sample.size()):
-        roots.push_back(sample[sample.size() - 1 - i].second)
-    return 0
-
-
-cdef int _draw_sample(Workspace* space, vector[slot_t]& roots, vector[pair[double, slot_t]]& sample) except -1 nogil:
-    """Move evenly spaced rows from `roots` to `sample`, and order them from weak to strong by their sums."""
-    cdef Py_ssize_t i, at, count = roots.size(), size = min(count // sized(4, 2), MAX_NESTING_SAMPLE)
-    cdef double values[MAX_WIDTH]
-    cdef double strength
-    cdef int j
-    sample.resize(size)
-    for i in range(size):
-        at = (size - 1 - i) * count // size
-        read_row(space, roots[at], values)
-        strength = 0
-        for j in range(space.width):
-            strength -= max(-1e300, min(1e300, values[j]))  # opposite infinities would make a NaN
-        sample[i].first, sample[i].second = strength, roots[at]
-        roots[at] = roots.back()
-        roots.pop_back()
-    sort(sample.begin(), sample.end())
-    return 0
 
 
 cdef Py_ssize_t check_band(Band* band, Workspace* space) except -1:

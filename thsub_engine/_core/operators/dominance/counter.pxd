@@ -44,6 +44,7 @@ cdef int add_rows(DominanceCounter* counter, SlotMap* ordinals, const slot_t* sl
 cdef int remove_rows(
     DominanceCounter* counter, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count
 ) except -1 nogil
+cdef int list_rows(DominanceCounter* counter, vector[slot_t]& slots) except -1 nogil
 cdef Py_ssize_t count_covered(
     DominanceCounter* counter, Workspace* space, const double* point, bint* exact
 ) except -1 nogil

@@ -72,6 +72,20 @@ cdef int remove_rows(
     return 0
 
 
+cdef int list_rows(DominanceCounter* counter, vector[slot_t]& slots) except -1 nogil:
+    """Append the rows, in order of arrival."""
+    cdef size_t i
+    cdef CounterBlock* block
+    cdef slot_t slot
+    slots.reserve(counter.rows)
+    for i in range(counter.blocks.size()):
+        block = &counter.blocks[i]
+        for slot in block.slots:
+            if slot != NO_SLOT:
+                slots.push_back(slot)
+    return 0
+
+
 cdef Py_ssize_t count_covered(
     DominanceCounter* counter, Workspace* space, const double* point, bint* exact
 ) except -1 nogil:
@@ -159,15 +173,9 @@ cdef int _compact(DominanceCounter* counter, SlotMap* ordinals) except -1 nogil:
     """Close the gaps that departures have left, and number the rows from 0."""
     cdef vector[slot_t] slots
     cdef size_t i
-    cdef CounterBlock* block
-    cdef slot_t slot
-    slots.reserve(counter.rows)
-    for i in range(counter.blocks.size()):
-        block = &counter.blocks[i]
-        for slot in block.slots:
-            if slot != NO_SLOT:
-                entry(ordinals, slot)[0] = slots.size()
-                slots.push_back(slot)
+    list_rows(counter, slots)
+    for i in range(slots.size()):
+        entry(ordinals, slots[i])[0] = i
     counter.blocks.clear()
     counter.superblocks.clear()
     counter.discarded = counter.emptied = counter.rows = 0
