@@ -11,7 +11,7 @@ CORE := $(shell find thsub_engine/_core -name '*.pyx' -o -name '*.pxd' -o -name 
 STUBBED := $(subst /,.,$(basename $(shell find thsub_engine -name '*.pyi')))
 CHECKED := build/checked-tree
 
-.PHONY: demo test test-oldest test-newest build lint bench races soak checked package clean
+.PHONY: demo test test-oldest test-newest build lint bench races soak checked x86 package clean
 
 demo: build
 	$(BIN)/thsub demo
@@ -54,6 +54,10 @@ checked: $(VENV)/test.stamp
 	cd $(CHECKED) && PYTHONPATH=$$PWD PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	    LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	    $(BIN)/python -m pytest -q -n 2 --durations=8 -m 'not cluster and not browser and not memory'
+
+# The core's tests on an emulated x86-64, with and without AVX2. `.ci/x86` says what it needs.
+x86: $(VENV)/tools.stamp
+	PYTHON=$(BIN)/python bash .ci/x86
 
 package: $(VENV)/tools.stamp
 	PYTHON=$(BIN)/python bash .ci/package

@@ -1,7 +1,11 @@
 """Compiles `thsub_engine/_core`. THSUB_CHECKED=1 adds bounds checks, ASan and UBSan."""
 
+import copy
 import os
+import shutil
 import sys
+import sysconfig
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy
@@ -18,6 +22,23 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
 # Block scans vectorise only at -O3, and a fused multiply-add would change a score's bits.
 OPTIMISE = ["-O1", "-g1", "-D_GLIBCXX_ASSERTIONS"] if CHECKED else ["-O3", "-g0"]
 FLAGS = ["-std=c++17", "-ffp-contract=off", "-pthread", *OPTIMISE, *SANITIZERS]
+
+# On x86-64 these modules are built a second time, and `util/instruction_set.pyx` chooses at run time. They are those with
+# vector types, or with loops that vectorise on Arm but not on the baseline.
+AVX2_MODULES = [
+    "pareto/*",
+    "operators/dominance/*",
+    "operators/topk/*",
+    "operators/sums/exact_sum",
+    "cluster/dominating_queries",
+    "cluster/threshold_filter",
+    "intervals/*",
+    "store/derived",
+    "util/sorting",
+    "window/clock",
+]
+AVX2_FLAGS = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
+BUILDS_AVX2 = sysconfig.get_platform().endswith("x86_64")
 
 # Parsing these takes about a fifth of a module's compilation.
 COMMON_HEADER = "#define PY_SSIZE_T_CLEAN\n" + "".join(
@@ -61,19 +82,30 @@ class IncrementalBuild(build_ext):
 
     def build_extensions(self) -> None:
         """Precompile the headers that every module includes, and start with the largest modules."""
-        header = Path(self.build_temp, "common.h").resolve()
+        precompiled = {kind: self._precompile(kind) for kind in ["baseline", "avx2"][: 1 + BUILDS_AVX2]}
+        for module in self.extensions:
+            if module.language == "c++":
+                module.extra_compile_args = precompiled["avx2" if ".avx2." in module.name else "baseline"]
+        self.extensions.sort(key=lambda module: -os.path.getsize(module.sources[0]))
+        super().build_extensions()
+
+    def copy_extensions_to_source(self) -> None:
+        for module in self.extensions:
+            Path(*module.name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)  # `avx2/` is not in the source
+        super().copy_extensions_to_source()
+
+    def _precompile(self, kind: str) -> list[str]:
+        """Precompile the common header for one instruction set, and return the flags that use it."""
+        header = Path(self.build_temp, f"{kind}.h").resolve()
+        flags = FLAGS + (AVX2_FLAGS if kind == "avx2" else [])
         if not Path(f"{header}.gch").exists() or header.read_text() != COMMON_HEADER:
             header.parent.mkdir(parents=True, exist_ok=True)
             header.write_text(COMMON_HEADER)
             includes = [f"-I{folder}" for folder in self.compiler.include_dirs]
             self.spawn(
-                [*self.compiler.compiler_so_cxx, *FLAGS, *includes, "-xc++-header", str(header), "-o", f"{header}.gch"]
+                [*self.compiler.compiler_so_cxx, *flags, *includes, "-xc++-header", str(header), "-o", f"{header}.gch"]
             )
-        for module in self.extensions:
-            if module.language == "c++":
-                module.extra_compile_args = [*FLAGS, "-include", str(header)]
-        self.extensions.sort(key=lambda module: -os.path.getsize(module.sources[0]))
-        super().build_extensions()
+        return [*flags, "-include", str(header)]
 
 
 def extension(source: Path) -> Extension:
@@ -88,15 +120,25 @@ def extension(source: Path) -> Extension:
     )
 
 
+def for_avx2(module: Extension) -> list[Extension]:
+    """Return the second build of a cythonized module, if it has one."""
+    path = module.name.removeprefix("thsub_engine._core.").replace(".", "/")
+    if not (BUILDS_AVX2 and any(fnmatch(path, pattern) for pattern in AVX2_MODULES)):
+        return []
+    twin, source = copy.copy(module), Path(module.sources[0])
+    twin.name = module.name.replace("._core.", "._core.avx2.")
+    twin.sources = [shutil.copy2(source, str(source.with_suffix(".avx2.cpp")))]  # an object file is named by its source
+    return [twin]
+
+
 modules = [extension(source) for source in sorted(CORE.rglob("*.pyx"))]
 modules.append(Extension(SHARED_UTILITY, [str(CORE / "_utility.c")], extra_compile_args=["-g0"]))
-setup(
-    ext_modules=cythonize(
-        modules,
-        build_dir=GENERATED,
-        compiler_directives=DIRECTIVES,
-        nthreads=os.cpu_count() if sys.platform == "linux" and sys.version_info < (3, 14) else 0,  # needs fork
-        shared_utility_qualified_name=SHARED_UTILITY,
-    ),
-    cmdclass={"build_ext": IncrementalBuild},
+modules = cythonize(
+    modules,
+    build_dir=GENERATED,
+    compiler_directives=DIRECTIVES,
+    nthreads=os.cpu_count() if sys.platform == "linux" and sys.version_info < (3, 14) else 0,  # needs fork
+    shared_utility_qualified_name=SHARED_UTILITY,
 )
+modules += [twin for module in modules for twin in for_avx2(module)]
+setup(ext_modules=modules, cmdclass={"build_ext": IncrementalBuild})

@@ -15,7 +15,7 @@ LAYERS = [
     {"routing"},
     {"output"},
     {"pipeline"},
-    {"answers", "snapshot", "invariants", "cluster"},
+    {"answers", "snapshot", "invariants", "cluster", "__init__"},
 ]
 LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names}
 IMPORT = re.compile(r"^\s*from thsub_engine(\S*) c?import \(?\s*(\w+)", re.MULTILINE)

@@ -7,3 +7,7 @@ Read `types.pxd`, and then `pipeline`, which takes a row through the folders in 
 `answers`, `snapshot` and `invariants` read a pipeline between calls. `pareto/` and `intervals/` are kernels that also
 stand alone; `cluster/` and `csv/` serve the cluster and the command. See docs/internals/architecture.md.
 """
+
+from thsub_engine._core.util.instruction_set import prefer_avx2
+
+prefer_avx2(__name__)

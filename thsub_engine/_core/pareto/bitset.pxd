@@ -11,19 +11,36 @@ cdef extern from * nogil:
     #include <arm_neon.h>
     #endif
     namespace thsub {
+    #ifdef __AVX2__
+    typedef uint64_t Lanes __attribute__((vector_size(32)));
+    #define THSUB_BY_REGISTER(op) {a op o.a, b op o.b}
+    #else
     typedef uint64_t Lanes __attribute__((vector_size(16)));
+    #define THSUB_BY_REGISTER(op) {a op o.a, b op o.b, c op o.c, d op o.d}
+    #endif
 
     struct alignas(64) Bitset {
-        Lanes a, b, c, d;
-        Bitset operator&(const Bitset& o) const { return {a & o.a, b & o.b, c & o.c, d & o.d}; }
-        Bitset operator|(const Bitset& o) const { return {a | o.a, b | o.b, c | o.c, d | o.d}; }
-        Bitset operator^(const Bitset& o) const { return {a ^ o.a, b ^ o.b, c ^ o.c, d ^ o.d}; }
-        void clear() { a = b = c = d = Lanes{0, 0}; }
-        uint64_t* words() { return reinterpret_cast<uint64_t*>(this); }
+        Lanes a, b;
+    #ifdef __AVX2__
+        bool any() const { Lanes all = a | b; return (all[0] | all[1]) | (all[2] | all[3]); }
+    #else
+        Lanes c, d;
         bool any() const { Lanes all = (a | b) | (c | d); return all[0] | all[1]; }
+    #endif
+        Bitset operator&(const Bitset& o) const { return THSUB_BY_REGISTER(&); }
+        Bitset operator|(const Bitset& o) const { return THSUB_BY_REGISTER(|); }
+        Bitset operator^(const Bitset& o) const { return THSUB_BY_REGISTER(^); }
+        void clear() { *this = Bitset{}; }
+        uint64_t* words() { return reinterpret_cast<uint64_t*>(this); }
     #ifdef __aarch64__
         static uint8x16_t ones(Lanes x) { return vcntq_u8((uint8x16_t)x); }
         int count() const { return vaddlvq_u8((ones(a) + ones(b)) + (ones(c) + ones(d))); }
+    #elif defined(__AVX2__)
+        int count() const {
+            int total = 0;
+            for (int i = 0; i < 4; i++) total += __builtin_popcountll(a[i]) + __builtin_popcountll(b[i]);
+            return total;
+        }
     #else
         static Lanes ones(Lanes x) {
             x -= (x >> 1) & 0x5555555555555555;

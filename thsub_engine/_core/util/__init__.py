@@ -6,5 +6,6 @@
 - `score`, `row_order`, `sorting`: a row's weighted sum, the order of equal scores, and sorts.
 - `netting`: cancels a row that is both removed and added.
 - `lock`, `threads`: one caller at a time, and one job on several threads.
+- `cpus`, `instruction_set`: how many processors there are, and which build of a kernel they can run.
 - `extras`: imports of optional packages.
 """

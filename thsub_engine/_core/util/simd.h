@@ -1,4 +1,4 @@
-// Vectors of sixteen 32-bit numbers, each held in four SIMD registers, which Cython cannot spell.
+// Vectors of sixteen 32-bit numbers, each held in several SIMD registers, which Cython cannot spell.
 #pragma once
 #include <cstdint>
 #include <cstring>
@@ -7,6 +7,8 @@
 #ifndef __ARM_FEATURE_DOTPROD
 #include <sys/auxv.h>
 #endif
+#elif defined(__AVX2__)
+#include <immintrin.h>
 #elif defined(__SSE2__)
 #include <emmintrin.h>
 #endif
@@ -18,22 +20,40 @@ struct alignas(64) CacheLine {
     float lanes[16];
 };
 
-typedef float Floats __attribute__((vector_size(16)));
-typedef uint32_t Words __attribute__((vector_size(16)));
+// A vector has PARTS registers of PART_LANES numbers. EACH_PART lists an expression in `i` for each of them.
+// ROWS_AT_ONCE is how many vectors of sums fit in the registers, beside their inputs.
+#ifdef __AVX2__
+constexpr int PARTS = 2, PART_LANES = 8;
+#define EACH_PART(...) {{ONE_PART(0, __VA_ARGS__), ONE_PART(1, __VA_ARGS__)}}
+#else
+constexpr int PARTS = 4, PART_LANES = 4;
+#define EACH_PART(...) \
+    {{ONE_PART(0, __VA_ARGS__), ONE_PART(1, __VA_ARGS__), ONE_PART(2, __VA_ARGS__), ONE_PART(3, __VA_ARGS__)}}
+#endif
+#define ONE_PART(number, ...) ({ constexpr int i = number; __VA_ARGS__; })
+
+#if defined(__aarch64__) || defined(__AVX2__)
+constexpr int ROWS_AT_ONCE = 4;
+#else
+constexpr int ROWS_AT_ONCE = 2;
+#endif
+
+typedef float Floats __attribute__((vector_size(4 * PART_LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * PART_LANES)));
+typedef int32_t Signed __attribute__((vector_size(4 * PART_LANES)));
 
 struct FloatLanes {
-    Floats a, b, c, d;
+    Floats part[PARTS];
 };
 
 struct IntLanes {
-    Words a, b, c, d;
+    Words part[PARTS];
 };
 
-// ROWS_AT_ONCE: how many vectors of sums fit in the registers, beside their inputs.
 // INTS_PER_WORD: how many small signed integers, none further from zero than INT_PEAK, are packed in 32 bits.
 // add_dot: adds to each lane of `total` the dot product of that lane's word and `word`. It needs has_dot_product().
 #ifdef __aarch64__
-constexpr int ROWS_AT_ONCE = 4, INTS_PER_WORD = 4, INT_PEAK = 127;
+constexpr int INTS_PER_WORD = 4, INT_PEAK = 127;
 
 #ifdef __ARM_FEATURE_DOTPROD
 static inline bool has_dot_product() { return true; }
@@ -52,13 +72,17 @@ static inline Words add_dot(Words total, Words lanes, const uint32_t* word) {
 }
 #endif
 #else
-constexpr int ROWS_AT_ONCE = 2, INTS_PER_WORD = 2, INT_PEAK = 2047;
+constexpr int INTS_PER_WORD = 2, INT_PEAK = 2047;
 
 #ifdef __SSE2__
 static inline bool has_dot_product() { return true; }
 
 static inline Words add_dot(Words total, Words lanes, const uint32_t* word) {
+#ifdef __AVX2__
+    return total + (Words)_mm256_madd_epi16((__m256i)lanes, _mm256_set1_epi32(*word));
+#else
     return total + (Words)_mm_madd_epi16((__m128i)lanes, _mm_set1_epi32(*word));
+#endif
 }
 #else
 static inline bool has_dot_product() { return false; }
@@ -73,38 +97,25 @@ template <class Vector> static inline Vector load(const void* address) {
     return numbers;
 }
 
-static inline FloatLanes load_floats(const float* at) {
-    return {load<Floats>(at), load<Floats>(at + 4), load<Floats>(at + 8), load<Floats>(at + 12)};
-}
+static inline FloatLanes load_floats(const float* at) { return EACH_PART(load<Floats>(at + i * PART_LANES)); }
 
-static inline IntLanes load_ints(const uint32_t* at) {
-    return {load<Words>(at), load<Words>(at + 4), load<Words>(at + 8), load<Words>(at + 12)};
-}
+static inline IntLanes load_ints(const uint32_t* at) { return EACH_PART(load<Words>(at + i * PART_LANES)); }
 
 static inline IntLanes add_dots(IntLanes total, IntLanes lanes, const uint32_t* word) {
-    return {add_dot(total.a, lanes.a, word), add_dot(total.b, lanes.b, word), add_dot(total.c, lanes.c, word),
-            add_dot(total.d, lanes.d, word)};
+    return EACH_PART(add_dot(total.part[i], lanes.part[i], word));
 }
 
-static inline FloatLanes plus(FloatLanes sums, float term) {
-    return {sums.a + term, sums.b + term, sums.c + term, sums.d + term};
-}
+static inline FloatLanes plus(FloatLanes sums, float term) { return EACH_PART(sums.part[i] + term); }
 
-static inline FloatLanes times(FloatLanes one, FloatLanes other) {
-    return {one.a * other.a, one.b * other.b, one.c * other.c, one.d * other.d};
-}
+static inline FloatLanes times(FloatLanes one, FloatLanes other) { return EACH_PART(one.part[i] * other.part[i]); }
 
 static inline Words to_int(Floats floats, float limit) {
-    typedef int32_t Signed __attribute__((vector_size(16)));
     floats = floats > -limit ? floats : Floats{} - limit;
     return (Words)__builtin_convertvector(floats < limit ? floats : Floats{} + limit, Signed);
 }
 
 // Rounds towards zero, to integers no further from it than `limit`.
-static inline IntLanes to_ints(FloatLanes sums, float limit) {
-    return {to_int(sums.a, limit), to_int(sums.b, limit), to_int(sums.c, limit),
-            to_int(sums.d, limit)};
-}
+static inline IntLanes to_ints(FloatLanes sums, float limit) { return EACH_PART(to_int(sums.part[i], limit)); }
 
 // total + floats * factor. It is fused on some machines, so it may serve a test with a margin, but never a score.
 static inline Floats add_product(Floats total, Floats floats, float factor) {
@@ -116,21 +127,25 @@ static inline Floats add_product(Floats total, Floats floats, float factor) {
 }
 
 static inline FloatLanes add_products(FloatLanes total, FloatLanes lanes, float factor) {
-    return {add_product(total.a, lanes.a, factor), add_product(total.b, lanes.b, factor),
-            add_product(total.c, lanes.c, factor), add_product(total.d, lanes.d, factor)};
+    return EACH_PART(add_product(total.part[i], lanes.part[i], factor));
 }
 
 // Returns a bit for each lane, which must be all ones or all zeros.
-template <class Flags> static inline uint32_t lane_bits(Flags a, Flags b, Flags c, Flags d) {
-    const Flags bit = {1, 2, 4, 8};
-    Flags bits = (a & bit) | (b & bit << 4) | (c & bit << 8) | (d & bit << 12);
-    bits |= Flags{bits[2], bits[3], bits[0], bits[1]};
+static inline uint32_t lane_bits(IntLanes flags) {
+#ifdef __AVX2__
+    return _mm256_movemask_ps((__m256)flags.part[0]) | _mm256_movemask_ps((__m256)flags.part[1]) << 8;
+#else
+    const Words bit = {1, 2, 4, 8};
+    const IntLanes own = EACH_PART(flags.part[i] & bit << 4 * i);
+    Words bits = own.part[0] | own.part[1] | own.part[2] | own.part[3];
+    bits |= Words{bits[2], bits[3], bits[0], bits[1]};
     return bits[0] | bits[1];
+#endif
 }
 
 // Returns a bit for each lane that is at least `least`. A NaN is not.
 static inline uint32_t lanes_at_least(FloatLanes sums, float least) {
-    return lane_bits(sums.a >= least, sums.b >= least, sums.c >= least, sums.d >= least);
+    return lane_bits(EACH_PART((Words)(sums.part[i] >= least)));
 }
 
 static inline Words shift_in_sign(Words bits, Words sums) {
@@ -143,21 +158,22 @@ static inline Words shift_in_sign(Words bits, Words sums) {
 
 // Shifts each lane of `bits` down by one, and puts the sign of that lane of `sums` on top.
 template <class Lanes> static inline IntLanes shift_in_signs(IntLanes bits, Lanes sums) {
-    return {shift_in_sign(bits.a, (Words)sums.a), shift_in_sign(bits.b, (Words)sums.b),
-            shift_in_sign(bits.c, (Words)sums.c), shift_in_sign(bits.d, (Words)sums.d)};
+    return EACH_PART(shift_in_sign(bits.part[i], (Words)sums.part[i]));
 }
 
-static inline IntLanes zero_ints() { return {Words{}, Words{}, Words{}, Words{}}; }
+static inline IntLanes zero_ints() { return {}; }
+
+static inline Words store(uint32_t* at, Words words) {
+    std::memcpy(at, &words, sizeof words);
+    return words;
+}
 
 // Writes the complement of each lane, shifted down and masked. Bit i of the result is set if lane i is then not 0.
 static inline uint32_t store_complement(uint32_t* lanes, IntLanes bits, int shift, uint32_t mask) {
-    const Words a = ~bits.a >> shift & mask, b = ~bits.b >> shift & mask;
-    const Words c = ~bits.c >> shift & mask, d = ~bits.d >> shift & mask;
-    std::memcpy(lanes, &a, sizeof a);
-    std::memcpy(lanes + 4, &b, sizeof b);
-    std::memcpy(lanes + 8, &c, sizeof c);
-    std::memcpy(lanes + 12, &d, sizeof d);
-    return lane_bits(a != 0, b != 0, c != 0, d != 0);
+    return lane_bits(EACH_PART((Words)(store(lanes + i * PART_LANES, ~bits.part[i] >> shift & mask) != 0)));
 }
+
+#undef EACH_PART
+#undef ONE_PART
 
 }

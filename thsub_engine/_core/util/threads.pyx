@@ -16,6 +16,8 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from thsub_engine._core.util.tuning cimport sized
 
+from thsub_engine._core.util.cpus import usable_cpus
+
 
 cdef extern from "<thread>" namespace "std" nogil:
     cppclass thread:
@@ -62,7 +64,7 @@ cdef struct RowsJob:
 
 
 def _default_count():
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = usable_cpus()
     cap = os.environ.get("THSUB_NUM_THREADS", "").strip()
     if cap.isdecimal() and int(cap) > 0:
         available = min(available, int(cap))
