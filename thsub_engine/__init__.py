@@ -17,6 +17,7 @@ from thsub_engine.engine import Engine, Stats
 from thsub_engine.oneshot import evaluate, representatives, skyband, skyline, skyline_layers, top_k_dominating
 from thsub_engine.queries.conditions import Not, Range
 from thsub_engine.queries.distances import Distance, GeoDistance
+from thsub_engine.queries.groups import Count, CountDistinct, GroupBy, Max, Mean, Min, Sum
 from thsub_engine.queries.kinds import (
     BoundedSum,
     Leaderboard,
@@ -37,18 +38,24 @@ __all__ = [
     "BoundedSum",
     "Changes",
     "CheckpointError",
+    "Count",
+    "CountDistinct",
     "CountWindow",
     "Delta",
     "Desc",
     "Distance",
     "Engine",
     "GeoDistance",
+    "GroupBy",
     "InputError",
     "IntervalIndex",
     "LateRowError",
     "Leaderboard",
     "LimitError",
     "Match",
+    "Max",
+    "Mean",
+    "Min",
     "Not",
     "Query",
     "QueryError",
@@ -57,6 +64,7 @@ __all__ = [
     "Skyband",
     "Skyline",
     "Stats",
+    "Sum",
     "Table",
     "ThsubError",
     "TimeWindow",

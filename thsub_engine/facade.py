@@ -94,6 +94,8 @@ def check_query(name: str | None, query: Query, key: tuple[str, ...]) -> None:
     if not isinstance(query, Query):
         advice = ", and then the rows" if name is None else ""
         problem = f"is {short_repr(query)}; give a Skyline, a TopK or another query{advice}"
+    elif query.over is not None:
+        problem = "has over=, which no operator reads yet"
     elif isinstance(query, BoundedSum) and query.weights is not None:
         if not key:
             problem = "weighs keys, so it needs an Engine with key="

@@ -1,53 +1,31 @@
 """The kinds of query. Each is an immutable value that is checked when it is made."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from itertools import islice
 from numbers import Integral
-from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal
 
 from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
-from thsub_engine._core.limits import MAX_COLUMNS, MAX_K, MAX_RANKED_COLUMNS
+from thsub_engine._core.limits import MAX_K, MAX_RANKED_COLUMNS
 from thsub_engine._core.store.derived import Precision
 from thsub_engine.queries import json_form
-from thsub_engine.queries.conditions import checked_condition, checked_value, plain_text
+from thsub_engine.queries.arguments import NOTHING, Operands, Weights, checked_operands, checked_where
+from thsub_engine.queries.arguments import FrozenMap as FrozenMap
+from thsub_engine.queries.arguments import Names as Names
+from thsub_engine.queries.arguments import Where as Where
+from thsub_engine.queries.arguments import column_names as column_names
+from thsub_engine.queries.conditions import checked_value, plain_text
 from thsub_engine.queries.distances import (
     BaseDistance,
     Operand,
     as_float,
-    check_distance_condition,
     columns_of,
     sorted_operands,
 )
+from thsub_engine.queries.groups import GroupBy
 from thsub_engine.queries.order import Desc, OrderBy, checked_order, column_of
 
-Names: TypeAlias = str | Iterable[str] | None
-Operands: TypeAlias = Operand | Iterable[Operand] | None
-Where: TypeAlias = Mapping[Any, Any] | None  # keyed by operands; a narrower type would refuse a `dict[str, ...]`
-Weights: TypeAlias = Mapping[Any, float] | None  # likewise
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-class FrozenMap(dict[K, V]):
-    """A dict that cannot change, and so has a hash."""
-
-    __slots__ = ()
-
-    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise TypeError("a query cannot be changed; make a new one")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenMap, (dict(self),)
-
-
-NOTHING: FrozenMap[Any, Any] = FrozenMap()  # the `where` or `weights` of every query that has none
 _set = object.__setattr__  # a frozen dataclass refuses plain assignment
 
 
@@ -59,11 +37,18 @@ class Query:
     is_ranked: ClassVar[bool] = False  # its answer comes best first, with `_rank`
     where: Mapping[Operand, Any]
     per: tuple[str, ...]
+    over: GroupBy | None  # if set, it reads these groups' rows in place of the stream's
 
-    def _set_where_and_per(self, where: Where, per: Names = None) -> None:
+    def _set_rows(self, where: Where, per: Names = None, over: GroupBy | None = None) -> None:
+        """Set the arguments that choose its rows. Call it last, since it checks the columns that the others name."""
         label = type(self).__name__
         _set(self, "where", checked_where(where, label))
         _set(self, "per", column_names(per, f"{label}: per"))
+        if over is not None and not isinstance(over, GroupBy):
+            raise QueryError(f"{label}: over={short_repr(over)}; give a GroupBy")
+        _set(self, "over", over)
+        if over is not None:
+            over.check_has(self.named, label)
 
     @property
     def is_scored(self) -> bool:
@@ -96,15 +81,21 @@ class Query:
         operands = (*self.ranked, *self.ordered, *self.where)
         return tuple(dict.fromkeys(operand for operand in operands if not isinstance(operand, str)))
 
+    @property
+    def stream_columns(self) -> tuple[str, ...]:
+        """The stream's columns that it reads."""
+        return self.named if self.over is None else self.over.named
+
     def _arguments(self) -> dict[str, Any]:
         """The arguments from which the constructor makes this query again, less those that are empty."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)[2:]}  # after `where` and `per`
-        every = {**own, "where": self.where, "per": self.per}
+        own = {field.name: getattr(self, field.name) for field in fields(self)[len(fields(Query)) :]}
+        every = {**own, "where": self.where, "per": self.per, "over": self.over or ()}
         return {name: value for name, value in every.items() if value != () and value is not NOTHING}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON form, which `query_from_dict` reads."""
-        return {"type": self.type_name, **json_form.encode_arguments(self._arguments())}
+        form = {"type": self.type_name, **json_form.encode_arguments(self._arguments())}
+        return form if self.over is None else form | {"over": self.over.to_dict()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _remake, (type(self), self._arguments())
@@ -126,7 +117,14 @@ class Dominance(Query):
     max: tuple[Operand, ...]
 
     def __init__(
-        self, k: int, *, min: Operands = None, max: Operands = None, where: Where = None, per: Names = None
+        self,
+        k: int,
+        *,
+        min: Operands = None,
+        max: Operands = None,
+        where: Where = None,
+        per: Names = None,
+        over: GroupBy | None = None,
     ) -> None:
         label = type(self).__name__
         smaller, larger = _min_and_max(min, max, label)
@@ -134,7 +132,7 @@ class Dominance(Query):
         _set(self, "min", smaller)
         _set(self, "max", larger)
         _check_ranked(self.ranked, label)
-        self._set_where_and_per(where, per)
+        self._set_rows(where, per, over)
 
     @property
     def ranked(self) -> tuple[Operand, ...]:
@@ -151,8 +149,16 @@ class Skyline(Dominance):
     __slots__ = ()
     type_name = "skyline"
 
-    def __init__(self, min: Operands = None, max: Operands = None, *, where: Where = None, per: Names = None) -> None:
-        super().__init__(1, min=min, max=max, where=where, per=per)
+    def __init__(
+        self,
+        min: Operands = None,
+        max: Operands = None,
+        *,
+        where: Where = None,
+        per: Names = None,
+        over: GroupBy | None = None,
+    ) -> None:
+        super().__init__(1, min=min, max=max, where=where, per=per, over=over)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: value for name, value in super()._arguments().items() if name != "k"}
@@ -196,6 +202,7 @@ class TopK(Query):
         order_by: OrderBy = None,
         where: Where = None,
         per: Names = None,
+        over: GroupBy | None = None,
     ) -> None:
         label = type(self).__name__
         _set(self, "order_by", checked_order(order_by, label))
@@ -207,7 +214,7 @@ class TopK(Query):
         by_operand = dict(zip(operands, nonzero.values(), strict=True))
         named = [(operand, by_operand[operand]) for operand in sorted_operands(operands)]
         _set(self, "weights", FrozenMap(named) if named else NOTHING)
-        self._set_where_and_per(where, per)
+        self._set_rows(where, per, over)
 
     @property
     def is_scored(self) -> bool:
@@ -247,12 +254,13 @@ class Leaderboard(TopK):
         order_by: OrderBy = None,
         where: Where = None,
         per: Names = None,
+        over: GroupBy | None = None,
         ties: Literal["first", "share"] = "first",
     ) -> None:
         if not isinstance(ties, str) or ties not in ("first", "share"):
             raise QueryError(f"Leaderboard: ties={short_repr(ties)}; give 'first' or 'share'")
         _set(self, "ties", plain_text(ties))
-        TopK.__init__(self, k, weights, min=min, max=max, order_by=order_by, where=where, per=per)
+        TopK.__init__(self, k, weights, min=min, max=max, order_by=order_by, where=where, per=per, over=over)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: value for name, value in TopK._arguments(self).items() if (name, value) != ("ties", "first")}
@@ -264,8 +272,8 @@ class Match(Query):
     __slots__ = ()
     type_name = "match"
 
-    def __init__(self, where: Where = None) -> None:
-        self._set_where_and_per(where)
+    def __init__(self, where: Where = None, *, over: GroupBy | None = None) -> None:
+        self._set_rows(where, over=over)
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
@@ -298,7 +306,7 @@ class BoundedSum(Query):
         _set(self, "weights", weights)
         _set(self, "of", plain_text(of))
         _set(self, "within", bound)
-        self._set_where_and_per(where)
+        self._set_rows(where)
 
     @property
     def ranked(self) -> tuple[str, ...]:
@@ -323,45 +331,9 @@ def query_from_dict(form: Mapping[str, Any]) -> Query:
     for key in arguments:
         if key not in allowed:
             raise QueryError(f"a {name} query has no {short_repr(key)}{did_you_mean(key, allowed)}")
+    if arguments.get("over") is not None:
+        arguments["over"] = GroupBy.from_dict(arguments["over"])
     return _remake(TYPES[name], {"k": None, **arguments} if "k" in allowed else arguments)
-
-
-def column_names(names: Names, label: str) -> tuple[str, ...]:
-    """Check a column name or several, and return them without repeats. Those of a set are sorted."""
-    operands = checked_operands(names, label)
-    for operand in operands:
-        if not isinstance(operand, str):
-            raise QueryError(f"{label}: {short_repr(operand)} is not a column name; give text")
-    return columns_of(operands)
-
-
-def checked_operands(names: Operands, label: str) -> tuple[Operand, ...]:
-    """Check column names and distances, as `column_names` does."""
-    if names is None or isinstance(names, str):
-        return () if names is None else (plain_text(names),)
-    listed = tuple(islice(names, MAX_COLUMNS + 1)) if isinstance(names, Iterable) else (names,)
-    if len(listed) > MAX_COLUMNS:
-        raise LimitError(f"{label} names more columns than the limit of {MAX_COLUMNS:,}")
-    for name in listed:
-        if not isinstance(name, str | BaseDistance):
-            raise QueryError(f"{label}: {short_repr(name)} is not a column name; give text")
-    listed = sorted_operands(listed) if isinstance(names, set | frozenset) else listed
-    return tuple(dict.fromkeys(plain_text(name) if isinstance(name, str) else name for name in listed))
-
-
-def checked_where(where: Where, label: str) -> Mapping[Operand, Any]:
-    """Check `where=`, and return it as an immutable mapping."""
-    if where is None:
-        return NOTHING
-    if not isinstance(where, Mapping):
-        raise QueryError(f"{label}: where={short_repr(where)}; give a mapping of column names to conditions")
-    conditions = {}
-    for operand in checked_operands(list(where), f"{label}: where"):
-        subject = f"{label}: where[{operand!r}]"
-        conditions[operand] = checked_condition(where[operand], subject)
-        if isinstance(operand, BaseDistance):
-            check_distance_condition(conditions[operand], subject)
-    return FrozenMap(conditions) if conditions else NOTHING
 
 
 def checked_count(value: object, label: str, limit: int) -> int:
