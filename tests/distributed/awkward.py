@@ -27,6 +27,9 @@ ANSWERS = [
     (Skyline(max="id", where={"price": [19.99, 5.5]}, per="price"), [3, 5]),
     (TopKDominating(1, max="id", where={"stars": Range(low=4.7), "branch": [None, 7]}, per="branch"), [3]),
     (Match({"tags": Not(None)}), [0, 1, 2, 4, 5]),
+    (TopK(3, order_by=Desc("title")), [3, 4, 5]),
+    (TopK(3, min="price", order_by=["branch", Desc("title")], per="branch", where={"id": Range(high=3)}), [0, 1, 2, 3]),
+    (TopK(2, order_by=["price", Desc("branch")]), [1, 2]),
 ]
 
 # Each query that does not fit the rows, with words of its error.
@@ -50,6 +53,4 @@ CLOSE_VALUES = {
 # Each query that only an engine takes, with words of its error.
 ENGINE_ONLY = [
     (Leaderboard(1, max="id"), "is a Leaderboard"),
-    (TopK(1, max="id", order_by="title"), "has order_by="),
-    (TopK(1, order_by=Desc("id")), "has order_by="),
 ]

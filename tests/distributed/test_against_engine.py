@@ -150,8 +150,38 @@ def test_ties_go_by_keys_of_any_kind_column_by_column(query, key):
     assert cluster.result("q").tolist("_rank") == list(range(1, 8))
 
 
+@either_way
+@pytest.mark.parametrize(("first", "other", "words"), [("a", 1, "is not text"), (1, "a", "is not a number")])
+def test_an_ordered_column_is_text_on_every_node_or_on_none(first, other, words, give):
+    rows, query = [{"id": 0, "v": first}, {"id": 1, "v": other}], TopK(5, order_by="v")
+    early, late = Cluster(3, key="id"), Cluster(3, key="id")
+    early.subscribe("q", query)
+    with pytest.raises(InputError, match=f"{words}.*query 'q'"):
+        give(early, rows)
+    give(late, rows)
+    with pytest.raises(InputError, match=f"_seq [12].*{words}.*query 'q'"):
+        late.subscribe("q", query)
+
+
+@pytest.mark.filterwarnings("ignore::thsub_engine.QueryWarning")
+def test_nodes_read_in_turn_until_a_ranked_column_has_begun():
+    cluster = Cluster(3, key="id")
+    cluster.subscribe("best", TopK(5, max="v"))
+    batches = [{"id": 0}, {"id": 1, "v": 1}, {"id": 2, "v": "n/a"}]
+    with pytest.raises(InputError, match=r"(?s)not a number.*node 2"):
+        list(cluster.feed(lambda node, start: [batches[node]]))
+
+
+def test_the_key_follows_as_many_ordered_columns_as_an_engine_takes():
+    names = [f"c{i}" for i in range(64)]
+    cluster = Cluster(2, key="id")
+    cluster.subscribe("q", TopK(2, order_by=names))
+    cluster.push([dict.fromkeys(names, 0) | {"id": id} for id in (5, 3, 4)])
+    assert cluster.result("q").tolist("id") == [3, 4]
+
+
 @pytest.mark.parametrize(("query", "words"), ENGINE_ONLY, ids=repr)
-def test_order_by_and_leaderboards_are_refused(query, words):
+def test_a_query_that_needs_every_row_in_one_place_is_refused(query, words):
     cluster = Cluster(3, key="id")
     with pytest.raises(QueryError, match=words):
         cluster.subscribe_many({"fine": Match(), "q": query})

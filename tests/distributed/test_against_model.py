@@ -27,7 +27,18 @@ from tests.distributed.harness import (
     unreliable,
 )
 from tests.support.model import Late
-from thsub_engine import LateRowError, Match, QueryError, Range, Skyband, Skyline, TimeWindow, TopK, TopKDominating
+from thsub_engine import (
+    Desc,
+    LateRowError,
+    Match,
+    QueryError,
+    Range,
+    Skyband,
+    Skyline,
+    TimeWindow,
+    TopK,
+    TopKDominating,
+)
 from thsub_engine.distributed import Cluster
 
 PHASES = [Phase.generate]  # rows come from a seed, so shrinking takes minutes and gains little
@@ -47,6 +58,7 @@ ks = st.sampled_from([1, 1, 2, 3, 5, 200])
 names = st.sampled_from([f"q{i}" for i in range(9)])
 wheres = st.sampled_from([None, {"g": "x"}, {"a": Range(low=0.2)}])
 pers = st.sampled_from([None, "g"])
+orders = st.sampled_from(["g", [Desc("g"), "a"], [Desc("b"), Desc("_seq")], "_seq", ["c", Desc("id")]])
 directions = st.sampled_from([{"min": "a", "max": "b"}, {"max": COLUMNS}, {"min": "c"}])
 
 
@@ -57,6 +69,7 @@ def weights(*values):
 positive, signed = weights(1, 0, 0.1, 0.3, 2, 1e-9), weights(1, -1, 0, 0.3, -0.7, 1e200)
 merged_queries = st.one_of(
     st.builds(TopK, ks, signed, where=wheres, per=pers),
+    st.builds(TopK, ks, st.none() | signed, order_by=orders, where=wheres, per=pers),
     st.builds(lambda way, where, per: Skyline(**way, where=where, per=per), directions, wheres, pers),
     st.builds(
         lambda kind, k, way, where, per: kind(k, **way, where=where, per=per),
@@ -79,8 +92,8 @@ windows = st.builds(
 
 
 def is_plain_and_signed(query):
-    is_plain = isinstance(query, TopK) and not query.where and not query.per and 1e200 not in query.weights.values()
-    return is_plain and min(query.weights.values()) < 0
+    is_plain = isinstance(query, TopK) and not (query.where or query.per or query.order_by)
+    return is_plain and 1e200 not in query.weights.values() and min(query.weights.values()) < 0
 
 
 class Machine(RuleBasedStateMachine):

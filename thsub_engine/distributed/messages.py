@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 Row: TypeAlias = dict[str, Any]
-Rankers: TypeAlias = dict[tuple[str, int], str]  # for each ranked column and `Precision`, one query that ranks so
 Point: TypeAlias = list[float]
 Recency: TypeAlias = tuple[int, int]  # a row's time and id; without a window, its batch number and 0
 Source: TypeAlias = Callable[[int, int], Iterable[Any]]  # (node, start): the node's batches, less the first `start`
@@ -40,10 +39,18 @@ class CheckPush(NamedTuple):
     delete: list[Hashable]
 
 
-class CheckRanked(NamedTuple):
-    """Refuse unless these queries can rank every held row."""
+class Checks(NamedTuple):
+    """From now on, refuse the rows of a source that an engine with these queries would."""
 
-    rankers: Rankers
+    queries: dict[str, Any]
+    families: dict[str, int]  # as in `ColumnFamilies`, for the whole cluster
+
+
+class CheckHeld(NamedTuple):
+    """Refuse unless every held row passes these checks. The fields are those of `Checks`."""
+
+    queries: dict[str, Any]
+    families: dict[str, int]
 
 
 class RecheckLists(NamedTuple):
@@ -80,8 +87,6 @@ class ReadBatch(NamedTuple):
     stride: int
     greatest_time: Any
     first_batch_number: int  # its batch j gets this plus j, which orders nodes' rows when there is no window
-    rankers: Rankers  # what the batch is checked for
-    families: dict[str, int]  # of the ranked columns, in the whole cluster
 
 
 class ReadProgress(NamedTuple):
@@ -361,7 +366,7 @@ class CountDelta(NamedTuple):
     changes: list[int]
 
 
-CheckRequest: TypeAlias = CheckPush | CheckRanked | RecheckLists
+CheckRequest: TypeAlias = CheckPush | Checks | CheckHeld | RecheckLists
 RowRequest: TypeAlias = Push | CheckRequest | OpenSource | ReadBatch | CloseWindows | CountRows | Reset
 KeyRequest: TypeAlias = WatchKeys | LookUpKeys | EvictKeys
 ThresholdRequest: TypeAlias = AddThreshold | SetLevel | DropThresholds

@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import TypeAlias
+from dataclasses import fields
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine._core.cluster.key_directory import comparable_values
-from thsub_engine._core.errors import QueryError
 from thsub_engine._core.output.netting import OrderTerms
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CountScores, Row
-from thsub_engine.queries.kinds import Dominance, Leaderboard, Query, TopK
+from thsub_engine.queries.kinds import Dominance, Query, TopK
+from thsub_engine.queries.order import Desc, column_of
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Group: TypeAlias = tuple[Hashable, ...]
+Q = TypeVar("Q", bound=Query)
 
 
 def whole_rows(rows: Table) -> list[Row]:
@@ -36,25 +38,21 @@ def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
     return row[key[0]] if len(key) == 1 else tuple(row[column] for column in key)
 
 
-def ways_of_ranking(query: Query) -> list[tuple[str, int]]:
-    """The query's keys in `Rankers`. A plain integer is much shorter than a `Precision` when pickled."""
-    return [(column, int(query.precision)) for column in query.ranked]
+def changed(query: Q, **values: Any) -> Q:
+    """Copy a query with other values in some fields. No limit is checked, so the key can always follow `order_by`."""
+    copy = object.__new__(type(query))
+    for field in fields(query):
+        object.__setattr__(copy, field.name, values.get(field.name, getattr(query, field.name)))
+    return copy
 
 
 def tie_order(query: Query, key: tuple[str, ...]) -> OrderTerms:
-    """What decides between equal scores, before the id: the exact value of a score's one column, and then the key."""
-    weights = query.weights.items() if isinstance(query, TopK) and len(query.weights) == 1 else ()
-    return *((name, weight > 0) for name, weight in weights), *((name, False) for name in key)
-
-
-def refuse_own_order(query: Query, label: str) -> None:
-    if isinstance(query, Leaderboard):
-        raise QueryError(f"{label} is a Leaderboard, which clusters and Spark do not take; use a TopK, or an Engine")
-    if isinstance(query, TopK) and query.order_by:
-        raise QueryError(
-            f"{label} has order_by=, which clusters and Spark do not take; rank by weights, min= or max=, "
-            "and equal scores go by the cluster's key or Spark's ties_by"
-        )
+    """What decides between equal scores, before the id: a score's one column exactly, `order_by`, and then the key."""
+    terms = []
+    if isinstance(query, TopK):
+        terms += [(name, weight > 0) for name, weight in query.weights.items() if len(query.weights) == 1]
+        terms += [(column_of(term), isinstance(term, Desc)) for term in query.order_by]
+    return *terms, *((name, False) for name in key)
 
 
 def unpacked(values: bytes | bytearray, width: int) -> Floats:

@@ -174,10 +174,10 @@ def test_a_node_whose_times_cannot_be_compared_with_the_others_is_named():
     assert cluster.finish()[0].added.tolist("t") == ["2026-01-01T00:00:00"]
 
 
-def test_after_a_death_in_the_first_round_a_node_whose_times_cannot_be_compared_is_lost():
+def test_after_a_death_in_the_first_round_nodes_are_still_checked_against_the_first_rows():
     cluster = Cluster(3, TimeWindow("t", "1h", "1h"))
     unreliable(cluster).kill_after(0)
-    with pytest.raises(NodeLostError, match="zone"):
+    with pytest.raises(InputError, match=r"(?s)zone.*node 2"):
         list(cluster.feed(lambda node, start: [[{"t": "2026-01-01T00:00:00" + "Z" * (node - 1)}] if node else []]))
 
 

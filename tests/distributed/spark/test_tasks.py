@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.distributed.awkward import CLOSE_VALUES
 from tests.support import model
-from thsub_engine import InputError, Match, Range, Skyband, TimeWindow, TopK, TopKDominating, skyband
+from thsub_engine import Desc, InputError, Match, Range, Skyband, TimeWindow, TopK, TopKDominating, skyband
 from thsub_engine.distributed.spark import tasks
 from thsub_engine.distributed.spark.tasks import PartitionTask, checked_times
 
@@ -34,6 +34,7 @@ queries = st.one_of(
     st.builds(Skyband, min=st.just("x"), max=st.just("y"), **scope),
     st.builds(TopKDominating, min=st.just("x"), max=st.just("y"), **scope),
     st.builds(TopK, weights=st.sampled_from([{"y": 1}, {"x": -1, "y": 2}]), **scope),
+    st.builds(TopK, weights=st.sampled_from([None, {"y": 1}]), order_by=st.sampled_from(["x", Desc("g")]), **scope),
     st.builds(Match, where),
 )
 
@@ -68,7 +69,7 @@ def test_any_partitioning_gives_the_models_answer(query, table, random, parts, c
     random.shuffle(table)
     partitions = [pa.Table.from_pylist(table[part::parts], SCHEMA).to_batches(3) for part in range(parts)]
     task = PartitionTask(query, tuple(SCHEMA.names), ("id",))
-    in_order = list if query.is_scored and not query.per else sorted
+    in_order = list if query.is_ranked and not query.per else sorted
     with mock.patch.object(tasks, "CHUNK_BYTES", chunk_bytes):
         routes = [run(task, partitions), task.finish(batch for partition in partitions for batch in partition)]
         for batches in routes:

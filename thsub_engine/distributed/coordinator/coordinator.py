@@ -25,9 +25,10 @@ from thsub_engine.distributed.protocols.base import Rounds, SpaceProtocol
 from thsub_engine.distributed.protocols.baselines import Central, LocalSkybands, PointFilter
 from thsub_engine.distributed.protocols.cuts import Cuts
 from thsub_engine.distributed.protocols.thsub import Thsub
-from thsub_engine.distributed.rows import key_of, refuse_own_order, tie_order, ways_of_ranking
+from thsub_engine.distributed.row_checker import ColumnUses
+from thsub_engine.distributed.rows import key_of, tie_order
 from thsub_engine.planning.schema_checker import SchemaChecker, fault
-from thsub_engine.queries.kinds import Match, Query, Skyband, Skyline, TopK, TopKDominating
+from thsub_engine.queries.kinds import Leaderboard, Match, Query, Skyband, Skyline, TopK, TopKDominating
 
 PROTOCOLS: dict[str, type[SpaceProtocol]] = {
     "cuts": Cuts,
@@ -64,7 +65,9 @@ class Coordinator:
         self._protocol = protocol
         self._key = key
         self._numbers = count()  # for queries and spaces
-        self._rankers: dict[tuple[str, int], dict[str, None]] = {}  # as in `Rankers`, but with all the queries
+        self._uses = ColumnUses()
+        self._checks = m.Checks({}, {})
+        self._are_checks_stale = True
         self._by_query: dict[int, Subscription] = {}
         self._replaced: set[int] = set()  # queries whose next answer replaces the published one whole
         self._forget_derived_state()
@@ -114,14 +117,14 @@ class Coordinator:
         numbers = {name: next(self._numbers) for name in queries}
         self._assign({numbers[name]: spec for name, spec in queries.items()})
         self.queries.update(queries)
+        self._are_checks_stale = True
         self._schema_checker.warned.difference_update(queries)
         for name, query in numbers.items():
             subscription = self.subscriptions.setdefault(name, Subscription(name, query, queries[name], query))
             if subscription.query != query:
                 self._unassign(subscription)
                 subscription.query, subscription.spec = query, queries[name]
-            for way in ways_of_ranking(subscription.spec):
-                self._rankers.setdefault(way, {})[name] = None
+            self._uses.add(name, subscription.spec)
             self._by_query[query] = subscription
             self._replaced.add(query)
 
@@ -130,9 +133,16 @@ class Coordinator:
         self._schema_checker.warned.discard(subscription.name)
         self._unassign(subscription)
 
-    def rankers(self) -> m.Rankers:
-        """The ways of ranking that new rows must be checked for."""
-        return {way: next(reversed(names)) for way, names in self._rankers.items()}
+    def checks(self) -> m.Checks:
+        """What new rows must be checked for. It is the same object for as long as that stays the same."""
+        if self._are_checks_stale or self._checks.families != self.families:
+            checks, self._are_checks_stale = m.Checks(self._uses.examples(), self.families.copy()), False
+            self._checks = self._checks if checks == self._checks else checks
+        return self._checks
+
+    def checks_for(self, queries: Mapping[str, Query]) -> m.CheckHeld:
+        """What the held rows must be checked for, before these queries are registered."""
+        return m.CheckHeld(self._uses.examples_of_new_uses(queries), self.families.copy())
 
     def take_refusal(self) -> tuple[int, Exception] | None:
         """Take the number and the error of the first node that has refused a request, if any."""
@@ -264,7 +274,11 @@ class Coordinator:
             raise QueryError(
                 f"query {short_repr(name)} is {short_repr(spec)}; a cluster takes top-k, dominance and match queries"
             )
-        refuse_own_order(spec, f"query {short_repr(name)}")
+        if isinstance(spec, Leaderboard):
+            raise QueryError(
+                f"query {short_repr(name)} is a Leaderboard, whose ranks need every row in one place; use a TopK, "
+                "or an Engine"
+            )
         self._check_fit(name, spec)
         if _space_columns(spec) and not PROTOCOLS[self._protocol].takes_negative_weights:
             assert isinstance(spec, TopK)
@@ -313,10 +327,8 @@ class Coordinator:
     def _unassign(self, subscription: Subscription) -> None:
         query = subscription.query
         del self._by_query[query]
-        for way in ways_of_ranking(subscription.spec):
-            del self._rankers[way][subscription.name]
-            if not self._rankers[way]:
-                del self._rankers[way]
+        self._uses.remove(subscription.name, subscription.spec)
+        self._are_checks_stale = True
         self._replaced.discard(query)
         if space := self._space_of.pop(query, None):
             if len(space.weights) > 1:
@@ -341,7 +353,7 @@ class Coordinator:
 
 def _space_columns(spec: Query) -> tuple[str, ...]:
     """The columns of a top-k query over all rows, which a protocol answers; nothing for any other query."""
-    if not isinstance(spec, TopK) or spec.where or spec.per:
+    if not isinstance(spec, TopK) or spec.where or spec.per or spec.order_by:
         return ()
     weights = spec.weights
     return tuple(weights) if all(LEAST_WEIGHT <= abs(weight) <= GREATEST_WEIGHT for weight in weights.values()) else ()

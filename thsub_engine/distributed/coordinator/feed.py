@@ -64,7 +64,7 @@ class Feed:
         slowest = min((time.of_node[node] for node in reading), default=m.NO_STEP) if time else m.NO_STEP
         return [node for node, state in reading.items() if state.earlier_watermark <= slowest]
 
-    def post_reads(self, nodes: list[int], outbox: m.Outbox, rankers: m.Rankers, families: dict[str, int]) -> None:
+    def post_reads(self, nodes: list[int], outbox: m.Outbox) -> None:
         """Ask each of these nodes for its next batch."""
         time = self._time
         for node in nodes:
@@ -76,15 +76,15 @@ class Feed:
                 state.earlier_watermark = time.of_node[node]
                 outbox[node] += time.catch_up(node)
             greatest_time = time and time.greatest_time
-            read = m.ReadBatch(state.first_id, self._stride, greatest_time, self._first_batch_number, rankers, families)
+            read = m.ReadBatch(state.first_id, self._stride, greatest_time, self._first_batch_number)
             outbox[node].append(read)
             state.message, state.awaited = [*time.closing(), read] if time else [read], True
 
-    def repost_reads(self, outbox: m.Outbox) -> None:
+    def repost_reads(self, outbox: m.Outbox, checks: m.Checks) -> None:
         """Ask again for the batches that nodes died over, so that a death changes no delta."""
         for node, state in self.states.items():
             if state.awaited:
-                outbox[node] += state.message
+                outbox[node] += [checks, *state.message]
 
     def receive(self, node: int, progress: m.ReadProgress) -> None:
         state, points = self.states[node], self.states[node].replay_points

@@ -11,7 +11,7 @@ from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine
 from thsub_engine.distributed.coordinator.answers import AnswerRow, Updates
-from thsub_engine.distributed.rows import tie_order
+from thsub_engine.distributed.rows import changed, tie_order
 from thsub_engine.facade import EngineSettings
 from thsub_engine.queries.kinds import Dominance, Query, Skyband, TopK, TopKDominating
 from thsub_engine.queries.order import Desc
@@ -109,7 +109,7 @@ class TopKMerge(Merge):
 
     def updates(self) -> Updates:
         removed, added = self.take_changes()
-        return self._best.update(removed, {id: score for id, (score,) in added.items()})
+        return self._best.update(removed, {id: point[0] if point else None for id, point in added.items()})
 
 
 class DominatingMerge(SkybandMerge):
@@ -156,22 +156,25 @@ class DominatingMerge(SkybandMerge):
 
 
 class BestOfGroups:
-    """Keeps the best k scored rows of each group, in an engine that is keyed by id."""
+    """Keeps the best k rows of each group, in an engine that is keyed by id."""
 
     def __init__(self, spec: TopK | TopKDominating, received: ReceivedRows) -> None:
         terms, groups = tie_order(spec, received.key), {f"group {name}": name for name in spec.per}
-        ties = {f"tie {j}": name for j, (name, _) in enumerate(terms)}
+        ties = {"id" if name == "_seq" else f"tie {j}": name for j, (name, _) in enumerate(terms)}
         order_by = [Desc(own) if descends else own for own, (_, descends) in zip(ties, terms, strict=True)]
         self._received = received
-        self._columns = groups | ties
+        self._is_scored = spec.is_scored
+        self._columns = groups | {own: name for own, name in ties.items() if own != "id"}
         self._engine = BareEngine(EngineSettings(key=("id",)))
-        self._engine.subscribe({"best": TopK(spec.k, max="score", order_by=[*order_by, "id"], per=list(groups))})
+        best = TopK(spec.k, max="score" if spec.is_scored else None, order_by="id", per=list(groups))
+        self._engine.subscribe({"best": changed(best, order_by=(*order_by, "id"))})
 
-    def update(self, removed: Iterable[int], scores: Mapping[int, float]) -> Updates:
+    def update(self, removed: Iterable[int], scores: Mapping[int, float | None]) -> Updates:
         """Remove some rows if they are here, add others, and return the changes to the best."""
         columns = {"id": list(scores), "score": list(scores.values()), **self._received.columns(scores, self._columns)}
         for delta in self._engine.pipeline.push(Table.from_columns(columns), list(removed)):
-            entered = zip(delta.added.tolist("id"), delta.added.tolist("_score"), strict=True)
+            ids = delta.added.tolist("id")
+            entered = zip(ids, delta.added.tolist("_score") if self._is_scored else [None] * len(ids), strict=True)
             added = {id: AnswerRow(self._received.rows[id], score) for id, score in entered}
             return dict.fromkeys(delta.removed.tolist("id")) | added
         return {}

@@ -9,11 +9,11 @@ import numpy as np
 from thsub_engine._core.cluster.key_directory import KeyDirectory, split_by_node
 from thsub_engine._core.errors import InputError
 from thsub_engine._core.limits import MAX_COLUMNS
-from thsub_engine._core.store.rank_values import check_ranked, families_after
+from thsub_engine._core.store.rank_values import families_after
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.bare_engine import BareEngine
 from thsub_engine.distributed.coordinator.session import Session
+from thsub_engine.distributed.row_checker import RowChecker
 from thsub_engine.distributed.rows import Ints, keys_of
 from thsub_engine.facade import EngineSettings
 
@@ -27,7 +27,7 @@ class Partitioner:
         self._session = session
         self._coordinator = session.coordinator
         self._settings = settings
-        self._checker = BareEngine(EngineSettings(None, settings.key, settings.columns))  # it stays empty
+        self._checker = RowChecker(settings, self._coordinator.checks())
         self._directory = KeyDirectory(settings.key) if settings.key else None
         self._used: set[int] = set()  # nodes that have been given rows
         self._fed: set[int] = set()  # nodes that may hold keys that the directory lacks
@@ -53,9 +53,8 @@ class Partitioner:
             session.publish()
             return
         session.driver.check_sendable(rows)
-        self._checker.check_push(rows, [])
+        self._current_checker().check(rows)
         families = families_after(rows, self._coordinator.families)
-        check_ranked(rows, self._coordinator.rankers(), families)
         plan = time.plan(rows, node) if time else None
         targets = self._targets(rows, node, deletions)
         self._check_room(rows, targets, deletions)
@@ -72,6 +71,11 @@ class Partitioner:
             self._send(piece, targets[start:stop], {} if start else deletions, plan.expiries[start:stop])
             time.raise_to(self._coordinator.nodes if node is None else [node], watermark)
             session.publish()
+
+    def _current_checker(self) -> RowChecker:
+        if (checks := self._coordinator.checks()) is not self._checker.checks:
+            self._checker = RowChecker(self._settings, checks)
+        return self._checker
 
     def _deletions(self, delete: list[Hashable], node: int | None) -> Deletions:
         """Send each key to the nodes that may hold it: any fed one, and in a window the one with its older rows."""

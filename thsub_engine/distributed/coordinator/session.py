@@ -5,13 +5,13 @@ from typing import Any
 
 from thsub_engine._core.errors import InputError, ThsubError
 from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.table.scalars import BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.coordinator.coordinator import Coordinator
 from thsub_engine.distributed.coordinator.feed import Feed
 from thsub_engine.distributed.coordinator.watermarks import Watermarks
 from thsub_engine.distributed.drivers import Driver
-from thsub_engine.distributed.rows import ways_of_ranking
 from thsub_engine.distributed.traffic import TrafficMeter
 from thsub_engine.planning.schema_checker import LISTS, columns_with_lists
 from thsub_engine.queries.kinds import Query
@@ -43,6 +43,7 @@ class Session:
         self.lost: dict[int, str] = {}  # nodes, each with why it has not been rebuilt
         self._needs_rebuild = False  # some work was cut short, so the coordinator and the nodes may disagree
         self._late: list[m.Row] = []
+        self._told_checks: dict[int, m.Checks] = {}  # by node
         self._row_counts: dict[int, int] = {}  # by node: the replies to `CountRows`
 
     def join(self, nodes: Sequence[int]) -> None:
@@ -73,9 +74,8 @@ class Session:
 
     def subscribe(self, queries: Mapping[str, Query]) -> None:
         """Register all the queries, or none if some node holds a row that one of them cannot rank."""
-        rankers = {way: name for name, query in queries.items() for way in ways_of_ranking(query)}
-        if unverified := {way: rankers[way] for way in sorted(rankers.keys() - self.coordinator.rankers().keys())}:
-            self.ask(dict.fromkeys(self.coordinator.nodes, m.CheckRanked(unverified)))
+        if (checks := self.coordinator.checks_for(queries)).queries:
+            self.ask(dict.fromkeys(self.coordinator.nodes, checks))
             if refusal := self.coordinator.take_refusal():
                 node, error = refusal
                 assert isinstance(error, InputError)
@@ -109,6 +109,14 @@ class Session:
         """Queue a request about rows, after any windows that the node has yet to close."""
         self.coordinator.outbox[node] += [*self.time.catch_up(node), request] if self.time else [request]
 
+    def post_checks(self, nodes: Iterable[int]) -> None:
+        """Tell these nodes what rows must be checked for, unless they know."""
+        checks = self.coordinator.checks()
+        for node in nodes:
+            if self._told_checks.get(node) is not checks:
+                self._told_checks[node] = checks
+                self.coordinator.outbox[node].append(checks)
+
     def note_push(self, nodes: Iterable[int], count: int) -> None:
         """Note that `count` rows, or deletions, go to these nodes. No source can replay them."""
         self.next_id += count
@@ -126,14 +134,14 @@ class Session:
         """Run one round of a feed. If a source fails, the other nodes' changes are kept for the next call."""
         if self.time:  # of a key's rows with one time, the greatest id is the latest
             feed.number_from(self.next_id)
-        due, rankers = feed.due_nodes(), self.coordinator.rankers()
+        due = feed.due_nodes()
         while due:
-            # The cluster's first rows decide what the others are checked against, so until then nodes read in turn.
-            count = len(due) if self.next_id or self._needs_rebuild else 1
-            families = {column: self.coordinator.families.get(column, 0) for column, _ in rankers}
-            feed.post_reads(due[:count], self.coordinator.outbox, rankers, families)
+            count = 1 if self._awaits_first_values() else len(due)
+            self.post_checks(due[:count])
+            feed.post_reads(due[:count], self.coordinator.outbox)
             del due[:count]
             self.deliver()
+            self._recover()
         if self.time and last:
             self.time.finished_nodes = {node for node, state in feed.states.items() if state.exhausted}
         self.publish()
@@ -174,6 +182,12 @@ class Session:
         late, self._late = sorted(self._late, key=lambda row: row["_seq"]), []
         return Changes.of(deltas, Table.from_rows(late, [*self.coordinator.families, "_seq"]))
 
+    def _awaits_first_values(self) -> bool:
+        """Whether a column has yet to get the value that decides what its others are checked against."""
+        families, began = self.coordinator.families, BEGAN_WITH_NUMBER | BEGAN_WITH_TEXT
+        checked = (column for query in self.coordinator.checks().queries.values() for column in query.named)
+        return not (self.next_id and all(families.get(column, 0) & began for column in checked))
+
     def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
         """Do some work, and if it is cut short have the next `publish` rebuild."""
         try:
@@ -186,8 +200,14 @@ class Session:
 
     def _settle(self) -> None:
         """Publish exact answers for the last closed window, whichever nodes have to be replaced for that."""
-        if not self._needs_rebuild and not self.coordinator.is_settled():
+        while self._needs_rebuild or not self.coordinator.is_settled():
+            self._recover()
             self._guarded(self._settle_once)
+            if not self._needs_rebuild:
+                return
+
+    def _recover(self) -> None:
+        """If some work was cut short, replace the lost nodes, and start again from the nodes' rows."""
         while self._needs_rebuild:
             self._replace_lost_nodes()
             self._guarded(self._rebuild)
@@ -199,13 +219,14 @@ class Session:
 
     def _rebuild(self) -> None:
         self.coordinator.rebuild()
+        self._told_checks.clear()
         if self.time:
             self.time.forget_what_was_told()
             for node, message in self.coordinator.outbox.items():
                 message[1:1] = self.time.catch_up(node)  # after the reset, and before the queries
         if self.feed:
-            self.feed.repost_reads(self.coordinator.outbox)
-        self._settle_once()
+            self.feed.repost_reads(self.coordinator.outbox, self.coordinator.checks())
+        self._exchange()
         self._needs_rebuild = False
 
     def _exchange(self) -> None:
@@ -237,19 +258,10 @@ class Session:
                 self.feed.states[node].awaited = False
                 self.coordinator.receive(node, reply)
             case m.NodeTime():
-                self._receive_time(node, reply)
+                assert self.time
+                self.time.receive(node, reply)
             case _:
                 self.coordinator.receive(node, reply)
-
-    def _receive_time(self, node: int, time: m.NodeTime) -> None:
-        assert self.time
-        try:
-            self.time.receive(node, time)
-        except InputError:
-            # Only first batches that were read at once, after a death, can do this. No window can ever hold this one.
-            self.lost[node] = "either its times have a zone and the others' have none, or the reverse"
-            if self.feed:
-                self.feed.states.pop(node, None)
 
     def _replace_lost_nodes(self) -> None:
         for node in sorted(self.lost):

@@ -42,7 +42,6 @@ class Watermarks:
         self._next_changes.pop(node, None)
 
     def receive(self, node: int, time: m.NodeTime) -> None:
-        """Take a node's report. It is an `InputError` if its times have a zone and others' have none."""
         self.raise_to([node], time.watermark)
         self._last_entry = max(self._last_entry, time.last_entry)
         self._next_changes.pop(node, None)

@@ -9,7 +9,14 @@ from thsub_engine._core.pareto.arrays import count_dominated
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.node.shard import Shard
-from thsub_engine.distributed.rows import Group, complete_points_by_group, groups_of, oriented_points, whole_rows
+from thsub_engine.distributed.rows import (
+    Group,
+    changed,
+    complete_points_by_group,
+    groups_of,
+    oriented_points,
+    whole_rows,
+)
 from thsub_engine.queries.kinds import Dominance, Match, Query, Skyband, TopK, TopKDominating
 
 
@@ -111,5 +118,5 @@ def local_answer(request: m.Subscribe, shard: Shard, references: Counter[int]) -
     if isinstance(spec, TopKDominating):
         return LocalCounts(request.query, spec, shard, references)
     if isinstance(spec, TopK):
-        spec = TopK(spec.k, spec.weights, order_by=shard.key, where=spec.where, per=spec.per)
+        spec = changed(spec, order_by=(*spec.order_by, *(name for name in shard.key if name not in spec.ordered)))
     return LocalAnswer(request.query, spec, shard, references)

@@ -6,13 +6,13 @@ import numpy as np
 
 from thsub_engine import ingest
 from thsub_engine._core.errors import ThsubError
-from thsub_engine._core.store.rank_values import check_ranked, families_after
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.node.key_reporter import KeyReporter
 from thsub_engine.distributed.node.local_answers import LocalAnswer, LocalCounts, local_answer
 from thsub_engine.distributed.node.shard import Shard
 from thsub_engine.distributed.node.source_reader import SourceReader
 from thsub_engine.distributed.node.space_reporter import SpaceReporter
+from thsub_engine.distributed.row_checker import RowChecker, check_held_rows
 from thsub_engine.facade import EngineSettings
 
 
@@ -26,6 +26,7 @@ class Node:
         self._keys = KeyReporter(self._shard)
         self._references: Counter[int] = Counter()  # by id: how many of the answers a sent row is in
         self._reader: SourceReader | None = None
+        self._checker: RowChecker | None = None  # a node that replays its source has none, and needs none
         self._next_id = 0  # above those of all the rows read from sources
 
     def handle(self, message: list[m.Request]) -> list[m.Reply]:
@@ -64,8 +65,10 @@ class Node:
                 self._shard.engine.check_push(request.rows, request.delete)
             case m.OpenSource(source, start):
                 self._reader = None if source is None else SourceReader(source, self._number, start, self._settings.key)
-            case m.CheckRanked():
-                self._shard.check_ranked(request.rankers)
+            case m.Checks():
+                self._checker = RowChecker(self._settings, request)
+            case m.CheckHeld():
+                check_held_rows(self._shard.pipeline, m.Checks(*request))
             case m.RecheckLists():
                 self._shard.recheck_lists(request.columns)
             case m.CountRows():
@@ -115,7 +118,8 @@ class Node:
             return
         expiry = m.NO_STEP
         if rows is not None:
-            check_ranked(rows, request.rankers, families_after(rows, request.families))
+            if self._checker:
+                self._checker.check(rows)
             first = request.first_id + request.stride * reader.position.rows
             ids = np.arange(first, first + request.stride * len(rows), request.stride)
             self._next_id = max(self._next_id, int(ids[-1]) + 1 if len(ids) else 0)

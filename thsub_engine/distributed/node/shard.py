@@ -1,16 +1,13 @@
 """A node's share of the rows: the engine that holds them, and the steps at which they enter and leave the window."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import partial
 from typing import Any
 
 from sortedcontainers import SortedSet
 
 from thsub_engine._core.cluster.key_watcher import ClusterIds
-from thsub_engine._core.errors import short_repr
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
-from thsub_engine._core.store.derived import Precision, RankColumn
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.window.steps import Steps
 from thsub_engine.distributed import messages as m
@@ -52,12 +49,6 @@ class Shard:
         if name in self._callbacks:
             del self._callbacks[name]
             self.engine.unsubscribe(name)
-
-    def check_ranked(self, rankers: m.Rankers) -> None:
-        """Raise what `Engine.subscribe` would for the held rows, given these queries."""
-        for (column, precision), name in rankers.items():
-            ranked = RankColumn(column, Precision(precision), partial("query {}".format, short_repr(name)))
-            self.pipeline.store.forget(self.pipeline.store.derive(ranked))
 
     def recheck_lists(self, columns: list[str]) -> None:
         for column in self.pipeline.store.families.keys() & columns:

@@ -14,15 +14,16 @@ from pyspark.sql import DataFrame, types
 from pyspark.sql import functions as sql
 
 from thsub_engine._core.errors import InputError, QueryError, did_you_mean, short_repr
-from thsub_engine.distributed.rows import Ints, refuse_own_order
-from thsub_engine.distributed.spark.tasks import PartitionTask
+from thsub_engine.distributed.rows import Ints
+from thsub_engine.distributed.spark.tasks import PartitionTask, output_columns
 from thsub_engine.engine import Engine
-from thsub_engine.queries.kinds import Dominance, Match, Names, Query, TopK, TopKDominating, column_names
+from thsub_engine.queries.kinds import Dominance, Leaderboard, Match, Names, Query, TopK, TopKDominating, column_names
+from thsub_engine.queries.order import column_of
 
 # With `per` and more candidates than this, groups are many, and it is better to send each to one task.
 MOST_CANDIDATES = 200_000
 
-SCORE_FIELDS = [types.StructField("_score", types.DoubleType()), types.StructField("_rank", types.LongType())]
+OUTPUT_TYPES = {"_score": types.DoubleType(), "_rank": types.LongType()}
 
 # A value of each kind of column, on which an engine can find a query's faults before any job starts.
 SAMPLES: dict[Any, object] = {
@@ -51,10 +52,7 @@ class QueryFrame:
 
     @classmethod
     def checked(cls, query: Query, frame: DataFrame, ties_by: Names) -> Self:
-        if not isinstance(query, Dominance | TopK | Match):
-            kinds = "a Skyline, Skyband, TopK, TopKDominating or Match"
-            raise QueryError(f"on Spark, a query must be {kinds}, not {short_repr(query)}")
-        refuse_own_order(query, "the query")
+        _check_kind(query)
         if not isinstance(frame, DataFrame):
             raise InputError(f"expected a Spark DataFrame, not a {type(frame).__name__}; use thsub_engine.evaluate")
         names, ties = tuple(frame.columns), column_names(ties_by, "ties_by")
@@ -93,7 +91,8 @@ class QueryFrame:
         return self.frame.repartition(*keys) if keys else self.frame.repartition(1)
 
     def _answer_schema(self) -> types.StructType:
-        return types.StructType(self.frame.schema.fields + (SCORE_FIELDS if self.task.query.is_scored else []))
+        own = [types.StructField(name, OUTPUT_TYPES[name]) for name in output_columns(self.task.query)]
+        return types.StructType(self.frame.schema.fields + own)
 
     def _fdtopk(self) -> DataFrame:
         """Prune to the candidates, merge them, and count in every partition the rows that each dominates."""
@@ -133,6 +132,16 @@ class QueryFrame:
         counts = np.zeros(len(candidates), np.int64)
         counts[totals.column(0).to_numpy()] = totals.column(1).to_numpy()
         return counts
+
+
+def _check_kind(query: Query) -> None:
+    if not isinstance(query, Dominance | TopK | Match):
+        kinds = "a Skyline, Skyband, TopK, TopKDominating or Match"
+        raise QueryError(f"on Spark, a query must be {kinds}, not {short_repr(query)}")
+    if isinstance(query, Leaderboard):
+        raise QueryError("the query is a Leaderboard, whose ranks need every row in one place; on Spark, use a TopK")
+    if isinstance(query, TopK) and "_seq" in map(column_of, query.order_by):
+        raise QueryError("order_by names '_seq', but a Spark frame has no order of arrival; name one of its columns")
 
 
 def _sample(kind: types.DataType) -> object:

@@ -29,10 +29,16 @@ Batches = Iterable[pa.RecordBatch]
 CHUNK_BYTES = 32 << 20
 # FDTop-k's alpha. A deeper filter costs much more to share, and drops few more rows.
 FILTER_DEPTH = 0.1
+OUTPUT_TYPES = {"_score": pa.float64(), "_rank": pa.int64()}
 
 
 def with_arguments(query: Query, **arguments: Any) -> Query:
     return query_from_dict(query.to_dict() | arguments)
+
+
+def output_columns(query: Query) -> tuple[str, ...]:
+    """The columns that an answer has beside its rows' own."""
+    return ("_score",) * query.is_scored + ("_rank",) * query.is_ranked
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class PartitionTask:
         """The answer, given every row that bears on it of each group that is here."""
         rows = _joined(batches) if isinstance(self.query, TopKDominating) else self._pruned(batches)
         if rows is not None:
-            yield from self._answer(rows, self.query.is_scored).to_batches()
+            yield from self._answer(rows, output_columns(self.query)).to_batches()
 
     def for_candidates(self) -> "PartitionTask":
         """The task that finds a top-k dominating query's candidates: its k-skyband, in which the winners lie."""
@@ -90,7 +96,8 @@ class PartitionTask:
         assert isinstance(self.query, TopKDominating)
         score = "score of " + " ".join(self.query.per)  # longer than any name that it could clash with
         columns = {name: candidates.column(self.names.index(name)) for name in self.query.per} | {score: scores}
-        return _taken(candidates, evaluate(TopK(self.query.k, max=score, per=self.query.per), pa.table(columns)), True)
+        best = evaluate(TopK(self.query.k, max=score, per=self.query.per), pa.table(columns))
+        return _taken(candidates, best, output_columns(self.query))
 
     def count(self, candidates: pa.Table, batches: Batches) -> Iterator[pa.RecordBatch]:
         """Yield each candidate's position, with how many of these rows it dominates, unless that is none."""
@@ -137,17 +144,20 @@ class PartitionTask:
             return _taken(rows, self._evaluate(query, rows))
         # The other columns are read only if some group's k-th row is tied with the next.
         best = self._evaluate(with_arguments(query, k=min(query.k, len(rows)) + 1), rows)
-        runners_up = np.flatnonzero(best["_rank"] > query.k)
-        if (best["_score"][runners_up] == best["_score"][runners_up - 1]).any():
-            return self._answer(rows, scored=False)
-        return _taken(rows, best.take(np.flatnonzero(best["_rank"] <= query.k)))
+        winners, leaders = np.flatnonzero(best["_rank"] <= query.k), _taken(rows, best)
+        if len(winners) < len(best) and len(self._with_ties(leaders)) > len(winners):
+            return self._answer(rows)
+        return leaders.take(winners)
 
-    def _answer(self, rows: pa.Table, scored: bool) -> pa.Table:
+    def _with_ties(self, rows: pa.Table) -> Ints:
+        """The positions of a top-k's answer, and of the rows that tie with its last."""
+        return self._evaluate(with_arguments(self.query, type=Leaderboard.type_name, ties="share"), rows)["_seq"]
+
+    def _answer(self, rows: pa.Table, output: tuple[str, ...] = ()) -> pa.Table:
         """Sort the rows that may win by the core's rule for ties, and run the query, whose own ties go by position."""
         positions = contenders = np.arange(len(rows))
         if isinstance(self.query, TopK):
-            sharing = with_arguments(self.query, type=Leaderboard.type_name, ties="share")
-            positions = contenders = self._evaluate(sharing, rows)["_seq"]
+            positions = contenders = self._with_ties(rows)
         elif isinstance(self.query, TopKDominating):  # the other rows stay, to be counted
             contenders = self._evaluate(self.for_candidates().query, rows)["_seq"]
         names = [str(position) for position in range(len(self.names))]
@@ -155,7 +165,7 @@ class PartitionTask:
         values = ingest.read(rows.take(contenders).rename_columns(names), None)
         ordered = contenders[sorted_positions(values, order, contenders)]
         rows = rows.take(np.concatenate([ordered, np.setdiff1d(positions, contenders, assume_unique=True)]))
-        return _taken(rows, self._evaluate(self.query, rows), scored)
+        return _taken(rows, self._evaluate(self.query, rows), output)
 
 
 def checked_times(batches: Batches, window: TimeWindow) -> Iterator[pa.RecordBatch]:
@@ -182,10 +192,10 @@ def _time_error(microseconds: int, column: str, problem: str) -> InputError:
     return InputError(f"the time {time} in column {short_repr(column)} is {problem}", None, column)
 
 
-def _taken(rows: pa.Table, answer: Table, scored: bool = False) -> pa.Table:
+def _taken(rows: pa.Table, answer: Table, output: tuple[str, ...] = ()) -> pa.Table:
     taken = rows.take(pa.array(answer["_seq"], pa.int64()))
-    for name, kind in (("_score", pa.float64()), ("_rank", pa.int64())) if scored else ():
-        taken = taken.append_column(name, pa.array(answer[name], kind))
+    for name in output:
+        taken = taken.append_column(name, pa.array(answer[name], OUTPUT_TYPES[name]))
     return taken
 
 
