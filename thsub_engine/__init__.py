@@ -15,7 +15,7 @@ from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.table import Table
 from thsub_engine.engine import Engine, Stats
 from thsub_engine.oneshot import evaluate, representatives, skyband, skyline, skyline_layers, top_k_dominating
-from thsub_engine.queries.conditions import Not, Range
+from thsub_engine.queries.conditions import All, Not, Range
 from thsub_engine.queries.distances import Distance, GeoDistance
 from thsub_engine.queries.groups import Count, CountDistinct, GroupBy, Max, Mean, Min, Sum
 from thsub_engine.queries.kinds import (
@@ -35,6 +35,7 @@ from thsub_engine.windows import CountWindow, TimeWindow
 __version__ = "0.1.0"
 
 __all__ = [
+    "All",
     "BoundedSum",
     "Changes",
     "CheckpointError",

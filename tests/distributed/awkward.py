@@ -34,8 +34,6 @@ ANSWERS = [
 
 # Each query that does not fit the rows, with words of its error.
 FAULTS = [
-    (Match({"tags": "pool"}), "holds lists"),
-    (Match({"tags": Not("smoking")}), "holds lists"),
     (TopK(1, max="id", per="tags"), "holds lists"),
     (Skyline(max="id", per="tags"), "holds lists"),
     (TopKDominating(1, max="id", per="tags"), "holds lists"),

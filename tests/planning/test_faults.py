@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from thsub_engine import (
+    All,
     BoundedSum,
     CountWindow,
     Engine,
@@ -40,7 +41,7 @@ AT_FAULT = [
     (Match({"price": "5"}), "with text"),
     (Match({"price": Range(low=datetime(2026, 1, 1))}), "with date-times"),
     (TopK(1, min="price", per="tags"), "lists"),
-    (Match({"tags": "a"}), "tests the column 'tags', which holds lists"),
+    (Match({"city": Not(All("Oslo", 7))}), "with numbers"),
     (Match({"city": b"Oslo"}), "with other objects"),
 ]
 
@@ -211,31 +212,6 @@ def test_fed_rows_are_judged_as_pushed_ones_are():
     cluster.subscribe("front", Skyline(max="w"))
     with pytest.raises(InputError, match="query 'front' ranks"):
         list(cluster.feed(lambda node, start: [[{"id": node, "w": 2**62 + 1}]][start:]))
-
-
-@pytest.mark.parametrize("wrap", [list, tuple, set, frozenset, np.array])
-@pytest.mark.parametrize("condition", ["pool", Not("smoking"), ["pool", None]])
-def test_testing_a_column_of_lists_is_a_fault_while_they_are_held(target, wrap, condition):
-    query = Match({"tags": condition})
-    rows = [{"id": i, "tags": tags} for i, tags in enumerate(["pool", wrap(["pool", "smoking"]), wrap(["pool"])])]
-    target.subscribe_many({"q": query, "tagged": Match({"tags": Not(None)})})
-    for _ in range(2):
-        with pytest.warns(QueryWarning, match="'q' tests the column 'tags', which holds lists"):
-            assert set(added(target.push(rows), "q")) <= {0}
-        assert len(target.result("tagged")) == 3
-        for call in lambda: target.result("q"), lambda: target.subscribe("r", query), lambda: evaluate(query, rows):
-            with pytest.raises(QueryError, match="holds lists"):
-                call()
-        target.delete([1, 2])
-        assert target.result("q").tolist("id") == [0]
-
-
-def test_tuples_are_still_compared_whole_with_listed_tuples():
-    rows = {"at": [(1, 2), (3, 4)]}
-    assert evaluate(Match({"at": [(1, 2)]}), rows).tolist("_seq") == [0]
-    assert evaluate(Match({"at": Not([(1, 2)])}), rows).tolist("_seq") == [1]
-    with pytest.raises(QueryError, match="holds lists"):
-        evaluate(Match({"at": Range(1, 2)}), rows)
 
 
 @pytest.mark.parametrize("restart", [False, True])

@@ -11,8 +11,21 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from tests.support.model import Model, described
-from thsub_engine import CountWindow, Engine, Match, Not, Range, Skyline, TopK, evaluate, query_from_dict
+from tests.support.model import Model, described, meets
+from thsub_engine import (
+    All,
+    CountWindow,
+    Engine,
+    LimitError,
+    Match,
+    Not,
+    QueryError,
+    Range,
+    Skyline,
+    TopK,
+    evaluate,
+    query_from_dict,
+)
 from thsub_engine.distributed import Cluster
 
 
@@ -121,3 +134,64 @@ def test_answers_stay_exact_as_a_column_changes_its_width(kinds, any_blocks, tmp
         if turn in (2, 6):
             engine.save(tmp_path / "saved")
             engine = Engine.load(tmp_path / "saved")
+
+
+@pytest.mark.parametrize("wrap", [list, tuple, set, frozenset, np.array])
+def test_a_list_meets_what_any_of_its_elements_does(wrap):
+    tags = [wrap(["pool", "smoking"]), wrap(["pool", "pool"]), wrap([]), None, "smoking"]
+    assert matching("pool", tags) == [0, 1]
+    assert matching(["pool", "smoking"], tags) == [0, 1, 4]
+    assert matching(Not("smoking"), tags) == [1, 2]
+    assert matching(All("pool", "smoking"), tags) == [0]
+    assert matching(All("pool", Not("smoking")), tags) == [1]
+    assert matching(Not(All("pool", "smoking")), tags) == [1, 2, 4]
+    assert matching([None, "smoking"], tags) == [0, 3, 4]
+    sizes = [wrap([1, 9]), wrap([5]), wrap([]), None, 5]
+    assert matching(Range(4, 6), sizes) == [1, 4]
+    assert matching(Not(Range(4, 6)), sizes) == [0, 2]
+    assert matching(All(Range(low=4), Range(high=6)), sizes) == [0, 1, 4]
+
+
+def test_a_tuple_also_meets_a_listed_tuple():
+    assert matching([(1, 2)], [(1, 2), (2, 1), [1, 2], [(1, 2), 3]]) == [0, 3]
+    assert matching(Not([(1, 2)]), [(1, 2), (3, 4)]) == [1]
+
+
+def test_a_list_is_present_whatever_it_holds():
+    assert matching(None, [[], [None], [math.nan, 1], None, {}]) == [3]
+    assert matching(Not(None), [[], [None], [math.nan, 1], None, {}]) == [0, 1, 2, 4]
+
+
+def test_lists_within_lists_are_opened_and_mappings_are_not():
+    endless = ["b"]
+    endless.append(endless)
+    rows = {"v": [[["a"], "b"], np.array([["a"], ["c"]]), {"a": "a"}, endless]}
+    assert evaluate(Match({"v": "a"}), rows).tolist("_seq") == [0, 1]
+
+
+def test_elements_compare_as_cells_do():
+    assert matching(4.7, [RATINGS, RATINGS[:1], [4.7], [float(RATINGS[1])], [Decimal("4.7")]]) == [0, 2, 4]
+    assert matching(Range(4.7, 4.7), [RATINGS, RATINGS[:1], [4.7], [float(RATINGS[1])], RATINGS[1]]) == [0, 2, 4]
+    assert matching(3, [np.array([3], np.float16), [3.0], [True]]) == [0, 1]
+    assert matching(Range(low=2**62 + 1), [[2**62], np.array([2**62 + 1]), ["x"]]) == [1]
+    days = [np.array(["2026-01-02"], "M8[ns]"), ["2026-01-02T10:00"], [date(2026, 1, 1)]]
+    assert matching(Range(low=date(2026, 1, 2)), days) == [0, 1]
+
+
+@pytest.mark.parametrize("condition", ["t7", All("t7", "t71"), Not(["t0", "t64"]), Not(None), None])
+def test_tags_that_share_a_bit_of_the_signature_are_told_apart(condition):
+    tags = [[f"t{i}"] for i in range(90)] + [["t7", "t71"], None]
+    assert matching(condition, tags) == [i for i, own in enumerate(tags) if meets(own, condition)]
+
+
+def test_all_is_a_value_whose_order_does_not_matter():
+    assert All("a", All("b", "a")) == All("b", "a") != All("a")
+    assert repr(All("a", Not(1))) == "All('a', Not(condition=1))"
+    with pytest.raises(QueryError, match=r"All\(\) has no condition"):
+        All()
+    with pytest.raises(QueryError, match=r"All\(\) has no condition"):
+        query_from_dict({"type": "match", "where": {"v": {"all": []}}})
+    with pytest.raises(QueryError, match="is not a value"):
+        Match({"v": [All(1)]})
+    with pytest.raises(LimitError, match="at most 1,000"):
+        All(*range(1001))

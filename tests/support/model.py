@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from thsub_engine import BoundedSum, CountWindow, Desc, Leaderboard, Match, Not, Range, TopK, TopKDominating
+from thsub_engine import All, BoundedSum, CountWindow, Desc, Leaderboard, Match, Not, Range, TopK, TopKDominating
 
 TICKS = 10**6  # in a unit of time
 SUM_ROW = {"_seq": -1}  # a sum's answer is this row, with the value as its score
@@ -32,16 +32,20 @@ def as_compared(number, value):
 
 
 def meets(value, condition):
-    """A list in a cell is present, and meets nothing else."""
+    if isinstance(condition, All):
+        return all(meets(value, part) for part in condition.conditions)
     negated = isinstance(condition, Not)
     test = condition.condition if negated else condition
+    if isinstance(test, All):
+        return meets(value, Not(None)) and not meets(value, test)
     if isinstance(test, Range) and test.low is None and test.high is None:
         test, negated = None, not negated
         if not negated:  # `Not(Range())`
             return False
     listed = test if isinstance(test, frozenset) else {test}
     if is_list(value):
-        return negated and listed <= {None}
+        is_listed = isinstance(value, tuple | frozenset) and any(value == own for own in listed)
+        return (is_listed or any(meets(item, test) for item in value if meets(item, Not(None)))) != negated
     if is_missing(value):
         return not negated and None in listed
     plain = value.item() if isinstance(value, np.generic) else value

@@ -21,16 +21,18 @@ from thsub_engine._core.store.derived import (
     ValueColumn,
     narrow_key,
 )
+from thsub_engine._core.store.lists import CodeListColumn, NumberListColumn
 from thsub_engine._core.store.order_column import OrderColumn, SeqColumn
 from thsub_engine._core.table import scalars
-from thsub_engine.planning.terms import RangeTerm, SetCounter, Term, ValuesTerm
-from thsub_engine.queries.conditions import Range, undecidable_lists, unwrapped
+from thsub_engine.planning.terms import ListRangeTerm, NegationTerm, RangeTerm, SetCounter, Term, ValuesTerm
+from thsub_engine.queries.conditions import Not, Range, is_negated_all, parts, unwrapped
 from thsub_engine.queries.kinds import Query, TopK
 from thsub_engine.queries.order import Desc, column_of
 
 Order = list[tuple[NumberColumn, bool]]  # the columns that decide between equal scores, and whether each descends
 MIXED = 0  # as the width of a column's numbers
 WIDTHS = {scalars.FLOAT32S: 32, scalars.FLOAT16S: 16}
+LISTS = scalars.UNHASHABLES | scalars.TUPLES
 NARROW = scalars.FLOAT32S | scalars.FLOAT16S
 
 
@@ -45,7 +47,7 @@ def retyped(old: Mapping[str, int], new: Mapping[str, int]) -> tuple[set[str], s
     tested, ranked = set(), set()
     for name, _ in old.items() ^ new.items():
         before, after = old.get(name, 0), new.get(name, 0)
-        if _width(before) != _width(after) or (before ^ after) & scalars.TUPLES:
+        if _width(before) != _width(after) or bool(before & LISTS) != bool(after & LISTS):
             tested.add(name)
         if (before ^ after) & scalars.BEGAN_WITH_TEXT:
             ranked.add(name)
@@ -147,23 +149,32 @@ class ColumnLease:
             grouping = column if grouping is None else self._column(PairColumn, grouping, column)
         return grouping
 
-    def term(self, name: str, condition: object) -> Term:
-        """Translate a condition on a column."""
+    def terms(self, name: str, condition: object) -> list[Term]:
+        """Translate a condition on a column into terms that must all hold."""
+        terms: list[Term] = []
+        for part in parts(condition):
+            if is_negated_all(part):
+                terms += self._term(name, Not(None)), NegationTerm(tuple(self.terms(name, part.condition)))
+            else:
+                terms.append(self._term(name, part))
+        return terms
+
+    def _term(self, name: str, condition: object) -> Term:
         test, negated = unwrapped(condition)
         families = self._shared.families.get(name, 0)
-        width = _width(families)
+        width = MIXED if families & LISTS else _width(families)  # nothing is known of the elements of lists
         if isinstance(test, Range):
+            if families & LISTS:
+                return ListRangeTerm(self._column(NumberListColumn, name, test.domain), test, negated)
             width = width if test.domain == scalars.NUMBERS else 64
             return RangeTerm(self._column(RangeColumn, name, test.domain, width == MIXED), test, width or 64, negated)
-        lists = undecidable_lists(test) if negated or families & scalars.TUPLES else 0
-        tuples_are_lists = bool(families & lists & scalars.TUPLES)
-        if width == MIXED or tuples_are_lists:
-            column: ValueColumn = self._column(MixedValueColumn, name, width == MIXED, tuples_are_lists)
+        if families & LISTS:
+            column: ValueColumn = self._column(CodeListColumn, name, True)
         else:
-            column = self._column(ValueColumn, name)
-        values = [equal for value in test for equal in _equal_values(value, width)]
-        if negated and lists:
-            values.append([])  # all lists share one code, and must not pass a `Not`
+            column = (
+                self._column(MixedValueColumn, name, True, False) if width == MIXED else self._column(ValueColumn, name)
+            )
+        values = [equal for value in test for equal in _equal_values(value, width, bool(families & LISTS))]
         return ValuesTerm(column, frozenset(self.codes(column, values)), len(test), negated)
 
     def codes(self, column: CodeColumn, values: Iterable[object]) -> list[int]:
@@ -184,7 +195,7 @@ class ColumnLease:
         return column
 
 
-def _equal_values(value: object, width: int) -> list[object]:
+def _equal_values(value: object, width: int, in_lists: bool) -> list[object]:
     """The values in a column of this width that meet a condition's value.
 
     A narrow float meets the numbers that round to it. A float and the `Decimal` that is written alike meet each other.
@@ -199,5 +210,7 @@ def _equal_values(value: object, width: int) -> list[object]:
     elif isinstance(value, Decimal) and not float(value).is_integer() and Decimal(repr(float(value))) == value:
         equal.append(float(value))
     if width == MIXED:
-        equal += [narrow_key(bits, rounded_number(bits, value)) for bits in WIDTHS.values()]
+        rounded = {bits: rounded_number(bits, value) for bits in WIDTHS.values()}
+        # In a list a narrow float also has the code of its own value, so a whole number needs just one code.
+        equal += [narrow_key(bits, own) for bits, own in rounded.items() if not in_lists or own != value]
     return equal

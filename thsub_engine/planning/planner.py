@@ -169,7 +169,7 @@ class Planner:
             order = lease.order(query, ranked)
         except InputError as error:
             raise InputError(f"query {short_repr(name)}: {error}", error.row, error.column) from None
-        terms = [lease.term(column, query.where[column]) for column in sorted(query.where)]
+        terms = [term for column in sorted(query.where) for term in lease.terms(column, query.where[column])]
         grouping = lease.grouping(query.per)
         registration.id = self.pipeline.log.open(grouping, isinstance(query, BoundedSum))
         inputs = QueryInputs(self.pipeline.store, ranked, order, terms, grouping, self.pipeline.keys, lease)

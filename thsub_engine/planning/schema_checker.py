@@ -7,7 +7,7 @@ from thsub_engine._core.errors import QueryError, QueryWarning, did_you_mean, sh
 from thsub_engine._core.limits import MAX_KNOWN_COLUMNS
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table import scalars
-from thsub_engine.queries.conditions import DOMAINS, Range, domain_of, undecidable_lists, unwrapped
+from thsub_engine.queries.conditions import DOMAINS, Range, domain_of, simple_conditions, unwrapped
 from thsub_engine.queries.kinds import Query
 
 # For each column, a mask of the families of the values that it has held.
@@ -34,11 +34,7 @@ def fault(name: str | None, query: Query, families: Families, complete: bool = T
 
 def columns_with_lists(query: Query, families: Families) -> list[str]:
     """The columns whose lists put the query at fault. A list stays in `families` until its column is rechecked."""
-    found = [column for column in query.per if families.get(column, 0) & scalars.UNHASHABLES]
-    for column, condition in query.where.items():
-        if (lists := families.get(column, 0) & LISTS) and lists & undecidable_lists(unwrapped(condition)[0]):
-            found.append(column)
-    return found
+    return [column for column in query.per if families.get(column, 0) & scalars.UNHASHABLES]
 
 
 def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]:
@@ -54,12 +50,11 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
             first = _described(families[column] & scalars.TEXTS)
             yield f"ranks by the column {short_repr(column)}, which began with {first} and not with numbers{advice}"
     for column in columns_with_lists(query, families):
-        use = "groups by" if column in query.per else "tests"
-        yield f"{use} the column {short_repr(column)}, which holds lists or the like; push one value in each cell"
+        yield f"groups by the column {short_repr(column)}, which holds lists or the like; push one value in each cell"
     for column, condition in query.where.items():
         held = families.get(column, 0) & ~(scalars.BEGAN_WITH_NUMBER | scalars.BEGAN_WITH_TEXT)
         if held and not held & (scalars.OTHERS | scalars.UNHASHABLES):
-            for domain in _misfits(condition, held):
+            for domain in (domain for part in simple_conditions(condition) for domain in _misfits(part, held)):
                 advice = ", or a Range(low, high)" if domain == scalars.TEXTS else ""
                 kinds = f"{_described(domain)}, but it has held only {_described(held)}"
                 yield f"compares the column {short_repr(column)} with {kinds}; give values of that kind{advice}"

@@ -3,13 +3,20 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from sortedcontainers import SortedList
 
 from thsub_engine._core.store.conditions import Conditions
 from thsub_engine._core.store.derived import CodeColumn, RangeColumn
+from thsub_engine._core.store.lists import NumberListColumn
 from thsub_engine.queries.conditions import Range
+
+
+class Term(Protocol):
+    """A condition on derived columns. Equal terms take the same rows."""
+
+    def add_to(self, conditions: Conditions) -> None: ...
 
 
 class RangeTerm(NamedTuple):
@@ -18,24 +25,42 @@ class RangeTerm(NamedTuple):
     width: int  # of the floats, in bits, to which the bounds are rounded
     negated: bool
 
+    def add_to(self, conditions: Conditions) -> None:
+        conditions.add_range(self.column, self.bounds, self.width, self.negated)
+
+
+class ListRangeTerm(NamedTuple):
+    column: NumberListColumn
+    bounds: Range
+    negated: bool
+
+    def add_to(self, conditions: Conditions) -> None:
+        conditions.add_list_range(self.column, self.bounds, self.negated)
+
 
 class ValuesTerm(NamedTuple):
-    column: CodeColumn
+    column: CodeColumn  # a `CodeListColumn` if cells may be lists
     codes: frozenset[int]
     size: int  # how many values the query listed; one may have several codes
     negated: bool
 
+    def add_to(self, conditions: Conditions) -> None:
+        conditions.add_values(self.column, self.codes, self.negated)
 
-Term = RangeTerm | ValuesTerm
+
+class NegationTerm(NamedTuple):
+    """Holds unless all of these terms do."""
+
+    terms: tuple[Term, ...]
+
+    def add_to(self, conditions: Conditions) -> None:
+        conditions.add_negation(compiled(self.terms))
 
 
 def compiled(terms: Iterable[Term]) -> Conditions:
     conditions = Conditions()
     for term in terms:
-        if isinstance(term, ValuesTerm):
-            conditions.add_values(term.column, term.codes, term.negated)
-        else:
-            conditions.add_range(term.column, term.bounds, term.width, term.negated)
+        term.add_to(conditions)
     return conditions
 
 
@@ -67,6 +92,8 @@ class Selectivity:
             if isinstance(term, ValuesTerm):
                 self._uses.update((term.column, code) for code in (None, *term.codes))
                 continue
+            if not isinstance(term, RangeTerm):
+                continue
             if term.column not in self._ends:
                 self._ends[term.column] = SortedList(), SortedList()
             for known, end in zip(self._ends[term.column], _ends(term.bounds), strict=True):
@@ -78,6 +105,8 @@ class Selectivity:
             if isinstance(term, ValuesTerm):
                 _count_down(self._uses, [(term.column, code) for code in (None, *term.codes)])
                 continue
+            if not isinstance(term, RangeTerm):
+                continue
             for known, end in zip(self._ends[term.column], _ends(term.bounds), strict=True):
                 known.remove(end)
             if not self._ends[term.column][0]:
@@ -88,6 +117,8 @@ class Selectivity:
             overlaps, count = sum(self._uses[term.column, code] for code in term.codes), self._uses[term.column, None]
             share = (overlaps + self.VALUE_PRIOR * term.size) / (count + 1)
             return math.inf if term.negated else min(share, 1.0)  # the router cannot index a negated set
+        if not isinstance(term, RangeTerm):
+            return math.inf
         share = self.RANGE_PRIOR
         if term.column in self._ends:
             (lows, highs), (low, high) = self._ends[term.column], _ends(term.bounds)

@@ -1,9 +1,9 @@
-"""The conditions of `where=`: a value, a set of values, a `Range`, or `Not` of one of those."""
+"""The conditions of `where=`: a value, a set of values, a `Range`, `Not` of a condition, or `All` of several."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from thsub_engine._core.limits import MAX_LISTED_VALUES
 from thsub_engine._core.table import scalars
 
 Closed: TypeAlias = Literal["both", "left", "right", "neither"]
+MOST_PARTS = 1000  # of an `All`
+DEEPEST_ALL = 8  # `All` within `Not` within `All`
 
 # A domain is the values that can be compared with one another, as a mask of the families in `scalars`.
 DOMAINS = {
@@ -84,9 +86,34 @@ class Not:
         object.__setattr__(self, "condition", checked_condition(self.condition, "Not"))
 
 
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class All:
+    """Takes the values that meet every one of the conditions: `All("pool", "wifi")` is a list that has both."""
+
+    conditions: tuple[Any, ...] = field(compare=False)
+    _unordered: frozenset[Any]
+    _size: int = field(compare=False)  # how many conditions it has, at any depth
+    _depth: int = field(compare=False)
+
+    def __init__(self, *conditions: Any) -> None:
+        if not conditions:
+            raise QueryError("All() has no condition; give at least one, or leave the column out of where=")
+        checked = dict.fromkeys(part for given in conditions for part in parts(checked_condition(given, "All")))
+        nested = [part.condition for part in checked if is_negated_all(part)]
+        size = len(checked) + sum(inner._size for inner in nested)
+        depth = 1 + max((inner._depth for inner in nested), default=0)
+        if size > MOST_PARTS or depth > DEEPEST_ALL:
+            raise LimitError(f"All: it takes at most {MOST_PARTS:,} conditions, nested at most {DEEPEST_ALL} deep")
+        for name, value in zip(self.__slots__, (tuple(checked), frozenset(checked), size, depth), strict=True):
+            object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        return f"All({', '.join(map(repr, self.conditions))})"
+
+
 def checked_condition(condition: object, label: str) -> object:
     """Check a condition, and return it as an immutable value: a collection becomes a frozenset."""
-    if isinstance(condition, Range | Not):
+    if isinstance(condition, Range | Not | All):
         return condition
     if isinstance(condition, np.ndarray) and condition.ndim == 0:
         condition = condition[()]
@@ -106,9 +133,9 @@ def checked_condition(condition: object, label: str) -> object:
 def checked_value(value: object, label: str) -> object:
     """Check one value of a condition. Anything missing becomes None, and a NumPy scalar a Python one."""
     family, _ = scalars.measure(value)
-    if family == scalars.UNHASHABLES or isinstance(value, Range | Not) or callable(value):
+    if family == scalars.UNHASHABLES or isinstance(value, Range | Not | All) or callable(value):
         raise QueryError(
-            f"{label}: {short_repr(value)} is not a value; give a value, a list of values, a Range or a Not"
+            f"{label}: {short_repr(value)} is not a value; give a value, a list of values, a Range, a Not or an All"
         )
     if not family:
         return None
@@ -116,21 +143,23 @@ def checked_value(value: object, label: str) -> object:
 
 
 def unwrapped(condition: object) -> tuple[Range | frozenset[object], bool]:
-    """Split a checked condition into a range or a set, and whether it is negated. `Range()` is `Not([])`."""
+    """Split a simple condition into a range or a set, and whether it is negated. `Range()` is `Not([])`."""
     inner, negated = (condition.condition, True) if isinstance(condition, Not) else (condition, False)
     if isinstance(inner, Range):
         return (inner, negated) if inner.domain else (frozenset(), not negated)
     return inner if isinstance(inner, frozenset) else frozenset([inner]), negated
 
 
-def undecidable_lists(test: Range | frozenset[object]) -> int:
-    """The families of list-like cells on which this test has no answer, since it does not look at their elements.
+def parts(condition: object) -> tuple[object, ...]:
+    """The checked conditions that must all hold for this one to."""
+    return condition.conditions if isinstance(condition, All) else (condition,)
 
-    Any cell is present or missing, and a tuple can be compared whole with listed tuples.
-    """
-    if isinstance(test, Range):
-        return scalars.UNHASHABLES | scalars.TUPLES
-    if test <= {None}:
-        return 0
-    is_whole = any(isinstance(value, tuple | frozenset) for value in test)
-    return scalars.UNHASHABLES if is_whole else scalars.UNHASHABLES | scalars.TUPLES
+
+def is_negated_all(condition: object) -> TypeGuard[Not]:
+    return isinstance(condition, Not) and isinstance(condition.condition, All)
+
+
+def simple_conditions(condition: object) -> Iterator[object]:
+    """Yield each value, set or range within a checked condition, with its own `Not`."""
+    for part in parts(condition):
+        yield from simple_conditions(part.condition) if is_negated_all(part) else [part]

@@ -1,7 +1,8 @@
 """Converts a query's arguments to strict JSON, and back.
 
-A condition is a value, a list of values, `{"low":, "high":, "closed":}` or `{"not": condition}`. A value that JSON
-has no form for is a one-key object, such as `{"datetime": "2026-03-04T10:30:00"}`.
+A condition is a value, a list of values, `{"low":, "high":, "closed":}`, `{"not": condition}` or
+`{"all": [condition, ...]}`. A value that JSON has no form for is a one-key object, such as
+`{"datetime": "2026-03-04T10:30:00"}`.
 
 A distance is an object too, so `weights` or `where` with one among its keys is a list of `[key, value]` pairs.
 """
@@ -16,7 +17,7 @@ import numpy as np
 
 from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.table import scalars
-from thsub_engine.queries.conditions import Not, Range
+from thsub_engine.queries.conditions import DEEPEST_ALL, All, Not, Range
 from thsub_engine.queries.distances import BaseDistance, distance_from_dict
 from thsub_engine.queries.order import Desc
 
@@ -109,6 +110,8 @@ def _decode_term(term: object, name: str) -> object:
 def _encode_condition(condition: object) -> Any:
     if isinstance(condition, Not):
         return {"not": _encode_condition(condition.condition)}
+    if isinstance(condition, All):
+        return {"all": sorted(map(_encode_condition, condition.conditions), key=repr)}
     if isinstance(condition, frozenset):
         return sorted(map(_encode_value, condition), key=repr)
     if isinstance(condition, Range):
@@ -116,11 +119,13 @@ def _encode_condition(condition: object) -> Any:
     return _encode_value(condition)
 
 
-def _decode_condition(form: object, negated: bool = False) -> object:
+def _decode_condition(form: object, negated: bool = False, depth: int = 0) -> object:
     if isinstance(form, list):
         return [_decode_value(value) for value in form]
     if isinstance(form, Mapping) and form.keys() == {"not"} and not negated:
-        return Not(_decode_condition(form["not"], True))
+        return Not(_decode_condition(form["not"], True, depth))
+    if isinstance(form, Mapping) and form.keys() == {"all"} and isinstance(form["all"], list) and depth < DEEPEST_ALL:
+        return All(*(_decode_condition(part, False, depth + 1) for part in form["all"]))
     if isinstance(form, Mapping) and form and form.keys() <= {"low", "high", "closed"}:
         return Range(_decode_value(form.get("low")), _decode_value(form.get("high")), form.get("closed", "both"))
     return _decode_value(form)
@@ -170,4 +175,5 @@ def _decode_value(form: object, depth: int = 0) -> object:
                 return READERS[kind](content)
             except (ValueError, ArithmeticError) as error:
                 raise QueryError(f"{short_repr(content)} is not a valid {kind}") from error
-    raise QueryError(f"{short_repr(form)} is not a condition; give a value, a list, {{'low':, 'high':}} or {{'not':}}")
+    forms = "a value, a list, {'low':, 'high':}, {'not':} or {'all': [...]}"
+    raise QueryError(f"{short_repr(form)} is not a condition; give {forms}")

@@ -56,7 +56,9 @@ cdef class Router:
         self.routes[number], self.tests[number] = route, test
         self.owners[number] = <PyObject*>route
         self.sure_matches[number] = test.query if test.count == 1 and test.hit_suffices else -1
-        cdef bint takes_most = test.count == 0 or (test.clauses.codes != NULL and test.clauses.negated)
+        cdef bint takes_most = test.count == 0 or test.clauses.test != NULL or (
+            test.clauses.codes != NULL and test.clauses.negated
+        )
         if takes_most or len(self.entries) < sized(MOST_SCANNED, 1):
             self.entries[route] = number, None, self.scanned.size()
             self.scanned.push_back(number)

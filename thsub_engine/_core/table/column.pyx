@@ -41,6 +41,9 @@ from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.util.slot_ranges cimport Piece
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void* container)
+
 import_datetime()
 
 cdef object NUMPY_FLOAT = np.float64, NUMPY_FLOAT32 = np.float32, NUMPY_FLOAT16 = np.float16, NUMPY_TEXT = np.str_
@@ -72,6 +75,8 @@ cdef class Cells:
                 return self.append_word(INT_TAG if type(value) is int else BOOL_TAG, word)
         elif value is None:
             return self.pad(self.size + 1)
+        elif type(value) is list and _is_all_text(value):
+            return _append_texts(self, value)
         elif PyDateTime_CheckExact(value) and datetime_tzinfo(value) is None and not PyDateTime_DATE_GET_FOLD(value):
             self.families |= 1 << INSTANT
             return self.append_word(DATETIME_TAG, wall_microseconds(value))
@@ -283,6 +288,23 @@ cdef int _append_object(Cells cells, value) except -1:
         cells.owned.push_back(0)
         cells.words = cells.owned.data()
     return _append_tag(cells, OBJECT_TAG)
+
+
+cdef inline bint _is_all_text(list items) noexcept:
+    for item in items:
+        if type(item) is not str:
+            return False
+    return True
+
+
+cdef int _append_texts(Cells cells, list texts) except -1:
+    """Add a copy of a list of strings, such as tags, with no call into Python."""
+    cdef list copy = texts[:]
+    PyObject_GC_UnTrack(<void*>copy)  # it is in no cycle, so the collector need not read it
+    if type(cells.example) is not list or not cells.example:
+        cells.example = widened(cells.example, copy)
+    cells.families |= 1 << UNHASHABLE
+    return _append_object(cells, copy)
 
 
 cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except -1:
