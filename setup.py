@@ -21,7 +21,7 @@ SHARED_UTILITY = "thsub_engine._core._utility"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"] if CHECKED else []
 # Block scans vectorise only at -O3, and a fused multiply-add would change a score's bits.
 OPTIMISE = ["-O1", "-g1", "-D_GLIBCXX_ASSERTIONS"] if CHECKED else ["-O3", "-g0"]
-FLAGS = ["-std=c++17", "-ffp-contract=off", "-pthread", *OPTIMISE, *SANITIZERS]
+FLAGS = ["-std=c++17", "-ffp-contract=off", "-pthread", "-Wno-psabi", *OPTIMISE, *SANITIZERS]
 
 # On x86-64 these modules are built a second time, and `util/instruction_set.pyx` chooses at run time. They are those with
 # vector types, or with loops that vectorise on Arm but not on the baseline.
