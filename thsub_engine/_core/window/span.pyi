@@ -1,0 +1,9 @@
+from typing import Any, final
+
+from thsub_engine._core.window.clock import Clock
+
+@final
+class Span:
+    def __init__(self, clock: Clock, length: int = 0, periods: Any = None) -> None: ...
+    def start_before(self, end: int) -> int: ...
+    def start(self, step: int) -> Any: ...
