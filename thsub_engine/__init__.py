@@ -30,6 +30,7 @@ from thsub_engine.queries.kinds import (
     query_from_dict,
 )
 from thsub_engine.queries.order import Desc
+from thsub_engine.queries.spans import Calendar
 from thsub_engine.windows import CountWindow, TimeWindow
 
 __version__ = "0.1.0"
@@ -37,6 +38,7 @@ __version__ = "0.1.0"
 __all__ = [
     "All",
     "BoundedSum",
+    "Calendar",
     "Changes",
     "CheckpointError",
     "Count",

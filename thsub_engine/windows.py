@@ -1,27 +1,19 @@
 """`CountWindow` and `TimeWindow`: immutable descriptions, checked when they are made."""
 
-import re
 from dataclasses import KW_ONLY, dataclass
-from datetime import timedelta
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
-
-import numpy as np
 
 from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.table import scalars
 from thsub_engine._core.window.clock import TICKS_A_UNIT, Clock
 from thsub_engine.queries.conditions import plain_text
-
-Duration: TypeAlias = int | float | str | timedelta | np.timedelta64
+from thsub_engine.queries.durations import TIME_UNITS as TIME_UNITS
+from thsub_engine.queries.durations import Duration as Duration
+from thsub_engine.queries.durations import parse_duration as parse_duration
 
 MOST_SLIDES = 2**62  # in one window
 LONGEST_TICKS = 2**100  # of a duration, so that sums of times and durations fit 128 bits
-LONGEST_TEXT = 200  # characters of a duration
-TIME_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
-_LONGER_UNITS = {"m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-NANOSECONDS = TIME_UNITS | {"µs": 10**3} | {unit: seconds * 10**9 for unit, seconds in _LONGER_UNITS.items()}
-_DURATION_PART = r"([0-9]{1,20})(?:\.([0-9]{1,20}))? ?(ns|us|µs|ms|min|s|m|h|d|w) ?"
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +83,7 @@ class TimeWindow:
     @property
     def ticks_a_second(self) -> int:
         """How many ticks a second has; 0 if times are numbers of no known unit."""
-        return self._in_ticks("1s", "a second") if self.dated or self.unit else 0
+        return self.in_ticks("1s", "a second") if self.dated or self.unit else 0
 
     @property
     def given_max_jump(self) -> bool:
@@ -101,13 +93,14 @@ class TimeWindow:
     def ticks(self) -> dict[str, int]:
         """Each duration in nanoseconds if `dated`, or else in millionths of what the times count."""
         names = "size", "slide", "lateness", "offset", *(["max_jump"] if self.given_max_jump else [])
-        return {name: self._in_ticks(getattr(self, name), f"TimeWindow: {name}") for name in names}
+        return {name: self.in_ticks(getattr(self, name), f"TimeWindow: {name}") for name in names}
 
     def clock(self) -> Clock:
         settings: dict[str, Any] = {"max_jump": self.max_jump, "ticks_a_second": self.ticks_a_second} | self.ticks()
         return Clock(**settings, column=self.on, dated=self.dated, on_late=self.on_late)
 
-    def _in_ticks(self, duration: object, label: str) -> int:
+    def in_ticks(self, duration: object, label: str) -> int:
+        """Convert a duration to ticks. `label` names it in an error."""
         label = f"{label}={short_repr(duration)}"
         family, size = scalars.measure(duration)
         if isinstance(duration, str):
@@ -130,17 +123,3 @@ class TimeWindow:
 
 
 Window: TypeAlias = CountWindow | TimeWindow | None
-
-
-def parse_duration(text: str, label: str) -> int:
-    """Read text such as "1h30m" as nanoseconds. `label` starts the message of an error."""
-    body = text.strip()
-    if len(body) > LONGEST_TEXT or not re.fullmatch(f"[-+]?(?:{_DURATION_PART})+", body):
-        raise QueryError(f"{label} is not a duration; write it as '90s' or '1h30m', with ns, us, ms, s, m, h, d or w")
-    total = 0
-    for whole, decimals, unit in re.findall(_DURATION_PART, body):
-        nanoseconds, rest = divmod(int(whole + decimals) * NANOSECONDS[unit], 10 ** len(decimals))
-        if rest:
-            raise QueryError(f"{label} is finer than a nanosecond")
-        total += nanoseconds
-    return -total if body.startswith("-") else total

@@ -11,6 +11,7 @@ MAX_KNOWN_COLUMNS: Final = 10_000  # names that the store remembers, with those 
 MAX_RANKED_COLUMNS: Final = 64
 MAX_K: Final = 1_000_000_000
 MAX_QUERIES: Final = 10_000_000
+MAX_SPANS: Final = 1000  # different ones in an engine; each step visits them all
 MAX_LISTED_VALUES: Final = 10_000_000  # in one condition
 # An iterator may be endless, so a batch that has no length is cut off while that still takes only seconds.
 MAX_ITERATOR_ROWS: Final = 5_000_000

@@ -9,7 +9,7 @@ A distance is an object too, so `weights` or `where` with one among its keys is 
 
 import math
 from collections.abc import Callable, Mapping
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from importlib import import_module
 from typing import Any
 
@@ -19,13 +19,11 @@ from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.table import scalars
 from thsub_engine.queries.conditions import DEEPEST_ALL, All, Not, Range
 from thsub_engine.queries.distances import BaseDistance, distance_from_dict
+from thsub_engine.queries.durations import duration_of
 from thsub_engine.queries.order import Desc
+from thsub_engine.queries.spans import Calendar
 
 DEEPEST = 20  # tuples within tuples
-
-
-def _nanoseconds(count: int) -> timedelta | np.timedelta64:
-    return np.timedelta64(count, "ns") if count % 1000 else timedelta(microseconds=count // 1000)
 
 
 # For each key of a one-key object, what makes the value from its content.
@@ -34,7 +32,7 @@ READERS: dict[str, Callable[[Any], object]] = {
     "datetime": datetime.fromisoformat,
     "date": date.fromisoformat,
     "datetime64": np.datetime64,
-    "nanoseconds": _nanoseconds,
+    "nanoseconds": duration_of,
     "bytes": bytes.fromhex,
     "decimal": lambda text: import_module("decimal").Decimal(text),
     "uuid": lambda text: import_module("uuid").UUID(text),
@@ -47,6 +45,8 @@ def encode_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     }
     if "within" in form:
         form["within"] = _encode_value(form["within"])
+    if "span" in form:
+        form["span"] = _encode_span(form["span"])
     if "where" in form:
         form["where"] = _encode_pairs({name: _encode_condition(condition) for name, condition in form["where"].items()})
     for name in form.keys() & {"min", "max", "order_by"}:
@@ -60,6 +60,8 @@ def decode_arguments(form: Mapping[str, Any]) -> dict[str, Any]:
     arguments = dict(form)
     if "within" in form:
         arguments["within"] = _decode_value(form["within"])
+    if "span" in form:
+        arguments["span"] = _decode_span(form["span"])
     for name, item in ("where", "condition"), ("weights", "weight"):
         if isinstance(form.get(name), list):
             arguments[name] = _decode_pairs(form[name], name, item)
@@ -69,6 +71,18 @@ def decode_arguments(form: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(terms := form.get(name), list | Mapping):
             arguments[name] = [_decode_term(term, name) for term in (terms if isinstance(terms, list) else [terms])]
     return arguments
+
+
+def _encode_span(span: object) -> Any:
+    return {"calendar": span.unit, "tz": span.tz} if isinstance(span, Calendar) else _encode_value(span)
+
+
+def _decode_span(form: object) -> object:
+    if not isinstance(form, Mapping) or form.keys() == {"nanoseconds"}:
+        return _decode_value(form)
+    if form.keys() - {"tz"} != {"calendar"}:
+        raise QueryError(f'span is {short_repr(form)}; give a duration, a number or {{"calendar": unit, "tz": zone}}')
+    return Calendar(form["calendar"], form.get("tz", "UTC"))
 
 
 def _encode_pairs(mapping: Mapping[Any, Any]) -> Any:

@@ -25,6 +25,7 @@ from thsub_engine.queries.distances import (
 )
 from thsub_engine.queries.groups import GroupBy
 from thsub_engine.queries.order import Desc, OrderBy, checked_order, column_of
+from thsub_engine.queries.spans import Span, checked_span
 
 _set = object.__setattr__  # a frozen dataclass refuses plain assignment
 
@@ -38,8 +39,9 @@ class Query:
     where: Mapping[Operand, Any]
     per: tuple[str, ...]
     over: GroupBy | None  # if set, it reads these groups' rows in place of the stream's
+    span: Span  # if set, it reads only this newest part of the window
 
-    def _set_rows(self, where: Where, per: Names = None, over: GroupBy | None = None) -> None:
+    def _set_rows(self, where: Where, per: Names = None, over: GroupBy | None = None, span: Span = None) -> None:
         """Set the arguments that choose its rows. Call it last, since it checks the columns that the others name."""
         label = type(self).__name__
         _set(self, "where", checked_where(where, label))
@@ -47,6 +49,7 @@ class Query:
         if over is not None and not isinstance(over, GroupBy):
             raise QueryError(f"{label}: over={short_repr(over)}; give a GroupBy")
         _set(self, "over", over)
+        _set(self, "span", checked_span(span, label))
         if over is not None:
             over.check_has(self.named, label)
 
@@ -90,7 +93,8 @@ class Query:
         """The arguments from which the constructor makes this query again, less those that are empty."""
         own = {field.name: getattr(self, field.name) for field in fields(self)[len(fields(Query)) :]}
         every = {**own, "where": self.where, "per": self.per, "over": self.over or ()}
-        return {name: value for name, value in every.items() if value != () and value is not NOTHING}
+        given = {name: value for name, value in every.items() if value != () and value is not NOTHING}
+        return given if self.span is None else given | {"span": self.span}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON form, which `query_from_dict` reads."""
@@ -125,6 +129,7 @@ class Dominance(Query):
         where: Where = None,
         per: Names = None,
         over: GroupBy | None = None,
+        span: Span = None,
     ) -> None:
         label = type(self).__name__
         smaller, larger = _min_and_max(min, max, label)
@@ -132,7 +137,7 @@ class Dominance(Query):
         _set(self, "min", smaller)
         _set(self, "max", larger)
         _check_ranked(self.ranked, label)
-        self._set_rows(where, per, over)
+        self._set_rows(where, per, over, span)
 
     @property
     def ranked(self) -> tuple[Operand, ...]:
@@ -157,8 +162,9 @@ class Skyline(Dominance):
         where: Where = None,
         per: Names = None,
         over: GroupBy | None = None,
+        span: Span = None,
     ) -> None:
-        super().__init__(1, min=min, max=max, where=where, per=per, over=over)
+        super().__init__(1, min=min, max=max, where=where, per=per, over=over, span=span)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: value for name, value in super()._arguments().items() if name != "k"}
@@ -203,6 +209,7 @@ class TopK(Query):
         where: Where = None,
         per: Names = None,
         over: GroupBy | None = None,
+        span: Span = None,
     ) -> None:
         label = type(self).__name__
         _set(self, "order_by", checked_order(order_by, label))
@@ -214,7 +221,7 @@ class TopK(Query):
         by_operand = dict(zip(operands, nonzero.values(), strict=True))
         named = [(operand, by_operand[operand]) for operand in sorted_operands(operands)]
         _set(self, "weights", FrozenMap(named) if named else NOTHING)
-        self._set_rows(where, per, over)
+        self._set_rows(where, per, over, span)
 
     @property
     def is_scored(self) -> bool:
@@ -255,12 +262,13 @@ class Leaderboard(TopK):
         where: Where = None,
         per: Names = None,
         over: GroupBy | None = None,
+        span: Span = None,
         ties: Literal["first", "share"] = "first",
     ) -> None:
         if not isinstance(ties, str) or ties not in ("first", "share"):
             raise QueryError(f"Leaderboard: ties={short_repr(ties)}; give 'first' or 'share'")
         _set(self, "ties", plain_text(ties))
-        TopK.__init__(self, k, weights, min=min, max=max, order_by=order_by, where=where, per=per, over=over)
+        TopK.__init__(self, k, weights, min=min, max=max, order_by=order_by, where=where, per=per, over=over, span=span)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: value for name, value in TopK._arguments(self).items() if (name, value) != ("ties", "first")}
@@ -272,8 +280,8 @@ class Match(Query):
     __slots__ = ()
     type_name = "match"
 
-    def __init__(self, where: Where = None, *, over: GroupBy | None = None) -> None:
-        self._set_rows(where, over=over)
+    def __init__(self, where: Where = None, *, over: GroupBy | None = None, span: Span = None) -> None:
+        self._set_rows(where, over=over, span=span)
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
@@ -292,6 +300,7 @@ class BoundedSum(Query):
         within: float = 0.0,
         *,
         where: Where = None,
+        span: Span = None,
     ) -> None:
         if not isinstance(of, str):
             raise QueryError(f"BoundedSum: of={short_repr(of)}; give the name of the column to add up")
@@ -306,7 +315,7 @@ class BoundedSum(Query):
         _set(self, "weights", weights)
         _set(self, "of", plain_text(of))
         _set(self, "within", bound)
-        self._set_rows(where)
+        self._set_rows(where, span=span)
 
     @property
     def ranked(self) -> tuple[str, ...]:
