@@ -10,7 +10,7 @@ from thsub_engine._core.operators.leaderboard.operator cimport LeaderboardOperat
 from thsub_engine._core.operators.leaderboard.rank_tree cimport NO_NODE, count_rows, node_t
 from thsub_engine._core.output.change_log cimport Line
 from thsub_engine._core.pipeline cimport Pipeline, reset_output
-from thsub_engine._core.routing.router cimport Route, Router
+from thsub_engine._core.routing.router cimport Route
 from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
@@ -118,15 +118,12 @@ def announce(Pipeline pipeline not None, list fresh_routes not None, list querie
     `queries` holds `(id, route, replaced id, replaced route)`; the last is None for a new name.
     """
     cdef Output out, old
-    cdef vector[slot_t] live
     cdef query_t query, replaced
     cdef Route route, replaced_route
     cdef Change change
     reset_output(&out)
     if fresh_routes:
-        pipeline.timeline.live_rows(live)
-        if not live.empty():
-            pipeline.feed(Router(fresh_routes), live, &out)
+        pipeline.load(fresh_routes, &out)
     for query, route, replaced, replaced_route in queries:
         if route.target is not None:
             route.target.answer(query, &out)
@@ -162,13 +159,11 @@ def tidy(Pipeline pipeline not None):
 
 cdef int _answer(Pipeline pipeline, query_t query, Route route, Output* out) except -1:
     """Write a query's whole answer to `out.added`. A match has no operator, so the window is routed again."""
-    cdef vector[slot_t] live
     cdef Operator target = route.target
     reset_output(out)
     if target is not None:
         return target.answer(query, out)
-    pipeline.timeline.live_rows(live)
-    return pipeline.feed(Router([route]), live, out)
+    return pipeline.load([route], out)
 
 
 cdef Table _table_of(Pipeline pipeline, vector[Line]& lines, bint scored):

@@ -30,8 +30,9 @@ def check(Pipeline pipeline not None):
     if timeline.keys is not None:
         _check_keys(timeline, phases[WAITING], phases[LIVE])
     _check_columns(store, phases[FREE])
-    for target in pipeline.router.operators():
-        target.check()
+    for router in pipeline.spans.routers():
+        for target in router.operators():
+            target.check()
 
 
 cdef int _check_queue(ExpiryQueue queue, set expected) except -1:

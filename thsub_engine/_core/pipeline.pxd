@@ -6,6 +6,7 @@ from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.output.change_log cimport ChangeLog
 from thsub_engine._core.output.changes cimport Changes
 from thsub_engine._core.routing.router cimport Router
+from thsub_engine._core.routing.spans cimport SpanRouter, SpanSet
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.table.one_row cimport OneRow
@@ -20,7 +21,8 @@ from thsub_engine._core.window.timeline cimport Timeline
 cdef class Pipeline:
     cdef readonly Store store
     cdef readonly Clock clock
-    cdef readonly Router router
+    cdef readonly Router router     # of the queries that have no span
+    cdef readonly SpanSet spans
     cdef readonly ChangeLog log
     cdef readonly CodeColumn keys   # or None
     cdef readonly list key_columns  # the derived column of each part of the key
@@ -47,7 +49,8 @@ cdef class Pipeline:
     cdef int64_t late, skipped, dominance_tests  # for `Engine.stats`
 
     cdef slot_t live_slot(self, key) except -2
-    cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1
+    cdef int load(self, list routes, Output* matches) except -1
+    cdef int feed(self, Router router, SpanRouter span, vector[slot_t]& rows, Output* matches) except -1
     cdef void tally(self, Output* out) noexcept nogil
     cdef Changes hand_over(self)
 

@@ -6,6 +6,7 @@ from typing_extensions import disjoint_base
 from thsub_engine._core.output.change_log import ChangeLog
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.routing.router import Router
+from thsub_engine._core.routing.spans import SpanSet
 from thsub_engine._core.store.derived import CodeColumn, ValueColumn
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table.table import Table
@@ -23,6 +24,8 @@ class Pipeline:
     def clock(self) -> Clock: ...
     @property
     def router(self) -> Router: ...
+    @property
+    def spans(self) -> SpanSet: ...
     @property
     def log(self) -> ChangeLog: ...
     @property

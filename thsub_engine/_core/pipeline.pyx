@@ -14,6 +14,7 @@ from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.output.change_log cimport ChangeLog
 from thsub_engine._core.output.changes cimport Changes, changes_in
 from thsub_engine._core.routing.router cimport Router
+from thsub_engine._core.routing.spans cimport SpanRouter, SpanSet
 from thsub_engine._core.store.derived cimport PairColumn, ValueColumn, refuse
 from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
 from thsub_engine._core.store.store cimport SKIPPED, Store
@@ -52,6 +53,7 @@ cdef class Pipeline:
         for column in self.key_columns:
             self.keys = column if self.keys is None else self.store.derive(PairColumn(self.keys, column))
         self.timeline, self.router, self.log = Timeline(self.store, clock, self.keys), Router(), ChangeLog(self.store)
+        self.spans = SpanSet(self.timeline, self.router)
         self.merger = RowMerger(self.timeline, key)
         if self.store.facts.windowed and not key:  # rows leave only as they expire
             self.router.facts = &self.store.facts
@@ -120,13 +122,26 @@ cdef class Pipeline:
         """Return the slot of a key's row in the last closed window, or NO_SLOT. `read_key` has checked the key."""
         return NO_SLOT if self.keys is None else live_slot_of(self.timeline, self.keys.find(key))
 
-    cdef int feed(self, Router router, vector[slot_t]& rows, Output* matches) except -1:
-        """Load a window's rows into a router's empty operators. Its matches write their answers to `matches`."""
+    cdef int load(self, list routes, Output* matches) except -1:
+        """Load the last closed window, or each route's span of it, into routes whose operators are empty."""
+        cdef vector[slot_t] live
+        self.timeline.live_rows(live)
+        if not live.empty():
+            for span, own in self.spans.split(routes).items():
+                self.feed(Router(own), span, live, matches)
+        return 0
+
+    cdef int feed(self, Router router, SpanRouter span, vector[slot_t]& rows, Output* matches) except -1:
+        """Load a window's rows, or a span's, into a router's empty operators. Its matches write to `matches`."""
         cdef Output unread
+        cdef vector[slot_t] in_span
         cdef Step step = Step(
             self.timeline.now, rows.data(), rows.size(), NULL, 0,
             True, not self.store.facts.windowed, self.log.announced.data(),
         )
+        if span is not None:
+            span.rows.select(rows.data(), rows.size(), in_span)
+            step.now, step.arrivals, step.arrived = span.rows.start.expired, in_span.data(), in_span.size()
         reset_output(&unread)
         with nogil:
             router.dispatch(&step, matches, &unread)
@@ -209,6 +224,8 @@ cdef inline int _enter(Pipeline pipeline) except -1:
         except BaseException:
             leave(pipeline.lock)
             raise
+    if not pipeline.spans.active.empty():
+        pipeline.spans.follow_store()
     return 0
 
 
@@ -282,6 +299,8 @@ cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockSt
     for column in pipeline.key_columns:
         _check_keys(column, batch)
     pipeline.clock.plan(batch, state)
+    if not pipeline.spans.active.empty():
+        pipeline.spans.check_times(batch, state.family)
     if pipeline.timeline.held + batch.size > pipeline.max_rows:
         held = pipeline.timeline.held_after(batch, state, deleted)
         if held > pipeline.max_rows:
@@ -333,6 +352,8 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
         pipeline.store.write(start, count, pipeline.clock.state.pushed, pipeline.slots)
         written[0] += count
         pipeline.timeline.make_room(count)
+        if not pipeline.spans.active.empty():
+            pipeline.spans.mark(pipeline.slots, start, pipeline.clock.state.pushed)
         if not windowed:
             pipeline.timeline.admit_unwindowed(pipeline.slots.data(), count)
         elif count < ROWS_WITHOUT_GIL:
@@ -356,8 +377,9 @@ cdef int _admit(Pipeline pipeline, Py_ssize_t start, Py_ssize_t count) except -1
 
 
 cdef inline int _run_due_steps(Pipeline pipeline) except -1 nogil:
-    while pipeline.timeline.now < pipeline.clock.state.closed and pipeline.timeline.next_step():
-        _run_step(pipeline)
+    while pipeline.timeline.now < pipeline.clock.state.closed:
+        if (not pipeline.spans.active.empty() and pipeline.spans.begin_own_step()) or pipeline.timeline.next_step():
+            _run_step(pipeline)
     return 0
 
 
@@ -366,7 +388,7 @@ cdef inline int _run_step(Pipeline pipeline) except -1 nogil:
     if rows >= ROWS_WITHOUT_GIL:
         with nogil:
             _log_step(pipeline)
-    elif rows:
+    elif rows or not pipeline.spans.active.empty():
         _log_step(pipeline)
     pipeline.is_logged = True
     pipeline.timeline.finish_step()
@@ -384,8 +406,12 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
         False, pipeline.timeline.one_expiry, pipeline.log.announced.data(),
     )
     pipeline.router.dispatch(&step, out, out)
+    if not pipeline.spans.active.empty():
+        pipeline.spans.dispatch(&step, out)
     if not (out.removed.empty() and out.added.empty()):
         pipeline.log.seal(out, step.now, pipeline.clock.state.pushed, pipeline.timeline.retired.size())
+    if not pipeline.spans.active.empty():
+        pipeline.spans.finish_step()
     pipeline.tally(out)
     return 0
 
@@ -437,6 +463,7 @@ cdef int _reload_operators(Pipeline pipeline) except -1:
     cdef vector[uint8_t] is_arrival
     cdef Output unread
     cdef slot_t slot
+    cdef SpanRouter span
     before.assign(pipeline.timeline.departures.begin(), pipeline.timeline.departures.end())
     is_arrival.resize(pipeline.store.facts.capacity)
     for slot in pipeline.timeline.arrivals:
@@ -447,11 +474,15 @@ cdef int _reload_operators(Pipeline pipeline) except -1:
             before.push_back(slot)
     pipeline.router.clear()
     reset_output(&pipeline.output)
+    pipeline.spans.follow_store()
+    for span in pipeline.spans.spans:
+        span.router.clear()
+        pipeline.feed(span.router, span, before, &unread)
     cdef int64_t now = pipeline.timeline.now
     # A loaded row must not have expired already.
     for slot in before:
         pipeline.timeline.now = min(pipeline.timeline.now, pipeline.store.stamps[slot] - 1)
     try:
-        return pipeline.feed(pipeline.router, before, &unread)
+        return pipeline.feed(pipeline.router, None, before, &unread)
     finally:
         pipeline.timeline.now = now

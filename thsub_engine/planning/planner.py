@@ -13,11 +13,15 @@ from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.output.netting import OrderTerms
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.routing.router import Route
+from thsub_engine._core.routing.spans import SpanRouter
 from thsub_engine._core.table.table import Table
+from thsub_engine._core.window.span import Span
 from thsub_engine.planning.columns import ColumnLease, SharedColumns, retyped
 from thsub_engine.planning.plans import OperatorPlan, QueryInputs, plan
+from thsub_engine.planning.spans import SharedSpans
 from thsub_engine.planning.terms import Selectivity, Term, compiled
 from thsub_engine.queries.kinds import BoundedSum, Leaderboard, Query
+from thsub_engine.windows import Window
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +31,7 @@ class SharedRoute:
     key: Hashable
     route: Route
     terms: Sequence[Term]
+    span: SpanRouter | None  # None for the whole window
     users: int = 0
 
 
@@ -40,6 +45,12 @@ class Registration:
     is_in_operator: bool = False
     order: OrderTerms | None = None  # for the deltas of a ranking query
     standings: answers.Standings | None = None  # of a leaderboard
+    span: SpanRouter | None = None
+
+    @property
+    def span_rule(self) -> Span | None:
+        """What gives its deltas their start, if that is not the window's."""
+        return self.span and self.span.rows.span
 
     @property
     def route(self) -> Route:
@@ -53,12 +64,13 @@ class Planner:
     takes what is not a number as missing.
     """
 
-    def __init__(self, pipeline: Pipeline, judges_rows: bool = True) -> None:
+    def __init__(self, pipeline: Pipeline, judges_rows: bool = True, window: Window = None) -> None:
         self.pipeline = pipeline
         self.queries: dict[str, Query] = {}
         self._registrations: dict[str, Registration] = {}
         self._routes: dict[Hashable, SharedRoute] = {}
         self._columns = SharedColumns(pipeline, self.queries, judges_rows)
+        self._spans = SharedSpans(pipeline, window)
         self._selectivity = Selectivity()
         pipeline.replan = partial(Planner._replan, weakref.proxy(self))  # a cycle would keep a dropped engine's rows
 
@@ -95,6 +107,8 @@ class Planner:
         answer, order = self.result(name, tie_breaks := bytearray()), self._registrations[name].order
         added = answer.select([column for column in answer.columns if column != "_rank"])
         start, end = self.pipeline.clock.closed_window or (None, None)
+        if end is not None and (span := self._registrations[name].span_rule):
+            start = span.start(self.pipeline.clock.to_dict()["closed"])
         return Delta(name, start, end, added.take([]), added, key, order, bytes(tie_breaks) or None)
 
     def standings(self, name: str) -> answers.Standings | None:
@@ -142,7 +156,7 @@ class Planner:
 
     def _register_all(self, queries: Mapping[str, Query], quietly: bool) -> None:
         new: dict[str, Registration] = {}
-        new_routes: list[Route] = []
+        new_routes: list[SharedRoute] = []
         try:
             for name, query in queries.items():
                 new[name] = Registration(ColumnLease(self._columns))
@@ -153,7 +167,7 @@ class Planner:
                 self.pipeline.mark_damaged()
             for name, registration in new.items():
                 if registration.id >= 0 and (old := self._registrations.get(name)):
-                    self.pipeline.log.enlist(old.id, name, old.order, old.id)  # it takes its position back
+                    self.pipeline.log.enlist(old.id, name, old.order, old.id, old.span_rule)  # it goes back
                 self._unregister(registration)
             raise
         replaced = [self._registrations[name] for name in new if name in self._registrations]
@@ -162,8 +176,9 @@ class Planner:
         for registration in replaced:
             self._unregister(registration)
 
-    def _register(self, name: str, query: Query, registration: Registration, new_routes: list[Route]) -> None:
+    def _register(self, name: str, query: Query, registration: Registration, new_routes: list[SharedRoute]) -> None:
         lease = registration.lease
+        span = registration.span = self._spans.acquire(name, query.span)
         try:
             ranked = lease.ranked(query)
             order = lease.order(query, ranked)
@@ -172,9 +187,10 @@ class Planner:
         terms = [term for column in sorted(query.where) for term in lease.terms(column, query.where[column])]
         grouping = lease.grouping(query.per)
         registration.id = self.pipeline.log.open(grouping, isinstance(query, BoundedSum))
-        inputs = QueryInputs(self.pipeline.store, ranked, order, terms, grouping, self.pipeline.keys, lease)
+        store = span.rows if span else self.pipeline.store
+        inputs = QueryInputs(store, ranked, order, terms, grouping, self.pipeline.keys, lease)
         planned = plan(query, inputs)
-        registration.shared = self._shared_route(planned, registration.id, new_routes)
+        registration.shared = self._shared_route(planned, registration, new_routes)
         if (operator := cast(Any, registration.shared.route.target)) is not None:
             operator.add(registration.id, *planned.arguments)
             registration.is_in_operator = True
@@ -185,43 +201,45 @@ class Planner:
         if isinstance(query, Leaderboard):
             registration.standings = answers.Standings(operator, grouping, query.ties == "share")
 
-    def _shared_route(self, planned: OperatorPlan, query_id: int, new_routes: list[Route]) -> SharedRoute:
+    def _shared_route(self, planned: OperatorPlan, registration: Registration, new_routes: list[SharedRoute]) -> SharedRoute:
         """Count one more user of the plan's route, and make it if it is the first."""
-        key = planned.key, *planned.routed
+        key = planned.key, registration.span, *planned.routed
         shared = self._routes.get(key)
         if shared is None:
             operator = planned.make and planned.make()
             conditions = compiled(self._selectivity.enter(planned.routed))
-            route = Route(conditions, operator, query_id if operator is None else -1)
-            shared = self._routes[key] = SharedRoute(key, route, planned.routed)
-            new_routes.append(route)
+            route = Route(conditions, operator, registration.id if operator is None else -1)
+            shared = self._routes[key] = SharedRoute(key, route, planned.routed, registration.span)
+            new_routes.append(shared)
         shared.users += 1
         return shared
 
-    def _start(self, new: Mapping[str, Registration], new_routes: list[Route], quietly: bool) -> None:
+    def _start(self, new: Mapping[str, Registration], new_routes: list[SharedRoute], quietly: bool) -> None:
         """Load the window into the new routes, and log each query's answer, less that of the query it replaces."""
         first_answers = []
-        for route in new_routes:
-            self.pipeline.router.add(route)
+        for shared in new_routes:
+            self.pipeline.spans.add(shared.route, shared.span)
+        routes = [shared.route for shared in new_routes]
         for name, registration in new.items():
             old = self._registrations.get(name)
             old_id, old_route = (old.id, old.route) if old else (-1, None)
-            self.pipeline.log.enlist(registration.id, name, registration.order, old_id)
+            self.pipeline.log.enlist(registration.id, name, registration.order, old_id, registration.span_rule)
             first_answers.append((registration.id, registration.route, old_id, old_route))
         if quietly:
-            answers.announce(self.pipeline, [route for route in new_routes if route.target is not None], [])
+            answers.announce(self.pipeline, [route for route in routes if route.target is not None], [])
         else:
-            answers.announce(self.pipeline, new_routes, first_answers)
+            answers.announce(self.pipeline, routes, first_answers)
 
     def _unregister(self, registration: Registration) -> None:
         if (shared := registration.shared) is not None:
             shared.users -= 1
             if not shared.users:
-                self.pipeline.router.remove(shared.route)
+                self.pipeline.spans.remove(shared.route)
                 self._selectivity.leave(shared.terms)
                 del self._routes[shared.key]
             elif registration.is_in_operator:
                 cast(Any, shared.route.target).remove(registration.id)
         if registration.id >= 0:
             self.pipeline.log.close(registration.id)
+        self._spans.release(registration.span)
         registration.lease.release()

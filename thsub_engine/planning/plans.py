@@ -20,6 +20,7 @@ from thsub_engine._core.operators.base import Inputs
 from thsub_engine._core.store.derived import CodeColumn, NumberColumn, RankColumn
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table.scalars import NUMBERS
+from thsub_engine._core.window.span_rows import SpanRows
 from thsub_engine.planning.columns import ColumnLease, Order
 from thsub_engine.planning.terms import RangeTerm, Term, ValuesTerm, compiled
 from thsub_engine.queries.kinds import BoundedSum, Dominance, Leaderboard, Match, Query, TopK, TopKDominating
@@ -28,7 +29,7 @@ from thsub_engine.queries.kinds import BoundedSum, Dominance, Leaderboard, Match
 class QueryInputs(NamedTuple):
     """What a query reads, in the core's terms."""
 
-    store: Store
+    store: Store | SpanRows  # the latter if it has a span
     ranked: list[RankColumn]
     order: Order
     terms: list[Term]  # its `where`

@@ -22,6 +22,7 @@ from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.util.row_order cimport OrderTerm
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, erase, fetch, forget_all, insert
 from thsub_engine._core.util.tuning cimport sized
+from thsub_engine._core.window.span_rows cimport SpanRows
 
 cdef enum:
     LEAST_SCRATCH = 4096    # rows of scratch that are kept between steps, and 8 more for each group,
@@ -31,12 +32,15 @@ cdef enum:
 
 
 cdef class Inputs:
-    """The columns of a store that one operator reads. `order` lists columns, each with whether it descends."""
+    """The columns that one operator reads, of a store or of a span's rows in it.
 
-    def __init__(self, Store store not None, ranked, range_tested, CodeColumn grouping, CodeColumn keys, order=()):
+    `order` lists columns, each with whether it descends.
+    """
+
+    def __init__(self, store not None, ranked, range_tested, CodeColumn grouping, CodeColumn keys, order=()):
         cdef NumberColumn column
-        self.facts, self.owners = &store.facts, (store, *ranked, *range_tested, grouping, keys, *order)
-        self.order.facts = &store.facts
+        self.facts = &(<SpanRows>store).facts if isinstance(store, SpanRows) else &(<Store?>store).facts
+        self.owners, self.order.facts = (store, *ranked, *range_tested, grouping, keys, *order), self.facts
         for column, descends in order:
             self.order.terms.push_back(OrderTerm(&column.view, -1 if descends else 1))
         for column in ranked:

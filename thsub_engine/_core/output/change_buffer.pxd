@@ -16,6 +16,7 @@ cdef class ChangeBuffer:
     cdef tuple key                  # the names of the key's columns
     cdef list names                 # of the queries, by position in the order of subscription
     cdef list orders                # likewise: what `Delta.order` is
+    cdef list spans                 # likewise: the `Span` that gives `Delta.start`, or None
     cdef bint has_sums              # the engine has had a sum, so `table` has the column `value`
 
     cdef Py_ssize_t size            # lines

@@ -21,6 +21,7 @@ from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.buffer cimport Buffer
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport Clock
+from thsub_engine._core.window.span cimport Span
 
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(PyObject* item)
@@ -58,6 +59,7 @@ cdef class ChangeBuffer:
             self.steps.push_back(step)
         self.size += count
         self.names, self.orders, self.has_sums, log.orders_are_shared = log.names, log.orders, log.has_sums, True
+        self.spans = log.spans
         log.clear()
         return 0
 
@@ -94,6 +96,8 @@ cdef class ChangeBuffer:
                 removed, added = cutter.cut(start, middle, start), cutter.cut(middle, stop, stop - 1)
                 delta = new_delta(self.names[keys[start] >> 1], first, last, removed, added, self.key)
                 delta.order = self.orders[keys[start] >> 1]
+                if (span := self.spans[keys[start] >> 1]) is not None:
+                    delta.start = (<Span>span).start_at(step.step)
                 if delta.order is not None and not self.tie_breaks.empty():
                     delta.tie_breaks = (<char*>&self.tie_breaks[start])[:(stop - start) * sizeof(int64_t)]
                 deltas.append(delta)

@@ -29,7 +29,8 @@ cdef class ChangeLog:
     # The queries. A position is one in the order of subscription.
     cdef list names                         # by position; only appended to, so that a ChangeBuffer can share it
     cdef list orders                        # by position: what `Delta.order` is
-    cdef bint orders_are_shared             # with a ChangeBuffer, so they must be copied before one changes
+    cdef list spans                         # by position: its `Span`, or None
+    cdef bint orders_are_shared             # with a ChangeBuffer, so those two must be copied before one changes
     cdef vector[query_t] queries            # by position; -1 where one has left
     cdef vector[uint32_t] positions         # by query
     cdef vector[const Codes*] groupings     # by query: the codes of its `per`, or NULL

@@ -29,7 +29,7 @@ cdef enum:
 @cython.final
 cdef class ChangeLog:
     def __init__(self, Store store not None):
-        self.store, self.names, self.orders, self.spare_ids = store, [], [], []
+        self.store, self.names, self.orders, self.spans, self.spare_ids = store, [], [], [], []
 
     def open(self, CodeColumn grouping, bint is_sum=False):
         """Return an id for a new query. The caller keeps `grouping` alive until `close`."""
@@ -52,18 +52,19 @@ cdef class ChangeLog:
         self.row_orders[query] = &operator.inputs.order
         self.ordered += 1
 
-    def enlist(self, query_t query, name, tuple order, query_t replaced=-1):
+    def enlist(self, query_t query, name, tuple order, query_t replaced=-1, span=None):
         """Give a query the last position in the order of subscription, or that of the one that it replaces."""
         if replaced >= 0:
             self.positions[query] = self.positions[replaced]
             self.queries[self.positions[query]] = query
-            if self.orders[self.positions[query]] != order:
+            if self.orders[self.positions[query]] != order or self.spans[self.positions[query]] is not span:
                 if self.orders_are_shared:
-                    self.orders, self.orders_are_shared = self.orders.copy(), False
-                self.orders[self.positions[query]] = order
+                    self.orders, self.spans, self.orders_are_shared = self.orders.copy(), self.spans.copy(), False
+                self.orders[self.positions[query]], self.spans[self.positions[query]] = order, span
             return
         self.queries.resize(len(self.names) + 1, -1)
         self.orders[len(self.names):] = [order]
+        self.spans[len(self.names):] = [span]
         self.names.append(name)
         self.positions[query] = self.queries.size() - 1
         self.queries[self.positions[query]] = query
@@ -95,7 +96,9 @@ cdef class ChangeLog:
             return 0
         kept.reserve(self.listed)
         listed = [i for i in range(self.queries.size()) if self.queries[i] >= 0]
-        self.names, self.orders = [self.names[i] for i in listed], [self.orders[i] for i in listed]
+        self.names, self.orders, self.spans = [
+            [by_position[i] for i in listed] for by_position in (self.names, self.orders, self.spans)
+        ]
         for i in range(self.queries.size()):
             if self.queries[i] >= 0:
                 self.positions[self.queries[i]] = kept.size()

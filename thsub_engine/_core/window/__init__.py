@@ -1,5 +1,6 @@
 """Windows: which rows each one holds, and when it closes. docs/internals/windows.md explains the terms.
 
 Read `clock` (the rules of time), then `timeline` (rows become steps), with its parts `expiry_queue` and `keyed`.
+`span` says where a span starts, and `span_rows` narrows steps to it.
 `merger` makes whole rows of an update's, and `steps` applies the clock's rules for a cluster.
 """

@@ -1,6 +1,6 @@
 cimport cython
 from cython.operator cimport dereference
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.map cimport map
 from libcpp.vector cimport vector
 
@@ -17,6 +17,7 @@ cdef class ExpiryQueue:
     cdef size_t holes
     cdef int64_t last_stamp         # of `in_order`
     cdef uint32_t dropped           # entries cut from the front of `in_order` so far, modulo 2^32
+    cdef uint64_t moves             # how often the entries of `in_order` have changed their indexes
     cdef map[int64_t, vector[slot_t]] out_of_order  # by stamp: rows that came after one with a greater stamp
     cdef vector[uint32_t]* positions    # by slot: its index in its bucket, or in `in_order` plus `dropped`; or NULL
 

@@ -90,6 +90,7 @@ cdef class ExpiryQueue:
         self.in_order.clear()
         self.out_of_order.clear()
         self.head = self.holes = 0
+        self.moves += 1
 
 
 cdef extern from *:
@@ -141,6 +142,7 @@ cdef inline void _skip_holes(ExpiryQueue queue) noexcept nogil:
     if queue.head == size:
         queue.in_order.clear()
         queue.head = 0
+        queue.moves += 1
     elif 3 * (queue.head + queue.holes) > size and size > <size_t>sized(SHORTEST_COMPACTED, 0):
         _compact(queue)
 
@@ -160,3 +162,4 @@ cdef void _compact(ExpiryQueue queue) noexcept nogil:
                 kept += 1
         queue.in_order.erase(queue.in_order.begin() + kept, queue.in_order.end())
     queue.head = queue.holes = 0
+    queue.moves += 1
