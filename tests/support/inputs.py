@@ -81,6 +81,15 @@ class Inputs:
             offset=self.pick([0, 0, 0.25, -1]),
         )
 
+    def spans(self, window):
+        """Some spans that suit a window, from which a stream's queries choose. None is the whole window."""
+        if window is None or self.pick([False, True]):
+            return [None]
+        grain = 1 if isinstance(window, CountWindow) else 0.25
+        lengths = [window.slide + grain * i for i in range(int((window.size - window.slide) / grain) + 1)]
+        whole_slides = [length for length in lengths if (window.size - length) % window.slide == 0]
+        return [None, self.pick(lengths), self.pick(whole_slides), self.pick(whole_slides)]
+
     def identity(self):
         return self.random.randrange(self.ids), self.pick("ab")
 

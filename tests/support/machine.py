@@ -65,6 +65,7 @@ class Machine:
         self.model = Model(window, key)
         self.whole, self.single = (Engine(window, key=key, columns=inputs.columns) for _ in range(2))
         self.forms = [list, iter, *(partial(form, inputs.columns) for form in (as_columns, as_arrays, as_tuples))]
+        self.spans = inputs.spans(window)
         self.applied = {}  # by query: the sum of its deltas
         self.counts = Counter()
 
@@ -160,7 +161,7 @@ class Machine:
         boards = [item for item in self.model.queries.items() if isinstance(item[1], Leaderboard)]
         for name, query in self.random.sample(boards, min(len(boards), 1)):
             places = {}
-            for group, rows in grouped(query, self.model.current).items():
+            for group, rows in grouped(query, self.model.spanned(query)[0]).items():
                 ranked = [(row["_seq"], score, rank) for row, score, rank in ranking(query, rows)]
                 places |= {seq: (ranked, position) for position, (seq, _, _) in enumerate(ranked)}
                 start, stop = (self.random.randint(-3, len(rows) + 2) for _ in range(2))
@@ -188,6 +189,10 @@ class Machine:
         return pairs if len(self.model.key) > 1 else [pair[0] for pair in pairs]
 
     def query(self):
+        query = self.query_without_span()
+        return type(query)(**query._arguments(), span=self.random.choice(self.spans))
+
+    def query_without_span(self):
         if self.random.random() < 0.9:
             return self.inputs.query()
         # Without a window, when a sum with slack is announced depends on the batches.

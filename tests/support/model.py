@@ -210,6 +210,7 @@ class Model:
         self.grounds = {}  # by name: the query, rows and places from which its answer was computed
         self.pushed, self.late = 0, []
         self.bounds = None, None
+        self.unclipped_end = None  # of the last closed window, in ticks
         self.closed_end = 0 if isinstance(window, CountWindow) else None
         self.greatest = None
 
@@ -325,26 +326,36 @@ class Model:
         rows = [{**row, "_place": places.get(key, row["_seq"])} for key, row in latest.items()]
         self.current = sorted(rows, key=lambda row: row["_seq"])
         self.accepted = [row for row in self.accepted if self.time_of(row) >= start]
+        self.unclipped_end = end
         if isinstance(self.window, CountWindow):
             end = min(end, self.pushed * TICKS)
         self.bounds = start / TICKS, end / TICKS
         return self._publish()
 
+    def spanned(self, query):
+        """The rows of the last closed window that are in a query's span, and the bounds of that."""
+        if query.span is None or self.unclipped_end is None:
+            return self.current, self.bounds
+        start = self.unclipped_end - exact(query.span)
+        return [row for row in self.current if start <= self.time_of(row)], (start / TICKS, self.bounds[1])
+
     def _publish(self):
-        deltas, rows = [], [(row["_seq"], row["_place"]) for row in self.current]
+        deltas, places = [], [(row["_seq"], row["_place"]) for row in self.current]
         for name, query in self.queries.items():
+            current, bounds = self.spanned(query)
+            rows = places if current is self.current else [(row["_seq"], row["_place"]) for row in current]
             if self.grounds.get(name) == (query, rows):
                 continue
             old = self.answers.get(name, [])
             if isinstance(query, BoundedSum):  # a new one starts from the true sum
-                new = sum_answer(query, self.current, self.key, name in self.grounds and old)
+                new = sum_answer(query, current, self.key, name in self.grounds and old)
             else:
-                new = answer(query, self.current)
+                new = answer(query, current)
             self.grounds[name] = query, rows
             had, has = set(seqs_and_scores(old)), set(seqs_and_scores(new))
             removed = in_order([item for item in old if (item[0]["_seq"], item[1]) not in has], query)
             added = in_order([item for item in new if (item[0]["_seq"], item[1]) not in had], query)
             self.answers[name] = new
             if removed or added:
-                deltas.append((name, *self.bounds, seqs_and_scores(removed), seqs_and_scores(added)))
+                deltas.append((name, *bounds, seqs_and_scores(removed), seqs_and_scores(added)))
         return deltas

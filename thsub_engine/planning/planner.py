@@ -201,7 +201,9 @@ class Planner:
         if isinstance(query, Leaderboard):
             registration.standings = answers.Standings(operator, grouping, query.ties == "share")
 
-    def _shared_route(self, planned: OperatorPlan, registration: Registration, new_routes: list[SharedRoute]) -> SharedRoute:
+    def _shared_route(
+        self, planned: OperatorPlan, registration: Registration, new_routes: list[SharedRoute]
+    ) -> SharedRoute:
         """Count one more user of the plan's route, and make it if it is the first."""
         key = planned.key, registration.span, *planned.routed
         shared = self._routes.get(key)
