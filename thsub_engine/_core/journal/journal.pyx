@@ -1,0 +1,212 @@
+"""`Journal`: makes each call to an engine, and logs it, both or neither.
+
+A call is made first, since only that shows whether it is accepted. If it is then cut short, or its record cannot be
+written, the engine in memory is ahead of the log: it is dropped, and the next call rebuilds it from the folder.
+"""
+
+from collections import deque
+
+from thsub_engine._core.errors import QueryWarning, ThsubError
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int64_t
+
+from thsub_engine._core.journal.log_writer cimport CommitGroup, LogWriter
+from thsub_engine._core.output.changes cimport Changes
+from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.table.table cimport Table
+from thsub_engine._core.util.lock cimport EngineLock, enter, leave
+from thsub_engine._core.window.clock cimport ANY_JUMP, JumpRule
+
+cdef tuple REFUSALS = (ThsubError, QueryWarning)  # a call that raises one of these has changed nothing
+
+
+cdef class Journal:
+    """`with journal as engine:` takes the lock. A subclass supplies the three methods that have no body here."""
+
+    cdef readonly object engine
+    cdef readonly LogWriter log
+    cdef Pipeline pipeline
+    cdef object encode
+    cdef readonly EngineLock lock
+    cdef bint is_ahead              # the engine may hold some of a call that is not in the log
+    cdef public object refusal      # if set, it makes the error that each change raises
+    cdef Changes overdue            # of a logged call that was interrupted before it could return them; or None
+
+    cdef readonly object pending    # a deque of numbered Changes, or None if they are not kept
+    cdef readonly int64_t number    # the last that was given
+    cdef int64_t skipped, dominance_tests  # as the log has them
+
+    # Compaction is due when the log passes one of these limits, or the engine holds fewer rows.
+    cdef public int64_t logged_bytes, logged_calls, most_bytes, most_calls, least_rows
+
+    def __init__(self, encode, LogWriter log not None):
+        self.encode, self.log, self.lock = encode, log, EngineLock()
+
+    def adopt(self, engine, pending, int64_t number):
+        """Go on with an engine that has just what the log has."""
+        pending = None if pending is None else deque(pending)
+        self.engine, self.pipeline, self.pending, self.number = engine, <Pipeline?>engine._pipeline, pending, number
+        self.skipped, self.dominance_tests = self.pipeline.skipped, self.pipeline.dominance_tests
+
+    def rebuild(self):
+        """Read the folder, and `adopt` what it holds."""
+
+    def compact(self):
+        """Start a compaction, unless one is running."""
+
+    def failure(self, error):
+        """Return the error to raise for one of the system's."""
+
+    @property
+    def is_sound(self):
+        """Whether the engine holds only calls that are in the log, or on their way. The caller has the lock."""
+        return not self.is_ahead and self.log.error is None
+
+    @property
+    def is_due(self):
+        return _is_due(self)
+
+    def current(self):
+        """Return the engine. This waits for no call, unless the engine has to be rebuilt."""
+        if self.log.error is not None or (self.is_ahead and not self.lock.owner):
+            _enter(self)
+            leave(self.lock)
+        return self.engine
+
+    def __enter__(self):
+        _enter(self)
+        return self.engine
+
+    def __exit__(self, *error):
+        leave(self.lock)
+
+    def call(self, bytes record not None, find, tuple arguments not None, meta=None, list group=None):
+        """Call `find(engine)(*arguments)`, set `meta` unless it is None, and return once `record` is in the log.
+
+        With `group`, return sooner. The result holds only if `commit(group)` then returns.
+        """
+        cdef CommitGroup joined
+        _enter(self)
+        try:
+            result = _apply(self, record, find, arguments)
+            joined = _append(self, record, result)
+            if meta is not None:
+                self.engine._meta = meta
+            self.is_ahead = False
+        finally:
+            leave(self.lock)
+        if group is not None:
+            group.append(joined)
+            return result
+        try:
+            _commit(self, joined)
+            PyErr_CheckSignals()  # now, or Ctrl-C would strike as the call returns, and the changes be lost
+        except BaseException:
+            if joined.error is None and self.pending is None and type(result) is Changes and result:
+                self.overdue = result
+            raise
+        return result
+
+    def commit(self, list group not None):
+        """Return once the calls that were made with this `group` are in the log."""
+        for joined in group:
+            _commit(self, joined)
+
+    def flush(self):
+        """Return once all calls so far are in the log. The caller has the lock."""
+        try:
+            self.log.flush()
+        except OSError as error:
+            raise self.failure(error) from error
+
+
+def set_number(Changes changes not None, number):
+    changes.number = number
+
+
+def set_counts(Pipeline pipeline not None, int64_t skipped, int64_t dominance_tests):
+    pipeline.skipped, pipeline.dominance_tests = skipped, dominance_tests
+
+
+def push_unjudged(Pipeline pipeline not None, Table batch not None, list deleted):
+    """Push rows that were accepted once, whatever the machine's clock says now."""
+    cdef JumpRule rule = pipeline.clock.jump_rule
+    pipeline.clock.jump_rule = ANY_JUMP
+    try:
+        return pipeline.push(batch, deleted)
+    finally:
+        pipeline.clock.jump_rule = rule
+
+
+cdef inline int _enter(Journal journal) except -1:
+    """Take the lock, and bring the engine back to the log if it is ahead."""
+    enter(journal.lock)
+    if journal.is_ahead or journal.log.error is not None:
+        try:
+            journal.is_ahead = True
+            if journal.refusal is not None:
+                raise journal.refusal()
+            journal.log.settle()
+            journal.rebuild()
+            journal.log.resume()
+            journal.is_ahead = False
+        except BaseException:
+            leave(journal.lock)
+            raise
+    return 0
+
+
+cdef object _apply(Journal journal, bytes record, find, tuple arguments):
+    """Make the call. Unless it is refused, this leaves the engine ahead of the log."""
+    if journal.refusal is not None:
+        raise journal.refusal()
+    try:
+        journal.log.reserve(len(record))
+    except OSError as error:
+        raise journal.failure(error) from error
+    function = find(journal.engine)
+    journal.pipeline.overdue, journal.is_ahead = journal.overdue, True
+    try:
+        return function(*arguments)
+    except REFUSALS:
+        journal.is_ahead = False
+        raise
+    finally:
+        journal.pipeline.overdue = None
+
+
+cdef CommitGroup _append(Journal journal, bytes record, result):
+    """Number the call's changes, and queue its record after one for what a replay without queries could not know."""
+    cdef Pipeline pipeline = journal.pipeline
+    cdef bint is_numbered = journal.pending is not None and type(result) is Changes and result
+    if is_numbered:
+        journal.number += 1
+        (<Changes>result).number = journal.number
+        journal.pending.append(result)
+    if is_numbered or pipeline.skipped != journal.skipped or pipeline.dominance_tests != journal.dominance_tests:
+        journal.skipped, journal.dominance_tests = pipeline.skipped, pipeline.dominance_tests
+        record = journal.encode("outcome", journal.number, journal.skipped, journal.dominance_tests) + record
+    cdef CommitGroup group = journal.log.append(record)
+    journal.logged_bytes += len(record)
+    journal.logged_calls += 1
+    if type(result) is Changes:
+        journal.overdue = None
+    return group
+
+
+cdef inline int _commit(Journal journal, CommitGroup group) except -1:
+    try:
+        journal.log.commit(group)
+    except OSError as error:
+        raise journal.failure(error) from error
+    if _is_due(journal):
+        journal.compact()
+    return 0
+
+
+cdef inline bint _is_due(Journal journal) noexcept:
+    if journal.logged_bytes > journal.most_bytes or journal.logged_calls > journal.most_calls:
+        return True
+    return journal.pipeline.timeline.held < journal.least_rows
