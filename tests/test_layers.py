@@ -16,6 +16,7 @@ LAYERS = [
     {"output"},
     {"pipeline"},
     {"answers", "snapshot", "invariants", "cluster", "__init__"},
+    {"journal"},
 ]
 LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names}
 IMPORT = re.compile(r"^\s*from thsub_engine(\S*) c?import \(?\s*(\w+)", re.MULTILINE)

@@ -1,6 +1,7 @@
 """`Engine`: checks a caller's arguments, and passes rows to the compiled pipeline and queries to the planner."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from types import MappingProxyType
@@ -31,6 +32,7 @@ from thsub_engine.windows import Window
 
 if TYPE_CHECKING:
     from thsub_engine.checkpoint.manifest import Snapshot
+    from thsub_engine.durable import DurableEngine
 
 NO_ROWS = Table()
 
@@ -65,7 +67,21 @@ class Engine(OneRowCalls):
         self._planner = Planner(self._pipeline, window=window)
         self._schema_checker = self._pipeline.review = SchemaChecker(self._planner.queries)
         self._meta: Any = None
-        self._saving = EngineLock()
+        self._pushed_meta: Any = None  # the last that came with rows
+        self._saving, self._meta_lock = EngineLock(), EngineLock()
+
+    @staticmethod
+    def open(
+        folder: str | PathLike[str], window: Window = None, *, sync: bool = True, **settings: Any
+    ) -> "DurableEngine":
+        """Make an engine in a folder, or reopen the one that is there. Every call that returns survives a crash.
+
+        With `sync` it survives a power cut too. The settings are `Engine`'s and `keep_changes`. They must be the stored
+        ones, unless there are none at all. Close the engine, or use it in a `with` statement.
+        """
+        from thsub_engine.durable import DurableEngine
+
+        return DurableEngine(folder, window, sync, settings)
 
     @property
     def window(self) -> Window:
@@ -97,7 +113,7 @@ class Engine(OneRowCalls):
 
     @property
     def meta(self) -> Any:
-        """The `meta` of the checkpoint last loaded or saved."""
+        """The `meta` that was last pushed, saved or loaded."""
         return self._meta
 
     @property
@@ -106,23 +122,31 @@ class Engine(OneRowCalls):
         with self._pipeline:
             return self._pipeline.clock.closed_window
 
-    def push(self, rows: Any, *, delete: Iterable[Any] | None = None) -> Changes:
-        """Take a batch of rows, after deleting the keys in `delete`.
+    def push(self, rows: Any, *, delete: Iterable[Any] | None = None, meta: Any = None) -> Changes:
+        """Take a batch of rows, after deleting the keys in `delete`. Set `meta` with them, unless it is None.
 
         `rows` is an iterable of mappings, dataclasses or named tuples; a mapping of columns; a structured array; a
         pandas, polars or Arrow table; or, with `columns=`, plain tuples or a 2-D array.
         """
         batch = ingest.read(rows, self._columns, True, self._largest_batch)
-        return self._pipeline.push(batch, None if delete is None else self._settings.read_keys(delete))
+        keys = None if delete is None else self._settings.read_keys(delete)
+        if meta is None:
+            return self._pipeline.push(batch, keys)
+        with self._setting_meta(meta):
+            return self._pipeline.push(batch, keys)
 
-    def update(self, rows: Any, add: str | Iterable[str] = ()) -> Changes:
+    def update(self, rows: Any, add: str | Iterable[str] = (), *, meta: Any = None) -> Changes:
         """Push each row merged into the one held for its key, if any. It needs `key=`, and no window.
 
         A field that a row lacks keeps its value, and a None overwrites. The fields that `add` names are added to those
         held, with missing as 0. Rows apply in order, so a key may come many times.
         """
         batch = ingest.read(rows, self._columns, True, self._largest_batch)
-        return self._pipeline.update(batch.filled() if isinstance(rows, Table) else batch, add)
+        batch = batch.filled() if isinstance(rows, Table) else batch
+        if meta is None:
+            return self._pipeline.update(batch, add)
+        with self._setting_meta(meta):
+            return self._pipeline.update(batch, add)
 
     def check(self, rows: Any) -> None:
         """Raise what `push(rows)` would, and change nothing."""
@@ -210,13 +234,17 @@ class Engine(OneRowCalls):
             return Stats(*self._pipeline.counts())
 
     def save(self, path: str | PathLike[str], meta: Any = None) -> None:
-        """Write a checkpoint, atomically. `meta` is the caller's own JSON, such as a queue offset."""
+        """Write a checkpoint, atomically. `meta` is the caller's own JSON; by default, that of the last push with any."""
         from thsub_engine import checkpoint
 
         # One save at a time, so that an older state never lands on a newer one. Pushes wait only for the copy.
         with self._saving:
-            checkpoint.write(path, self._snapshot(meta))
-            self._meta = meta
+            with self._meta_lock:
+                pushed = self._pushed_meta
+                snapshot = self._snapshot(pushed if meta is None else meta)
+            checkpoint.write(path, snapshot)
+            if self._pushed_meta is pushed:
+                self._meta = snapshot.meta
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -231,14 +259,24 @@ class Engine(OneRowCalls):
                 f"{short_repr(str(path))} is damaged: its parts do not fit together ({error})"
             ) from error
 
-    def _snapshot(self, meta: Any) -> "Snapshot":
+    @contextmanager
+    def _setting_meta(self, meta: Any) -> Iterator[None]:
+        """Set `meta` if the block succeeds. A checkpoint has both or neither."""
+        from thsub_engine.checkpoint.manifest import checked_meta
+
+        meta = checked_meta(meta)
+        with self._meta_lock:
+            yield
+            self._meta = self._pushed_meta = meta
+
+    def _snapshot(self, meta: Any, with_rows: bool = True) -> "Snapshot":
         from thsub_engine._core.snapshot import take
         from thsub_engine.checkpoint.manifest import Snapshot
 
         key = (list(self.key) or None) if self._settings.key_is_listed else self.key[0]
         with self._pipeline:
             queries, announced = dict(self._planner.queries), self._planner.announced()
-            rows, tie_breaks, flags, facts = take(self._pipeline)
+            rows, tie_breaks, flags, facts = take(self._pipeline, with_rows)
             undelivered = self._pipeline.undelivered()
         settings = self.window, key, self.columns, self.max_rows
         return Snapshot(*settings, queries, announced, rows, tie_breaks, flags, facts, undelivered, meta)

@@ -23,20 +23,13 @@ cdef enum:
     WAS_SKIPPED = 2  # already counted in `stats().skipped`
 
 
-def take(Pipeline pipeline not None):
+def take(Pipeline pipeline not None, bint with_rows=True):
     """Return the held rows in order of `_seq`, their tie-breaks, their flags, and the other state as JSON."""
     cdef Store store = pipeline.store
     cdef vector[slot_t] slots
-    cdef size_t i
-    cdef uint8_t state
-    store.slots_in(WAITING, LIVE, slots)
-    sort_by(store.seqs.data(), slots)
-    cdef int64_t[::1] tie_breaks = np.empty(slots.size(), np.int64)
-    cdef uint8_t[::1] flags = np.empty(slots.size(), np.uint8)
-    for i in range(slots.size()):
-        state = store.states[slots[i]]
-        tie_breaks[i] = store.facts.tie_break[slots[i]] if state & PHASE == LIVE else store.seqs[slots[i]]
-        flags[i] = IS_WAITING * (state & PHASE == WAITING) + WAS_SKIPPED * (state & SKIPPED != 0)
+    if with_rows:
+        store.slots_in(WAITING, LIVE, slots)
+        sort_by(store.seqs.data(), slots)
     facts = {
         "clock": pipeline.clock.to_dict(),
         "columns": dict(store.families),
@@ -45,11 +38,31 @@ def take(Pipeline pipeline not None):
         "skipped": pipeline.skipped,
         "dominance_tests": pipeline.dominance_tests,
     }
+    return *_rows_in(store, slots), facts
+
+
+def copy_rows(Pipeline pipeline not None, const slot_t[::1] chosen not None):
+    """Return the first three parts of `take` for the rows in these slots, which must be held."""
+    cdef vector[slot_t] slots
+    if chosen.shape[0]:
+        slots.assign(&chosen[0], &chosen[0] + chosen.shape[0])
+    return _rows_in(pipeline.store, slots)
+
+
+cdef tuple _rows_in(Store store, vector[slot_t]& slots):
+    cdef size_t i
+    cdef uint8_t state
+    cdef int64_t[::1] tie_breaks = np.empty(slots.size(), np.int64)
+    cdef uint8_t[::1] flags = np.empty(slots.size(), np.uint8)
+    for i in range(slots.size()):
+        state = store.states[slots[i]]
+        tie_breaks[i] = store.facts.tie_break[slots[i]] if state & PHASE == LIVE else store.seqs[slots[i]]
+        flags[i] = IS_WAITING * (state & PHASE == WAITING) + WAS_SKIPPED * (state & SKIPPED != 0)
     cdef Table rows = store.table_of(slots)
     for column in store.columns.optional:  # the rows that lack it must still do so after loading
         if (name := (<StoredColumn>column).name) in rows.cells:
             rows.cells[name] = store.columns.column_at(name, slots.data(), slots.size())
-    return rows, np.asarray(tie_breaks), np.asarray(flags), facts
+    return rows, np.asarray(tie_breaks), np.asarray(flags)
 
 
 def restore(

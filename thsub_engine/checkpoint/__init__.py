@@ -5,14 +5,14 @@ Read `manifest` (what is saved, and how it is laid out), then the encoders that 
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from thsub_engine._core.errors import CheckpointError, ThsubError
 from thsub_engine.checkpoint import container, files, manifest
 from thsub_engine.checkpoint.manifest import Snapshot
 
-__all__ = ["read", "write"]
+__all__ = ["checking_fit", "from_bytes", "naming_file", "read", "to_bytes", "write"]
 
 # What decoding can raise for a file that has a right checksum, yet was not written by `write`.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, ThsubError)
@@ -28,25 +28,43 @@ class MissingCheckpointError(CheckpointFileError, FileNotFoundError):
 
 def write(path: str | os.PathLike[str], snapshot: Snapshot) -> None:
     """Replace the file at `path` in one step. Unless an error says otherwise, it leaves the file as it was."""
-    with _naming_file("save", path):
-        blocks = container.BlockWriter()
-        pieces = container.pack(manifest.encode(snapshot, blocks), blocks)
+    with naming_file("save", path):
+        pieces = _pieces(snapshot)
         with files.replacing(path) as file:
             file.writelines(pieces)
 
 
 def read(path: str | os.PathLike[str]) -> Snapshot:
-    with _naming_file("load", path), files.reading(path) as file:
-        try:
-            return manifest.decode(*container.unpack(file))
-        except CheckpointError:
-            raise
-        except _MALFORMED as error:
-            raise container.damaged(f"its contents do not fit together ({error!r:.200})") from error
+    with naming_file("load", path), files.reading(path) as file, checking_fit(container.damaged):
+        return manifest.decode(*container.unpack(file))
+
+
+def to_bytes(snapshot: Snapshot) -> bytes:
+    return b"".join(_pieces(snapshot))
+
+
+def from_bytes(data: bytes) -> Snapshot:
+    return manifest.decode(*container.unpack_bytes(data))
+
+
+def _pieces(snapshot: Snapshot) -> list[bytes | memoryview]:
+    blocks = container.BlockWriter()
+    return container.pack(manifest.encode(snapshot, blocks), blocks)
 
 
 @contextmanager
-def _naming_file(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
+def checking_fit(damaged: Callable[[str], CheckpointError]) -> Iterator[None]:
+    """Turn each error of decoding into one that says that the file is damaged."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except _MALFORMED as error:
+        raise damaged(f"its contents do not fit together ({error!r:.200})") from error
+
+
+@contextmanager
+def naming_file(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn each error into a CheckpointError that names the file."""
     opening = f"cannot {verb} {os.fspath(path)!r}"
     try:

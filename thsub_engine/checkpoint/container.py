@@ -8,7 +8,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterable
-from io import BufferedReader
+from io import BufferedIOBase, BufferedReader, BytesIO
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -91,7 +91,15 @@ def pack(manifest: Form, blocks: BlockWriter) -> list[bytes | memoryview]:
 
 def unpack(file: BufferedReader) -> tuple[Form, BlockReader]:
     """Read a file of any format, verify its size and checksum, and return its manifest and blocks."""
-    version, size, manifest_size = _parse_header(file.read(HEADER.size), os.fstat(file.fileno()).st_size)
+    return _unpack(file, os.fstat(file.fileno()).st_size)
+
+
+def unpack_bytes(data: bytes) -> tuple[Form, BlockReader]:
+    return _unpack(BytesIO(data), len(data))
+
+
+def _unpack(file: BufferedIOBase, actual_size: int) -> tuple[Form, BlockReader]:
+    version, size, manifest_size = _parse_header(file.read(HEADER.size), actual_size)
     whole = np.empty(size - CHECKSUM.size, np.uint8)
     file.seek(0)
     file.readinto(whole.data)

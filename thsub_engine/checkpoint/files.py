@@ -40,12 +40,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
             file.flush()
             with suppress(FileNotFoundError):
                 _copy_permissions(target, file.fileno())
-            _sync(file.fileno())
+            sync(file.fileno())
             draft.replace(target)
         finally:
             if _is_at(draft, file.fileno()):
                 draft.unlink()
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _sync(descriptor: int) -> None:
+def sync(descriptor: int) -> None:
     """Write a file or folder through to the disk. On macOS, `fsync` alone stops at the drive's cache."""
     if hasattr(fcntl, "F_FULLFSYNC"):
         try:
@@ -118,11 +118,11 @@ def _sync(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make the rename durable, where the system allows it. Many network and FUSE file systems do not."""
     try:
         with _opened(folder, os.O_RDONLY) as descriptor:
-            _sync(descriptor)
+            sync(descriptor)
     except OSError as error:
         if error.errno not in DECLINED:
             reason = f"the new file is in place, but may not survive a power cut ({error.strerror})"

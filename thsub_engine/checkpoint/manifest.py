@@ -1,5 +1,6 @@
 """Encodes a `Snapshot` as a manifest and blocks, and decodes it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -40,7 +41,7 @@ def encode(snapshot: Snapshot, blocks: BlockWriter) -> Form:
     extras = {
         "the window": _window_form(snapshot.window),
         "a sum": snapshot.announced,
-        "meta": _checked_meta(snapshot.meta),
+        "meta": checked_meta(snapshot.meta),
     }
     moved = np.flatnonzero(snapshot.tie_breaks != rows["_seq"])
     return {
@@ -48,7 +49,7 @@ def encode(snapshot: Snapshot, blocks: BlockWriter) -> Form:
         "declared": snapshot.columns,
         "max_rows": snapshot.max_rows,
         "facts": snapshot.facts,
-        "queries": {name: _query_form(name, query) for name, query in snapshot.queries.items()},
+        "queries": query_forms(snapshot.queries),
         "extras": objects.encode(list(extras.values()), blocks, list(extras).__getitem__),
         "flags": blocks.array(snapshot.flags),
         "moved": blocks.counts(moved),
@@ -116,6 +117,10 @@ def _window(name: str, settings: Form) -> Window:
     return WINDOWS[name](**settings)
 
 
+def query_forms(queries: Mapping[str, Query]) -> Form:
+    return {name: _query_form(name, query) for name, query in queries.items()}
+
+
 def _query_form(name: str, query: Query) -> Form:
     try:
         return query.to_dict()
@@ -123,7 +128,8 @@ def _query_form(name: str, query: Query) -> Form:
         raise CheckpointError(f"query {short_repr(name)}: {error}") from None
 
 
-def _checked_meta(meta: object) -> object:
+def checked_meta(meta: object) -> object:
+    """Return a copy of a caller's `meta`, as a file will give it back."""
     try:
         return _plain(meta)
     except (TypeError, RecursionError) as error:

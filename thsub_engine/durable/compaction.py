@@ -44,7 +44,9 @@ class CheckpointWriter:
         self._file, self._frames, self._unsynced = file, 0, 0
         self.sizes = Counter[str]()  # the bytes of each part
 
-    def add_rows(self, engine: Engine, locked: Callable[[], AbstractContextManager[object]], then: Callable[[], T]) -> T:
+    def add_rows(
+        self, engine: Engine, locked: Callable[[], AbstractContextManager[object]], then: Callable[[], T]
+    ) -> T:
         """Add the rows as they are at some moment, and return what `then` gave when it was called at that moment."""
         pipeline = engine._pipeline
         copier, pushed = RowCopier(pipeline), pipeline.counts()[0]

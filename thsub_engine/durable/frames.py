@@ -34,13 +34,17 @@ class FrameReader:
 
     def __init__(self, name: str, data: bytes) -> None:
         self.name, self._data = name, data
-        if len(data) < HEADER_BYTES or data[HEADER.size : HEADER_BYTES] != CHECKSUM.pack(zlib.crc32(data[: HEADER.size])):
+        if len(data) < HEADER_BYTES or data[HEADER.size : HEADER_BYTES] != CHECKSUM.pack(
+            zlib.crc32(data[: HEADER.size])
+        ):
             raise damaged(name, "its header is wrong")
         magic, version, self.marker = HEADER.unpack_from(data)
         if magic != MAGIC or not version:
             raise damaged(name, "its header is wrong")
         if version > FORMAT:
-            raise CheckpointError(f"its format, {version}, is newer than this release's, {FORMAT}; upgrade thsub-engine")
+            raise CheckpointError(
+                f"its format, {version}, is newer than this release's, {FORMAT}; upgrade thsub-engine"
+            )
         self.end = HEADER_BYTES  # of the last frame read
 
     def __iter__(self) -> Iterator[tuple[int, memoryview]]:
@@ -48,7 +52,11 @@ class FrameReader:
         while self.end + FRAME.size <= len(data):
             marker, checksum, number, length = FRAME.unpack_from(data, self.end)
             start, stop = self.end + FRAME.size, self.end + FRAME.size + length
-            if marker != self.marker or stop > len(data) or checksum != zlib.crc32(view[self.end + CHECKED_FROM : stop]):
+            if (
+                marker != self.marker
+                or stop > len(data)
+                or checksum != zlib.crc32(view[self.end + CHECKED_FROM : stop])
+            ):
                 break
             self.end = stop
             yield number, view[start:stop]

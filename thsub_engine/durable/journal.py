@@ -135,7 +135,9 @@ class FolderJournal(Journal):
         least = {part: (count + 1) // 2 if saved.sizes[part] > large else 0 for part, count in counts.items()}
         self.least_rows, self._least = least.pop("rows"), least
         self.most_bytes = max(LEAST_BYTES, total // 2)
-        self.most_calls = max(LEAST_CALLS, rows // ROWS_A_CALL + (counts["queries"] + counts["pending"]) * CALLS_A_QUERY)
+        self.most_calls = max(
+            LEAST_CALLS, rows // ROWS_A_CALL + (counts["queries"] + counts["pending"]) * CALLS_A_QUERY
+        )
 
     # The rest runs on the compaction's thread.
 

@@ -132,7 +132,9 @@ class _CheckpointParts:
 
     READERS = {"rows": rows, "queries": queries, "delta": delta, "changes": changes}  # noqa: RUF012
 
-    def saved(self, sizes: Counter[str], data: bytes, keeps_changes: bool, number: int, first_log: int, first_frame: int) -> Saved:
+    def saved(
+        self, sizes: Counter[str], data: bytes, keeps_changes: bool, number: int, first_log: int, first_frame: int
+    ) -> Saved:
         snapshot = replace(checkpoint.from_bytes(data), queries=self._queries)
         if self._pieces:
             snapshot = self._with_rows(snapshot)

@@ -7,6 +7,7 @@ from thsub_engine._core.table.table cimport Table
 @cython.final
 cdef class Changes:
     cdef ChangeBuffer change_buffer  # None if it was made from deltas
+    cdef readonly object number      # among the changes that a durable engine keeps; or None
     # The next three are made from the buffer when first asked for.
     cdef list deltas
     cdef Table whole

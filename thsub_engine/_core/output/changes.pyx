@@ -62,7 +62,7 @@ cdef class Changes:
         return _deltas(self) == _deltas(other) and (self.late == other.late or not (self.late or other.late))
 
     def __reduce__(self):
-        return _unpickle, (_deltas(self), self.late)
+        return _unpickle, (_deltas(self), self.late, self.number)
 
     def __repr__(self):
         deltas = _deltas(self)
@@ -77,8 +77,10 @@ cdef class Changes:
 Sequence.register(Changes)
 
 
-def _unpickle(deltas, late):
-    return Changes.of(deltas, late)
+def _unpickle(deltas, late, number=None):
+    cdef Changes changes = Changes.of(deltas, late)
+    changes.number = number
+    return changes
 
 
 cdef Changes changes_in(ChangeBuffer change_buffer):
