@@ -5,13 +5,25 @@ It knows numeric times only. An answer is a list of `(row, score)`; a row is a d
 
 import math
 from collections import defaultdict
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
 
-from thsub_engine import All, BoundedSum, CountWindow, Desc, Leaderboard, Match, Not, Range, TopK, TopKDominating
+from thsub_engine import (
+    All,
+    BoundedSum,
+    Calendar,
+    CountWindow,
+    Desc,
+    Leaderboard,
+    Match,
+    Not,
+    Range,
+    TopK,
+    TopKDominating,
+)
 
 TICKS = 10**6  # in a unit of time
 SUM_ROW = {"_seq": -1}  # a sum's answer is this row, with the value as its score
@@ -336,7 +348,11 @@ class Model:
         """The rows of the last closed window that are in a query's span, and the bounds of that."""
         if query.span is None or self.unclipped_end is None:
             return self.current, self.bounds
-        start = self.unclipped_end - exact(query.span)
+        if isinstance(query.span, Calendar):  # over seconds since 1970
+            last_instant = datetime.fromtimestamp((self.unclipped_end - 1) // TICKS, UTC)
+            start = exact(query.span.period(last_instant)[0].timestamp())
+        else:
+            start = self.unclipped_end - exact(query.span)
         return [row for row in self.current if start <= self.time_of(row)], (start / TICKS, self.bounds[1])
 
     def _publish(self):

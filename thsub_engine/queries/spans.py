@@ -43,15 +43,10 @@ class Calendar:
         """Return the start and stop of the period that holds `time`: in UTC, or without a zone if it has none."""
         if time.tzinfo is None:
             return _local_start(self.unit, time, 0), _local_start(self.unit, time, 1)
-        zone, time = _zone(self.tz), time.astimezone(UTC)
-        local = time.astimezone(zone).replace(tzinfo=None, fold=0)
-        start, stop = (_local_start(self.unit, local, step).replace(tzinfo=zone) for step in (0, 1))
-        if start.utcoffset() == stop.utcoffset() == start.replace(fold=1).utcoffset():  # the clocks have not changed
-            starts = [start.astimezone(UTC), stop.astimezone(UTC)]
-            if self.unit != "hour" or starts[1].astimezone(zone).utcoffset() == stop.utcoffset():
-                if starts[0] <= time < starts[1]:
-                    return starts[0], starts[1]
-        starts = [instant for step in range(-2, 4) for instant in self._instants(_local_start(self.unit, local, step))]
+        time = time.astimezone(UTC)
+        local = time.astimezone(_zone(self.tz)).replace(tzinfo=None, fold=0)
+        # Where the clocks change, the starts of the periods nearby need not be in the order of their local times.
+        starts = [instant for step in range(-2, 3) for instant in self._instants(_local_start(self.unit, local, step))]
         return max(start for start in starts if start <= time), min(start for start in starts if start > time)
 
     def _instants(self, local: datetime) -> list[datetime]:

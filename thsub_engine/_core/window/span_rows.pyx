@@ -73,7 +73,8 @@ cdef class SpanRows:
             _list_leaving(self)
         if _has_late_arrivals(self, step):
             _drop_late_arrivals(self, step, shared)
-        step.now, step.departures, step.departed = self.next_start.expired, self.departures.data(), self.departures.size()
+        step.departures, step.departed = self.departures.data(), self.departures.size()
+        step.now = self.next_start.expired
         return 0
 
     cdef void finish_step(self) noexcept nogil:
