@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.failures import QUERIES, SETTINGS, Reader, interrupt_push, part, stream
+from tests.support.failures import SETTINGS, Reader, interrupt_push, part, stream
 from thsub_engine import CountWindow, Engine, Match
 
 TESTS = Path(__file__).parent
@@ -58,7 +58,7 @@ def test_eight_threads_keep_both_laws():
         list(pool.map(work, range(8)))
     calls.append(shared.engine.push(part(rows, 4000)))
     deltas = [delta for changes in sorted(filter(None, calls), key=lambda changes: changes[0].end) for delta in changes]
-    shared.read([delta for delta in deltas if delta.query in QUERIES])
+    shared.read([delta for delta in deltas if delta.query in shared.answers])
     taken = [int(note) for delta in deltas if delta.query == "every row" for note in delta.added.tolist("note")]
     assert sorted(taken) == list(range(4004))
     alone.read(alone.engine.push({name: values[taken] for name, values in rows.items()}))

@@ -33,6 +33,11 @@ QUERIES = {
     **{f"top {i}": TopK(3, {"x": 1, "y": i - 1.5}, where={"x": Range(i, 900)}) for i in range(4)},
     **{f"match {i}": Match({"y": Range(10 * i, 10 * i + 30)}) for i in range(4)},
 }
+SPANNED = {
+    "recent": TopK(3, max="x", span=10),
+    "recent front": Skyline(min=["x", "y"], span=7),
+    "recent match": Match({"group": 0}, span=7),
+}
 SETTINGS = [
     (window, key)
     for window in (None, CountWindow(30, 4), TimeWindow("t", 30, 4, lateness=3, on_late="admit"))
@@ -54,8 +59,9 @@ class Reader:
     """Subscribes to every query, and keeps the answers from the deltas alone."""
 
     def __init__(self, window, key):
-        self.engine, self.deltas, self.answers = Engine(window, key=key), [], {name: set() for name in QUERIES}
-        self.read(self.engine.subscribe_many(QUERIES))
+        queries = QUERIES | SPANNED if window else QUERIES
+        self.engine, self.deltas, self.answers = Engine(window, key=key), [], {name: set() for name in queries}
+        self.read(self.engine.subscribe_many(queries))
 
     def read(self, changes):
         self.deltas += changes
@@ -67,7 +73,8 @@ class Reader:
             answer |= added
 
     def assert_agrees_with(self, unbroken):
-        assert self.answers == unbroken.answers == {name: identities(self.engine.result(name)) for name in QUERIES}
+        results = {name: identities(self.engine.result(name)) for name in self.answers}
+        assert self.answers == unbroken.answers == results
         assert self.engine.window is None or self.deltas == unbroken.deltas
 
 
@@ -155,6 +162,7 @@ def fail_each_subscription(arm, stride):
     }
     for window, key in SETTINGS[1::2]:
         more["d"] = BoundedSum({0: 1, 1: 2} if key else None, of="x", within=1)
+        more["e"] = TopK(2, min="y", span=13 if window else None)
         unbroken = reader_after(window, key, part(rows, 0, 40), part(rows, 40))
         for nth in range(1, 10**6, stride):
             reader = reader_after(window, key, part(rows, 0, 40))

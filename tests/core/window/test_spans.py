@@ -49,7 +49,9 @@ def test_calendars_agree_with_the_model_when_the_clocks_change(seed, tmp_path, r
         if call == 25:
             engine.save(tmp_path / "state")
             engine = Engine.load(tmp_path / "state")
-        times = [(time := time + random.choice([0, 0, 1, 900, 4000])) - random.choice([0] * 9 + [7000]) for _ in range(6)]
+        times = [
+            (time := time + random.choice([0, 0, 1, 900, 4000])) - random.choice([0] * 9 + [7000]) for _ in range(6)
+        ]
         rows = [{"t": t, "id": random.randrange(40), "x": random.randrange(9), "y": random.random()} for t in times]
         assert described(engine.push(rows)) == model.push(rows)
         if key:

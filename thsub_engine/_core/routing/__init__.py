@@ -1,5 +1,5 @@
 """Sends each row to the queries whose `where` it meets.
 
-`router` is the one module. Read `store/conditions.pxd` first for the tests.
+Read `router`, and then `spans`, which gives each span a router. Read `store/conditions.pxd` first for the tests.
 The method is in docs/internals/routing.md.
 """
