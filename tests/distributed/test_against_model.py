@@ -26,6 +26,7 @@ from tests.distributed.harness import (
     tiny_protocols,
     unreliable,
 )
+from tests.support.inputs import Inputs
 from tests.support.model import Late
 from thsub_engine import (
     Desc,
@@ -40,6 +41,7 @@ from thsub_engine import (
     TopKDominating,
 )
 from thsub_engine.distributed import Cluster
+from thsub_engine.distributed.rows import changed
 
 PHASES = [Phase.generate]  # rows come from a seed, so shrinking takes minutes and gains little
 COLUMNS = ("a", "b", "c")
@@ -92,7 +94,7 @@ windows = st.builds(
 
 
 def is_plain_and_signed(query):
-    is_plain = isinstance(query, TopK) and not (query.where or query.per or query.order_by)
+    is_plain = isinstance(query, TopK) and not (query.where or query.per or query.order_by or query.span)
     return is_plain and 1e200 not in query.weights.values() and min(query.weights.values()) < 0
 
 
@@ -112,6 +114,7 @@ class Machine(RuleBasedStateMachine):
         self.rng, self.value, self.now = random.Random(seed), VALUES[kind], 0
         self.cluster = Cluster(nodes, window, key="id", protocol=self.protocol, columns=["id", "t", "g", *COLUMNS])
         self.model = ClusterModel(nodes, window)
+        self.spans = Inputs(self.rng).spans(window)
         unreliable(self.cluster, seed)
         self.subscribe(data.draw(st.dictionaries(names, plain_queries, min_size=data.draw(st.sampled_from([0, 1, 7])))))
 
@@ -149,6 +152,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(queries=st.dictionaries(names, queries, min_size=1, max_size=3))
     def subscribe(self, queries):
+        queries = {name: changed(query, span=self.rng.choice(self.spans)) for name, query in queries.items()}
         if self.protocol in ("thsub", "skyband", "filter") and any(map(is_plain_and_signed, queries.values())):
             with pytest.raises(QueryError, match="negative weight"):
                 self.cluster.subscribe_many(queries)

@@ -26,7 +26,7 @@ class BareEngine:
         self.pipeline.review = columns_changed
         if settings.window:
             self.pipeline.clock.close_only_on_advance()
-        self._planner = Planner(self.pipeline, judges_rows=False)
+        self._planner = Planner(self.pipeline, judges_rows=False, window=settings.window)
         self._routes: dict[Operator, Route] = {}
 
     def check_push(self, rows: Table, delete: list[Hashable]) -> None:

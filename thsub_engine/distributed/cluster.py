@@ -113,6 +113,7 @@ class Cluster:
             for name, query in queries.items():
                 self._session.recheck_lists(query)
                 self._coordinator.check(name, query)
+                self._session.check_span(name, query.span)
             self._session.driver.check_sendable(queries)
             self._session.subscribe(queries)
             return self._published()

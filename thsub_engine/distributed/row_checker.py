@@ -5,7 +5,11 @@ is told what the cluster's columns have held, and has one query for each way in 
 """
 
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeAlias
 
+from thsub_engine._core.errors import LimitError
+from thsub_engine._core.limits import MAX_ROWS, MAX_SPANS
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import Checks
@@ -13,19 +17,27 @@ from thsub_engine.distributed.rows import changed
 from thsub_engine.facade import EngineSettings
 from thsub_engine.planning.columns import ColumnLease, SharedColumns
 from thsub_engine.planning.planner import Planner
-from thsub_engine.queries.kinds import NOTHING, Query
+from thsub_engine.planning.spans import SharedSpans
+from thsub_engine.queries.arguments import NOTHING
+from thsub_engine.queries.kinds import Query
+from thsub_engine.queries.spans import Calendar
+from thsub_engine.windows import TimeWindow, Window
+
+Use: TypeAlias = tuple[Hashable, Hashable]  # what is used, and how
 
 
-def uses_of(query: Query) -> set[Hashable]:
+def uses_of(query: Query) -> set[Use]:
     """The ways in which a query uses columns. Queries that have a use in common refuse the same values for it."""
-    return {(column, query.precision) for column in query.ranked} | {(column, "order") for column in query.ordered}
+    uses: set[Use] = {(column, query.precision) for column in query.ranked}
+    uses.update((column, "order") for column in query.ordered)
+    return uses if query.span is None else uses | {(query.span, "span")}
 
 
 class ColumnUses:
     """Keeps the queries that have each use, so that rows are checked for one of them and not for all."""
 
     def __init__(self) -> None:
-        self._users: dict[Hashable, dict[str, Query]] = {}
+        self._users: dict[Use, dict[str, Query]] = {}
 
     def add(self, name: str, query: Query) -> None:
         for use in uses_of(query):
@@ -46,10 +58,13 @@ class ColumnUses:
         new = ColumnUses()
         for name, query in queries.items():
             new.add(name, query)
-        return dict(_first_users({use: users for use, users in new._users.items() if use not in self._users}))
+        unused = {use: users for use, users in new._users.items() if use not in self._users}
+        if unused and sum(kind == "span" for _, kind in (*self._users, *unused)) > MAX_SPANS:
+            raise LimitError(f"that would make more different spans than the limit of {MAX_SPANS:,}")
+        return dict(_first_users(unused))
 
 
-def _first_users(users: Mapping[Hashable, Mapping[str, Query]]) -> Iterator[tuple[str, Query]]:
+def _first_users(users: Mapping[Use, Mapping[str, Query]]) -> Iterator[tuple[str, Query]]:
     """Yield the queries without the parts that refuse no value, which may be large. They come in order of name."""
     for name, query in sorted(dict(next(iter(own.items())) for own in users.values()).items()):
         yield name, changed(query, where=NOTHING, per=())
@@ -58,24 +73,32 @@ def _first_users(users: Mapping[Hashable, Mapping[str, Query]]) -> Iterator[tupl
 class RowChecker:
     def __init__(self, settings: EngineSettings, checks: Checks) -> None:
         self.checks = checks
-        self.pipeline = EngineSettings(None, settings.key, settings.columns).new_pipeline()
+        # Only a calendar refuses a row for its time. The watermarks judge lateness and jumps.
+        window, queries = settings.window, checks.queries
+        if isinstance(window, TimeWindow) and any(isinstance(query.span, Calendar) for query in queries.values()):
+            window = replace(window, max_jump=None, on_late="admit")
+        else:
+            window, queries = None, {name: changed(query, span=None) for name, query in queries.items()}
+        self.pipeline = replace(settings, window=window, max_rows=MAX_ROWS).new_pipeline()
         self.pipeline.store.families.update(checks.families)
-        self._planner = Planner(self.pipeline)
+        self._planner = Planner(self.pipeline, window=window)
         with self.pipeline:
-            self._planner.subscribe(checks.queries)
+            self._planner.subscribe(queries)
 
     def check(self, rows: Table) -> None:
         self.pipeline.push(rows, None, True)
 
 
-def check_held_rows(pipeline: Pipeline, checks: Checks) -> None:
+def check_held_rows(pipeline: Pipeline, window: Window, checks: Checks) -> None:
     """Raise what `Engine.subscribe` would for a node's rows, if the columns had begun as they have in the cluster."""
     families = pipeline.store.families
     own = families.copy()
     families.update((column, checks.families[column]) for column in own.keys() & checks.families.keys())
     lease = ColumnLease(SharedColumns(pipeline, checks.queries, judges_rows=True))
+    spans = SharedSpans(pipeline, window)
     try:
-        for query in checks.queries.values():
+        for name, query in checks.queries.items():
+            spans.release(spans.acquire(name, query.span))
             lease.order(query, lease.ranked(query))
     finally:
         lease.release()

@@ -8,7 +8,7 @@ The rules:
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -29,6 +29,7 @@ from thsub_engine.distributed.row_checker import ColumnUses
 from thsub_engine.distributed.rows import key_of, tie_order
 from thsub_engine.planning.schema_checker import SchemaChecker, fault
 from thsub_engine.queries.kinds import Leaderboard, Match, Query, Skyband, Skyline, TopK, TopKDominating
+from thsub_engine.queries.spans import Span
 
 PROTOCOLS: dict[str, type[SpaceProtocol]] = {
     "cuts": Cuts,
@@ -199,7 +200,7 @@ class Coordinator:
             if not self.key_conflicts.evict_outdated():
                 return
 
-    def publish(self, start: Any, end: Any) -> None:
+    def publish(self, bounds: Callable[[Span], tuple[Any, Any]]) -> None:
         """Add to `deltas` the changes since the answers were last published. `settle` must have run."""
         updates: dict[int, Updates] = {query: {} for query in self._replaced} | self._updates
         for space in map(self._spaces.__getitem__, self._touched_spaces):
@@ -214,7 +215,7 @@ class Coordinator:
             if removed or added:
                 left, came = (table_of(rows, self.families, spec, self._key) for rows in (removed, added))
                 order = tie_order(spec, self._key) if spec.is_ranked else None
-                self.deltas.append(Delta(subscription.name, start, end, left, came, self._key, order))
+                self.deltas.append(Delta(subscription.name, *bounds(spec.span), left, came, self._key, order))
         for done in self._replaced, self._updates, self._touched_spaces:
             done.clear()
         self._received.drop_unused()
@@ -274,6 +275,8 @@ class Coordinator:
             raise QueryError(
                 f"query {short_repr(name)} is {short_repr(spec)}; a cluster takes top-k, dominance and match queries"
             )
+        if spec.over or spec.distances:
+            raise QueryError(f"query {short_repr(name)} has over= or a distance, which a cluster does not take")
         if isinstance(spec, Leaderboard):
             raise QueryError(
                 f"query {short_repr(name)} is a Leaderboard, whose ranks need every row in one place; use a TopK, "
@@ -353,7 +356,7 @@ class Coordinator:
 
 def _space_columns(spec: Query) -> tuple[str, ...]:
     """The columns of a top-k query over all rows, which a protocol answers; nothing for any other query."""
-    if not isinstance(spec, TopK) or spec.where or spec.per or spec.order_by:
+    if not isinstance(spec, TopK) or spec.where or spec.per or spec.order_by or spec.over or spec.span is not None:
         return ()
     weights = spec.weights
     return tuple(weights) if all(LEAST_WEIGHT <= abs(weight) <= GREATEST_WEIGHT for weight in weights.values()) else ()

@@ -1,9 +1,10 @@
 """Joins a coordinator to a driver: it carries the messages, closes windows, and deals with nodes that die."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
-from thsub_engine._core.errors import InputError, ThsubError
+from thsub_engine._core.errors import QueryError, ThsubError, short_repr
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.table.scalars import BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT
 from thsub_engine._core.table.table import Table
@@ -15,6 +16,7 @@ from thsub_engine.distributed.drivers import Driver
 from thsub_engine.distributed.traffic import TrafficMeter
 from thsub_engine.planning.schema_checker import LISTS, columns_with_lists
 from thsub_engine.queries.kinds import Query
+from thsub_engine.queries.spans import Span
 
 NO_CHANGES = Changes()
 
@@ -78,9 +80,22 @@ class Session:
             self.ask(dict.fromkeys(self.coordinator.nodes, checks))
             if refusal := self.coordinator.take_refusal():
                 node, error = refusal
-                assert isinstance(error, InputError)
-                raise InputError(f"at node {node}, {error}", error.row, error.column)
+                error.args = (f"at node {node}, {error}", *error.args[1:])
+                raise error
+        if self.time and any(query.span is not None for query in queries.values()):
+            for node in self.coordinator.nodes:  # a span may have moved on in windows that changed none of its rows
+                if closing := self.time.catch_up(node):
+                    self.coordinator.outbox[node] += closing
         self._guarded(self.coordinator.subscribe, queries)
+
+    def check_span(self, name: str, span: Span) -> None:
+        try:
+            if self.time:
+                self.time.check_span(span)
+            elif span is not None:
+                raise QueryError(f"span={short_repr(span)} needs a Cluster with a TimeWindow")
+        except QueryError as error:
+            raise QueryError(f"query {short_repr(name)}: {error}") from None
 
     def holds_rows(self) -> bool:
         """Ask the nodes whether any has a row, in the window or waiting for it."""
@@ -215,7 +230,7 @@ class Session:
     def _settle_once(self) -> None:
         for _ in self.coordinator.settle():
             self._exchange()
-        self.coordinator.publish(*(self.time.bounds() if self.time else (None, None)))
+        self.coordinator.publish(cache(self.time.bounds) if self.time else lambda span: (None, None))
 
     def _rebuild(self) -> None:
         self.coordinator.rebuild()

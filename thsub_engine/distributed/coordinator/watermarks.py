@@ -8,6 +8,8 @@ from thsub_engine._core.table.table import Table
 from thsub_engine._core.window.steps import Steps
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.rows import Ints
+from thsub_engine.planning.spans import core_span, fitted_span
+from thsub_engine.queries.spans import Span
 from thsub_engine.windows import TimeWindow
 
 LAST_STEP = 2**63 - 1
@@ -28,7 +30,8 @@ class Watermarks:
         self.of_node: dict[int, int] = {}  # the last step that each node lets close
         self.finished_nodes: set[int] = set()  # which will have no more rows, and so hold no window back
         self._window = window
-        self._steps = Steps(window.clock())
+        self._clock = window.clock()
+        self._steps = Steps(self._clock)
         self._promised = m.NO_STEP  # may close whatever the nodes' watermarks, as after `advance`
         self._last_entry = m.NO_STEP  # the first step that covers the latest row
         self._next_changes: dict[int, int] = {}  # by node: the next step in which its rows may enter or leave
@@ -86,9 +89,18 @@ class Watermarks:
     def forget_what_was_told(self) -> None:
         self._told = dict.fromkeys(self._told, m.NO_STEP)
 
-    def bounds(self) -> tuple[Any, Any]:
-        """The start and end of the last closed window, or Nones."""
-        return (None, None) if self.closed == m.NO_STEP else self._steps.bounds(self.closed, self.greatest_time)
+    def bounds(self, span: Span = None) -> tuple[Any, Any]:
+        """The start and end of the last closed window, or of a span of it; or Nones."""
+        if self.closed == m.NO_STEP:
+            return None, None
+        start, end = self._steps.bounds(self.closed, self.greatest_time)
+        fitted = fitted_span(self._window, span)
+        return start if fitted is None else core_span(self._clock, fitted).start(self.closed), end
+
+    def check_span(self, span: Span) -> None:
+        """Raise unless the span suits the window at a node that has had no row yet, and at one that has."""
+        fitted_span(self._window, span)
+        fitted_span(self._window, span, self._clock.to_dict()["times"] == "naive")
 
     def plan(self, rows: Table, node: int | None) -> PushPlan:
         """Check the rows' times one by one, as an engine would. Rows for no one node move every node's watermark."""

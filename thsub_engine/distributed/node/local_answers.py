@@ -64,7 +64,7 @@ class LocalCounts(LocalAnswer):
     """Reports the node's k-skyband, and how many of its rows each of the coordinator's candidates dominates."""
 
     def __init__(self, query: int, spec: TopKDominating, shard: Shard, references: Counter[int]) -> None:
-        self._band = Skyband(spec.k, min=spec.min, max=spec.max, where=spec.where, per=spec.per)
+        self._band = Skyband(spec.k, min=spec.min, max=spec.max, where=spec.where, per=spec.per, span=spec.span)
         super().__init__(query, self._band, shard, references)
         self._matches_name = f"the rows of query {query}"  # a `Match` of all the rows that count
         self._candidates: dict[Group, dict[int, m.Point]] = {}
@@ -72,7 +72,7 @@ class LocalCounts(LocalAnswer):
 
     def open(self) -> None:
         super().open()
-        self.shard.subscribe(self._matches_name, Match(self._band.where), self._recount)
+        self.shard.subscribe(self._matches_name, Match(self._band.where, span=self._band.span), self._recount)
 
     def close(self) -> None:
         super().close()

@@ -38,8 +38,7 @@ class Node:
             if position == len(message) or not isinstance(message[position], m.ThresholdRequest):
                 for reporter in self._reporters.values():
                     reporter.apply_thresholds()
-        replies, self._shard.replies = self._shard.replies, []
-        return replies
+        return self._shard.take_replies()
 
     def _handle(self, request: m.Request) -> None:
         match request:
@@ -68,7 +67,7 @@ class Node:
             case m.Checks():
                 self._checker = RowChecker(self._settings, request)
             case m.CheckHeld():
-                check_held_rows(self._shard.pipeline, m.Checks(*request))
+                check_held_rows(self._shard.pipeline, self._settings.window, m.Checks(*request))
             case m.RecheckLists():
                 self._shard.recheck_lists(request.columns)
             case m.CountRows():
@@ -97,7 +96,6 @@ class Node:
         self._keys.report()
 
     def _reset(self) -> None:
-        self._shard.replies.clear()
         self._shard.reset()
         while self._reporters:
             self._reporters.popitem()[1].close()

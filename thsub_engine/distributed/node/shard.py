@@ -22,7 +22,7 @@ class Shard:
 
     def __init__(self, settings: EngineSettings) -> None:
         self.key = settings.key
-        self.replies: list[m.Reply] = []
+        self._replies: list[m.Reply] = []
         self.engine = BareEngine(settings, self._note_columns)
         self.pipeline = self.engine.pipeline
         self.cluster_ids = self.pipeline.store.derive(ClusterIds(self.pipeline))
@@ -32,9 +32,19 @@ class Shard:
         self._closed = m.NO_STEP  # the step of the last closed window
         self._time = m.NodeTime()
         self._changes_at: SortedSet[int] = SortedSet()  # the steps in which rows may yet enter or leave
+        self._next_span_change: int | None = None  # the next step in which some may leave a span
 
     def reply(self, reply: m.Reply) -> None:
-        self.replies.append(reply)
+        self._replies.append(reply)
+
+    def take_replies(self) -> list[m.Reply]:
+        if self._steps:
+            step, before = self.pipeline.spans.next_step(), self._next_span_change
+            self._next_span_change = None if step is None else max(step, self._closed + 1)
+            if self._next_span_change != before:
+                self._report_time()
+        replies, self._replies = self._replies, []
+        return replies
 
     def answer(self, name: str) -> Table:
         return self.engine.result(name) if name in self._callbacks else Table()
@@ -57,6 +67,7 @@ class Shard:
 
     def reset(self) -> None:
         """Drop every query, and say again what the coordinator may have missed."""
+        self._replies.clear()
         self._callbacks.clear()
         self._report_late(self.engine.clear())
         self.reply(m.ColumnFamilies(self._families))
@@ -109,7 +120,8 @@ class Shard:
             self.reply(m.LateRows(changes.late.tolist("_seq"), whole_rows(changes.late)))
 
     def _report_time(self) -> None:
-        self.reply(self._time._replace(next_change=self._changes_at[0] if self._changes_at else None))
+        steps = self._changes_at[:1] + ([] if self._next_span_change is None else [self._next_span_change])
+        self.reply(self._time._replace(next_change=min(steps, default=None)))
 
     def _note_columns(self, families: Mapping[str, int]) -> None:
         self._families = dict(families)

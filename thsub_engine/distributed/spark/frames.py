@@ -138,8 +138,12 @@ def _check_kind(query: Query) -> None:
     if not isinstance(query, Dominance | TopK | Match):
         kinds = "a Skyline, Skyband, TopK, TopKDominating or Match"
         raise QueryError(f"on Spark, a query must be {kinds}, not {short_repr(query)}")
+    if query.over or query.distances:
+        raise QueryError("on Spark, a query takes no over= and no distance")
     if isinstance(query, Leaderboard):
         raise QueryError("the query is a Leaderboard, whose ranks need every row in one place; on Spark, use a TopK")
+    if query.span is not None:
+        raise QueryError(f"on Spark, a query takes no span={short_repr(query.span)}; give it a window of that size")
     if isinstance(query, TopK) and "_seq" in map(column_of, query.order_by):
         raise QueryError("order_by names '_seq', but a Spark frame has no order of arrival; name one of its columns")
 
