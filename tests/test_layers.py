@@ -14,6 +14,7 @@ LAYERS = [
     {"operators"},
     {"routing"},
     {"output"},
+    {"rejection"},
     {"pipeline"},
     {"answers", "snapshot", "invariants", "cluster", "__init__"},
     {"journal"},

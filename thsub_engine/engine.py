@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from thsub_engine import ingest
 from thsub_engine._core import answers
@@ -25,6 +25,7 @@ from thsub_engine.facade import (
     checked_queries,
     registered_query,
 )
+from thsub_engine.ingest.skipping import Rejected, read_good_rows
 from thsub_engine.planning.planner import Planner
 from thsub_engine.planning.schema_checker import SchemaChecker, check_fit
 from thsub_engine.queries.kinds import Names, Query
@@ -47,6 +48,10 @@ class Stats:
     skipped: int
     """Rows that some query left out, for a missing value or a score of NaN."""
     dominance_tests: int
+    stale: int = 0
+    """Rows that changed nothing, because their key had had a later version."""
+    rejected: int = 0
+    """Bad rows that `on_error="skip"` left out. They are not among those pushed."""
 
 
 class Engine(OneRowCalls):
@@ -55,12 +60,27 @@ class Engine(OneRowCalls):
     `key` names the column or columns of which a window holds one row for each value. `columns` declares the
     stream's columns, in order; others are dropped. A call that raises has changed nothing. Several threads may
     call one engine.
+
+    Without a window, three more columns can be named for a change feed: a row whose `version` is older than its key's
+    changes nothing, one that is true in `deleted` deletes its key, and `advance` removes a row at the time in `expires`.
+    With `on_error="skip"`, a batch's good rows are taken, and the others are listed in `changes.rejected`.
     """
 
     def __init__(
-        self, window: Window = None, *, key: Names = None, columns: Names = None, max_rows: int = DEFAULT_MAX_ROWS
+        self,
+        window: Window = None,
+        *,
+        key: Names = None,
+        columns: Names = None,
+        max_rows: int = DEFAULT_MAX_ROWS,
+        version: str | None = None,
+        deleted: str | None = None,
+        expires: str | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
     ) -> None:
-        self._settings = settings = EngineSettings.checked(window, key, columns, max_rows)
+        self._settings = settings = EngineSettings.checked(
+            window, key, columns, max_rows, version=version, deleted=deleted, expires=expires, on_error=on_error
+        )
         super().__init__(settings.new_pipeline(), settings.columns)
         # A window or a key drops rows, so there a batch may be larger than `max_rows`.
         self._largest_batch = max(settings.max_rows, DEFAULT_MAX_ROWS if window or settings.key else 0)
@@ -102,6 +122,23 @@ class Engine(OneRowCalls):
         return self._settings.max_rows
 
     @property
+    def version(self) -> str | None:
+        """The column of versions, if any. `deleted` and `expires` are alike."""
+        return self._settings.version
+
+    @property
+    def deleted(self) -> str | None:
+        return self._settings.deleted
+
+    @property
+    def expires(self) -> str | None:
+        return self._settings.expires
+
+    @property
+    def on_error(self) -> str:
+        return self._settings.on_error
+
+    @property
     def queries(self) -> Mapping[str, Query]:
         """The registered queries, in order of subscription."""
         return MappingProxyType(self._planner.queries)
@@ -128,12 +165,12 @@ class Engine(OneRowCalls):
         `rows` is an iterable of mappings, dataclasses or named tuples; a mapping of columns; a structured array; a
         pandas, polars or Arrow table; or, with `columns=`, plain tuples or a 2-D array.
         """
-        batch = ingest.read(rows, self._columns, True, self._largest_batch)
+        batch, rejected = self._read(rows)
         keys = None if delete is None else self._settings.read_keys(delete)
         if meta is None:
-            return self._pipeline.push(batch, keys)
+            return self._pipeline.push(batch, keys, False, rejected)
         with self._setting_meta(meta):
-            return self._pipeline.push(batch, keys)
+            return self._pipeline.push(batch, keys, False, rejected)
 
     def update(self, rows: Any, add: str | Iterable[str] = (), *, meta: Any = None) -> Changes:
         """Push each row merged into the one held for its key, if any. It needs `key=`, and no window.
@@ -141,24 +178,31 @@ class Engine(OneRowCalls):
         A field that a row lacks keeps its value, and a None overwrites. The fields that `add` names are added to those
         held, with missing as 0. Rows apply in order, so a key may come many times.
         """
-        batch = ingest.read(rows, self._columns, True, self._largest_batch)
+        batch, rejected = self._read(rows)
         batch = batch.filled() if isinstance(rows, Table) else batch
         if meta is None:
-            return self._pipeline.update(batch, add)
+            return self._pipeline.update(batch, add, rejected)
         with self._setting_meta(meta):
-            return self._pipeline.update(batch, add)
+            return self._pipeline.update(batch, add, rejected)
 
     def check(self, rows: Any) -> None:
         """Raise what `push(rows)` would, and change nothing."""
-        self._pipeline.push(ingest.read(rows, self._columns, True, self._largest_batch), None, True)
+        self._pipeline.push(self._read(rows)[0], None, True)
 
     def delete(self, keys: Iterable[Any]) -> Changes:
         """Remove every held row with one of these keys. Unknown keys are ignored; a composite key is a tuple."""
         return self._pipeline.push(NO_ROWS, self._settings.read_keys(keys))
 
     def advance(self, time: Any) -> Changes:
-        """Say that no row before `time` will come: close each time window that ends at or before it."""
+        """Say that no row before `time` will come: close each time window that ends at or before it.
+
+        With `expires=`, remove the rows whose value there is at most `time`.
+        """
         return self._pipeline.advance(time)
+
+    def forget(self, before: Any) -> None:
+        """Drop the versions that deleted and expired keys have kept, if they are less than `before`."""
+        self._pipeline.forget(before)
 
     def finish(self) -> Changes:
         """End the input: close windows up to the first that covers the last row. Later pushes raise."""
@@ -231,7 +275,8 @@ class Engine(OneRowCalls):
 
     def stats(self) -> Stats:
         with self._pipeline:
-            return Stats(*self._pipeline.counts())
+            feed = self._pipeline.change_feed
+            return Stats(*self._pipeline.counts(), feed.stale if feed else 0, self._pipeline.rejected)
 
     def save(self, path: str | PathLike[str], meta: Any = None) -> None:
         """Write a checkpoint, atomically. `meta` is the caller's own JSON; by default, that of the last push with any."""
@@ -259,6 +304,11 @@ class Engine(OneRowCalls):
                 f"{short_repr(str(path))} is damaged: its parts do not fit together ({error})"
             ) from error
 
+    def _read(self, rows: Any) -> tuple[Table, Rejected | None]:
+        if self._settings.on_error == "skip":
+            return read_good_rows(rows, self._columns, self._largest_batch)
+        return ingest.read(rows, self._columns, True, self._largest_batch), None
+
     @contextmanager
     def _setting_meta(self, meta: Any) -> Iterator[None]:
         """Set `meta` if the block succeeds. A checkpoint has both or neither."""
@@ -278,18 +328,33 @@ class Engine(OneRowCalls):
             queries, announced = dict(self._planner.queries), self._planner.announced()
             rows, tie_breaks, flags, facts = take(self._pipeline, with_rows)
             undelivered = self._pipeline.undelivered()
+            feed = self._pipeline.change_feed and self._pipeline.change_feed.state()
         settings = self.window, key, self.columns, self.max_rows
-        return Snapshot(*settings, queries, announced, rows, tie_breaks, flags, facts, undelivered, meta)
+        return Snapshot(
+            *settings,
+            queries,
+            announced,
+            rows,
+            tie_breaks,
+            flags,
+            facts,
+            undelivered,
+            meta,
+            self._settings.options,
+            feed,
+        )
 
     @classmethod
     def _from_snapshot(cls, saved: "Snapshot") -> Self:
         from thsub_engine._core.snapshot import restore, restore_counts
 
-        engine = cls(saved.window, key=saved.key, columns=saved.columns, max_rows=saved.max_rows)
+        engine = cls(saved.window, key=saved.key, columns=saved.columns, max_rows=saved.max_rows, **saved.options)
         restore(engine._pipeline, saved.rows, saved.tie_breaks, saved.flags, saved.facts)
+        if feed := engine._pipeline.change_feed:
+            feed.restore(*saved.feed or ())
         engine._planner.restore(checked_queries(saved.queries, engine.key), saved.announced)
         restore_counts(engine._pipeline, saved.facts)
-        if engine._pipeline.counts()[0]:
+        if engine._has_had_rows():
             engine._schema_checker.newly_at_fault(engine._pipeline.store.families)
         engine._pipeline.overdue = saved.undelivered or None
         engine._meta = saved.meta
@@ -325,7 +390,11 @@ class Engine(OneRowCalls):
         return standings
 
     def _check_fit(self, name: str, query: Query) -> None:
-        check_fit(name, query, self._pipeline.store, self._columns is not None or self._pipeline.counts()[0] > 0)
+        check_fit(name, query, self._pipeline.store, self._columns is not None or self._has_had_rows())
+
+    def _has_had_rows(self) -> bool:
+        """Whether the stream's columns are known. A row that deletes its key does not show them."""
+        return self._pipeline.counts()[0] > 0 and bool(self.deleted is None or self._pipeline.store.families)
 
     def _check(self) -> None:
         """Assert every structure's invariants. For tests."""

@@ -14,6 +14,9 @@ from thsub_engine._core.window.clock import Clock
 from thsub_engine.queries.kinds import BoundedSum, Names, Query, checked_count, column_names
 from thsub_engine.windows import CountWindow, TimeWindow, Window
 
+FEED_OPTIONS = "version", "deleted", "expires"
+OPTIONS = *FEED_OPTIONS, "on_error"
+
 
 @dataclass(frozen=True)
 class EngineSettings:
@@ -24,10 +27,14 @@ class EngineSettings:
     columns: tuple[str, ...] | None = None
     max_rows: int = MAX_ROWS
     key_is_listed: bool = True  # `key=` was a list, so even a key of one column may be given as a tuple
+    version: str | None = None
+    deleted: str | None = None
+    expires: str | None = None
+    on_error: str = "raise"
 
     @classmethod
-    def checked(cls, window: Window, key: Names, columns: Names, max_rows: int) -> Self:
-        """Make the settings from a caller's arguments."""
+    def checked(cls, window: Window, key: Names, columns: Names, max_rows: int, **options: Any) -> Self:
+        """Make the settings from a caller's arguments. `options` are those named in `OPTIONS`."""
         if window is not None and not isinstance(window, CountWindow | TimeWindow):
             raise QueryError(f"window={short_repr(window)}; give a CountWindow, a TimeWindow or None")
         key_columns = column_names(key, "key")
@@ -36,10 +43,20 @@ class EngineSettings:
         for name in (*key_columns, *([window.on] if isinstance(window, TimeWindow) else [])):
             if declared is not None and name not in declared:
                 raise QueryError(f"column {short_repr(name)} is not in columns={did_you_mean(name, declared)}")
-        return cls(window, key_columns, declared, max_rows, not isinstance(key, str))
+        settings = cls(window, key_columns, declared, max_rows, not isinstance(key, str), **options)
+        _check_options(settings)
+        return settings
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of `OPTIONS` that differ from their defaults."""
+        return {name: value for name in OPTIONS if (value := getattr(self, name)) != getattr(EngineSettings, name)}
 
     def new_pipeline(self) -> Pipeline:
-        return Pipeline(self.window.clock() if self.window else Clock(), self.key, self.columns, self.max_rows)
+        clock, feed = self.window.clock() if self.window else Clock(), (self.version, self.deleted, self.expires)
+        pipeline = Pipeline(clock, self.key, self.columns, self.max_rows, None if feed == (None,) * 3 else feed)
+        pipeline.skips_errors = self.on_error == "skip"
+        return pipeline
 
     def read_keys(self, keys: Iterable[Any]) -> list[Any]:
         """Check and list the keys of a deletion."""
@@ -52,6 +69,32 @@ class EngineSettings:
         if not self.key:
             raise InputError("a row can be looked up only by key; make the engine with key=")
         return ingest.read_key(key, self.key, self.key_is_listed)
+
+
+def _check_options(settings: EngineSettings) -> None:
+    if not isinstance(settings.on_error, str) or settings.on_error not in ("raise", "skip"):
+        raise QueryError(f"on_error={short_repr(settings.on_error)}; give 'raise' or 'skip'")
+    for option in FEED_OPTIONS:
+        if (name := getattr(settings, option)) is not None and (problem := _feed_problem(settings, option, name)):
+            raise QueryError(f"{option}={short_repr(name)}{problem}")
+
+
+def _feed_problem(settings: EngineSettings, option: str, name: object) -> str | None:
+    if type(name) is not str:
+        return "; give the name of one column"
+    if settings.window is not None:
+        return " needs an engine without a window"
+    if not settings.key and option != "expires":
+        return " needs key="
+    if name in OUTPUT_NAMES:
+        return " is a name that the output uses; choose another"
+    if settings.columns is not None and name not in settings.columns:
+        return f" is not in columns={did_you_mean(name, settings.columns)}"
+    if name in settings.key and option != "expires":
+        return " is in the key; give another column"
+    if option == "deleted" and name in (settings.version, settings.expires):
+        return " is the column of version= or expires= too; give another"
+    return None
 
 
 def _declared_columns(columns: Names) -> tuple[str, ...]:

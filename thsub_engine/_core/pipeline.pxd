@@ -13,6 +13,7 @@ from thsub_engine._core.table.one_row cimport OneRow
 from thsub_engine._core.types cimport Output, slot_t
 from thsub_engine._core.util.lock cimport EngineLock
 from thsub_engine._core.window.clock cimport Clock
+from thsub_engine._core.window.feed cimport Feed
 from thsub_engine._core.window.merger cimport RowMerger
 from thsub_engine._core.window.timeline cimport Timeline
 
@@ -26,11 +27,14 @@ cdef class Pipeline:
     cdef readonly ChangeLog log
     cdef readonly CodeColumn keys   # or None
     cdef readonly list key_columns  # the derived column of each part of the key
+    cdef readonly Feed change_feed  # or None
     cdef Timeline timeline
     cdef RowMerger merger
     cdef tuple key                  # column names
     cdef frozenset declared         # the names in `columns=`, or None
     cdef Py_ssize_t max_rows
+    cdef public bint skips_errors   # bad rows are dropped from a batch, and the rest are taken
+    cdef readonly list rejections   # of the push under way, or None
     cdef public object replan       # if set, called with the columns' new families before a batch is staged
     cdef public object review       # if set, called with the columns' families before a push changes them
 
@@ -47,6 +51,7 @@ cdef class Pipeline:
     cdef bint is_logged             # the timeline's step has been logged, but not finished
     cdef readonly bint finished
     cdef int64_t late, skipped, dominance_tests  # for `Engine.stats`
+    cdef readonly int64_t rejected  # likewise
 
     cdef slot_t live_slot(self, key) except -2
     cdef int load(self, list routes, Output* matches) except -1

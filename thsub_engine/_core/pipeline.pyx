@@ -12,7 +12,8 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.output.change_log cimport ChangeLog
-from thsub_engine._core.output.changes cimport Changes, changes_in
+from thsub_engine._core.output.changes cimport Changes, changes_in, with_rejected
+from thsub_engine._core.output.reasons cimport note_reasons
 from thsub_engine._core.routing.router cimport Router
 from thsub_engine._core.routing.spans cimport SpanRouter, SpanSet
 from thsub_engine._core.store.derived cimport PairColumn, ValueColumn, refuse
@@ -28,11 +29,13 @@ from thsub_engine._core.util.lock cimport EngineLock, enter, leave
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, Clock, ClockState
+from thsub_engine._core.window.feed cimport Feed, MarkFamilies, batch_row
 from thsub_engine._core.window.keyed cimport live_slot_of, prefetch_holder
 from thsub_engine._core.window.merger cimport RowMerger
 from thsub_engine._core.window.timeline cimport Timeline
 
 from thsub_engine._core.errors import InputError, LimitError, did_you_mean
+from thsub_engine._core.rejection import GoodRows, find_bad_rows, independent_errors, renumbered
 
 cdef enum:
     CHUNK_ROWS = 4096       # committed at a time, so that a huge batch through a small window needs little memory
@@ -45,16 +48,18 @@ cdef enum:
 cdef class Pipeline:
     """`with pipeline:` takes the lock. The calls that take rows, keys or time do so themselves."""
 
-    def __init__(self, Clock clock not None, tuple key not None, declared, Py_ssize_t max_rows):
+    def __init__(self, Clock clock not None, tuple key not None, declared, Py_ssize_t max_rows, tuple feed_columns=None):
+        """`feed_columns` has the settings `version`, `deleted` and `expires`, if any of them is given."""
         self.clock, self.key, self.max_rows = clock, key, max_rows
         self.declared = None if declared is None else frozenset(declared)
-        self.store = Store(bool(key), clock.measure != NO_WINDOW, declared or ())
+        self.store = Store(bool(key or feed_columns), clock.measure != NO_WINDOW, declared or ())
         self.key_columns = [self.store.derive(ValueColumn(name)) for name in key]
         for column in self.key_columns:
             self.keys = column if self.keys is None else self.store.derive(PairColumn(self.keys, column))
         self.timeline, self.router, self.log = Timeline(self.store, clock, self.keys), Router(), ChangeLog(self.store)
         self.spans = SpanSet(self.timeline, self.router)
-        self.merger = RowMerger(self.timeline, key)
+        self.change_feed = feed_columns and Feed(self.timeline, *feed_columns)
+        self.merger = RowMerger(self.timeline, key, self.change_feed)
         if self.store.facts.windowed and not key:  # rows leave only as they expire
             self.router.facts = &self.store.facts
         reset_output(&self.output)
@@ -67,19 +72,39 @@ cdef class Pipeline:
     def __exit__(self, *error):
         leave(self.lock)
 
-    def push(self, Table batch not None, list deleted=None, bint rehearse=False):
-        """Delete some keys and take a batch. With `rehearse`, only raise what that would."""
+    def push(self, Table batch not None, list deleted=None, bint rehearse=False, list rejected=None):
+        """Delete some keys and take a batch. With `rehearse`, only raise what that would.
+
+        `rejected` lists the rows that have been dropped from the batch already, as `Changes.rejected` does.
+        """
         _enter(self)
         try:
+            if self.skips_errors:
+                return _push_good_rows(self, GoodRows(batch, rejected), deleted, rehearse, None)
             return _push(self, batch, deleted, rehearse, None)
         finally:
             leave(self.lock)
 
-    def update(self, Table batch not None, add):
+    def update(self, Table batch not None, add, list rejected=None):
         """Take a batch, with each row merged into its key's. The columns that `add` names are added."""
         cdef tuple names = self.merger.checked_names(add)
         with self:
+            if self.skips_errors:
+                return _push_good_rows(self, GoodRows(batch, rejected), None, False, names)
             return _push(self, batch, None, False, names)
+
+    def merged(self, Table batch not None, add):
+        """Raise what `update` would, and return the rows that it would store. It changes nothing."""
+        cdef tuple names = self.merger.checked_names(add)
+        with self:
+            return _rehearse(self, batch, names, False)
+
+    def forget(self, before):
+        """Drop the versions, less than `before`, of the keys that have no row."""
+        if self.change_feed is None or self.change_feed.version is None:
+            raise InputError("forget() drops the versions of deleted keys; make the engine with version=")
+        with self:
+            self.change_feed.forget(before)
 
     def evict(self, list keys not None):
         """Remove the live rows of these keys, and leave their waiting ones."""
@@ -93,10 +118,14 @@ cdef class Pipeline:
             return self.hand_over()
 
     def advance(self, time):
-        if self.clock.measure != BY_TIME:
-            raise InputError("advance() needs a TimeWindow; other windows close as rows are pushed")
+        cdef bint expires = self.change_feed is not None and self.change_feed.expires is not None
+        if self.clock.measure != BY_TIME and not expires:
+            raise InputError("advance() needs a TimeWindow or expires=; other windows close as rows are pushed")
         with self:
-            self.clock.advance(time)
+            if expires:
+                self.change_feed.advance(time)
+            else:
+                self.clock.advance(time)
             return _follow_clock(self)
 
     def finish(self):
@@ -184,11 +213,22 @@ cdef class OneRowCalls:
 
     def push_one(self, row):
         """Take one row."""
-        return _push_one(self._started(), self._as_dict(row), None)
+        if self._started().skips_errors:
+            return self._push_if_good(row, None)
+        return _push_one(self._pipeline, self._as_dict(row), None)
 
     def update_one(self, row, add=()):
         """Take one row, as `update` does."""
-        return _push_one(self._started(), self._as_dict(row), self._pipeline.merger.checked_names(add))
+        cdef tuple names = self._started().merger.checked_names(add)
+        if self._pipeline.skips_errors:
+            return self._push_if_good(row, names)
+        return _push_one(self._pipeline, self._as_dict(row), names)
+
+    cdef Changes _push_if_good(self, row, tuple add):
+        try:
+            return _push_one(self._pipeline, self._as_dict(row), add)
+        except InputError as error:
+            return self._pipeline.push(Table(), None, False, [(0, renumbered(error, int, 0))])
 
     cdef inline Pipeline _started(self):
         if self._pipeline is None:
@@ -243,37 +283,118 @@ cdef inline Changes _push_one(Pipeline pipeline, dict row, tuple add):
         leave(pipeline.lock)
 
 
+cdef Changes _push_good_rows(Pipeline pipeline, rows, list deleted, bint rehearse, tuple add):
+    """Push a `GoodRows`, dropping its bad rows until the rest are taken."""
+    cdef bint is_searched = False
+    while True:
+        pipeline.rejections = rows.rejected or None
+        try:
+            changes = _push(pipeline, rows.batch, deleted, rehearse, add)
+            return with_rejected(changes, rows.rejected) if rows.rejected and not rehearse else changes
+        except InputError as error:
+            if pipeline.finished or pipeline.is_cut_short:
+                raise
+            if not is_searched:
+                is_searched = True
+                if _drop_bad_rows(pipeline, rows, add):
+                    continue
+            if error.row is None:
+                raise
+            rows.drop({error.row: error})  # it is bad only because of good rows of its key before it
+        finally:
+            pipeline.rejections = None
+
+
+cdef bint _drop_bad_rows(Pipeline pipeline, rows, tuple add) except -1:
+    """Drop the rows that are bad in themselves, and then those that do not fit their keys' held rows."""
+    cdef Py_ssize_t count = len(rows.rejected)
+    rows.drop(_find_bad_rows(pipeline, rows.batch, add, True))
+    if add is not None:
+        rows.drop(independent_errors(rows.batch, pipeline.key, _find_bad_rows(pipeline, rows.batch, add, False)))
+    return len(rows.rejected) > count
+
+
+def _find_bad_rows(Pipeline pipeline, Table batch, tuple add, bint unmerged):
+    cdef ClockState state = pipeline.clock.state
+    cdef dict families = pipeline.store.families
+    cdef Feed feed = pipeline.change_feed
+    cdef MarkFamilies marks
+    if feed is not None:
+        marks = feed.families
+
+    def rehearse(Table rows):
+        if unmerged and add:
+            pipeline.merger.check_addends(rows, add)
+            rows = rows.select([name for name in rows.cells if name not in add])
+        _rehearse(pipeline, rows, None if unmerged else add, True)
+
+    try:
+        return find_bad_rows(batch, rehearse)
+    finally:
+        pipeline.clock.state, pipeline.store.families = state, families
+        if feed is not None:
+            feed.families = marks
+
+
+cdef Table _rehearse(Pipeline pipeline, Table batch, tuple add, bint goes_on):
+    """Plan a batch, but for `max_rows`, and return the rows to store.
+
+    With `goes_on`, the clock and the columns' families are left as they would be after it. The caller restores them.
+    """
+    cdef ClockState state = pipeline.clock.state
+    try:
+        stored = _rows_to_store(pipeline, batch, add)
+        families = _plan(pipeline, batch, stored, &state)
+        if goes_on:
+            pipeline.clock.state, pipeline.store.families = state, families
+            if pipeline.change_feed is not None:
+                pipeline.change_feed.families = pipeline.change_feed.planned
+        return stored
+    finally:
+        _unstage(pipeline, 0)
+
+
 cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse, tuple add):
     """Plan and commit. Unless `add` is None, the batch is an update."""
     cdef vector[code_t] codes
     cdef ClockState state = pipeline.clock.state
     cdef Py_ssize_t written = 0
     cdef dict families = pipeline.store.families
+    cdef Table stored = batch
     if deleted is not None:
         _find_keys(pipeline, deleted, codes)
     if pipeline.finished and (batch.size or deleted is None):
         raise InputError("finish() has been called, so this engine takes no more rows; make a new one")
     try:
         if batch.size:
-            if add is not None:
-                batch = pipeline.merger.merge(batch, add, pipeline.one_row)
-            families = _plan(pipeline, batch, codes, &state)
+            stored = _rows_to_store(pipeline, batch, add)
+            families = _plan(pipeline, batch, stored, &state)
+            if pipeline.timeline.held + stored.size > pipeline.max_rows:
+                _check_room(pipeline, stored, codes, &state)
         if rehearse:
             return None
-        if batch.size and (families is not pipeline.store.families or pipeline.clock.state.pushed == 0):
+        if stored.size and (families is not pipeline.store.families or pipeline.clock.state.pushed == 0):
             if pipeline.review is not None:
                 pipeline.review(families)
             pipeline.nothing = None
-        if batch.size:
-            pipeline.store.adopt(batch, families)
+        if stored.size:
+            pipeline.store.adopt(stored, families)
         pipeline.clock.state.family = state.family
         pipeline.is_cut_short = True
-        _commit(pipeline, batch, codes, &written)
+        if pipeline.rejections is not None:
+            pipeline.rejected += len(pipeline.rejections)
+        _commit(pipeline, stored, codes, &written)
         pipeline.is_cut_short = False
     finally:
-        pipeline.clock.forget_times()
-        pipeline.store.unstage(written)
+        _unstage(pipeline, written)
     return pipeline.hand_over()
+
+
+cdef inline int _unstage(Pipeline pipeline, Py_ssize_t written) except -1:
+    pipeline.clock.forget_times()
+    if pipeline.change_feed is not None:
+        pipeline.change_feed.unstage()
+    return pipeline.store.unstage(written)
 
 
 cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except -1:
@@ -288,27 +409,72 @@ cdef int _find_keys(Pipeline pipeline, list keys, vector[code_t]& codes) except 
     return 0
 
 
-cdef dict _plan(Pipeline pipeline, Table batch, vector[code_t]& deleted, ClockState* state):
-    """Stage the batch, and raise whatever is wrong with it. Returns the columns' families with the batch in."""
-    cdef bint is_reused = batch is pipeline.one_row.batch or batch is pipeline.one_row.whole
-    cdef dict families = pipeline.store.match(batch, is_reused)
+cdef inline Table _rows_to_store(Pipeline pipeline, Table batch, tuple add):
+    """Return the batch without the rows that delete, and merged if it is an update."""
+    if pipeline.change_feed is not None:
+        return _read_feed(pipeline, pipeline.change_feed, batch, add)
+    return batch if add is None else pipeline.merger.merge(batch, add, pipeline.one_row)
+
+
+cdef Table _read_feed(Pipeline pipeline, Feed feed, Table batch, tuple add):
+    cdef vector[code_t] deleted
+    pipeline.merger.stage_keys(batch)
+    for column in pipeline.key_columns:
+        _check_keys(column, batch)
+    cdef Table merged, stored = feed.read(batch, add)
+    feed.place_keys()
+    if add is None or not stored.size:
+        return stored
+    cdef bint sums_expiries = feed.expires is not None and feed.expires in add
+    try:
+        while True:
+            feed.find_stale(deleted)
+            merged = pipeline.merger.merge(stored, add, None if sums_expiries else pipeline.one_row)
+            if not sums_expiries or feed.read_summed_expiries(merged):
+                return merged
+    except InputError as error:
+        raise _in_pushed_batch(feed, error) from None
+
+
+def _in_pushed_batch(Feed feed, error):
+    """Renumber an error about the rows to store."""
+    return error if feed is None or not feed.deletions else renumbered(error, lambda row: batch_row(feed, row))
+
+
+cdef dict _plan(Pipeline pipeline, Table batch, Table stored, ClockState* state):
+    """Stage the rows to store, and raise whatever is wrong with them. Returns the columns' families with them in."""
+    if not stored.size:
+        return pipeline.store.families
+    cdef bint is_reused = stored is pipeline.one_row.batch or stored is pipeline.one_row.whole
+    cdef dict families = pipeline.store.match(stored, is_reused)
     if families is not pipeline.store.families and pipeline.replan is not None:
         pipeline.merger.unstage_keys()  # deriving a pair of columns stages both
         pipeline.replan(families)
-    pipeline.store.stage(batch, families)
-    for column in pipeline.key_columns:
-        _check_keys(column, batch)
-    pipeline.clock.plan(batch, state)
+        if pipeline.change_feed is not None:
+            pipeline.merger.stage_keys(batch)
+            pipeline.change_feed.place_keys()
+    try:
+        pipeline.store.stage(stored, families)
+    except InputError as error:
+        raise _in_pushed_batch(pipeline.change_feed, error) from None
+    if pipeline.change_feed is None:
+        for column in pipeline.key_columns:
+            _check_keys(column, stored)
+    pipeline.clock.plan(stored, state)
     if not pipeline.spans.active.empty():
-        pipeline.spans.check_times(batch, state.family)
-    if pipeline.timeline.held + batch.size > pipeline.max_rows:
-        held = pipeline.timeline.held_after(batch, state, deleted)
-        if held > pipeline.max_rows:
-            raise LimitError(
-                f"this push would leave {held:,} rows held, and max_rows is {pipeline.max_rows:,}; "
-                "raise max_rows, use a smaller window, or delete rows"
-            )
+        pipeline.spans.check_times(stored, state.family)
     return families
+
+
+cdef int _check_room(Pipeline pipeline, Table stored, vector[code_t]& deleted, const ClockState* state) except -1:
+    cdef Feed feed = pipeline.change_feed
+    held = pipeline.timeline.held_after(stored, state, deleted) if feed is None else feed.held_after(deleted)
+    if held > pipeline.max_rows:
+        raise LimitError(
+            f"this push would leave {held:,} rows held, and max_rows is {pipeline.max_rows:,}; "
+            "raise max_rows, use a smaller window, or delete rows"
+        )
+    return 0
 
 
 cdef int _check_keys(ValueColumn column, Table batch) except -1:
@@ -338,7 +504,11 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
         pipeline.store.reserve(batch.size)
         pipeline.timeline.arrivals.reserve(batch.size)
     pipeline.damaged = True
-    if not deleted.empty():
+    if pipeline.change_feed is not None:
+        pipeline.change_feed.begin(deleted)
+        if not batch.size:
+            pipeline.change_feed.admit(NULL, 0)
+    elif not deleted.empty():
         pipeline.timeline.delete(deleted, False)
         if windowed:
             _run_step(pipeline)
@@ -354,7 +524,9 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
         pipeline.timeline.make_room(count)
         if not pipeline.spans.active.empty():
             pipeline.spans.mark(pipeline.slots, start, pipeline.clock.state.pushed)
-        if not windowed:
+        if pipeline.change_feed is not None:
+            pipeline.change_feed.admit(pipeline.slots.data(), count)
+        elif not windowed:
             pipeline.timeline.admit_unwindowed(pipeline.slots.data(), count)
         elif count < ROWS_WITHOUT_GIL:
             _admit(pipeline, start, count)
@@ -410,6 +582,7 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
         pipeline.spans.dispatch(&step, out)
     if not (out.removed.empty() and out.added.empty()):
         pipeline.log.seal(out, step.now, pipeline.clock.state.pushed, pipeline.timeline.retired.size())
+        note_reasons(pipeline.log, pipeline.timeline, pipeline.spans)
     if not pipeline.spans.active.empty():
         pipeline.spans.finish_step()
     pipeline.tally(out)
@@ -417,9 +590,12 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
 
 
 cdef Changes _follow_clock(Pipeline pipeline):
-    """Run the steps of the windows that `advance` or `finish` has closed, and return their changes."""
+    """Run the steps of the windows that `advance` or `finish` has closed, or of the rows that have expired."""
     pipeline.nothing = None
     pipeline.is_cut_short = pipeline.damaged = True
+    if pipeline.change_feed is not None:
+        pipeline.change_feed.expire()
+        _run_step(pipeline)
     with nogil:
         _run_due_steps(pipeline)
     pipeline.is_cut_short = pipeline.damaged = False
@@ -451,6 +627,8 @@ cdef int _recover(Pipeline pipeline) except -1:
         pipeline.timeline.rebuild()
         _reload_operators(pipeline)
     pipeline.damaged = True
+    if pipeline.change_feed is not None:
+        pipeline.change_feed.expire()
     _run_step(pipeline)
     _run_due_steps(pipeline)
     pipeline.is_cut_short = pipeline.damaged = False

@@ -37,6 +37,7 @@ def take(Pipeline pipeline not None, bint with_rows=True):
         "late": pipeline.late,
         "skipped": pipeline.skipped,
         "dominance_tests": pipeline.dominance_tests,
+        "rejected": pipeline.rejected,
     }
     return *_rows_in(store, slots), facts
 
@@ -95,13 +96,15 @@ def restore(
     for i in range(rows.size):
         slot = pipeline.slots[i]
         store.seqs[slot] = seqs[i]
-        if pipeline.keys is not None:
+        if store.facts.keyed:
             store.tie_breaks[slot] = tie_breaks[i]
-            if pipeline.keys.codes[slot] == MISSING_CODE:
-                raise ValueError("a row has no key")
+        if pipeline.keys is not None and pipeline.keys.codes[slot] == MISSING_CODE:
+            raise ValueError("a row has no key")
         pipeline.timeline.restore(slot, i, flags[i] & IS_WAITING)
         if flags[i] & WAS_SKIPPED:
             store.states[slot] |= SKIPPED
+    if pipeline.change_feed is not None and rows.size:
+        pipeline.change_feed.restore_rows(batch, pipeline.slots.data())
     release(pipeline.slots)
     pipeline.clock.forget_times()
     pipeline.timeline.rebuild()
@@ -112,7 +115,7 @@ def restore(
 def restore_counts(Pipeline pipeline not None, facts):
     """Set the counters. Call it again after subscribing, which repeats work that the saved engine had counted."""
     pipeline.late, pipeline.skipped = facts["late"], facts["skipped"]
-    pipeline.dominance_tests = facts["dominance_tests"]
+    pipeline.dominance_tests, pipeline.rejected = facts["dominance_tests"], facts.get("rejected", 0)
 
 
 cdef int _check_numbering(

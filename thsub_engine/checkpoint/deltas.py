@@ -4,12 +4,14 @@ There may be millions of deltas, so tables that have the same columns are joined
 """
 
 from collections import defaultdict
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
+from thsub_engine._core.errors import InputError, LateRowError
 from thsub_engine._core.output.changes import Changes
-from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.output.delta import REASONS, Delta
 from thsub_engine._core.table.table import Table
 from thsub_engine.checkpoint import objects, tables
 from thsub_engine.checkpoint.container import BlockReader, BlockWriter, Form
@@ -24,7 +26,12 @@ def encode(changes: Changes, blocks: BlockWriter) -> Form | None:
     for number, side in enumerate(sides):
         by_columns[side.columns].append(number)
     stacks = [_stack(numbers, [sides[number] for number in numbers], blocks) for numbers in by_columns.values()]
-    return {"heads": objects.encode(heads, blocks, lambda _: "a delta"), "stacks": stacks}
+    return {
+        "heads": objects.encode(heads, blocks, lambda _: "a delta"),
+        "stacks": stacks,
+        "reasons": _reasons_form(changes, blocks),
+        "rejected": encode_rejected(changes.rejected),
+    }
 
 
 def decode(form: Form | None, key: str | list[str] | None, blocks: BlockReader) -> Changes:
@@ -34,7 +41,33 @@ def decode(form: Form | None, key: str | list[str] | None, blocks: BlockReader) 
     numbered = {number: side for stack in form["stacks"] for number, side in _unstack(stack, blocks)}
     *sides, late = (numbered[number] for number in range(len(numbered)))
     parts = zip(heads[::3], heads[1::3], heads[2::3], sides[::2], sides[1::2], strict=True)
-    return Changes.of([Delta(*part, key) for part in parts], late)
+    causes = _causes(form.get("reasons"), sides[::2], blocks)
+    deltas = [Delta(*part, key, causes=own) for part, own in zip(parts, causes, strict=True)]
+    return Changes.of(deltas, late, decode_rejected(form.get("rejected", [])))
+
+
+def encode_rejected(rejected: list[tuple[int, InputError]]) -> list[Any]:
+    return [[position, str(error), error.column, isinstance(error, LateRowError)] for position, error in rejected]
+
+
+def decode_rejected(form: list[Any]) -> list[tuple[int, InputError]]:
+    return [(row, (LateRowError if is_late else InputError)(text, row, column)) for row, text, column, is_late in form]
+
+
+def _reasons_form(changes: Changes, blocks: BlockWriter) -> Any:
+    if any(delta.causes is None and len(delta.removed) for delta in changes):
+        return None
+    return blocks.array(np.frombuffer(b"".join(delta.causes or b"" for delta in changes), np.uint8))
+
+
+def _causes(form: Any, removed: list[Table], blocks: BlockReader) -> list[bytes | None]:
+    if form is None:
+        return [None] * len(removed)
+    bounds = [0, *accumulate(map(len, removed))]
+    causes = blocks.array(form, "u1", bounds[-1]).tobytes()
+    if max(causes, default=0) >= len(REASONS):
+        raise ValueError("a delta has an unknown reason")
+    return [causes[start:stop] for start, stop in pairwise(bounds)]
 
 
 def _stack(numbers: list[int], sides: list[Table], blocks: BlockWriter) -> Form:

@@ -1,7 +1,7 @@
 """Encodes a `Snapshot` as a manifest and blocks, and decodes it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from thsub_engine.checkpoint import deltas, objects, tables
 from thsub_engine.checkpoint.container import BlockReader, BlockWriter, Form
 from thsub_engine.queries.kinds import Query, query_from_dict
 from thsub_engine.windows import CountWindow, TimeWindow, Window
+
+FeedState = tuple[dict[str, Any], tuple[Table, NDArray[np.int64]] | None]
 
 WINDOWS: dict[str, type[CountWindow | TimeWindow]] = {"count": CountWindow, "time": TimeWindow}
 
@@ -34,6 +36,8 @@ class Snapshot:
     facts: dict[str, Any]
     undelivered: Changes  # the deltas of a call that was cut short, which no call has returned yet
     meta: Any
+    options: dict[str, Any] = field(default_factory=dict)  # as `EngineSettings.options`
+    feed: FeedState | None = None  # as `Feed.state` gives it
 
 
 def encode(snapshot: Snapshot, blocks: BlockWriter) -> Form:
@@ -56,6 +60,8 @@ def encode(snapshot: Snapshot, blocks: BlockWriter) -> Form:
         "places": blocks.counts(snapshot.tie_breaks[moved]),
         "columns": tables.encode(rows, blocks),
         "undelivered": deltas.encode(snapshot.undelivered, blocks),
+        "options": snapshot.options,
+        "feed": snapshot.feed and _feed_form(snapshot.feed, blocks),
     }
 
 
@@ -76,7 +82,26 @@ def decode(form: Form, blocks: BlockReader) -> Snapshot:
         facts=_checked_facts(form["facts"]),
         undelivered=deltas.decode(form.get("undelivered"), form["key"], blocks),
         meta=meta,
+        options=form.get("options", {}),
+        feed=form.get("feed") and _feed(form["feed"], blocks),
     )
+
+
+def _feed_form(feed: FeedState, blocks: BlockWriter) -> Form:
+    facts, tombstones = feed
+    if tombstones is None:
+        return facts
+    keys, versions = tombstones
+    return facts | {"gone_keys": tables.encode(keys, blocks), "gone_versions": blocks.array(versions.reshape(-1))}
+
+
+def _feed(form: Form, blocks: BlockReader) -> FeedState:
+    if type(form["stale"]) is not int or type(form["now"]) not in (int, type(None)):
+        raise ValueError("the feed's time or counter is not a whole number")
+    if "gone_keys" not in form:
+        return form, None
+    versions = blocks.array(form["gone_versions"], "i8").reshape(-1, 2)
+    return form, (tables.decode(form["gone_keys"], len(versions), blocks), versions)
 
 
 def _checked_facts(facts: Form) -> Form:
@@ -86,6 +111,7 @@ def _checked_facts(facts: Form) -> Form:
     facts["columns"] = {name: mask[1] if type(mask) is list else mask for name, mask in facts["columns"].items()}
     seq, time = clock["setter"]
     numbers = [seq, time, clock["pushed"], facts["late"], facts["skipped"], facts["dominance_tests"]]
+    numbers.append(facts.get("rejected", 0))
     numbers += [clock[name] for name in ("closed", "greatest", "horizon") if clock[name] is not None]
     if set(map(type, [*numbers, *facts["columns"].values()])) != {int}:
         raise ValueError("the clock or a counter is not a whole number")
@@ -105,7 +131,7 @@ def _window_form(window: Window) -> tuple[str, Form] | None:
     if window is None:
         return None
     name = "count" if isinstance(window, CountWindow) else "time"
-    settings = {field.name: getattr(window, field.name) for field in fields(WINDOWS[name])}
+    settings = {own.name: getattr(window, own.name) for own in fields(WINDOWS[name])}
     if settings.get("max_jump", "") is None:
         settings["max_jump"] = "off"  # None is taken: in format 1 it was the default, which is now "auto"
     return name, {key: str.__str__(value) if isinstance(value, str) else value for key, value in settings.items()}

@@ -30,7 +30,8 @@ def _column_form(rows: Table, name: str, parts: tuple[Any, ...], blocks: BlockWr
 
     def locate(position: int) -> str:
         row = position if present is None else present[position]
-        return f"column {short_repr(name)} of the row with _seq {rows['_seq'][row]}"
+        owner = f"the row with _seq {rows['_seq'][row]}" if "_seq" in rows else "a deleted key"
+        return f"column {short_repr(name)} of {owner}"
 
     if choices is not None:
         # Blank the unused half of each cell, which may still hold the value of a deleted row.

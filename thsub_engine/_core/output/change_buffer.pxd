@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.output.change_log cimport ChangeLog, LoggedStep
@@ -23,6 +23,7 @@ cdef class ChangeBuffer:
     cdef CopiedRows rows            # by line; a sum's has a `_seq` of -1
     cdef Cells scores               # by line
     cdef vector[uint32_t] keys      # by line, as in the log
+    cdef vector[uint8_t] reasons    # likewise
     cdef vector[int64_t] tie_breaks  # by line; empty without a key, where a row's is its `_seq`
     cdef vector[LoggedStep] steps
     cdef list schemas               # by step: the columns held then (see `ColumnSet.held_schema`); None if all are None

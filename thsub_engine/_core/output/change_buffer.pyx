@@ -6,7 +6,7 @@ from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport NAN, isnan
 from libc.stdint cimport int64_t, uint32_t
-from libcpp.algorithm cimport fill_n
+from libcpp.algorithm cimport copy_n, fill_n
 from libcpp.vector cimport vector
 
 from thsub_engine._core.output.change_log cimport ChangeLog, Line, LoggedStep
@@ -95,6 +95,7 @@ cdef class ChangeBuffer:
                     stop += 1
                 removed, added = cutter.cut(start, middle, start), cutter.cut(middle, stop, stop - 1)
                 delta = new_delta(self.names[keys[start] >> 1], first, last, removed, added, self.key)
+                delta.causes = (<char*>self.reasons.data())[start:middle] if start < middle else b""
                 delta.order = self.orders[keys[start] >> 1]
                 if (span := self.spans[keys[start] >> 1]) is not None:
                     delta.start = (<Span>span).start_at(step.step)
@@ -122,6 +123,8 @@ cdef int _copy_lines(ChangeBuffer buffer, ChangeLog log, Py_ssize_t count) excep
     cdef slot_t* rows = slots.data()
     for i in range(count):
         keys[i], scores[i], rows[i] = lines[i].key, lines[i].score, lines[i].slot
+    buffer.reasons.resize(start + count)
+    copy_n(log.reasons.data(), count, buffer.reasons.data() + start)
     if log.store.facts.keyed:
         buffer.tie_breaks.resize(start + count)
         for i in range(count):

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.store.store cimport Store
@@ -44,6 +44,7 @@ cdef class ChangeLog:
 
     # What has been logged since rows were last copied out.
     cdef vector[Line] lines
+    cdef vector[uint8_t] reasons            # by line; see reasons.pxd
     cdef vector[LoggedStep] steps
 
     # Scratch for sorting.

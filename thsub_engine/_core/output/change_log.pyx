@@ -11,6 +11,7 @@ from libcpp.algorithm cimport copy_n
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.base cimport Operator
+from thsub_engine._core.output.delta cimport RESUBSCRIBED
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, code_t, query_t
@@ -120,10 +121,11 @@ cdef class ChangeLog:
         return _sort_each_key(self, fresh, count)
 
     cdef int seal(self, Output* out, int64_t step, int64_t pushed, Py_ssize_t retired) except -1 nogil:
-        """Log one step's output, all or nothing."""
+        """Log one step's output, all or nothing. Its reasons are those of a subscription, until `note_reasons`."""
         cdef size_t i, start = 0 if self.steps.empty() else self.steps.back().stop
         self.lines.resize(start)
         self.arrange(out, self.lines)
+        self.reasons.resize(self.lines.size(), RESUBSCRIBED)
         self.steps.push_back(LoggedStep(step, pushed, retired, self.lines.size()))
         cdef const Line* lines = self.lines.data()
         if self.has_sums:
@@ -141,6 +143,7 @@ cdef class ChangeLog:
     cdef void clear(self) noexcept nogil:
         """Drop the logged steps."""
         clear_and_cap(self.lines, KEPT_SCRATCH)
+        clear_and_cap(self.reasons, KEPT_SCRATCH)
         clear_and_cap(self.steps, KEPT_SCRATCH)
         if self.spare_lines.size() > KEPT_SCRATCH:
             clear_and_cap(self.spare_lines, 0)

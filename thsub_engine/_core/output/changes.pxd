@@ -12,6 +12,8 @@ cdef class Changes:
     cdef list deltas
     cdef Table whole
     cdef Table late_rows
+    cdef list rejections             # or None
 
 
 cdef Changes changes_in(ChangeBuffer change_buffer)
+cdef Changes with_rejected(Changes changes, list rejected)

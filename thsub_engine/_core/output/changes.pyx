@@ -14,18 +14,21 @@ from thsub_engine._core.table.table cimport Table, new_table, stacked
 @cython.final
 @cython.freelist(4)
 cdef class Changes:
-    """A sequence of `Delta`s, by window and then by subscription. It is false if it has none and no late row."""
+    """A sequence of `Delta`s, by window and then by subscription. It is false if it has none, no late row and no
+    rejected one.
+    """
 
     def __init__(self):
         self.deltas, self.late_rows = [], Table.from_columns({"_seq": np.empty(0, np.int64)})
 
     @staticmethod
-    def of(deltas, Table late=None):
-        """Make changes from deltas and late rows."""
+    def of(deltas, Table late=None, rejected=()):
+        """Make changes from deltas, late rows and rejected ones."""
         cdef Changes changes = Changes()
         changes.deltas = [<Delta?>delta for delta in deltas if delta is not None]
         if late is not None:
             changes.late_rows = late
+        changes.rejections = list(rejected)
         return changes
 
     @property
@@ -42,7 +45,14 @@ cdef class Changes:
             self.late_rows = self.change_buffer.late() if self.change_buffer is not None else Table()
         return self.late_rows
 
+    @property
+    def rejected(self):
+        """With `on_error="skip"`: the position in the batch and the `InputError` of each row that was not taken."""
+        return self.rejections or []
+
     def __bool__(self):
+        if self.rejections:
+            return True
         if self.change_buffer is not None:
             return self.change_buffer.size + self.change_buffer.late_size > 0
         return bool(self.deltas or self.late_rows)
@@ -59,10 +69,12 @@ cdef class Changes:
     def __eq__(self, other):
         if not isinstance(other, Changes):
             return NotImplemented
+        if _rejections(self) != _rejections(other):
+            return False
         return _deltas(self) == _deltas(other) and (self.late == other.late or not (self.late or other.late))
 
     def __reduce__(self):
-        return _unpickle, (_deltas(self), self.late, self.number)
+        return _unpickle, (_deltas(self), self.late, self.number, self.rejected)
 
     def __repr__(self):
         deltas = _deltas(self)
@@ -71,14 +83,16 @@ cdef class Changes:
             parts.append(f"and {len(deltas) - 5:,} more")
         if self.late:
             parts.append(f"{len(self.late):,} late")
+        if self.rejections:
+            parts.append(f"{len(self.rejections):,} rejected")
         return f"Changes({', '.join(parts)})"
 
 
 Sequence.register(Changes)
 
 
-def _unpickle(deltas, late, number=None):
-    cdef Changes changes = Changes.of(deltas, late)
+def _unpickle(deltas, late, number=None, rejected=()):
+    cdef Changes changes = Changes.of(deltas, late, rejected)
     changes.number = number
     return changes
 
@@ -87,6 +101,17 @@ cdef Changes changes_in(ChangeBuffer change_buffer):
     cdef Changes changes = Changes.__new__(Changes)
     changes.change_buffer = change_buffer
     return changes
+
+
+cdef Changes with_rejected(Changes changes, list rejected):
+    """Return a copy that has these rejected rows, since changes that are empty are shared between calls."""
+    cdef Changes copy = changes_in(changes.change_buffer)
+    copy.deltas, copy.late_rows, copy.rejections = changes.deltas, changes.late_rows, rejected
+    return copy
+
+
+cdef list _rejections(Changes changes):
+    return [(position, str(error)) for position, error in changes.rejections or ()]
 
 
 cdef inline list _deltas(Changes changes):

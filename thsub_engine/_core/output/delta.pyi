@@ -3,6 +3,8 @@ from typing import Any, ClassVar, final
 
 from thsub_engine._core.table.table import Table
 
+REASONS: tuple[str, ...]
+
 @final
 class Delta:
     __hash__: ClassVar[None]  # type: ignore[assignment]
@@ -16,6 +18,7 @@ class Delta:
         key: str | Iterable[str] | None = (),
         order: tuple[tuple[str, bool], ...] | None = None,
         tie_breaks: bytes | None = None,
+        causes: bytes | None = None,
     ) -> None: ...
     @property
     def query(self) -> str: ...
@@ -37,6 +40,10 @@ class Delta:
     def entered(self) -> Table: ...
     @property
     def left(self) -> Table: ...
+    @property
+    def reasons(self) -> list[str]: ...
+    @property
+    def causes(self) -> bytes | None: ...
     def __eq__(self, other: object, /) -> bool: ...
 
 def row_codes(tables: Iterable[Table], names: Iterable[str]) -> list[list[tuple[int, ...]]]: ...

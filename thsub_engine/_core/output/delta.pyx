@@ -1,10 +1,14 @@
 """`Delta`: the exact difference between two answers of one query."""
 
+from thsub_engine._core.errors import QueryError
+
 cimport cython
 
 from thsub_engine._core.store.dictionary cimport Dictionary
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.table.table cimport Table
+
+REASONS = "resubscribed", "outranked", "changed", "expired", "deleted"
 
 
 @cython.final
@@ -13,11 +17,12 @@ cdef class Delta:
     """What one window changed in the answer to `query`: apply `removed`, then `added`."""
 
     def __init__(
-        self, query, start, end, Table removed not None, Table added not None, key=(), order=None, tie_breaks=None
+        self, query, start, end, Table removed not None, Table added not None, key=(), order=None, tie_breaks=None,
+        causes=None,
     ):
         self.query, self.start, self.end, self.removed, self.added = query, start, end, removed, added
         self.key = (key,) if isinstance(key, str) else tuple(key or ())
-        self.order, self.tie_breaks = order, tie_breaks
+        self.order, self.tie_breaks, self.causes = order, tie_breaks, causes
 
     @property
     def entered(self):
@@ -28,6 +33,14 @@ cdef class Delta:
     def left(self):
         """`removed`, without the keys (or, with no key, the rows) that are also in `added`."""
         return _without(self.removed, self.added, self.key)
+
+    @property
+    def reasons(self):
+        """For each row of `left`, why it left: "expired", "deleted", "changed", "outranked" or "resubscribed"."""
+        positions = _positions_without(self.removed, self.added, self.key)
+        if positions and self.causes is None:
+            raise QueryError("this delta has no reasons: only an Engine reports them, and a Cluster does not")
+        return [REASONS[(<object>self.causes)[i]] for i in positions]
 
     def __eq__(self, other):
         if not isinstance(other, Delta):
@@ -49,17 +62,25 @@ cdef Delta new_delta(query, start, end, Table removed, Table added, tuple key):
 
 
 cdef tuple _fields(Delta delta):
-    return delta.query, delta.start, delta.end, delta.removed, delta.added, delta.key, delta.order, delta.tie_breaks
+    return (
+        delta.query, delta.start, delta.end, delta.removed, delta.added,
+        delta.key, delta.order, delta.tie_breaks, delta.causes,
+    )
 
 
 cdef Table _without(Table table, Table other, tuple key):
-    """Return the rows of `table` whose keys, or with no key whose `_seq`s, are not in `other`."""
+    positions = _positions_without(table, other, key)
+    return table if len(positions) == table.size else table.take(positions)
+
+
+cdef object _positions_without(Table table, Table other, tuple key):
+    """List the rows of `table` whose keys, or with no key whose `_seq`s, are not in `other`."""
     names = key or ("_seq",)
     if not (len(table) and len(other) and all([name in table.cells and name in other.cells for name in names])):
-        return table
+        return range(table.size)
     codes, other_codes = row_codes([table, other], names)
     others = set(other_codes)
-    return table.take([i for i, own in enumerate(codes) if own not in others])
+    return [i for i, own in enumerate(codes) if own not in others]
 
 
 def row_codes(tables, names):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thsub_engine._core.output.delta import Delta, row_codes
+from thsub_engine._core.output.delta import REASONS, Delta, row_codes
 from thsub_engine._core.store.order_column import sorted_positions
 from thsub_engine._core.table.table import Table
 
@@ -34,7 +34,27 @@ def net_deltas(deltas: Sequence[Delta], per: tuple[str, ...] = ()) -> Delta:
     last = deltas[-1]
     gone, gone_ties = _gather([delta.removed for delta in deltas], removed.values(), per, last.order or ())
     new, new_ties = _gather([delta.added for delta in deltas], added.values(), per, last.order or ())
-    return Delta(last.query, last.start, last.end, gone, new, last.key, last.order, gone_ties + new_ties)
+    causes = _net_causes(gone, deltas)
+    return Delta(last.query, last.start, last.end, gone, new, last.key, last.order, gone_ties + new_ties, causes)
+
+
+def _net_causes(gone: Table, deltas: Sequence[Delta]) -> bytes | None:
+    """Give each row the reason for which its key last left. If that outranked a newer row, the key has changed."""
+    removing = [delta for delta in deltas if len(delta.removed)]
+    if any(delta.causes is None for delta in removing):
+        return None
+    names = deltas[-1].key or ("_seq",)
+    if not len(gone) or not set(names) <= set(gone.columns):  # a sum's value
+        return b"".join(delta.causes or b"" for delta in removing[-1:])[: len(gone)]
+    own_keys, *keys = row_codes([gone, *(delta.removed for delta in removing)], names)
+    last: dict[Hashable, tuple[int, Hashable]] = {}
+    for delta, codes in zip(removing, keys, strict=True):
+        last.update(zip(codes, zip(delta.causes or b"", _identities(delta.removed), strict=True), strict=True))
+    outranked, changed = REASONS.index("outranked"), REASONS.index("changed")
+    return bytes(
+        changed if last[key][0] == outranked and last[key][1] != identity else last[key][0]
+        for key, identity in zip(own_keys, _identities(gone), strict=True)
+    )
 
 
 def tie_breaks_of(delta: Delta) -> list[int]:

@@ -144,6 +144,21 @@ cdef inline void upsert(Timeline timeline, slot_t slot, slot_t holder) noexcept 
     rows_of(timeline, slot).live = slot
 
 
+cdef inline void withdraw(Timeline timeline, code_t code) noexcept nogil:
+    """Take away a key's live row, if any, in an engine without a window. It may have arrived in this step."""
+    cdef slot_t slot = timeline.by_key[code].live
+    if slot == NO_SLOT:
+        return
+    timeline.by_key[code].live = NO_SLOT
+    if not timeline.store.states[slot] & ARRIVING:
+        depart_early(timeline, slot)
+        return
+    timeline.positions[timeline.arrivals.back()] = timeline.positions[slot]
+    timeline.arrivals[timeline.positions[slot]] = timeline.arrivals.back()
+    timeline.arrivals.pop_back()
+    _retire(timeline, slot, timeline.retired)
+
+
 cdef inline void apply_keyed_step(Timeline timeline) noexcept nogil:
     """Keep one arrival for each key, and change the states of the step's rows."""
     cdef size_t i, expired = timeline.departures.size()

@@ -5,12 +5,14 @@ from thsub_engine._core.store.columns cimport ColumnSet
 from thsub_engine._core.table.one_row cimport OneRow
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.window.feed cimport Feed
 from thsub_engine._core.window.timeline cimport Timeline
 
 
 @cython.final
 cdef class RowMerger:
     cdef Timeline timeline
+    cdef Feed feed                  # or None
     cdef ColumnSet columns          # the store's
     cdef tuple key                  # column names
     cdef list key_columns           # every derived column of the key, each after those that it is made from
@@ -24,4 +26,6 @@ cdef class RowMerger:
 
     cdef tuple checked_names(self, add)
     cdef Table merge(self, Table batch, tuple add, OneRow one)
+    cdef int check_addends(self, Table batch, tuple add) except -1
+    cdef int stage_keys(self, Table batch) except -1
     cdef int unstage_keys(self) except -1

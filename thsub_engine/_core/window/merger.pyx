@@ -27,10 +27,14 @@ from thsub_engine._core.types cimport NO_SLOT, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.window.clock cimport NO_WINDOW
+from thsub_engine._core.window.feed cimport DELETES, IS_STALE, PUTS, Feed
 from thsub_engine._core.window.timeline cimport KEPT_SCRATCH, KeyRows, Timeline
 
 cdef enum:
     NO_ROW = NO_SLOT
+    REMOVED = -2  # in place of a key's last row: an earlier row of the batch has left it with none
+
+cdef str NOT_AN_ADDEND = "cannot be added; add= takes numbers and durations"
 
 
 # A value to add: its tag is INT_TAG, FLOAT_TAG or a duration's; NONE_TAG if it is missing; or else OBJECT_TAG.
@@ -45,9 +49,9 @@ NO_VALUE.pad(1)
 
 @cython.final
 cdef class RowMerger:
-    def __init__(self, Timeline timeline not None, tuple key not None):
+    def __init__(self, Timeline timeline not None, tuple key not None, Feed feed):
         """The store's derived columns must be just those of the key, so far."""
-        self.timeline, self.columns = timeline, timeline.store.columns
+        self.timeline, self.columns, self.feed = timeline, timeline.store.columns, feed
         self.key, self.key_columns, self.last_add = key, list(timeline.store.derived), object()
 
     cdef tuple checked_names(self, add):
@@ -64,6 +68,8 @@ cdef class RowMerger:
                 raise InputError(f"add={short_repr(add)}; give a column's name, or a list of them")
             if name in self.key:
                 raise InputError(f"add: column {short_repr(name)} is in the key, which cannot change", None, name)
+            if self.feed is not None and name in (self.feed.version, self.feed.deleted):
+                raise InputError(f"add: column {short_repr(name)} is the engine's version= or deleted=", None, name)
             if self.columns.is_declared and name not in self.columns.by_name:
                 advice = did_you_mean(name, self.columns.by_name)
                 raise InputError(f"add: column {short_repr(name)} is not in columns={advice}", None, name)
@@ -73,12 +79,17 @@ cdef class RowMerger:
         return names
 
     cdef Table merge(self, Table batch, tuple add, OneRow one):
-        """Return the merged batch. If the batch is that of `one`, it may be overwritten."""
-        cdef Derived column
-        for column in self.key_columns:
-            column.stage(batch.column(column.name), batch, None)
-        _find_holders(self, batch.size)
-        if batch is one.batch:
+        """Return the merged batch. If the batch is that of `one`, it may be overwritten.
+
+        With a feed, the batch is what `Feed.read` returned, and its stale rows have been found.
+        """
+        _make_room(self, batch.size)
+        if self.feed is None:
+            self.stage_keys(batch)
+            _find_holders(self, batch.size)
+        else:
+            _find_holders_in_feed(self, self.feed)
+        if one is not None and batch is one.batch:
             add = _add_in_place(self, batch, add)
             if not add and (whole := _whole_row(self, one)) is not None:
                 return whole
@@ -88,16 +99,31 @@ cdef class RowMerger:
                 merged[name] = _merged_column(self, batch, name, merged.get(name), name in add)
         return new_table(batch.cells | merged, 0, batch.size) if merged else batch
 
+    cdef int check_addends(self, Table batch, tuple add) except -1:
+        """Raise if the batch has a value that cannot be added to any other."""
+        cdef Py_ssize_t row
+        cdef Reading reading
+        for name in add:
+            cells = batch.column(name)
+            for row in range(0 if cells is None else batch.size):
+                read_cell(cells, row, &reading)
+                if not _is_addend(&reading):
+                    raise refuse(batch, row, name, NOT_AN_ADDEND)
+        return 0
+
+    cdef int stage_keys(self, Table batch) except -1:
+        cdef Derived column
+        for column in self.key_columns:
+            column.stage(batch.column(column.name), batch, None)
+        return 0
+
     cdef int unstage_keys(self) except -1:
         for column in self.key_columns:
             (<Derived>column).unstage(0)
         return 0
 
 
-cdef int _find_holders(RowMerger merger, Py_ssize_t size) except -1:
-    """Fill `previous`, `held_rows` and `holders` from the staged keys."""
-    cdef const code_t* codes = merger.timeline.keys.staged.data()
-    cdef Py_ssize_t i, found = 0
+cdef inline int _make_room(RowMerger merger, Py_ssize_t size) except -1:
     if merger.previous.capacity() > KEPT_SCRATCH:
         clear_and_cap(merger.previous, 0)
         clear_and_cap(merger.held_rows, 0)
@@ -105,6 +131,13 @@ cdef int _find_holders(RowMerger merger, Py_ssize_t size) except -1:
     merger.previous.resize(size)
     merger.held_rows.resize(size)
     merger.holders.resize(size)
+    return 0
+
+
+cdef int _find_holders(RowMerger merger, Py_ssize_t size) except -1:
+    """Fill `previous`, `held_rows` and `holders` from the staged keys."""
+    cdef const code_t* codes = merger.timeline.keys.staged.data()
+    cdef Py_ssize_t i, found = 0
     merger.timeline.make_room(0)
     cdef KeyRows* by_key = merger.timeline.by_key.data()
     # No row waits in an engine without a window, so `waiting` is free to hold each key's last row for a moment.
@@ -116,6 +149,33 @@ cdef int _find_holders(RowMerger merger, Py_ssize_t size) except -1:
         found += by_key[codes[i]].live != NO_SLOT
     for i in range(size):
         by_key[codes[i]].waiting = NO_SLOT
+    merger.held_rows.resize(found)
+    merger.holders.resize(found)
+    return 0
+
+
+cdef int _find_holders_in_feed(RowMerger merger, Feed feed) except -1:
+    """Do as `_find_holders`. No row builds on a stale one, nor on any from before its key was deleted or expired."""
+    cdef KeyRows* by_key = merger.timeline.by_key.data()
+    cdef KeyRows* rows
+    cdef size_t i, size = feed.actions.size(), row = 0, found = 0
+    cdef slot_t last
+    for i in range(size):
+        if i + 2 * AHEAD < size:
+            prefetch(&by_key[feed.codes[i + 2 * AHEAD]])
+        rows = &by_key[feed.codes[i]]
+        last = rows.waiting
+        if not feed.actions[i] & IS_STALE:
+            rows.waiting = <slot_t>row if feed.actions[i] == PUTS else <slot_t>REMOVED
+        if not feed.actions[i] & DELETES:
+            merger.previous[row] = max(last, <slot_t>NO_ROW)
+            merger.holders[row] = rows.live if last == NO_ROW else NO_SLOT if last == REMOVED else merger.holders[last]
+            row += 1
+    for i in range(size):
+        by_key[feed.codes[i]].waiting = NO_SLOT
+    for i in range(row):
+        merger.held_rows[found], merger.holders[found] = i, merger.holders[i]
+        found += merger.holders[i] != NO_SLOT
     merger.held_rows.resize(found)
     merger.holders.resize(found)
     return 0
@@ -239,6 +299,10 @@ cdef tuple _add_in_place(RowMerger merger, Table batch, tuple add):
     return ()
 
 
+cdef inline bint _is_addend(const Reading* reading) noexcept:
+    return reading.family not in (INSTANT, ZONED) and reading.family < TEXT
+
+
 cdef inline Addend _addend(Cells cells, Py_ssize_t i) noexcept:
     """Read a cell. Narrow numbers are widened, so that no sum overflows or is rounded to a column's type."""
     cdef uint8_t tag = tag_at(cells, i)
@@ -281,8 +345,8 @@ cdef object _object_sum(
     cdef Reading first, second, result
     read_cell(base, i, &first)
     read_cell(terms, j, &second)
-    if second.family in (INSTANT, ZONED) or second.family >= TEXT:
-        raise refuse(batch, row, name, "cannot be added; add= takes numbers and durations")
+    if not _is_addend(&second):
+        raise refuse(batch, row, name, NOT_AN_ADDEND)
     if first.family == MISSING and second.family == MISSING:
         return timedelta(0) if (merger.timeline.store.families.get(name, 0) | terms.families) & 1 << DURATION else 0
     held, term = value_at(base, i), value_at(terms, j)

@@ -48,6 +48,7 @@ cdef class Timeline:
     cdef vector[Link] links         # by slot: the chain of a key's waiting rows
     cdef vector[uint32_t] positions  # by slot: where it is in a queue, or in `arrivals`
     cdef vector[wide] times         # by slot, in a time window
+    cdef vector[uint8_t] has_expired  # by code, with `expires=`: the key last lost its row that way
 
     cdef int make_room(self, Py_ssize_t count) except -1
     cdef Py_ssize_t admit(self, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil
@@ -59,6 +60,12 @@ cdef class Timeline:
     cdef Py_ssize_t held_after(self, Table batch, const ClockState* state, vector[code_t]& deleted) except -1
     cdef int restore(self, slot_t slot, Py_ssize_t row, bint waiting) except -1
     cdef int rebuild(self) except -1
+
+
+cdef inline int reserve_slots(vector[slot_t]& slots, size_t more) except -1 nogil:
+    if slots.size() + more > slots.capacity():
+        slots.reserve(2 * slots.size() + more)
+    return 0
 
 
 cdef inline int64_t expiry_of(Timeline timeline, slot_t slot) noexcept nogil:

@@ -40,7 +40,7 @@ cdef class Timeline:
     cdef int make_room(self, Py_ssize_t count) except -1:
         """Grow the lists and tables for `count` rows that the store has just written."""
         cdef size_t capacity = self.store.facts.capacity
-        _reserve(self.retired, count)
+        reserve_slots(self.retired, count)
         if self.keys is None:
             return 0
         self.by_key.resize(self.keys.dictionary.entries.size(), KeyRows(NO_SLOT, NO_SLOT))
@@ -65,7 +65,7 @@ cdef class Timeline:
         cdef Py_ssize_t i
         cdef slot_t slot, holder
         cdef Piece piece = before(slots)
-        _reserve(self.arrivals, count)
+        reserve_slots(self.arrivals, count)
         if self.keys is None:
             self.arrivals.insert(self.arrivals.end(), <slot_t*>slots, <slot_t*>slots + count)
             while next_piece(&piece, slots + count):
@@ -73,7 +73,7 @@ cdef class Timeline:
             self.held += count
             self.clock.state.pushed += count
             return 0
-        _reserve(self.departures, count)
+        reserve_slots(self.departures, count)
         for i in range(count):
             prefetch_keys(self, slots, i, count, False)
             slot = slots[i]
@@ -90,13 +90,13 @@ cdef class Timeline:
         """Add these keys' live rows to the current step's departures, and drop their waiting rows."""
         cdef KeyRows* rows
         cdef code_t code
-        _reserve(self.departures, codes.size())
+        reserve_slots(self.departures, codes.size())
         for code in codes:
             if <size_t>code >= self.by_key.size():
                 continue
             rows = &self.by_key[code]
             while rows.waiting != NO_SLOT and not keep_waiting:
-                _reserve(self.retired, 1)
+                reserve_slots(self.retired, 1)
                 drop_waiting(self, rows.waiting)
             if rows.live != NO_SLOT:
                 depart_early(self, rows.live)
@@ -115,9 +115,9 @@ cdef class Timeline:
         self.waiting.take(step, self.arrivals)
         self.live.take(step, self.departures)
         if self.keys is not None:
-            _reserve(self.departures, self.arrivals.size())
-            _reserve(self.retired, self.arrivals.size())
-            _reserve(self.entering, self.arrivals.size())
+            reserve_slots(self.departures, self.arrivals.size())
+            reserve_slots(self.retired, self.arrivals.size())
+            reserve_slots(self.entering, self.arrivals.size())
         self.is_gathering = False
         self.now = step
         # Knowing this, we and the operators need not read each row's expiry: 1.15x at a slide of 1,000 rows.
@@ -236,12 +236,6 @@ cdef class Timeline:
         return 0
 
 
-cdef inline int _reserve(vector[slot_t]& slots, size_t more) except -1 nogil:
-    if slots.size() + more > slots.capacity():
-        slots.reserve(2 * slots.size() + more)
-    return 0
-
-
 cdef int _refill(Store store, ExpiryQueue queue, vector[slot_t]& slots) except -1:
     sort_by(store.seqs.data(), slots)
     sort_by(store.stamps.data(), slots)
@@ -347,7 +341,7 @@ cdef inline int _hold(Timeline timeline, const slot_t* slots, Py_ssize_t count) 
     timeline.held += count
     if timeline.keys is None:
         return 0
-    _reserve(timeline.retired, count)
+    reserve_slots(timeline.retired, count)
     chain_waiting(timeline, slots, count)
     return 0
 
