@@ -1,0 +1,1 @@
+"""The operators of queries that rank, order or test by distances."""
