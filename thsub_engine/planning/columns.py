@@ -23,13 +23,25 @@ from thsub_engine._core.store.derived import (
 )
 from thsub_engine._core.store.lists import CodeListColumn, NumberListColumn
 from thsub_engine._core.store.order_column import OrderColumn, SeqColumn
+from thsub_engine._core.store.places import CoordinateCheck, DistanceFrom, PlaceColumn, closed_ends
 from thsub_engine._core.table import scalars
-from thsub_engine.planning.terms import ListRangeTerm, NegationTerm, RangeTerm, SetCounter, Term, ValuesTerm
+from thsub_engine.planning.terms import (
+    DistanceRangeTerm,
+    DistanceValuesTerm,
+    ListRangeTerm,
+    NegationTerm,
+    RangeTerm,
+    SetCounter,
+    Term,
+    ValuesTerm,
+)
 from thsub_engine.queries.conditions import Not, Range, is_negated_all, parts, unwrapped
+from thsub_engine.queries.distances import BaseDistance, Operand, sorted_operands
 from thsub_engine.queries.kinds import Query, TopK
 from thsub_engine.queries.order import Desc, column_of
 
-Order = list[tuple[NumberColumn, bool]]  # the columns that decide between equal scores, and whether each descends
+Source = NumberColumn | DistanceFrom  # where an operand's values come from
+Order = list[tuple[Source, bool]]  # what decides between equal scores, and whether each descends
 MIXED = 0  # as the width of a column's numbers
 WIDTHS = {scalars.FLOAT32S: 32, scalars.FLOAT16S: 16}
 LISTS = scalars.UNHASHABLES | scalars.TUPLES
@@ -71,7 +83,7 @@ class SharedColumns:
     def derive(self, key: tuple[Any, ...]) -> Derived:
         """Make the column `key[0](*key[1:])`, with no users yet."""
         kind, *arguments = key
-        if issubclass(kind, RankColumn) and self.judges_rows:
+        if issubclass(kind, RankColumn | CoordinateCheck) and self.judges_rows:
             arguments.append(partial(_ranker, self.queries, key))
         column: Derived = self.store.derive(kind(*arguments), self.checks_held_rows)
         self.by_key[key], self.keys[column], self.users[column] = column, key, 0
@@ -84,17 +96,24 @@ class SharedColumns:
             self.store.forget(column)
 
 
-def _rank_key(query: Query, name: str) -> tuple[Any, ...]:
+def _rank_key(query: Query, name: Operand) -> tuple[Any, ...]:
     """The kind and arguments of one of a query's ranked columns. A score of one column orders by its exact value."""
     is_lone = isinstance(query, TopK) and len(query.weights) == 1
     return (OrderColumn, name, False) if is_lone else (RankColumn, name, query.precision)
 
 
+def _check_keys(distance: BaseDistance) -> list[tuple[Any, ...]]:
+    """The kind and arguments of the check on each of a distance's columns."""
+    roles = ["latitude", "longitude"] if distance.is_geo else ["coordinate"] * len(distance.columns)
+    return [(CoordinateCheck, name, role) for name, role in zip(distance.columns, roles, strict=True)]
+
+
 def _ranker(queries: Mapping[str, Query], key: tuple[Any, ...]) -> str:
     """Name a query for whose sake this column refuses a value."""
     for name, query in queries.items():
-        ordered = [(OrderColumn, column, True) for column in query.ordered]
-        if key in ordered or key in [_rank_key(query, column) for column in query.ranked]:
+        keys = [(OrderColumn, column, True) for column in query.ordered]
+        keys += [_rank_key(query, column) for column in query.ranked]
+        if key in keys or any(key in _check_keys(distance) for distance in query.distances):
             return f"query {short_repr(name)}"
     return "the query"
 
@@ -102,13 +121,14 @@ def _ranker(queries: Mapping[str, Query], key: tuple[Any, ...]) -> str:
 class ColumnLease:
     """One query's hold on derived columns and dictionary codes, until `release`."""
 
-    __slots__ = ("_columns", "_counted_set", "_pins", "_shared")
+    __slots__ = ("_columns", "_counted_set", "_distances", "_pins", "_shared")
 
     def __init__(self, shared: SharedColumns) -> None:
         self._shared = shared
         self._columns: list[Derived] = []
         self._pins: list[Pins] = []
         self._counted_set: ValuesTerm | None = None
+        self._distances: tuple[DistanceFrom, ...] = ()
 
     def release(self) -> None:
         if self._counted_set:
@@ -118,27 +138,38 @@ class ColumnLease:
         for column in reversed(self._columns):  # a pair goes before its parts
             self._shared.release(column)
 
-    def ranked(self, query: Query) -> list[RankColumn]:
-        """Use the query's ranked columns. One that began with text ranks no row, so the query reports none."""
-        shared, columns = self._shared, []
-        for name in query.ranked:
-            is_text = shared.judges_rows and shared.families.get(name, 0) & scalars.BEGAN_WITH_TEXT
-            columns.append(
-                self._column(*((RankColumn, name, Precision.IGNORED) if is_text else _rank_key(query, name)))
-            )
-        return columns
+    def ranked(self, query: Query) -> list[Source]:
+        """Use the query's ranked columns and distances."""
+        return [self._ranked(query, name) if isinstance(name, str) else self.distance(name) for name in query.ranked]
 
-    def order(self, query: Query, ranked: list[RankColumn]) -> Order:
+    def _ranked(self, query: Query, name: str) -> Any:
+        """A column that began with text ranks no row, so the query reports none."""
+        is_text = self._shared.judges_rows and self._shared.families.get(name, 0) & scalars.BEGAN_WITH_TEXT
+        return self._column(*((RankColumn, name, Precision.IGNORED) if is_text else _rank_key(query, name)))
+
+    def distance(self, distance: BaseDistance) -> DistanceFrom:
+        """Use the places from which a distance is measured, and refuse the rows whose coordinates are not valid."""
+        for own in self._distances:
+            if own.name == distance:
+                return own
+        for key in _check_keys(distance) if self._shared.judges_rows else ():
+            self._column(*key)
+        coordinates = [self._column(RangeColumn, name, scalars.NUMBERS, False) for name in distance.columns]
+        self._distances += (DistanceFrom(self._column(PlaceColumn, distance.is_geo, *coordinates), distance),)
+        return self._distances[-1]
+
+    def order(self, query: Query, ranked: list[Source]) -> Order:
         """Use the columns that decide between a top-k's equal scores: a score's one column, and then `order_by`."""
         if not isinstance(query, TopK):
             return []
         order: Order = []
-        if ranked and isinstance(ranked[0], OrderColumn):
+        if len(ranked) == 1 and isinstance(ranked[0], OrderColumn | DistanceFrom):
             order.append((ranked[0], query.weights[ranked[0].name] > 0))
         for term in query.order_by:
             name = column_of(term)
             key = (SeqColumn, self._shared.store) if name == "_seq" else (OrderColumn, name, True)
-            order.append((self._column(*key), isinstance(term, Desc)))
+            source = self._column(*key) if isinstance(name, str) else self.distance(name)
+            order.append((source, isinstance(term, Desc)))
         return order
 
     def grouping(self, names: Iterable[str]) -> CodeColumn | None:
@@ -149,8 +180,12 @@ class ColumnLease:
             grouping = column if grouping is None else self._column(PairColumn, grouping, column)
         return grouping
 
-    def terms(self, name: str, condition: object) -> list[Term]:
-        """Translate a condition on a column into terms that must all hold."""
+    def where(self, where: Mapping[Operand, object]) -> list[Term]:
+        """Translate a `where` into terms that must all hold."""
+        return [term for operand in sorted_operands(where) for term in self.terms(operand, where[operand])]
+
+    def terms(self, name: Operand, condition: object) -> list[Term]:
+        """Translate a condition on a column or distance into terms that must all hold."""
         terms: list[Term] = []
         for part in parts(condition):
             if is_negated_all(part):
@@ -159,8 +194,12 @@ class ColumnLease:
                 terms.append(self._term(name, part))
         return terms
 
-    def _term(self, name: str, condition: object) -> Term:
+    def _term(self, name: Operand, condition: object) -> Term:
         test, negated = unwrapped(condition)
+        if not isinstance(name, str):
+            if isinstance(test, Range):
+                return DistanceRangeTerm(self.distance(name), *closed_ends(test), negated)
+            return DistanceValuesTerm(self.distance(name), test, negated)
         families = self._shared.families.get(name, 0)
         width = MIXED if families & LISTS else _width(families)  # nothing is known of the elements of lists
         if isinstance(test, Range):

@@ -182,9 +182,9 @@ class Planner:
         try:
             ranked = lease.ranked(query)
             order = lease.order(query, ranked)
+            terms = lease.where(query.where)
         except InputError as error:
             raise InputError(f"query {short_repr(name)}: {error}", error.row, error.column) from None
-        terms = [term for column in sorted(query.where) for term in lease.terms(column, query.where[column])]
         grouping = lease.grouping(query.per)
         registration.id = self.pipeline.log.open(grouping, isinstance(query, BoundedSum))
         store = span.rows if span else self.pipeline.store
@@ -197,7 +197,7 @@ class Planner:
         if query.is_ranked:
             registration.order = tuple((column.name, descends) for column, descends in order)
         if order:
-            self.pipeline.log.order_as(registration.id, operator)
+            self.pipeline.log.order_as(registration.id, planned.order or operator)
         if isinstance(query, Leaderboard):
             registration.standings = answers.Standings(operator, grouping, query.ties == "share")
 

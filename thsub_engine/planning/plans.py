@@ -17,11 +17,12 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from thsub_engine._core.operators.base import Inputs
-from thsub_engine._core.store.derived import CodeColumn, NumberColumn, RankColumn
+from thsub_engine._core.store.derived import CodeColumn, NumberColumn
+from thsub_engine._core.store.places import DistanceFrom
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table.scalars import NUMBERS
 from thsub_engine._core.window.span_rows import SpanRows
-from thsub_engine.planning.columns import ColumnLease, Order
+from thsub_engine.planning.columns import ColumnLease, Order, Source
 from thsub_engine.planning.terms import RangeTerm, Term, ValuesTerm, compiled
 from thsub_engine.queries.kinds import BoundedSum, Dominance, Leaderboard, Match, Query, TopK, TopKDominating
 
@@ -30,7 +31,7 @@ class QueryInputs(NamedTuple):
     """What a query reads, in the core's terms."""
 
     store: Store | SpanRows  # the latter if it has a span
-    ranked: list[RankColumn]
+    ranked: list[Source]  # columns, and then distances
     order: Order
     terms: list[Term]  # its `where`
     grouping: CodeColumn | None  # its `per`
@@ -45,6 +46,7 @@ class OperatorPlan(NamedTuple):
     routed: list[Term]  # the conditions that the router tests; the operator sees only the rows that meet them
     make: Callable[[], Any] | None  # makes the operator; None if the routed rows are themselves the answer
     arguments: tuple[Any, ...] = ()  # of the operator's `add`, after the query's id
+    order: Inputs | None = None  # has the query's own order of equal scores, if that is not its operator's
 
 
 def plan(query: Query, inputs: QueryInputs) -> OperatorPlan:
@@ -53,6 +55,8 @@ def plan(query: Query, inputs: QueryInputs) -> OperatorPlan:
         case Match():  # matches share no route, so the key is the lease, which no other query has
             return OperatorPlan(inputs.lease, inputs.terms, None)
         case Leaderboard():
+            return _leaderboard(query, inputs)
+        case TopK() if query.distances:
             return _leaderboard(query, inputs)
         case TopK():
             return _top_k(query, inputs)
@@ -70,13 +74,26 @@ def _dominance(query: Dominance, inputs: QueryInputs) -> OperatorPlan:
     kind = DominatingOperator if isinstance(query, TopKDominating) else SkybandOperator
     maximize = [column in query.max for column in query.ranked]
 
-    def make() -> DominatingOperator | SkybandOperator:
-        return kind(Inputs(inputs.store, inputs.ranked, [], inputs.grouping, None), query.k, maximize)
+    def make() -> Any:
+        from thsub_engine._core.operators.nearby.local import LocalOperator
+
+        if _distances(inputs.ranked):
+            columns = Inputs(inputs.store, [], [], inputs.grouping, None)
+            return LocalOperator(columns, inputs.ranked, lambda local: kind(local, query.k, maximize))
+        return kind(Inputs(inputs.store, _columns(inputs.ranked), [], inputs.grouping, None), query.k, maximize)
 
     return OperatorPlan((kind, inputs.grouping, query.k, *inputs.ranked, *maximize), inputs.terms, make)
 
 
-def _score(query: TopK, inputs: QueryInputs) -> tuple[Sequence[NumberColumn], list[float]]:
+def _columns(sources: Sequence[Source]) -> list[NumberColumn]:
+    return [source for source in sources if isinstance(source, NumberColumn)]
+
+
+def _distances(sources: Sequence[Source]) -> list[DistanceFrom]:
+    return [source for source in sources if isinstance(source, DistanceFrom)]
+
+
+def _score(query: TopK, inputs: QueryInputs) -> tuple[Sequence[Source], list[float]]:
     """The columns and weights of a score. With `order_by` alone its first column is the score, which is not shown."""
     if query.weights:
         return inputs.ranked, list(query.weights.values())
@@ -84,17 +101,17 @@ def _score(query: TopK, inputs: QueryInputs) -> tuple[Sequence[NumberColumn], li
     return [column], [1.0 if descends else -1.0]
 
 
-def _leaderboard(query: Leaderboard, inputs: QueryInputs) -> OperatorPlan:
+def _leaderboard(query: TopK, inputs: QueryInputs) -> OperatorPlan:
     from thsub_engine._core.operators.leaderboard.operator import LeaderboardOperator
 
     scored, weights = _score(query, inputs)
 
     def make() -> LeaderboardOperator:
-        columns = Inputs(inputs.store, scored, [], inputs.grouping, None, inputs.order)
-        return LeaderboardOperator(columns, weights, query.is_scored)
+        columns = Inputs(inputs.store, _columns(scored), [], inputs.grouping, None, inputs.order)
+        return LeaderboardOperator(columns, weights, query.is_scored, _distances(scored))
 
     key = Leaderboard, inputs.grouping, query.is_scored, *scored, *weights, *inputs.order
-    return OperatorPlan(key, inputs.terms, make, (query.k, query.ties == "share"))
+    return OperatorPlan(key, inputs.terms, make, (query.k, isinstance(query, Leaderboard) and query.ties == "share"))
 
 
 def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
@@ -116,7 +133,7 @@ def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
         # A range on a ranked column also bounds that column's part of the score.
         positions = {(column.name, NUMBERS): i for i, column in enumerate(scored)}
         ranked_positions = [positions.get((term.column.name, term.bounds.domain), -1) for term in ranges]
-        columns = Inputs(inputs.store, scored, range_tested, inputs.grouping, None, inputs.order)
+        columns = Inputs(inputs.store, _columns(scored), range_tested, inputs.grouping, None, inputs.order)
         return TopKOperator(columns, ranked_positions, query.is_scored)
 
     tests_sets = len(routed) < len(sets)  # kept apart, since one such query would turn off the others' batched scoring
@@ -132,6 +149,6 @@ def _bounded_sum(query: BoundedSum, inputs: QueryInputs) -> OperatorPlan:
         codes, weights = list(inputs.lease.codes(inputs.keys, query.weights)), list(query.weights.values())
 
     def make() -> SumOperator:
-        return SumOperator(Inputs(inputs.store, inputs.ranked, [], None, inputs.keys))
+        return SumOperator(Inputs(inputs.store, _columns(inputs.ranked), [], None, inputs.keys))
 
     return OperatorPlan((BoundedSum, *inputs.ranked), inputs.terms, make, (codes, weights, query.within))

@@ -8,6 +8,7 @@ from thsub_engine._core.limits import MAX_KNOWN_COLUMNS
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table import scalars
 from thsub_engine.queries.conditions import DOMAINS, Range, domain_of, simple_conditions, unwrapped
+from thsub_engine.queries.distances import columns_of
 from thsub_engine.queries.kinds import Query
 
 # For each column, a mask of the families of the values that it has held.
@@ -49,6 +50,10 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
             advice = did_you_mean(column, numeric) or "; convert it to numbers"
             first = _described(families[column] & scalars.TEXTS)
             yield f"ranks by the column {short_repr(column)}, which began with {first} and not with numbers{advice}"
+    for column in columns_of(query.distances):
+        if families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
+            first = _described(families[column] & scalars.TEXTS)
+            yield f"takes the column {short_repr(column)} as a coordinate, but it began with {first}; push numbers"
     for column in columns_with_lists(query, families):
         yield f"groups by the column {short_repr(column)}, which holds lists or the like; push one value in each cell"
     for column, condition in query.where.items():

@@ -10,6 +10,7 @@ from sortedcontainers import SortedList
 from thsub_engine._core.store.conditions import Conditions
 from thsub_engine._core.store.derived import CodeColumn, RangeColumn
 from thsub_engine._core.store.lists import NumberListColumn
+from thsub_engine._core.store.places import DistanceFrom
 from thsub_engine.queries.conditions import Range
 
 
@@ -46,6 +47,25 @@ class ValuesTerm(NamedTuple):
 
     def add_to(self, conditions: Conditions) -> None:
         conditions.add_values(self.column, self.codes, self.negated)
+
+
+class DistanceRangeTerm(NamedTuple):
+    distance: DistanceFrom
+    low: float  # both ends are in the range
+    high: float
+    negated: bool
+
+    def add_to(self, conditions: Conditions) -> None:
+        self.distance.add_range(conditions, self.low, self.high, self.negated)
+
+
+class DistanceValuesTerm(NamedTuple):
+    distance: DistanceFrom
+    values: frozenset[object]
+    negated: bool
+
+    def add_to(self, conditions: Conditions) -> None:
+        self.distance.add_values(conditions, self.values, self.negated)
 
 
 class NegationTerm(NamedTuple):

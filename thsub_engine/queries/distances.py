@@ -5,12 +5,12 @@ import math
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from thsub_engine._core.errors import LimitError, QueryError, short_repr
 from thsub_engine._core.limits import MAX_RANKED_COLUMNS, OUTPUT_NAMES
 from thsub_engine._core.table import scalars
-from thsub_engine.queries.conditions import Not, Range, plain_text
+from thsub_engine.queries.conditions import Range, plain_text, simple_conditions, unwrapped
 
 POLE = 90.0  # degrees of latitude
 
@@ -19,6 +19,7 @@ POLE = 90.0  # degrees of latitude
 class BaseDistance:
     """The base of `Distance` and `GeoDistance`: the distance of each row from one point."""
 
+    is_geo: ClassVar[bool] = False
     columns: tuple[str, ...]  # that hold a row's coordinates
     point: tuple[float, ...]  # one coordinate for each column
 
@@ -59,6 +60,7 @@ class GeoDistance(BaseDistance):
     """The kilometres over the Earth from a place, in degrees. `lat` and `lon` name the rows' columns."""
 
     __slots__ = ()
+    is_geo = True
 
     def __init__(self, latitude: float, longitude: float, lat: str = "lat", lon: str = "lon") -> None:
         north = _checked_coordinate(latitude, "GeoDistance: the latitude")
@@ -117,17 +119,10 @@ def columns_of(operands: Iterable[Operand]) -> tuple[str, ...]:
 
 def check_distance_condition(condition: object, label: str) -> None:
     """Refuse a checked condition that compares a distance with anything but numbers."""
-    for part in getattr(condition, "conditions", None) or (condition,):
-        if part is not condition or isinstance(part, Not):
-            check_distance_condition(part.condition if isinstance(part, Not) else part, label)
-        elif not all(map(_is_number_or_missing, _values_of(part))):
+    for part in simple_conditions(condition):
+        test, _ = unwrapped(part)
+        if not all(map(_is_number_or_missing, (test.low, test.high) if isinstance(test, Range) else test)):
             raise QueryError(f"{label}: a distance is a number, and cannot meet {short_repr(part)}; give Range(high=5)")
-
-
-def _values_of(condition: object) -> Iterable[object]:
-    if isinstance(condition, Range):
-        return condition.low, condition.high
-    return condition if isinstance(condition, frozenset) else (condition,)
 
 
 def _is_number_or_missing(value: object) -> bool:

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing_extensions import disjoint_base
 
 from thsub_engine._core.store.derived import CodeColumn, NumberColumn
+from thsub_engine._core.store.places import DistanceFrom
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.window.span_rows import SpanRows
 
@@ -15,7 +16,7 @@ class Inputs:
         range_tested: Sequence[NumberColumn],
         grouping: CodeColumn | None,
         keys: CodeColumn | None,
-        order: Sequence[tuple[NumberColumn, bool]] = (),
+        order: Sequence[tuple[NumberColumn | DistanceFrom, bool]] = (),
     ) -> None: ...
 
 @disjoint_base

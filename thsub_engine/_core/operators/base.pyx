@@ -15,6 +15,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.store.derived cimport CodeColumn, NumberColumn
+from thsub_engine._core.store.places cimport DistanceFrom
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport Numbers, Output, Step, code_t, query_t, slot_t
 from thsub_engine._core.util.memory cimport release
@@ -34,21 +35,27 @@ cdef enum:
 cdef class Inputs:
     """The columns that one operator reads, of a store or of a span's rows in it.
 
-    `order` lists columns, each with whether it descends.
+    `order` lists columns and distances, each with whether it descends.
     """
 
     def __init__(self, store not None, ranked, range_tested, CodeColumn grouping, CodeColumn keys, order=()):
         cdef NumberColumn column
         self.facts = &(<SpanRows>store).facts if isinstance(store, SpanRows) else &(<Store?>store).facts
         self.owners, self.order.facts = (store, *ranked, *range_tested, grouping, keys, *order), self.facts
-        for column, descends in order:
-            self.order.terms.push_back(OrderTerm(&column.view, -1 if descends else 1))
+        for source, descends in order:
+            self.order.terms.push_back(_order_term(source, -1 if descends else 1))
         for column in ranked:
             self.ranked.push_back(&column.view)
         for column in range_tested:
             self.range_tested.push_back(&column.view)
         self.grouping = &grouping.view if grouping is not None else NULL
         self.keys = &keys.view if keys is not None else NULL
+
+
+cdef OrderTerm _order_term(source, int sign) except *:
+    if isinstance(source, DistanceFrom):
+        return OrderTerm(NULL, sign, &(<DistanceFrom>source).origin)
+    return OrderTerm(&(<NumberColumn?>source).view, sign, NULL)
 
 
 cdef class Operator:

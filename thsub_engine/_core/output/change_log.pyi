@@ -1,6 +1,6 @@
 from typing import final
 
-from thsub_engine._core.operators.base import Operator
+from thsub_engine._core.operators.base import Inputs, Operator
 from thsub_engine._core.output.netting import OrderTerms
 from thsub_engine._core.store.derived import CodeColumn
 from thsub_engine._core.store.store import Store
@@ -10,7 +10,7 @@ from thsub_engine._core.window.span import Span
 class ChangeLog:
     def __init__(self, store: Store) -> None: ...
     def open(self, grouping: CodeColumn | None, is_sum: bool = False) -> int: ...
-    def order_as(self, query: int, operator: Operator) -> None: ...
+    def order_as(self, query: int, source: Operator | Inputs) -> None: ...
     def enlist(
         self, query: int, name: str, order: OrderTerms | None, replaced: int = -1, span: Span | None = None
     ) -> None: ...

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.algorithm cimport copy_n
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.base cimport Operator
+from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.output.delta cimport RESUBSCRIBED
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport Store
@@ -48,9 +48,10 @@ cdef class ChangeLog:
         self.has_sums |= is_sum
         return query
 
-    def order_as(self, query_t query, Operator operator not None):
-        """Order a query's equal scores by columns, as its operator does. The caller keeps that alive until `close`."""
-        self.row_orders[query] = &operator.inputs.order
+    def order_as(self, query_t query, source not None):
+        """Order a query's equal scores as an `Operator` or some `Inputs` do, which must live until `close`."""
+        cdef Inputs inputs = (<Operator>source).inputs if isinstance(source, Operator) else source
+        self.row_orders[query] = &inputs.order
         self.ordered += 1
 
     def enlist(self, query_t query, name, tuple order, query_t replaced=-1, span=None):

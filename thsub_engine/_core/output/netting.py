@@ -13,7 +13,7 @@ from thsub_engine._core.output.delta import REASONS, Delta, row_codes
 from thsub_engine._core.store.order_column import sorted_positions
 from thsub_engine._core.table.table import Table
 
-OrderTerms = tuple[tuple[str, bool], ...]  # the columns that decide between equal scores, and whether each descends
+OrderTerms = tuple[tuple[Any, bool], ...]  # the columns or distances that order equal scores, and whether each descends
 RowPosition = tuple[int, int, int]  # which delta, which row of its table, and the row's tie-break
 
 

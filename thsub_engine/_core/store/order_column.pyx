@@ -13,6 +13,8 @@ A value is split into three parts, which util/row_order.pxd compares in turn:
 A row has a text exactly if its rest is odd. Rests and texts take no memory until some value needs them.
 """
 
+from thsub_engine._core.store.places import distance_values
+
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t, int64_t, uint64_t
@@ -208,7 +210,7 @@ cdef class SeqColumn(NumberColumn):
 
 
 def sorted_positions(Table rows not None, order, const int64_t[::1] tie_breaks not None):
-    """List a table's positions as an engine would rank its rows: by `order`'s (column, descends), then by tie-break."""
+    """List a table's positions as an engine would rank its rows: by `order`'s (operand, descends), then tie-break."""
     cdef RowFacts facts
     cdef RowOrder row_order
     cdef vector[RowToSort] sorted_rows
@@ -218,8 +220,9 @@ def sorted_positions(Table rows not None, order, const int64_t[::1] tie_breaks n
         return []
     facts.tie_break, row_order.facts, columns = &tie_breaks[0], &facts, []
     for name, descends in order:
-        if name in rows.cells:
-            column, cells = OrderColumn(name, True), rows.column(name)
+        if name in rows.cells or not isinstance(name, str):
+            column = OrderColumn("", True)
+            cells = rows.column(name) if isinstance(name, str) else _distance_cells(rows, name)
             columns.append((column, cells))  # the comparisons read them
             column.stage(cells, rows, None)
             column.view.values = column.staged
@@ -227,8 +230,12 @@ def sorted_positions(Table rows not None, order, const int64_t[::1] tie_breaks n
                 column.view.rests = column.staged_rests.data()
             if column.staged_texts is not None:
                 column.view.texts = PySequence_Fast_ITEMS(column.staged_texts)
-            row_order.terms.push_back(OrderTerm(&column.view, -1 if descends else 1))
+            row_order.terms.push_back(OrderTerm(&column.view, -1 if descends else 1, NULL))
     for i in range(rows.size):
         sorted_rows.push_back(RowToSort(i, &row_order))
     sort_ties(sorted_rows)
     return [sorted_rows[i].slot for i in range(rows.size)]
+
+
+cdef Cells _distance_cells(Table rows, distance):
+    return (<Table>Table.from_columns({"distance": distance_values(rows, distance)})).column("distance")

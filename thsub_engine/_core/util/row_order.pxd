@@ -8,6 +8,7 @@ from libc.string cimport memcmp
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport Numbers, RowFacts, slot_t
+from thsub_engine._core.util.distance cimport Origin
 
 # These only read a string that the store keeps alive, so they need no GIL.
 cdef extern from "Python.h" nogil:
@@ -19,8 +20,9 @@ cdef extern from "Python.h" nogil:
 
 
 cdef struct OrderTerm:
-    const Numbers* column   # of an `OrderColumn`
+    const Numbers* column   # of an `OrderColumn`; or NULL, to order by the distance from `origin`
     int sign                # 1 if ascending, -1 if descending
+    const Origin* origin
 
 
 cdef cppclass RowOrder:
@@ -37,6 +39,8 @@ cdef struct RowToSort:
 cdef void sort_ties(vector[RowToSort]& rows) noexcept nogil
 # `compare_ties` as a call, for loops that seldom need it. Inlined, it slowed top-k queries with no ties by about 3%.
 cdef int compare_ties_by_call(const RowOrder* order, slot_t row, slot_t other) noexcept nogil
+# `distance_to` as a call, which keeps the comparison of columns small.
+cdef double distance_by_call(const Origin* origin, slot_t slot) noexcept nogil
 
 
 cdef inline int compare_ties(const RowOrder* order, slot_t row, slot_t other) noexcept nogil:
@@ -57,9 +61,14 @@ cdef inline int compare_terms(const RowOrder* order, slot_t row, slot_t other) n
     cdef size_t i
     for i in range(order.terms.size()):
         column = order.terms[i].column
-        one, two = column.values[row], column.values[other]
+        if column != NULL:
+            one, two = column.values[row], column.values[other]
+        else:
+            one, two = distance_by_call(order.terms[i].origin, row), distance_by_call(order.terms[i].origin, other)
         if one == two:
-            sign = 0 if column.rests == NULL else _compare_equal_floats(column, row, other) * order.terms[i].sign
+            if column == NULL or column.rests == NULL:
+                continue
+            sign = _compare_equal_floats(column, row, other) * order.terms[i].sign
         elif one == one and two == two:
             return order.terms[i].sign * (2 * (one > two) - 1)
         else:

@@ -5,6 +5,7 @@ from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.distance cimport Origin, distance_to
 
 
 cdef void sort_ties(vector[RowToSort]& rows) noexcept nogil:
@@ -17,3 +18,7 @@ cdef inline cpp_bool _sorts_before(const RowToSort& row, const RowToSort& other)
 
 cdef int compare_ties_by_call(const RowOrder* order, slot_t row, slot_t other) noexcept nogil:
     return compare_ties(order, row, other)
+
+
+cdef double distance_by_call(const Origin* origin, slot_t slot) noexcept nogil:
+    return distance_to(origin, slot)

@@ -21,6 +21,7 @@ cdef class LeaderboardOperator(Operator):
     cdef vector[node_t] roots               # by group; NO_NODE if it has no rows
     cdef vector[LeaderboardQuery] queries
     cdef bint shows_scores
+    cdef tuple distances                    # keeps `forest.origins` alive
     cdef vector[RankedRow] arrivals         # scratch: the step's rows that have a score
     cdef vector[RankedRow] departures
 

@@ -14,6 +14,7 @@ from thsub_engine._core.operators.leaderboard.rank_tree cimport (
     AFTER_ROW, AFTER_TIED_ROWS, BEFORE_TIED_ROWS, NO_NODE, RankedRow, check_tree, count_rows, erase_row, exact_score,
     insert_row, is_within, list_range, node_t, position_of_bound, position_of_row, ranked_row, row_at,
 )
+from thsub_engine._core.store.places cimport DistanceFrom
 from thsub_engine._core.types cimport NO_SLOT, Change, Output, Step, code_t, query_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap, release
 from thsub_engine._core.util.platform cimport AHEAD
@@ -25,11 +26,16 @@ cdef enum:
 
 @cython.final
 cdef class LeaderboardOperator(Operator):
-    """The leaderboards that have one order. Unless `shows_scores`, the score is only the first `order_by` column."""
+    """The leaderboards that have one order. Unless `shows_scores`, the score is only the first `order_by` column.
 
-    def __init__(self, Inputs inputs not None, list weights not None, bint shows_scores):
+    `weights` are those of the ranked columns, and then of the `distances`.
+    """
+
+    def __init__(self, Inputs inputs not None, list weights not None, bint shows_scores, distances=()):
         super().__init__(inputs)
-        self.shows_scores = shows_scores
+        self.shows_scores, self.distances = shows_scores, tuple(distances)
+        for distance in self.distances:
+            self.forest.origins.push_back((<DistanceFrom?>distance).origin)
         self.forest.order, self.forest.leaf_of.words = &inputs.order, 1
         for weight in weights:
             self.forest.weights.push_back(weight)

@@ -8,9 +8,10 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.distance cimport MOST_AXES, Origin
 from thsub_engine._core.util.memory cimport release
-from thsub_engine._core.util.row_order cimport RowOrder, compare_terms, compare_ties
-from thsub_engine._core.util.score cimport score_slot
+from thsub_engine._core.util.row_order cimport RowOrder, compare_terms, compare_ties, distance_by_call
+from thsub_engine._core.util.score cimport score_point, score_slot
 from thsub_engine._core.util.slot_map cimport SlotMap, entry, erase, insert
 from thsub_engine._core.util.tuning cimport sized
 
@@ -42,7 +43,8 @@ cdef cppclass RankForest:
     SlotMap leaf_of                 # by slot
     const RowOrder* order
     vector[double] weights
-    vector[const double*] columns   # one for each weight; the operator keeps them current
+    vector[const double*] columns   # of the first weights; the operator keeps them current
+    vector[Origin] origins          # of the distances that have the other weights
 
 
 # Where a search for a row stops, among the rows that it is compared with.
@@ -57,7 +59,17 @@ cdef inline Py_ssize_t node_capacity() noexcept nogil:
 
 
 cdef inline double exact_score(const RankForest* forest, slot_t slot) noexcept nogil:
+    if not forest.origins.empty():
+        return _score_with_distances(forest, slot)
     return score_slot(&forest.weights[0], forest.weights.size(), &forest.columns[0], slot)
+
+
+cdef inline double _score_with_distances(const RankForest* forest, slot_t slot) noexcept nogil:
+    cdef double values[MOST_AXES]
+    cdef size_t j, columns = forest.columns.size()
+    for j in range(forest.weights.size()):
+        values[j] = forest.columns[j][slot] if j < columns else distance_by_call(&forest.origins[j - columns], slot)
+    return score_point(&forest.weights[0], forest.weights.size(), values)
 
 
 cdef inline RankedRow ranked_row(const RankForest* forest, slot_t slot) noexcept nogil:
