@@ -106,11 +106,14 @@ class Inputs:
             shift = {"spread": 0, "rising": 1, "falling": -1}[self.shape] * self.count / self.scale.stretch
         return [value + shift for value in values]
 
+    def cells(self):
+        return *self.identity(), *self.values(), self.pick(CITIES), self.time
+
     def row(self, step=0):
         """A row `step` after the latest time, or before it."""
         self.time, self.count = self.time + max(step, 0), self.count + 1
-        cells = *self.identity(), *self.values(), self.pick(CITIES), self.time + min(step, 0)
-        row = dict(zip(self.columns, cells, strict=True))
+        row = dict(zip(self.columns, self.cells(), strict=True))
+        row["t"] += min(step, 0)
         if row["z"] is None and self.pick([False, True]):
             del row["z"]
         return row

@@ -13,19 +13,20 @@ import pytest
 
 from tests.support.inputs import TIME_STEPS, Inputs
 from tests.support.model import Late, Model, described, grouped, listed, ranking
+from tests.support.places import PlacedInputs
 from thsub_engine import Engine, InputError, LateRowError, Leaderboard, TimeWindow
 from thsub_engine._core.util import threads, tuning
 
 CALLS_AFTER_FINISH = 4
 
 
-def play(random, scale):
+def play(random, scale, inputs=None):
     """Play one random stream. Returns how many calls it made, of each kind too, and its rows and deltas."""
     shrunk = random.random() < scale.shrunk
     tuning.shrink(shrunk)
     threads.set_thread_count(random.choice([1, 2]))
     try:
-        return Machine(Inputs(random, scale), shrunk).run()
+        return Machine((inputs or random.choice([Inputs] * 4 + [PlacedInputs]))(random, scale), shrunk).run()
     finally:
         tuning.shrink(False)
         threads.set_thread_count(None)
@@ -45,7 +46,7 @@ def as_columns(names, rows):
 
 def as_arrays(names, rows):
     columns = as_columns(names, rows)
-    for name in columns.keys() - {"id", "part", "city"}:
+    for name in columns.keys() - {"id", "part", "city", "tags"}:
         columns[name] = np.array([math.nan if value is None else value for value in columns[name]], float)
     return columns
 

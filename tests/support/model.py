@@ -3,6 +3,7 @@
 It knows numeric times only. An answer is a list of `(row, score)`; a row is a dict with `_seq` and `_place`.
 """
 
+import json
 import math
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -21,9 +22,11 @@ from thsub_engine import (
     Match,
     Not,
     Range,
+    Table,
     TopK,
     TopKDominating,
 )
+from thsub_engine._core.store.places import distance_values
 
 TICKS = 10**6  # in a unit of time
 SUM_ROW = {"_seq": -1}  # a sum's answer is this row, with the value as its score
@@ -68,10 +71,36 @@ def meets(value, condition):
     return (above and (high is None or plain < high or (plain == high and test.closed in ("both", "right")))) != negated
 
 
+def value_of(row, operand):
+    """A row's value in a column, or its distance from a point."""
+    if isinstance(operand, str):
+        return row.get(operand)
+    coordinates = tuple(map(row.get, operand.columns))
+    if any(map(is_missing, coordinates)):
+        return None
+    if operand.is_geo:
+        return geo_distance(operand, coordinates)
+    total = 0.0
+    for own, origin in zip(coordinates, operand.point, strict=True):
+        total += (own - origin) * (own - origin)
+    return math.sqrt(total)
+
+
+@lru_cache(maxsize=1 << 16)
+def geo_distance(distance, coordinates):
+    """With the engine's own bits, which decide ties. tests/core/store/test_places.py checks them."""
+    row = Table.from_columns({name: [value] for name, value in zip(distance.columns, coordinates, strict=True)})
+    return distance_values(row, distance).item()
+
+
+def order_of_adding(operand):
+    return (0, operand) if isinstance(operand, str) else (1, json.dumps(operand.to_dict(), sort_keys=True))
+
+
 def scores(rows, weights):
     totals = [0.0] * len(rows)
-    for name, weight in sorted(weights.items()):
-        totals = [total + weight * float(row[name]) for total, row in zip(totals, rows, strict=True)]
+    for name, weight in sorted(weights.items(), key=lambda item: order_of_adding(item[0])):
+        totals = [total + weight * float(value_of(row, name)) for total, row in zip(totals, rows, strict=True)]
     return totals
 
 
@@ -79,7 +108,7 @@ def dominance(rows, query):
     """A matrix that says whether row i dominates row j."""
     no_worse = np.ones((len(rows), len(rows)), bool)
     for name in query.ranked:
-        values = np.array([row[name] for row in rows], float)
+        values = np.array([value_of(row, name) for row in rows], float)
         no_worse &= values[:, None] <= values if name in query.min else values[:, None] >= values
     return no_worse & ~no_worse.T
 
@@ -104,7 +133,7 @@ def sort_value(value, descends):
 def standing(item, query):
     """What decides a row's rank, short of its tie-break."""
     row, score = item
-    return -(score or 0), [sort_value(row.get(name), descends) for name, descends in order_terms(query)]
+    return -(score or 0), [sort_value(value_of(row, name), descends) for name, descends in order_terms(query)]
 
 
 def sorted_items(items, query):
@@ -152,9 +181,9 @@ def group_answer(query, rows):
 
 def taking_part(query, rows):
     for name in query.ranked or [name for name, _ in order_terms(query)[:1]]:
-        rows = [row for row in rows if not is_missing(row.get(name))]
+        rows = [row for row in rows if not is_missing(value_of(row, name))]
     for name, condition in query.where.items():
-        rows = [row for row in rows if meets(row.get(name), condition)]
+        rows = [row for row in rows if meets(value_of(row, name), condition)]
     return rows
 
 
