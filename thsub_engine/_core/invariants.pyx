@@ -78,7 +78,7 @@ cdef int _check_columns(Store store, set free) except -1:
         objects = stored.cells.objects
         assert objects is None or all([objects[slot] is None for slot in free]), "a free slot holds an object"
     for column in store.derived:
-        if isinstance(column, CodeColumn):
+        if isinstance(column, CodeColumn) and not (<CodeColumn>column).codes.empty():  # one of lists has no `codes`
             coded, uses = column, {}
             for slot in range(store.facts.capacity):
                 if slot not in free and coded.codes[slot] != MISSING_CODE:
