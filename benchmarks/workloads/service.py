@@ -63,12 +63,12 @@ def _asyncio(size, inline, on_a_thread):
 
 
 _QUEUES = "a `SortedList` and `asyncio.Queue`s"
-workload("asyncio: one row a call", f"{_QUEUES}, on the loop", 10_000)(_asyncio(1, False, False))
+workload("asyncio: one row a call", f"{_QUEUES}, on the loop", 100, 10_000)(_asyncio(1, None, False))
 workload("asyncio: one row a call, both on a thread", f"{_QUEUES}, and `to_thread`", 100, 5000)(
     _asyncio(1, False, True)
 )
 workload("asyncio: one row a call, inline", f"{_QUEUES}, on the loop", 100, 50_000)(_asyncio(1, True, False))
-workload("asyncio: 100 rows a call", f"{_QUEUES}, on the loop", 1000, 100_000)(_asyncio(100, False, False))
+workload("asyncio: 100 rows a call", f"{_QUEUES}, on the loop", 1000, 100_000)(_asyncio(100, None, False))
 
 
 class _Saved:

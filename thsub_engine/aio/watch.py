@@ -92,8 +92,11 @@ class Watch:
         while backlog := self._backlog:
             # Read the flags before the deque, since the other thread changes them after it.
             has_ended, is_behind = backlog.has_ended, backlog.is_behind
-            with suppress(IndexError):
-                return backlog.ready.popleft()
+            try:
+                if backlog.ready:  # cheaper than an exception at each wait
+                    return backlog.ready.popleft()
+            except IndexError:
+                pass
             if has_ended:
                 self._backlog = None
                 raise backlog.error or StopAsyncIteration

@@ -10,13 +10,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from threading import Thread
-from typing import Any, TypeAlias, TypeVar
+from threading import Lock, Thread
+from time import perf_counter
+from typing import Any, Final, TypeAlias, TypeVar
 
 from thsub_engine import ThsubError
 
 T = TypeVar("T")
 Callback: TypeAlias = Callable[[], object]
+Task: TypeAlias = Callable[[], Callback | None]  # it returns what must still be done if no other task follows
+
+LONGEST_GROUP: Final = 0.005  # seconds for which the second halves of jobs are put off
 
 
 class EngineThread:
@@ -24,19 +28,29 @@ class EngineThread:
 
     def __init__(self) -> None:
         self.unfinished = 0  # jobs whose results have not reached the loop
-        self._jobs: SimpleQueue[Callback | None] = SimpleQueue()
+        self.running = Lock()  # held during a job, also by a caller that runs one itself
+        self._jobs: SimpleQueue[Task | None] = SimpleQueue()
+        self._put_off: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
+        self._put_off_since = 0.0
         self._callbacks: dict[asyncio.AbstractEventLoop, list[Callback]] = {}
         self._thread: Thread | None = None
         self.stop = weakref.finalize(self, self._jobs.put, None)
 
     def submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        return self._queue(self._run, job)
+
+    def submit_in_halves(self, job: Callable[[], Callable[[], T]]) -> asyncio.Future[T]:
+        """Submit a job that returns its second half. Of such jobs in a row, all first halves run before the second."""
+        return self._queue(self._run_first_half, job)
+
+    def _queue(self, run: Callable[..., Callback | None], job: Callback) -> asyncio.Future[Any]:
         outcome = asyncio.get_running_loop().create_future()
         if self._thread is None:
             self._thread = _start_thread(self._jobs)
         elif not self._thread.is_alive():
             raise ThsubError("this AsyncEngine's thread did not survive a fork; wrap its engine in a new one")
         self.unfinished += 1
-        self._jobs.put(partial(self._run, job, outcome))
+        self._jobs.put(partial(run, job, outcome))
         return outcome
 
     def call_after_job(self, loop: asyncio.AbstractEventLoop, callback: Callback) -> None:
@@ -60,12 +74,36 @@ class EngineThread:
         return True
 
     def _run(self, job: Callable[[], T], outcome: asyncio.Future[T]) -> None:
+        self._run_second_halves()
+        with self.running:
+            self._complete(job, outcome)
+            self.send_callbacks()
+
+    def _run_first_half(self, job: Callable[[], Callable[[], T]], outcome: asyncio.Future[T]) -> Callback | None:
+        if not self._put_off:
+            self._put_off_since = perf_counter()
+        try:
+            self._put_off.append((job(), outcome))
+        except BaseException as error:
+            self._put_off.append((partial(_raise, error), outcome))
+        if self._jobs.empty() or perf_counter() - self._put_off_since > LONGEST_GROUP:
+            self._run_second_halves()
+        return self._run_second_halves if self._put_off else None
+
+    def _run_second_halves(self) -> None:
+        if self._put_off:
+            halves, self._put_off = self._put_off, []
+            with self.running:
+                for half, outcome in halves:
+                    self._complete(half, outcome)
+                self.send_callbacks()
+
+    def _complete(self, job: Callable[[], T], outcome: asyncio.Future[T]) -> None:
         try:
             resolve = partial(self._resolve, outcome, job(), None)
         except BaseException as error:
             resolve = partial(self._resolve, outcome, None, error)
         self.call_after_job(outcome.get_loop(), resolve)
-        self.send_callbacks()
 
     def _resolve(self, outcome: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
         self.unfinished -= 1
@@ -93,11 +131,18 @@ def _report_to_loop(error: BaseException | None) -> None:
         asyncio.get_running_loop().call_exception_handler(context)
 
 
-def _start_thread(jobs: SimpleQueue[Callback | None]) -> Thread:
+def _raise(error: BaseException) -> None:
+    raise error
+
+
+def _start_thread(jobs: SimpleQueue[Task | None]) -> Thread:
     def work() -> None:
+        rest = None
         while job := jobs.get():
-            job()
+            rest = job()
             del job  # or the thread would keep the rows, and its owner, alive while it waits
+        if rest:
+            rest()
         atexit.unregister(drain)
 
     def drain() -> None:

@@ -6,7 +6,7 @@ from functools import partial, wraps
 from operator import attrgetter
 from os import PathLike
 from threading import local
-from typing import Any, Final, NoReturn, Self
+from typing import Any, Final, NoReturn, Self, TypeVar
 
 from thsub_engine import checkpoint, ingest
 from thsub_engine._core.errors import QueryError, did_you_mean, short_repr
@@ -30,6 +30,8 @@ from thsub_engine.windows import Window
 READS: Final = ("result", "rank", "page", "around", "rows", "get", "stats", "explain", "_answer_as_delta", "_check")
 PUSH: Final = attrgetter("_pipeline.push")
 UPDATE: Final = attrgetter("_pipeline.update")
+
+T = TypeVar("T")
 
 
 class _ThreadState(local):
@@ -149,6 +151,23 @@ class DurableEngine(Engine):
 
     def _call(self, record: bytes, find: Callable[[Engine], Callable[..., Any]], *arguments: Any) -> Changes:
         return self._journal.call(record, find, arguments, None, self._thread.group)  # type: ignore[no-any-return]
+
+    def _without_waiting(self, call: Callable[[], T]) -> Callable[[], T]:
+        """Make a call, and return a function that waits until it is in the log, and then gives its result.
+
+        Calls that are made before the first such wait share one sync.
+        """
+        group = self._thread.group = []
+        try:
+            result = call()
+        finally:
+            self._thread.group = None
+
+        def logged_result() -> T:
+            self._journal.commit(group)
+            return result
+
+        return logged_result
 
     def _batch_of(self, row: Any) -> Table:
         columns = self._settings.columns
