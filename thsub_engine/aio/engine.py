@@ -237,7 +237,13 @@ class AsyncEngine:
     async def _write(self, few_rows: Sequence[Any] | None, call: Callable[..., Any], *arguments: Any) -> Changes:
         """Make a change that leaves the queries as they are. `few_rows` are all that it pushes; None if it is large."""
         placement, worker = self._placement, self._worker
-        if not placement or few_rows is None or worker.unfinished or self._closing or not placement.suits_loop(few_rows):
+        if (
+            not placement
+            or few_rows is None
+            or worker.unfinished
+            or self._closing
+            or not placement.suits_loop(few_rows)
+        ):
             return await self._write_elsewhere(partial(call, *arguments), few_rows is not None)
         has_woken = False
         with worker.running:
