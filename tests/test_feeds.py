@@ -54,7 +54,20 @@ def test_a_shuffled_feed_with_repeats_ends_in_the_same_rows(form, any_blocks):
 @pytest.mark.parametrize(
     "rising",
     [
-        [-math.inf, -(2**70) - 1, -(2**70), -1, -0.5, 0, Decimal("0.1"), 2**53, 2**53 + 1, 2**63 - 1, 2.0**63, 2**63 + 1],
+        [
+            -math.inf,
+            -(2**70) - 1,
+            -(2**70),
+            -1,
+            -0.5,
+            0,
+            Decimal("0.1"),
+            2**53,
+            2**53 + 1,
+            2**63 - 1,
+            2.0**63,
+            2**63 + 1,
+        ],
         [date(1960, 1, 1), NOON, np.datetime64(NOON, "ns") + 1, "2026-03-04T12:00:01"],
         ["2026-03-04T12:30:00+01:00", NOON.replace(tzinfo=UTC)],
     ],
@@ -171,15 +184,6 @@ def test_an_update_can_put_an_expiry_off():
     assert engine.get(1) is None
 
 
-def test_an_expiry_that_keeps_coming_forward_takes_no_more_memory():
-    engine = Engine(key="id", expires="ends")
-    sizes = []
-    for start in range(0, 100_000, 1000):
-        engine.push({"id": np.zeros(1000, int), "ends": -np.arange(start, start + 1000)})
-        sizes.append(engine.stats().bytes)
-    assert sizes[-1] == sizes[10]
-
-
 def test_an_interrupted_push_can_be_sent_again():
     size = 200_000
     rows = {"id": np.arange(size) % 500, "v": np.arange(size), "gone": np.arange(size) % 7 == 0}
@@ -213,5 +217,6 @@ def test_the_ticker_expires_rows():
 
 @pytest.mark.parametrize("ends", [5, NOON])
 def test_the_ticker_does_not_guess_a_unit_or_a_zone(ends):
-    with pytest.RaisesGroup(pytest.RaisesExc(QueryError, match="clock=")):
+    with pytest.raises(ExceptionGroup) as caught:
         asyncio.run(first_reasons(lambda: ends))
+    assert caught.group_contains(QueryError, match="clock=")

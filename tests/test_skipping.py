@@ -50,7 +50,9 @@ def test_a_window_takes_the_rows_that_it_would_one_by_one(seed):
     for time, row in enumerate(rows):
         row["t"] += time
         if random.random() < seed / 40:
-            row |= random.choice([{"id": None}, {"id": []}, {"t": None}, {"t": time + 10**6}, {"x": "?", "t": time + 15}])
+            row |= random.choice(
+                [{"id": None}, {"id": []}, {"t": None}, {"t": time + 10**6}, {"x": "?", "t": time + 15}]
+            )
     rows[0] = {"id": 0, "t": 0, "x": 0, "y": 0}
     changes = skipping.push(rows)
     assert (kinds(changes), list(changes)) == refused_one_by_one(strict.push_one, rows)
@@ -66,11 +68,14 @@ def test_an_update_takes_the_rows_that_it_would_one_by_one(seed):
     for engine in skipping, strict:
         engine.push([{"id": 0, "x": 2**53, "y": 0, "n": 0}, {"id": 1, "x": 0, "y": 0, "n": "text"}])
     rows = [
-        {"id": random.randrange(4)} | {name: random.choice(own) for name, own in values.items() if random.random() < 0.5}
+        {"id": random.randrange(4)}
+        | {name: random.choice(own) for name, own in values.items() if random.random() < 0.5}
         for _ in range(60)
     ]
     changes = skipping.update(rows, add=["x", "n"])
-    assert positions(changes) == [own[0] for own in refused_one_by_one(lambda row: strict.update_one(row, ["x", "n"]), rows)[0]]
+    assert positions(changes) == [
+        own[0] for own in refused_one_by_one(lambda row: strict.update_one(row, ["x", "n"]), rows)[0]
+    ]
     assert list(skipping.rows()) == list(strict.rows())
 
 

@@ -82,8 +82,8 @@ class Engine(OneRowCalls):
             window, key, columns, max_rows, version=version, deleted=deleted, expires=expires, on_error=on_error
         )
         super().__init__(settings.new_pipeline(), settings.columns)
-        # A window or a key drops rows, so there a batch may be larger than `max_rows`.
-        self._largest_batch = max(settings.max_rows, DEFAULT_MAX_ROWS if window or settings.key else 0)
+        # A window, a key or an expiry time drops rows, so there a batch may be larger than `max_rows`.
+        self._largest_batch = max(settings.max_rows, DEFAULT_MAX_ROWS if window or settings.key or expires else 0)
         self._planner = Planner(self._pipeline, window=window)
         self._schema_checker = self._pipeline.review = SchemaChecker(self._planner.queries)
         self._meta: Any = None

@@ -77,7 +77,14 @@ def compare(form: str, queries: int, deleting: float) -> None:
 def main() -> None:
     print("rows as   queries  deletes plain ns  feed ns     cost")
     for queries in 0, 100:
-        for form, deleting in ("arrays", 0), ("arrays", 0.1), ("dicts", 0), ("dicts", 0.1), ("push_one", 0), ("update", 0):
+        for form, deleting in (
+            ("arrays", 0),
+            ("arrays", 0.1),
+            ("dicts", 0),
+            ("dicts", 0.1),
+            ("push_one", 0),
+            ("update", 0),
+        ):
             compare(form, queries, deleting)
 
 

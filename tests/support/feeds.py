@@ -1,6 +1,6 @@
 """The model of a change feed, and a driver that gives it and two engines the same random calls.
 
-    python -m tests.support.feeds 2000      plays that many streams
+python -m tests.support.feeds 2000      plays that many streams
 """
 
 import math
@@ -121,11 +121,20 @@ class FeedMachine:
 
     def row(self):
         choice, time = self.random.choice, self.time
-        row = {"id": choice([0, 1, 2, 3, "a", "b", 2.5, 7]), "part": choice("ab"), "v": time + choice([-2, -1, 0, 0.5, 1])}
+        row = {
+            "id": choice([0, 1, 2, 3, "a", "b", 2.5, 7]),
+            "part": choice("ab"),
+            "v": time + choice([-2, -1, 0, 0.5, 1]),
+        }
         self.time += self.random.random() < 0.2
         if self.model.deleted and self.random.random() < 0.2:
             return row | {"gone": choice([True, 1, 1.0])}
-        values = {"gone": [False, 0, None], "ends": [None, time - 2, time + 1, time + 9], "x": range(8), "y": [0, 1, 2.5]}
+        values = {
+            "gone": [False, 0, None],
+            "ends": [None, time - 2, time + 1, time + 9],
+            "x": range(8),
+            "y": [0, 1, 2.5],
+        }
         return row | {name: choice(own) for name, own in values.items() if self.random.random() < 0.85}
 
     def with_bad_rows(self, rows):
@@ -155,7 +164,9 @@ class FeedMachine:
         batch, positions = self.with_bad_rows(rows)
         if add is None and not positions and self.random.random() < 0.5:
             batch = as_arrays(rows)
-        before = {name: part.copy() if isinstance(part, list | dict) else part for name, part in vars(self.model).items()}
+        before = {
+            name: part.copy() if isinstance(part, list | dict) else part for name, part in vars(self.model).items()
+        }
         expected = self.model.push(rows, keys, add)
         if len(self.model.current) > self.whole.max_rows:
             vars(self.model).update(before)
@@ -164,7 +175,10 @@ class FeedMachine:
             return
         changes = call(batch)
         self.expect(changes, expected)
-        same([(position, error.row) for position, error in changes.rejected], list(zip(positions, positions, strict=True)))
+        same(
+            [(position, error.row) for position, error in changes.rejected],
+            list(zip(positions, positions, strict=True)),
+        )
         self.rejected += len(positions)
         if positions and isinstance(bad := batch[positions[0]], dict) and add is None:
             with pytest.raises(InputError) as caught:

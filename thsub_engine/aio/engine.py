@@ -162,19 +162,20 @@ class AsyncEngine:
         return Watch(reader, woken, lambda job: self._closing or self._submit(job))
 
     async def run_ticker(
-        self, every: float = 1.0, *, clock: Callable[[], Any] | None = None, grace: float = 1.0
+        self, every: float = 1.0, *, clock: Callable[[], Any] | None = None, grace: float | None = None
     ) -> None:
-        """Advance the window by a clock every so many seconds, until the engine is closed or finished.
+        """Call `advance` by a clock every so many seconds, until the engine is closed or finished.
 
-        It stays behind the clock by the window's lateness, and by at least `grace` seconds, for rows on their way.
+        It stays behind the clock by the window's lateness, and by at least `grace` seconds, for rows on their way. That
+        is 1 by default, and 0 with `expires=`, where no row can be late.
         The default clock gives zoned date-times, or Unix time in the window's `unit`. For times without a zone, give
         one such as `datetime.now`.
         """
         if not every > 0:
             raise QueryError(f"every={short_repr(every)}; give a number of seconds above 0")
-        if not 0 <= grace < math.inf:
+        if grace is not None and not 0 <= grace < math.inf:
             raise QueryError(f"grace={short_repr(grace)}; give a number of seconds, 0 or more")
-        watermark = watermarks(self._engine.window, clock, grace)
+        watermark = watermarks(self._engine, clock, grace)
         while not (self._closing or self._engine.finished):
             if (time := watermark()) is not None:
                 await self.advance(time)

@@ -4,17 +4,23 @@ import time
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-from thsub_engine import QueryError, TimeWindow
-from thsub_engine.windows import TIME_UNITS, Window
+from thsub_engine import Engine, QueryError, TimeWindow
+from thsub_engine.windows import TIME_UNITS
+
+WINDOW_GRACE = 1.0  # seconds
 
 
-def watermarks(window: Window, now: Callable[[], Any] | None, grace: float) -> Callable[[], Any]:
+def watermarks(engine: Engine, now: Callable[[], Any] | None, grace: float | None) -> Callable[[], Any]:
     """Return a function that gives `now()` less the lateness or `grace` seconds, whichever is longer; or None."""
-    if not isinstance(window, TimeWindow):
-        raise QueryError(f"the ticker advances a TimeWindow, and this engine's window is {window!r}")
-    read = now or _wall_clock(window)
+    if engine.expires is not None:
+        read = now or partial(_expiry_clock, engine)
+        return _delayed(read, grace) if grace else read
+    if not isinstance(window := engine.window, TimeWindow):
+        raise QueryError(f"the ticker needs a TimeWindow or expires=, and this engine's window is {window!r}")
+    read, grace = now or _wall_clock(window), WINDOW_GRACE if grace is None else grace
     delay = max(window.ticks()["lateness"], round(grace * window.ticks_a_second))
     if not delay:  # seconds cannot be taken from numbers of no known unit
         return _delayed(read, grace) if grace else read
@@ -31,6 +37,16 @@ def _wall_clock(window: TimeWindow) -> Callable[[], Any]:
     nanoseconds = TIME_UNITS[window.unit]
     # Rounded down to whole units, or a row stamped in whole units a moment later could be late.
     return lambda: time.time_ns() // nanoseconds
+
+
+def _expiry_clock(engine: Engine) -> datetime | None:
+    """Return the time now, or None while no row has shown what kind of time the engine needs."""
+    kind = (feed := engine._pipeline.change_feed) and feed.expiry_kind
+    if kind == "number":
+        raise QueryError("the expiry times are numbers of no known unit; give the ticker clock=, such as time.time")
+    if kind == "naive":
+        raise QueryError("the expiry times have no zone; give the ticker clock=, such as datetime.now")
+    return datetime.now(UTC) if kind == "zoned" else None
 
 
 def _delayed(read: Callable[[], Any], seconds: float) -> Callable[[], Any]:
