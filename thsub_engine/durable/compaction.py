@@ -10,11 +10,16 @@ from io import BufferedWriter
 from itertools import islice
 from typing import Final, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from thsub_engine import checkpoint
 from thsub_engine._core.journal.log_writer import frame
 from thsub_engine._core.journal.row_copier import RowCopier
 from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.table.table import Table
 from thsub_engine.checkpoint import files
+from thsub_engine.checkpoint.deltas import encode_rejected
 from thsub_engine.checkpoint.manifest import query_forms
 from thsub_engine.durable import frames
 from thsub_engine.durable.folder import Folder
@@ -31,6 +36,7 @@ CATCH_UP: Final = 4  # a piece has at least this many rows for each one pushed s
 BYTES_A_SYNC: Final = 1 << 20  # one long sync would hold up those of the log
 PAUSE: Final = 1e-5  # seconds; without one, a call would wait 5 ms each time that it needs the GIL back
 
+LAST_COLUMNS: Final = "_seq", "_score", "_query", "_end", "_op"  # of `Changes.table`
 
 T = TypeVar("T")
 
@@ -67,9 +73,20 @@ class CheckpointWriter:
             self._add("queries", [encode("queries", queries_as_text(dict(queries)))])
         for records in _in_pieces(_pending_records(saved.pending or []), DELTAS_A_PIECE):
             self._add("pending", records)
-        rest = checkpoint.to_bytes(replace(saved.snapshot, queries={}, undelivered=Changes()))
+        feed = saved.snapshot.feed
+        if feed and feed[1]:
+            self._add_tombstones(*feed[1])
+        rest = checkpoint.to_bytes(
+            replace(saved.snapshot, queries={}, undelivered=Changes(), feed=feed and (feed[0], None))
+        )
         keeps_changes = saved.pending is not None
         self._add("state", [encode("state", rest, keeps_changes, saved.number, saved.first_log, saved.first_frame)])
+
+    def _add_tombstones(self, keys: Table, versions: NDArray[np.int64]) -> None:
+        size = CELLS_A_PIECE // 4
+        for start in range(0, max(len(keys), 1), size):
+            piece = slice(start, start + size)
+            self._add("tombstones", [encode("tombstones", keys.take(piece), versions[piece].tobytes())])
 
     def _add(self, part: str, records: list[bytes]) -> None:
         written = self._file.write(frame(self._marker, self._frames, records))
@@ -95,8 +112,18 @@ def queries_as_text(queries: Mapping[str, Query]) -> str:
 def _pending_records(pending: list[Changes]) -> Iterator[bytes]:
     for changes in pending:
         for delta in changes:
-            yield encode("delta", *delta.__reduce__()[1])
-        yield encode("changes", changes.number, changes.late)
+            yield encode(
+                "delta", delta.query, delta.start, delta.end, delta.removed, delta.added, delta.key, delta.causes
+            )
+        yield encode(
+            "changes", changes.number, changes.late, encode_rejected(changes.rejected), _unusual_table(changes)
+        )
+
+
+def _unusual_table(changes: Changes) -> Table | None:
+    """Return `changes.table` if its deltas would give it other columns, as they do in an engine with a sum."""
+    names = dict.fromkeys(name for delta in changes for name in delta.added.columns if name not in LAST_COLUMNS)
+    return None if changes.table.columns == (*names, *LAST_COLUMNS) else changes.table
 
 
 def _in_pieces(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -8,21 +8,25 @@ from os import PathLike
 from threading import local
 from typing import Any, Final, NoReturn, Self, TypeVar
 
+import numpy as np
+
 from thsub_engine import checkpoint, ingest
 from thsub_engine._core.errors import QueryError, did_you_mean, short_repr
 from thsub_engine._core.journal.log_writer import CommitGroup
 from thsub_engine._core.output.changes import Changes
-from thsub_engine._core.table.records import as_dict
+from thsub_engine._core.rejection import GoodRows, find_bad_rows
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock
-from thsub_engine.checkpoint.manifest import checked_meta
+from thsub_engine.checkpoint.deltas import encode_rejected
+from thsub_engine.checkpoint.manifest import Snapshot, checked_meta
 from thsub_engine.durable.compaction import queries_as_text
 from thsub_engine.durable.folder import Folder
 from thsub_engine.durable.journal import FolderJournal, create
-from thsub_engine.durable.records import encode
+from thsub_engine.durable.records import UnstorableValueError, encode
 from thsub_engine.durable.recovery import Saved
 from thsub_engine.engine import NO_ROWS, Engine
-from thsub_engine.facade import checked_name, checked_position, checked_queries
+from thsub_engine.facade import OPTIONS, EngineSettings, checked_name, checked_position, checked_queries
+from thsub_engine.ingest.skipping import Rejected, read_good_rows
 from thsub_engine.queries.kinds import Query
 from thsub_engine.windows import Window
 
@@ -73,41 +77,39 @@ class DurableEngine(Engine):
         return self._journal.pending is not None
 
     def push(self, rows: Any, *, delete: Iterable[Any] | None = None, meta: Any = None) -> Changes:
-        batch = ingest.read(rows, self._settings.columns, True, self._largest_batch)
+        batch, rejected = self._read(rows)
         keys = None if delete is None else self._settings.read_keys(delete)
-        meta = meta if meta is None else checked_meta(meta)
-        record = encode("push", batch, keys, meta)
-        return self._journal.call(record, PUSH, (batch, keys), meta, self._thread.group)  # type: ignore[no-any-return]
+        return self._journal.call(*self._call_for("push", batch, keys, meta, rejected))
 
     def push_one(self, row: Any) -> Changes:
-        batch = self._batch_of(row)
-        record = encode("push", batch, None, None)
-        return self._journal.call(record, PUSH, (batch,), None, self._thread.group)  # type: ignore[no-any-return]
+        batch, rejected = self._read([row])
+        return self._journal.call(*self._call_for("push", batch, None, None, rejected))
 
     def update(self, rows: Any, add: str | Iterable[str] = (), *, meta: Any = None) -> Changes:
-        batch = ingest.read(rows, self._settings.columns, True, self._largest_batch)
-        batch, add = batch.filled() if isinstance(rows, Table) else batch, _listed(add)
-        meta = meta if meta is None else checked_meta(meta)
-        record = encode("update", batch, add, meta)
-        return self._journal.call(record, UPDATE, (batch, add), meta, self._thread.group)  # type: ignore[no-any-return]
+        batch, rejected = self._read(rows)
+        batch = batch.filled() if isinstance(rows, Table) else batch
+        return self._journal.call(*self._call_for("update", batch, _listed(add), meta, rejected))
 
     def update_one(self, row: Any, add: str | Iterable[str] = ()) -> Changes:
-        batch, add = self._batch_of(row), _listed(add)
-        record = encode("update", batch, add, None)
-        return self._journal.call(record, UPDATE, (batch, add), None, self._thread.group)  # type: ignore[no-any-return]
+        batch, rejected = self._read([row])
+        return self._journal.call(*self._call_for("update", batch, _listed(add), None, rejected))
 
     def check(self, rows: Any) -> None:
-        batch = ingest.read(rows, self._settings.columns, True, self._largest_batch)
-        encode(batch)
+        batch, rejected = self._read(rows)
+        if rejected is None:
+            encode(batch)
         with self._journal as engine:
             engine._pipeline.push(batch, None, True)
 
     def delete(self, keys: Iterable[Any]) -> Changes:
-        keys = self._settings.read_keys(keys)
-        return self._call(encode("push", NO_ROWS, keys, None), PUSH, NO_ROWS, keys)
+        return self._journal.call(*self._call_for("push", NO_ROWS, self._settings.read_keys(keys), None, None))
 
     def advance(self, time: Any) -> Changes:
         return self._call(encode("advance", time), attrgetter("advance"), time)
+
+    def forget(self, before: Any) -> None:
+        self._call(encode("forget", before), attrgetter("forget"), before)
+        self._journal.compact_if_shrunk()
 
     def finish(self) -> Changes:
         return self._call(encode("finish"), attrgetter("finish"))
@@ -150,7 +152,7 @@ class DurableEngine(Engine):
         raise TypeError("a durable Engine cannot be pickled or copied; close it, and use Engine.open() elsewhere")
 
     def _call(self, record: bytes, find: Callable[[Engine], Callable[..., Any]], *arguments: Any) -> Changes:
-        return self._journal.call(record, find, arguments, None, self._thread.group)  # type: ignore[no-any-return]
+        return self._journal.call(record, find, arguments, None, self._thread.group)
 
     def _without_waiting(self, call: Callable[[], T]) -> Callable[[], T]:
         """Make a call, and return a function that waits until it is in the log, and then gives its result.
@@ -169,9 +171,28 @@ class DurableEngine(Engine):
 
         return logged_result
 
-    def _batch_of(self, row: Any) -> Table:
-        columns = self._settings.columns
-        return Table.from_rows([row if type(row) is dict else as_dict(row, 0, columns)], columns)
+    def _read(self, rows: Any) -> tuple[Table, Rejected | None]:
+        settings = self._settings
+        if settings.on_error == "skip":
+            return read_good_rows(rows, settings.columns, self._largest_batch)
+        if type(rows) is list and len(rows) == 1:  # 1.2x on pushes of one row
+            return Table.from_rows(rows, settings.columns), None
+        return ingest.read(rows, settings.columns, True, self._largest_batch), None
+
+    def _call_for(self, kind: str, batch: Table, argument: Any, meta: Any, rejected: Rejected | None) -> Any:
+        """Return what `Journal.call` needs for a push or an update. `argument` is the keys to delete, or `add`.
+
+        The public method makes that call itself, so that a warning points at its caller.
+        """
+        meta, revise = meta if meta is None else checked_meta(meta), None
+        if rejected is None:
+            record = encode(kind, batch, argument, meta)
+        else:
+            batch, rejected, record = _storable_rows(kind, batch, argument, meta, rejected)
+            revise = partial(_without_rejected, kind, batch, rejected, argument, meta)
+        if kind == "push":
+            return record, PUSH, (batch, argument, False, rejected), meta, self._thread.group, revise
+        return record, UPDATE, (batch, argument, rejected), meta, self._thread.group, revise
 
     def _require_kept_changes(self, call: str) -> None:
         if not self.keep_changes:
@@ -183,6 +204,26 @@ class DurableEngine(Engine):
             raise QueryError(f"confirm({short_repr(number)}), but the last changes have the number {last}")
         while pending and (pending[0].number or 0) <= number:
             pending.popleft()
+
+
+def _storable_rows(
+    kind: str, batch: Table, argument: Any, meta: Any, rejected: Rejected
+) -> tuple[Table, Rejected, bytes]:
+    """For `on_error="skip"`, reject the rows that no file can hold. Return the rest, all rejected, and the record."""
+    try:
+        return batch, rejected, encode(kind, batch, argument, meta)
+    except UnstorableValueError:
+        rows = GoodRows(batch, rejected)
+        rows.drop(find_bad_rows(batch, encode))
+        return rows.batch, rows.rejected, encode(kind, rows.batch, argument, meta)
+
+
+def _without_rejected(kind: str, batch: Table, before: Rejected, argument: Any, meta: Any, rejected: Rejected) -> bytes:
+    """Make the record of a call that rejected rows. Those in `before` are not in the batch."""
+    positions = np.delete(np.arange(len(batch) + len(before)), [position for position, _ in before])
+    rows, errors = GoodRows(batch, before), dict(rejected)
+    rows.drop({row: errors[positions.item(row)] for row in np.flatnonzero(np.isin(positions, list(errors))).tolist()})
+    return encode(kind, rows.batch, argument, meta, encode_rejected(rejected))
 
 
 def _listed(add: Any) -> Any:
@@ -216,9 +257,10 @@ def _check_settings(wanted: Engine, keep_changes: bool, saved: Saved) -> None:
             raise QueryError(f"{difference}; give all the settings that it was made with, or none")
 
 
-def _settings_of(snapshot: Any) -> dict[str, Any]:
+def _settings_of(snapshot: Snapshot) -> dict[str, Any]:
     key = snapshot.key[0] if isinstance(snapshot.key, list) and len(snapshot.key) == 1 else snapshot.key
-    return {"window": snapshot.window, "key": key, "columns": snapshot.columns, "max_rows": snapshot.max_rows}
+    options = {name: snapshot.options.get(name, getattr(EngineSettings, name)) for name in OPTIONS}
+    return {"window": snapshot.window, "key": key, "columns": snapshot.columns, "max_rows": snapshot.max_rows} | options
 
 
 def _forwarded_read(method: Callable[..., Any]) -> Callable[..., Any]:

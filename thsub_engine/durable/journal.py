@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from thsub_engine import checkpoint
 from thsub_engine._core.errors import CheckpointError
-from thsub_engine._core.journal.journal import Journal
+from thsub_engine._core.journal.journal import Journal, count_tombstones
 from thsub_engine._core.journal.log_writer import LogWriter
 from thsub_engine.checkpoint import files
 from thsub_engine.durable.compaction import writing_checkpoint
@@ -76,9 +76,8 @@ class FolderJournal(Journal):
                     self._compaction.start()
 
     def compact_if_shrunk(self) -> None:
-        """Compact if half of the queries or pending changes have gone, and they were much of the checkpoint."""
-        counts = self._counts()
-        if self.most_calls != NO_LIMIT and any(counts[part] < least for part, least in self._least.items()):
+        """Compact if half of the queries, tombstones or pending changes have gone, and they were much of the checkpoint."""
+        if self._least and self.most_calls != NO_LIMIT and any(self._counts()[p] < n for p, n in self._least.items()):
             self.most_calls = -1
             self.compact()
 
@@ -125,15 +124,19 @@ class FolderJournal(Journal):
         self.log.switch(self._descriptor, log.marker, log.end)
 
     def _counts(self) -> dict[str, int]:
-        return {"queries": len(self.engine._planner.queries), "pending": len(self.pending or ())}
+        engine = self.engine
+        tombstones = count_tombstones(engine._pipeline)
+        return {"queries": len(engine._planner.queries), "tombstones": tombstones, "pending": len(self.pending or ())}
 
     def _set_limits(self, saved: Saved, rows: int) -> None:
         """Say when the next compaction is due, after this checkpoint of so many rows."""
         counts = {"rows": rows, "queries": len(saved.snapshot.queries), "pending": len(saved.pending or ())}
+        if (feed := saved.snapshot.feed) and feed[1]:
+            counts["tombstones"] = len(feed[1][0])
         total = saved.sizes.total()
         large = max(LEAST_BYTES // 2, total // 4)
-        least = {part: (count + 1) // 2 if saved.sizes[part] > large else 0 for part, count in counts.items()}
-        self.least_rows, self._least = least.pop("rows"), least
+        least = {part: (count + 1) // 2 for part, count in counts.items() if saved.sizes[part] > large}
+        self.least_rows, self._least = least.pop("rows", 0), least
         self.most_bytes = max(LEAST_BYTES, total // 2)
         self.most_calls = max(
             LEAST_CALLS, rows // ROWS_A_CALL + (counts["queries"] + counts["pending"]) * CALLS_A_QUERY

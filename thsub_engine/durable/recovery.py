@@ -9,17 +9,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from thsub_engine import checkpoint
 from thsub_engine._core.errors import CheckpointError
-from thsub_engine._core.journal.journal import push_unjudged, set_counts, set_number
+from thsub_engine._core.journal.journal import push_unjudged, restore_kept, set_counts
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.table import Table
 from thsub_engine.checkpoint import files
+from thsub_engine.checkpoint.deltas import decode_rejected
 from thsub_engine.checkpoint.manifest import Snapshot
 from thsub_engine.durable.folder import Folder
 from thsub_engine.durable.frames import HEADER_BYTES, FrameReader, damaged
@@ -28,8 +29,6 @@ from thsub_engine.engine import Engine
 from thsub_engine.queries.kinds import BoundedSum, Query, query_from_dict
 
 Record = list[Any]
-# The part of a checkpoint that each kind of record belongs to.
-PARTS = {"rows": "rows", "queries": "queries", "delta": "pending", "changes": "pending", "state": "state"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def read_checkpoint(folder: Folder) -> Saved:
             if number != expected:
                 raise damaged(reader.name, f"frame {expected} is missing")
             records = decoder.decode(data)
-            sizes[PARTS[records[0][0]]] += len(data)
+            sizes["pending" if records[0][0] in ("delta", "changes") else records[0][0]] += len(data)
             for kind, *fields in records:
                 if kind == "state":
                     return found.saved(sizes, *fields)
@@ -113,6 +112,7 @@ class _CheckpointParts:
     def __init__(self) -> None:
         self._pieces: list[tuple[Any, ...]] = []
         self._queries: dict[str, Query] = {}
+        self._tombstones: list[tuple[Table, bytes]] = []
         self._deltas: list[Delta] = []
         self._pending: list[Changes] = []
 
@@ -122,15 +122,18 @@ class _CheckpointParts:
     def queries(self, text: str) -> None:
         self._queries |= _queries(text)
 
-    def delta(self, *fields: Any) -> None:
-        self._deltas.append(Delta(*fields))
+    def tombstones(self, keys: Table, versions: bytes) -> None:
+        self._tombstones.append((keys, versions))
 
-    def changes(self, number: int, late: Table) -> None:
-        self._pending.append(Changes.of(self._deltas, late))
-        set_number(self._pending[-1], number)
+    def delta(self, query: str, start: Any, end: Any, removed: Table, added: Table, key: Any, causes: Any) -> None:
+        self._deltas.append(Delta(query, start, end, removed, added, key, causes=causes))
+
+    def changes(self, number: int, late: Table, rejected: list[Any], table: Table | None) -> None:
+        self._pending.append(Changes.of(self._deltas, late, decode_rejected(rejected)))
+        restore_kept(self._pending[-1], number, table)
         self._deltas = []
 
-    READERS = {"rows": rows, "queries": queries, "delta": delta, "changes": changes}  # noqa: RUF012
+    READERS: ClassVar[dict[str, Any]] = {read.__name__: read for read in (rows, queries, tombstones, delta, changes)}
 
     def saved(
         self, sizes: Counter[str], data: bytes, keeps_changes: bool, number: int, first_log: int, first_frame: int
@@ -138,18 +141,22 @@ class _CheckpointParts:
         snapshot = replace(checkpoint.from_bytes(data), queries=self._queries)
         if self._pieces:
             snapshot = self._with_rows(snapshot)
+        if self._tombstones and snapshot.feed:
+            keys, versions = zip(*self._tombstones, strict=True)
+            tombstones = Table.concat(keys), np.frombuffer(b"".join(versions), "<i8").reshape(-1, 2)
+            snapshot = replace(snapshot, feed=(snapshot.feed[0], tombstones))
         return Saved(snapshot, self._pending if keeps_changes else None, number, first_log, first_frame, sizes)
 
     def _with_rows(self, snapshot: Snapshot) -> Snapshot:
         """Keep each slot's last row, unless the slot was emptied after it, and put those in order of `_seq`."""
         all_emptied, all_slots, tables, tie_breaks, flags = zip(*self._pieces, strict=True)
-        positions = np.full(max(slots.max(initial=0) for slots in all_slots) + 1, -1, np.int32)
-        start = 0
+        every_slot, start = np.concatenate(all_slots), 1
+        last_rows = np.zeros(int(every_slot.max(initial=0)) + 1, np.int32)  # by slot, counted from 1
         for emptied, slots, table in zip(all_emptied, all_slots, tables, strict=True):
-            positions[emptied] = -1
-            positions[slots] = np.arange(start, start := start + len(table))
-        rows, kept = Table.concat([snapshot.rows, *tables]), positions[positions >= 0]
-        self._pieces = tables = []  # type: ignore[assignment]
+            last_rows[emptied] = 0
+            last_rows[slots] = np.arange(start, start := start + len(table))
+        kept = np.flatnonzero(last_rows[every_slot] == np.arange(1, start))
+        rows = Table.concat([snapshot.rows, *tables])
         kept = kept[np.argsort(rows["_seq"][kept])]
         return replace(
             snapshot,
@@ -187,7 +194,7 @@ class Replay:
         set_counts(self._pipeline, *self._counts)
         self._pipeline.review = checker = self.engine._schema_checker
         checker.warned.clear()
-        if self._pipeline.counts()[0]:
+        if self.engine._has_had_rows():
             checker.newly_at_fault(self._pipeline.store.families)
 
     def _register_deferred(self) -> None:
@@ -200,7 +207,7 @@ class Replay:
 
     def _keep(self, changes: Changes) -> None:
         assert self.pending is not None
-        set_number(changes, self.number)
+        restore_kept(changes, self.number)
         self.pending.append(changes)
         self._is_wanted = False
 
@@ -210,13 +217,14 @@ class Replay:
         if self._is_wanted:
             self._register_deferred()
 
-    def push(self, rows: Table, deleted: list[Any] | None, meta: Any) -> Changes:
-        self._set_meta(meta)
-        return push_unjudged(self._pipeline, rows, deleted)
+    def push(self, rows: Table, deleted: list[Any] | None, meta: Any, rejected: Any = ()) -> Changes:
+        return self._taken(push_unjudged(self._pipeline, rows, deleted, decode_rejected(rejected)), meta, rejected)
 
-    def update(self, rows: Table, add: tuple[str, ...], meta: Any) -> Changes:
-        self._set_meta(meta)
-        return self._pipeline.update(rows, add)
+    def update(self, rows: Table, add: tuple[str, ...], meta: Any, rejected: Any = ()) -> Changes:
+        return self._taken(self._pipeline.update(rows, add, decode_rejected(rejected)), meta, rejected)
+
+    def forget(self, before: Any) -> None:
+        self.engine.forget(before)
 
     def advance(self, time: Any) -> Changes:
         return self.engine.advance(time)
@@ -243,13 +251,17 @@ class Replay:
     def confirm(self, number: int) -> None:
         """Do nothing, since `_start` has looked ahead for these."""
 
-    CALLS: dict[str, Any] = {  # noqa: RUF012
-        call.__name__: call for call in (outcome, push, update, advance, finish, subscribe, unsubscribe, confirm)
+    CALLS: ClassVar[dict[str, Any]] = {
+        call.__name__: call
+        for call in (outcome, push, update, advance, forget, finish, subscribe, unsubscribe, confirm)
     }
 
-    def _set_meta(self, meta: Any) -> None:
+    def _taken(self, changes: Changes, meta: Any, rejected: list[Any]) -> Changes:
+        if len(changes.rejected) != len(rejected):
+            raise ValueError("a row that was once accepted is now rejected")
         if meta is not None:
             self.engine._meta = meta
+        return changes
 
 
 def _sums(queries: dict[str, Query]) -> dict[str, Query]:

@@ -82,15 +82,18 @@ cdef class Journal:
     def __exit__(self, *error):
         leave(self.lock)
 
-    def call(self, bytes record not None, find, tuple arguments not None, meta=None, list group=None):
+    def call(self, bytes record not None, find, tuple arguments not None, meta=None, list group=None, revise=None):
         """Call `find(engine)(*arguments)`, set `meta` unless it is None, and return once `record` is in the log.
 
-        With `group`, return sooner. The result holds only if `commit(group)` then returns.
+        With `group`, return sooner. The result holds only if `commit(group)` then returns. If the call rejects rows,
+        `revise(rejected)` gives the record to log instead.
         """
         cdef CommitGroup joined
         _enter(self)
         try:
             result = _apply(self, record, find, arguments)
+            if revise is not None and result.rejected:
+                record = revise(result.rejected)
             joined = _append(self, record, result)
             if meta is not None:
                 self.engine._meta = meta
@@ -122,20 +125,28 @@ cdef class Journal:
             raise self.failure(error) from error
 
 
-def set_number(Changes changes not None, number):
-    changes.number = number
+def restore_kept(Changes changes not None, int64_t number, Table table=None):
+    """Give pending changes their number, and their `table` if the deltas do not show all its columns."""
+    changes.number, changes.whole = number, table
 
 
 def set_counts(Pipeline pipeline not None, int64_t skipped, int64_t dominance_tests):
     pipeline.skipped, pipeline.dominance_tests = skipped, dominance_tests
 
 
-def push_unjudged(Pipeline pipeline not None, Table batch not None, list deleted):
+def count_tombstones(Pipeline pipeline not None):
+    """Count the keys that have no row and still have a version. Some that have come back may be counted too."""
+    if pipeline.change_feed is None or pipeline.change_feed.tombstones is None:
+        return 0
+    return pipeline.change_feed.tombstones.pinned.size()
+
+
+def push_unjudged(Pipeline pipeline not None, Table batch not None, list deleted, list rejected):
     """Push rows that were accepted once, whatever the machine's clock says now."""
     cdef JumpRule rule = pipeline.clock.jump_rule
     pipeline.clock.jump_rule = ANY_JUMP
     try:
-        return pipeline.push(batch, deleted)
+        return pipeline.push(batch, deleted, False, rejected)
     finally:
         pipeline.clock.jump_rule = rule
 

@@ -1,0 +1,66 @@
+"""A durable engine against the brute-force model, with reopenings and compactions between its calls."""
+
+import shutil
+from itertools import count
+from random import Random
+
+import pytest
+
+from tests.durable.story import Twin, compacting_often, create, make_call, state
+from tests.support import machine
+from tests.support.inputs import SMALL
+from thsub_engine import Engine
+
+
+class DurableMachine(machine.Machine):
+    folders = None
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        settings, self.folder = self.whole._snapshot(None), next(self.folders)
+        given = {"key": settings.key, "columns": settings.columns, **settings.options}
+        self.whole = Engine.open(self.folder, settings.window, sync=False, keep_changes=True, **given)
+
+    def run(self):
+        try:
+            return super().run()
+        finally:
+            self.whole.close()
+
+    def save_and_load(self):
+        """Go on with a copy of the folder, as a kill would leave it."""
+        self.whole._journal.wait_for_compaction()
+        if pending := self.whole.pending():
+            self.whole.confirm(self.random.choice(pending).number)
+            self.whole._journal.wait_for_compaction()
+        old, self.folder = self.whole, shutil.copytree(self.folder, next(self.folders))
+        old.close()
+        self.whole = Engine.open(self.folder, sync=False)
+        machine.same(described(self.whole), described(old))
+
+
+def described(engine):
+    stats = engine.stats()
+    counts = stats.pushed, stats.held, stats.late, stats.skipped, stats.dominance_tests
+    return counts, [(changes.number, changes, changes.table) for changes in engine.pending()], list(engine.queries)
+
+
+@pytest.mark.parametrize("least_bytes", [500, 1 << 20], ids=["compacted", "replayed"])
+def test_both_laws_hold_across_reopenings(tmp_path, monkeypatch, least_bytes):
+    monkeypatch.setattr(machine, "Machine", DurableMachine)
+    monkeypatch.setattr(DurableMachine, "folders", (tmp_path / str(number) for number in count()))
+    with compacting_often(least_bytes):
+        assert sum(machine.play(Random(least_bytes + seed), SMALL)["save_and_load"] for seed in range(25)) > 10
+
+
+@pytest.mark.parametrize("least_bytes", [1500, 1 << 20], ids=["compacted", "replayed"])
+@pytest.mark.usefixtures("any_blocks")
+def test_a_change_feed_goes_on_as_if_it_had_never_been_closed(tmp_path, least_bytes):
+    twin = Twin()
+    with compacting_often(least_bytes):
+        for start in range(0, 200, 25):
+            with create(tmp_path, sync=False) as engine:
+                assert state(engine) == state(twin)
+                for step in range(start, start + 25):
+                    assert make_call(engine, step, least_bytes) == make_call(twin, step, least_bytes)
+    assert min(state(twin)["counts"]) > 0
