@@ -20,7 +20,7 @@ def check(Pipeline pipeline not None):
         assert not store.states[slot] & ARRIVING
         phases[store.states[slot] & PHASE].add(slot)
     assert timeline.arrivals.empty() and timeline.departures.empty()
-    assert sorted(list(store.free)[store.first_free:]) == sorted(phases[FREE])
+    assert sorted([slot for slot in store.free][store.first_free:]) == sorted(phases[FREE])
     assert sorted(timeline.retired) == sorted(phases[RETIRED])
     assert timeline.held == len(phases[WAITING]) + len(phases[LIVE])
     assert all([store.stamps[slot] > timeline.now for slot in phases[LIVE]]), "a live row has expired"
@@ -39,7 +39,7 @@ cdef int _check_queue(ExpiryQueue queue, set expected) except -1:
     cdef vector[slot_t] slots
     queue.peek(NEVER, slots)
     assert sorted(slots) == sorted(expected)
-    queued = list(queue.in_order)[queue.head:]
+    queued = [slot for slot in queue.in_order][queue.head:]
     assert queued.count(NO_SLOT) == <Py_ssize_t>queue.holes and queued[:1] != [NO_SLOT]
     stamps = [queue.store.stamps[slot] for slot in queued if slot != NO_SLOT]
     assert stamps == sorted(stamps)

@@ -2,6 +2,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport Codes, Numbers, Output, RowFacts, Step, code_t, query_t, slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.row_order cimport RowOrder
 from thsub_engine._core.util.slot_map cimport SlotMap
 
@@ -29,8 +30,8 @@ cdef class Operator:
     cdef Inputs inputs
     cdef const RowFacts* facts           # these two repeat `inputs`, to save a load
     cdef vector[const Numbers*] ranked
-    cdef vector[GroupTally] tallies      # by group
-    cdef vector[int32_t] closed_groups   # free to use again
+    cdef Array[GroupTally] tallies       # by group
+    cdef Array[int32_t] closed_groups    # free to use again
     cdef SlotMap group_of                # by dictionary code
     cdef code_t greatest_code            # so far; it sizes `group_of`
     cdef vector[int32_t] row_groups      # scratch: the group of each row of the step,

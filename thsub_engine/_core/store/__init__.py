@@ -2,5 +2,5 @@
 
 Read `store` first, then `columns` (the columns as pushed) and `copied_rows` (rows on their way out). The rest serves
 queries: `derived` (the columns that they read), `order_column` and `order_text` (those for exact order), `dictionary`
-(codes for values), `conditions`, `families` and `rank_values`.
+and `code_table` (codes for values), `conditions`, `families` and `rank_values`.
 """

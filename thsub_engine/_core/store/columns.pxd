@@ -5,6 +5,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.array cimport Array
 
 # A slot's marks.
 cdef enum:
@@ -17,7 +18,7 @@ cdef class StoredColumn:
     cdef object name
     cdef Cells cells            # by slot; a rare column's are empty, and only carry its type
     cdef bint is_rare
-    cdef vector[uint8_t] has    # of an optional column, by slot: whether the row has the field; otherwise empty
+    cdef Array[uint8_t] has     # of an optional column, by slot: whether the row has the field; otherwise empty
     cdef Py_ssize_t holders     # of an optional or rare column: how many counted rows have the field
     cdef object given           # the matched batch's Cells or SparseCells; None if it lacks the field
     cdef Cells incoming         # once the batch is adopted, the same with a cell for each of its rows
@@ -32,7 +33,7 @@ cdef class ColumnSet:
     cdef bint varies            # some column is optional or rare; only then are rows marked and counted
     cdef Py_ssize_t capacity    # slots
     cdef dict rare_cells        # slot -> {rare column: its one cell}
-    cdef vector[uint8_t] marks  # by slot
+    cdef Array[uint8_t] marks   # by slot
     cdef vector[slot_t] uncounted   # written and not yet counted, in order of `_seq`, from `first_uncounted` on
     cdef size_t first_uncounted
 
@@ -46,6 +47,7 @@ cdef class ColumnSet:
     cdef bint has_unheld        # some column may have no holder
 
     cdef int match(self, Table batch) except -1
+    cdef bint is_ready(self) noexcept
     cdef int adopt(self, const uint8_t* occupied, Py_ssize_t rows) except -1
     cdef int unmatch(self) except -1
     cdef int resize(self, Py_ssize_t capacity) except -1

@@ -11,13 +11,14 @@ lags behind writing, so that the output can replay a call's steps and give each 
 """
 
 cimport cython
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 
 from thsub_engine._core.table.column cimport Cells, empty_like, new_cells, same_value
 from thsub_engine._core.table.sparse cimport SparseCells, new_sparse, rows_at, values_of
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
-from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.memory cimport clear_and_cap, set_collected
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
@@ -51,6 +52,14 @@ cdef class ColumnSet:
         self.batch, self.is_regular = batch, whole == len(self.dense) == len(batch.cells)
         return 0
 
+    cdef bint is_ready(self) noexcept:
+        """Whether the matched batch has been adopted before, and its cells are still of the types that are stored."""
+        cdef Py_ssize_t i
+        for i in range(len(self.dense)):
+            if not _is_ready(<StoredColumn>PySequence_Fast_ITEMS(self.dense)[i]):
+                return False
+        return self.is_regular and not self.varies
+
     cdef int adopt(self, const uint8_t* occupied, Py_ssize_t rows) except -1:
         """Allocate all that the matched batch needs. The store has `rows` rows, in the slots that are `occupied`."""
         cdef StoredColumn column
@@ -67,6 +76,8 @@ cdef class ColumnSet:
                 self.has_changed |= source is not None and column.cells.widen_type(source)
                 self.has_moved = True
                 column.cells.accept(source)
+            if column.cells.objects is not None:
+                set_collected(column.cells.objects, column.cells.example is not None)
         return 0
 
     cdef int unmatch(self) except -1:
@@ -147,10 +158,9 @@ cdef class ColumnSet:
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
         """Let go of the objects and rare cells of rows that have left."""
         cdef Py_ssize_t i
-        cdef StoredColumn column
-        for column in self.dense:
-            if column.cells.objects is not None:
-                column.cells.drop_objects(slots, count)
+        for i in range(len(self.dense)):
+            if (<StoredColumn>PySequence_Fast_ITEMS(self.dense)[i]).cells.objects is not None:
+                (<StoredColumn>PySequence_Fast_ITEMS(self.dense)[i]).cells.drop_objects(slots, count)
         for i in range(count if self.rare_cells else 0):
             if self.marks[slots[i]] & HAS_RARE:
                 del self.rare_cells[slots[i]]
@@ -222,7 +232,14 @@ cdef inline bint _is_held(StoredColumn column) except -1:
     return column.holders or not (column.is_rare or column.has.size())
 
 
-cdef inline bint _is_like(Cells stored, Cells source) noexcept:
+cdef inline bint _is_ready(StoredColumn column) noexcept nogil:
+    return (
+        _is_like(column.cells, column.incoming) and not column.incoming.families & ~column.cells.families
+        and column.incoming.example is None and column.incoming.frame_type is None
+    )
+
+
+cdef inline bint _is_like(Cells stored, Cells source) noexcept nogil:
     """Whether `stored.accept(source)` would have nothing to do."""
     if source is None or source.tag != stored.tag or not source.tags.empty():
         return False

@@ -5,6 +5,7 @@ from thsub_engine._core.store.dictionary cimport Dictionary
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport Codes, Numbers, code_t, slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.slot_ranges cimport Piece
 
 # A float32 or float16 is compared with bounds rounded to its own width. In a RangeColumn that mixes widths, these
@@ -42,7 +43,7 @@ cdef class Derived:
 
 cdef class NumberColumn(Derived):
     cdef Numbers view               # what operators and clauses read
-    cdef vector[double] values      # by slot; empty while `shared`
+    cdef Array[double] values       # by slot; empty while `shared`
     cdef bint may_share             # floats need no conversion for this column
     cdef bint shared                # the store's own column is all floats, and `view` reads that
     cdef const double* staged       # by row of the batch: the batch's own floats, or `converted`
@@ -57,14 +58,14 @@ cdef class RankColumn(NumberColumn):
 cdef class RangeColumn(NumberColumn):
     cdef int domain                     # a mask of the families that it compares; all else is NaN
     cdef bint marks_widths              # the rest of a float32 or float16 says which it is
-    cdef vector[int32_t] rests          # by slot; see conditions.pxd
+    cdef Array[int32_t] rests           # by slot; see conditions.pxd
     cdef vector[int32_t] staged_rests   # empty if all are 0
 
 
 cdef class CodeColumn(Derived):
     cdef Codes view                 # what operators and clauses read
     cdef readonly Dictionary dictionary
-    cdef vector[code_t] codes       # by slot; each holds a reference
+    cdef Array[code_t] codes        # by slot; each holds a reference
     cdef vector[code_t] staged      # by row of the batch; each holds a reference
 
     cdef code_t find(self, key) except -1

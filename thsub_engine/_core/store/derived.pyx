@@ -38,6 +38,9 @@ from thsub_engine._core.types cimport code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.slot_ranges cimport Piece, fill, scatter
 
+cdef enum:
+    PAIR_BLOCK = 256  # pairs that are coded at once
+
 cdef int64_t EXACT_INTEGERS = 1LL << 53  # float64 holds every integer up to this size
 # Below these many seconds, a float64 of seconds tells nanoseconds apart, and microseconds.
 cdef double NANOSECOND_RANGE = 2.0**21, MICROSECOND_RANGE = 2.0**32
@@ -96,7 +99,7 @@ cdef class NumberColumn(Derived):
         cdef const double* words = <const double*>stored.words
         if self.may_share and stored.tags.empty() and kinds[stored.tag].family == REAL and words != NULL:
             self.shared, self.view.values = True, words
-            clear_and_cap(self.values, 0)
+            self.values.release()
         elif self.shared:
             self.view.values = words
             self.values.assign(words, words + stored.size)
@@ -392,14 +395,17 @@ cdef class PairColumn(CodeColumn):
         self.left, self.right = left, right
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
-        cdef Py_ssize_t i
-        cdef int64_t pair
+        cdef int64_t pairs[PAIR_BLOCK]
+        cdef Py_ssize_t i, count, start = 0
         if not self.staged.empty():
             return 0
         self.staged.resize(batch.size)
-        for i in range(batch.size):
-            pair = _paired(self.left.staged[i], self.right.staged[i])
-            self.staged[i] = self.dictionary.code_of(WHOLE, pair, None, True)
+        while start < batch.size:
+            count = min(batch.size - start, <Py_ssize_t>PAIR_BLOCK)
+            for i in range(count):
+                pairs[i] = _paired(self.left.staged[start + i], self.right.staged[start + i])
+            self.dictionary.acquire_words(pairs, count, self.staged.data() + start)
+            start += count
         return 0
 
     cdef code_t find(self, key) except -1:

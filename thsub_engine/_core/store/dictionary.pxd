@@ -1,9 +1,10 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t
-from libcpp.vector cimport vector
 
+from thsub_engine._core.store.code_table cimport CodeTable
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.types cimport code_t, slot_t
+from thsub_engine._core.util.array cimport Array
 
 cdef enum:
     UNKNOWN_CODE = -2   # what a look-up gives for a value that has no code
@@ -16,11 +17,6 @@ cdef enum Form:
     HASHED      # the word is the object's hash
 
 
-cdef struct Bucket:
-    uint32_t hash   # its top bits choose the bucket
-    code_t code     # MISSING_CODE if the bucket is empty
-
-
 cdef struct CodeEntry:
     int64_t word
     uint32_t references     # rows and queries that hold the code
@@ -29,11 +25,10 @@ cdef struct CodeEntry:
 
 @cython.final
 cdef class Dictionary:
-    cdef vector[Bucket] buckets     # open addressing with linear probing, at most half full
-    cdef int shift                  # turns a hash into a bucket
-    cdef vector[CodeEntry] entries  # by code
+    cdef CodeTable table
+    cdef Array[CodeEntry] entries   # by code
     cdef list objects               # by code, as far as the last that is HASHED
-    cdef vector[code_t] unused      # codes that have been released
+    cdef Array[code_t] unused       # codes that have been released
 
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1
     cdef code_t code_of_cell(self, Cells cells, Py_ssize_t i, bint acquire) except -1

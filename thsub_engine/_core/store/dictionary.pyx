@@ -1,6 +1,9 @@
 """Gives each value of a key, group or category a small code, for as long as a row or query holds it.
 
 This decides which values are equal: those that Python takes as equal, except that times compare as instants.
+
+A batch is coded in blocks. Each pass over a block prefetches what the next one reads, and does not branch on a value.
+The passes guess each code from its hash and check the guess, and only the values that they miss are looked up in full.
 """
 
 cimport cython
@@ -9,17 +12,27 @@ from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memset
-from libcpp.vector cimport vector
 
+from thsub_engine._core.store.code_table cimport (
+    Bucket, advance_growth, erase_code, guess_code, home_bucket, is_growing, make_room, next_bucket, start_table,
+    vacant_bucket,
+)
 from thsub_engine._core.table.column cimport Cells, read_cell, tag_at, value_at
 from thsub_engine._core.table.scalars cimport (
     DURATION, INSTANT, INT_TAG, INTEGER, MISSING, OBJECT_TAG, REAL, UNHASHABLE, Reading, as_word,
 )
 from thsub_engine._core.types cimport MISSING_CODE, code_t, slot_t
-from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.memory cimport set_collected
+from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.tuning cimport sized
 
+cdef extern from "Python.h":
+    ctypedef struct PyASCIIObject:
+        Py_hash_t hash  # -1 until it is first asked for
+
 cdef enum:
+    BLOCK = 128         # rows in each pass
+    FEWEST_IN_BLOCK = 4  # fewer rows are quicker one by one
     CACHE_SIZE = 1024   # entries in a batch's cache of codes
     TEXT_OFFSET = 56    # bytes from the start of a `str` to within its first characters
 
@@ -30,30 +43,17 @@ cdef object UNHASHABLE_KEY = object()  # stands for every list, dict and the lik
 @cython.final
 cdef class Dictionary:
     def __cinit__(self):
-        self.buckets.resize(8)
-        self.shift = 32 - 3  # for 2 ** 3 buckets
+        start_table(&self.table)
         self.entries.resize(1)  # for MISSING_CODE
-        self.unused.reserve(4)  # as in `_double`
         self.objects = []
+        set_collected(self.objects, False)
 
     def __len__(self):
         return self.entries.size() - self.unused.size() - 1
 
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1:
         """Return a value's code. With `acquire` it gets one if it has none, and the caller must release it."""
-        cdef uint32_t mixed = _hash(word)
-        cdef size_t mask = self.buckets.size() - 1, at = mixed >> self.shift
-        cdef Bucket* bucket = &self.buckets[at]
-        cdef CodeEntry* entry
-        while bucket.code != MISSING_CODE:
-            entry = &self.entries[bucket.code]
-            if bucket.hash == mixed and entry.word == word and entry.form == form:
-                if form != HASHED or PyObject_RichCompareBool(self.objects[bucket.code], value, Py_EQ):
-                    entry.references += acquire
-                    return bucket.code
-            at = (at + 1) & mask
-            bucket = &self.buckets[at]
-        return _add(self, form, word, value) if acquire else UNKNOWN_CODE
+        return _look_up(self, form, word, value, acquire)
 
     cdef code_t code_of_cell(self, Cells cells, Py_ssize_t i, bint acquire) except -1:
         cdef Reading reading
@@ -81,86 +81,222 @@ cdef class Dictionary:
 
     cdef code_t likely_code(self, Cells cells) except -1:
         """Guess the code of a single int or str from its hash alone, and prefetch what `code_of` will read."""
-        cdef uint32_t mixed = _hash_of_text(cells.objects[0]) if cells.tag == OBJECT_TAG else 0
-        cdef code_t likely = _likely_code(self, _hash(cells.words[0]) if cells.tag == INT_TAG else mixed)
+        cdef int64_t word = cells.words[0] if cells.tag == INT_TAG else 0
+        if cells.tag == OBJECT_TAG:
+            word = _hash_of_text(PySequence_Fast_ITEMS(cells.objects)[0])
+        cdef code_t likely = guess_code(home_bucket(&self.table, _hash(word)), _hash(word))
         prefetch(&self.entries[likely])
-        _prefetch_text(self, likely)
+        if likely < len(self.objects):
+            _prefetch_text(PySequence_Fast_ITEMS(self.objects)[likely])
         return likely
 
     cdef int acquire_words(self, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
-        """Acquire a code for each integer. Prefetching gains 1.3 times on a million keys."""
-        cdef Py_ssize_t i
-        if _has_few_values(self, count):
-            return _acquire_cached_words(self, words, count, codes)
-        for i in range(count):
-            if i + 2 * AHEAD < count:
-                prefetch(&self.buckets[_hash(words[i + 2 * AHEAD]) >> self.shift])
-                prefetch(&self.entries[_likely_code(self, _hash(words[i + AHEAD]))])
-            codes[i] = self.code_of(WHOLE, words[i], None, True)
+        """Acquire a code for each integer. If it fails, the codes that it has not acquired are as they were, or 0."""
+        cdef Py_ssize_t start = 0, block = sized(BLOCK, FEWEST_IN_BLOCK)
+        while count - start >= FEWEST_IN_BLOCK:
+            _acquire_word_block(self, words + start, min(block, count - start), codes + start)
+            start += block
+        for start in range(start, count):
+            codes[start] = _look_up(self, WHOLE, words[start], None, True)
         return 0
 
     cdef int acquire_objects(self, Cells cells, Py_ssize_t count, code_t* codes) except -1:
-        """Acquire a code for each cell of a column with objects. Prefetching gains 1.9 times on upserts by text."""
-        cdef Py_ssize_t i
-        cdef code_t likely
+        """The same for each cell of a column with objects."""
+        cdef Py_ssize_t start = 0, block = sized(BLOCK, FEWEST_IN_BLOCK)
         if _has_few_values(self, count):
             return _acquire_cached_objects(self, cells, count, codes)
-        for i in range(count):
-            if i + 3 * AHEAD < count:
-                prefetch(&self.buckets[_hash_of_text(cells.objects[i + 3 * AHEAD]) >> self.shift])
-                likely = _likely_code(self, _hash_of_text(cells.objects[i + 2 * AHEAD]))
-                prefetch(&self.entries[likely])
-                if likely < len(self.objects):
-                    prefetch(PySequence_Fast_ITEMS(self.objects) + likely)
-                _prefetch_text(self, _likely_code(self, _hash_of_text(cells.objects[i + AHEAD])))
-            codes[i] = self.code_of_cell(cells, i, True)
+        while count - start >= FEWEST_IN_BLOCK:
+            _acquire_text_block(self, cells, start, min(block, count - start), codes + start)
+            start += block
+        for start in range(start, count):
+            codes[start] = self.code_of_cell(cells, start, True)
         return 0
 
     cdef int release_all(self, const code_t* codes, const slot_t* slots, Py_ssize_t count) except -1:
-        """Release the codes in these slots. Prefetching gains 1.15 times on a window of 500,000 keys."""
-        cdef Py_ssize_t i
-        cdef CodeEntry* entry
-        cdef Py_ssize_t prefetched = count if self.entries.size() > CACHE_SIZE else 0
-        for i in range(count):
-            if i + 3 * AHEAD < prefetched:
-                prefetch(&codes[slots[i + 3 * AHEAD]])
-                prefetch(&self.entries[codes[slots[i + 2 * AHEAD]]])
-                entry = &self.entries[codes[slots[i + AHEAD]]]
-                if entry.references == 1:
-                    prefetch(&self.buckets[_hash(entry.word) >> self.shift])
-            self.release(codes[slots[i]])
+        """Release the codes in these slots."""
+        cdef Py_ssize_t start = 0, block = sized(BLOCK, FEWEST_IN_BLOCK)
+        while count - start >= FEWEST_IN_BLOCK:
+            _release_block(self, codes, slots + start, min(block, count - start))
+            start += block
+        for start in range(start, count):
+            self.release(codes[slots[start]])
         return 0
 
     cdef int release(self, code_t code) except -1:
         if code == MISSING_CODE:
             return 0
         self.entries[code].references -= 1
-        if self.entries[code].references == 0:
-            _remove_bucket(self, code)
-            self.unused.push_back(code)
-            if code < len(self.objects):
-                self.objects[code] = None
+        return 0 if self.entries[code].references else _remove(self, code)
+
+
+cdef inline uint32_t _hash(int64_t word) noexcept nogil:
+    """Mix a word by two rounds of Fibonacci hashing: the multiplier is 2 ** 64 over the golden ratio."""
+    cdef uint64_t mixed = <uint64_t>word * 0x9E3779B97F4A7C15ULL
+    return ((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> 32
+
+
+cdef inline int64_t _hash_of_text(PyObject* value) except -1:
+    """Python's hash of a `str`, or 0 for any other object."""
+    if type(<object>value) is not str:
         return 0
+    return (<PyASCIIObject*>value).hash if (<PyASCIIObject*>value).hash != -1 else hash(<object>value)
+
+
+cdef inline void _prefetch_text(PyObject* text) noexcept:
+    prefetch(text)
+    prefetch(<char*>text + TEXT_OFFSET)
+
+
+# One value
+
+
+cdef inline code_t _look_up(Dictionary dictionary, Form form, int64_t word, value, bint acquire) except -1:
+    cdef uint32_t mixed = _hash(word)
+    cdef Bucket* bucket = home_bucket(&dictionary.table, mixed)
+    cdef CodeEntry* entry
+    while bucket.code != MISSING_CODE:
+        if bucket.hash == mixed:
+            entry = &dictionary.entries[bucket.code]
+            if entry.word == word and entry.form == form and (
+                form != HASHED or PyObject_RichCompareBool(dictionary.objects[bucket.code], value, Py_EQ)
+            ):
+                entry.references += acquire
+                return bucket.code
+        bucket = next_bucket(&dictionary.table, mixed, bucket)
+    return _add(dictionary, form, word, value, bucket) if acquire else UNKNOWN_CODE
+
+
+cdef inline code_t _add(Dictionary dictionary, Form form, int64_t word, value, Bucket* vacant) except -1:
+    """Give a code to a new value, whose probe has ended at `vacant`."""
+    if dictionary.unused.empty() or is_growing(&dictionary.table):
+        _grow(dictionary)
+        vacant = vacant_bucket(&dictionary.table, _hash(word))
+    cdef code_t code = dictionary.unused.back()
+    if form == HASHED:
+        while len(dictionary.objects) <= code:
+            dictionary.objects.append(None)
+        dictionary.objects[code] = value
+        if type(value) is not str:
+            set_collected(dictionary.objects, True)
+    dictionary.unused.pop_back()
+    dictionary.entries[code] = CodeEntry(word, 1, form)
+    vacant[0] = Bucket(_hash(word), code)
+    return code
+
+
+cdef int _grow(Dictionary dictionary) except -1:
+    """Make sure that some code is unused, and do a share of the table's growth."""
+    cdef size_t codes = dictionary.entries.size()
+    advance_growth(&dictionary.table)
+    if dictionary.unused.empty():
+        make_room(&dictionary.table, codes)
+        if dictionary.unused.capacity() < codes:
+            dictionary.unused.reserve(2 * codes)  # so that `release` never allocates
+        dictionary.entries.push_back(CodeEntry(0, 0, WHOLE))
+        dictionary.unused.push_back(codes)
+    return 0
+
+
+cdef inline int _remove(Dictionary dictionary, code_t code) except -1:
+    erase_code(&dictionary.table, _hash(dictionary.entries[code].word), code)
+    dictionary.unused.push_back(code)
+    if code < len(dictionary.objects):
+        dictionary.objects[code] = None
+    return 0
+
+
+# Blocks
+
+
+cdef inline void _guess_block(
+    Dictionary dictionary, const int64_t* words, Py_ssize_t count, code_t* guesses
+) noexcept nogil:
+    """Guess each word's code, or else give MISSING_CODE, and prefetch its entry."""
+    cdef const Bucket* homes[BLOCK]
+    cdef uint32_t hashes[BLOCK]
+    cdef const CodeEntry* entries = dictionary.entries.data()
+    cdef Py_ssize_t i
+    for i in range(count):
+        hashes[i] = _hash(words[i])
+        homes[i] = home_bucket(&dictionary.table, hashes[i])
+        prefetch(homes[i])
+    for i in range(count):
+        guesses[i] = guess_code(homes[i], hashes[i])
+        prefetch(entries + guesses[i])
+
+
+cdef int _acquire_word_block(Dictionary dictionary, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
+    cdef code_t guesses[BLOCK]
+    cdef int missed[BLOCK]
+    cdef CodeEntry* entries = dictionary.entries.data()
+    cdef CodeEntry* entry
+    cdef int i, is_right, misses = 0
+    _guess_block(dictionary, words, count, guesses)
+    for i in range(count):
+        entry = entries + guesses[i]
+        is_right = (entry.word == words[i]) & (entry.form == WHOLE) & (guesses[i] != MISSING_CODE)
+        entry.references += is_right
+        codes[i], missed[misses] = guesses[i] & -is_right, i
+        misses += 1 - is_right
+    for i in missed[:misses]:
+        codes[i] = _look_up(dictionary, WHOLE, words[i], None, True)
+    return 0
+
+
+cdef int _acquire_text_block(
+    Dictionary dictionary, Cells cells, Py_ssize_t start, Py_ssize_t count, code_t* codes
+) except -1:
+    """Here a guess is right only if the code stands for the very same object."""
+    cdef int64_t words[BLOCK]
+    cdef code_t guesses[BLOCK]
+    cdef int missed[BLOCK]
+    cdef PyObject** values = PySequence_Fast_ITEMS(cells.objects) + start
+    cdef PyObject** known = PySequence_Fast_ITEMS(dictionary.objects)
+    cdef CodeEntry* entries = dictionary.entries.data()
+    cdef PyObject* other
+    cdef int i, is_right, misses = 0, listed = len(dictionary.objects)
+    for i in range(count):
+        words[i] = _hash_of_text(values[i])
+    _guess_block(dictionary, words, count, guesses)
+    for i in range(count):
+        other = known[guesses[i]] if guesses[i] < listed else NULL
+        is_right = (other == values[i]) & (words[i] != 0)
+        entries[guesses[i]].references += is_right
+        codes[i], missed[misses] = guesses[i] & -is_right, i
+        misses += 1 - is_right
+        _prefetch_text(other)
+    for i in missed[:misses]:
+        if words[i]:
+            codes[i] = _look_up(dictionary, HASHED, words[i], <object>values[i], True)
+        else:
+            codes[i] = dictionary.code_of_cell(cells, start + i, True)
+    return 0
+
+
+cdef int _release_block(Dictionary dictionary, const code_t* by_slot, const slot_t* slots, Py_ssize_t count) except -1:
+    cdef code_t codes[BLOCK]
+    cdef CodeEntry* entries = dictionary.entries.data()
+    cdef code_t code
+    cdef Py_ssize_t i, unheld = 0
+    for i in range(count):
+        codes[i] = by_slot[slots[i]]
+        prefetch(entries + codes[i])
+    for i in range(count):
+        code = codes[unheld] = codes[i]
+        entries[code].references -= code != MISSING_CODE
+        unheld += (entries[code].references == 0) & (code != MISSING_CODE)
+    for code in codes[:unheld]:
+        prefetch(home_bucket(&dictionary.table, _hash(entries[code].word)))
+        if code < len(dictionary.objects):
+            prefetch(PySequence_Fast_ITEMS(dictionary.objects)[code])
+    for code in codes[:unheld]:
+        _remove(dictionary, code)
+    return 0
 
 
 cdef inline bint _has_few_values(Dictionary dictionary, Py_ssize_t rows) noexcept:
-    """Whether a batch's cache of codes pays. On 50 values it gains 1.2 to 1.6 times, and for text 1.8 to 2.5."""
-    return rows >= sized(CACHE_SIZE // 4, 4) and 1 < dictionary.entries.size() <= <size_t>sized(CACHE_SIZE // 2, 8)
-
-
-cdef int _acquire_cached_words(Dictionary dictionary, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
-    cdef code_t cache[CACHE_SIZE]
-    cdef code_t* guess
-    cdef Py_ssize_t i
-    memset(cache, 0, sizeof(cache))
-    for i in range(count):
-        guess = &cache[words[i] & (CACHE_SIZE - 1)]
-        if guess[0] != MISSING_CODE and dictionary.entries[guess[0]].word == words[i]:
-            dictionary.entries[guess[0]].references += 1
-        else:
-            guess[0] = dictionary.code_of(WHOLE, words[i], None, True)
-        codes[i] = guess[0]
-    return 0
+    """Whether a batch's cache of codes pays. On 50 values it gains 1.8 to 2.5 times."""
+    return rows >= sized(CACHE_SIZE // 4, 8) and 1 < dictionary.entries.size() <= <size_t>sized(CACHE_SIZE // 2, 8)
 
 
 cdef int _acquire_cached_objects(Dictionary dictionary, Cells cells, Py_ssize_t count, code_t* codes) except -1:
@@ -178,79 +314,3 @@ cdef int _acquire_cached_objects(Dictionary dictionary, Cells cells, Py_ssize_t 
             seen[at], cache[at] = objects[i], dictionary.code_of_cell(cells, i, True)
         codes[i] = cache[at]
     return 0
-
-
-cdef inline uint32_t _hash(int64_t word) noexcept:
-    """Mix a word by two rounds of Fibonacci hashing: the multiplier is 2 ** 64 over the golden ratio."""
-    cdef uint64_t mixed = <uint64_t>word * 0x9E3779B97F4A7C15ULL
-    return ((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> 32
-
-
-cdef inline uint32_t _hash_of_text(value) except? 0:
-    return _hash(hash(value)) if type(value) is str else 0
-
-
-cdef inline code_t _likely_code(Dictionary dictionary, uint32_t mixed) noexcept:
-    """Return the first code with this hash, or MISSING_CODE."""
-    cdef size_t at = mixed >> dictionary.shift
-    while dictionary.buckets[at].hash != mixed and dictionary.buckets[at].code != MISSING_CODE:
-        at = (at + 1) & (dictionary.buckets.size() - 1)
-    return dictionary.buckets[at].code
-
-
-cdef inline int _prefetch_text(Dictionary dictionary, code_t code) except -1:
-    if code < len(dictionary.objects):
-        prefetch(PySequence_Fast_ITEMS(dictionary.objects)[code])
-        prefetch(<char*>PySequence_Fast_ITEMS(dictionary.objects)[code] + TEXT_OFFSET)
-    return 0
-
-
-cdef inline void _insert_bucket(Dictionary dictionary, Bucket bucket) noexcept:
-    cdef size_t at = bucket.hash >> dictionary.shift
-    while dictionary.buckets[at].code != MISSING_CODE:
-        at = (at + 1) & (dictionary.buckets.size() - 1)
-    dictionary.buckets[at] = bucket
-
-
-cdef int _double(Dictionary dictionary) except -1:
-    cdef vector[Bucket] old
-    old.resize(2 * dictionary.buckets.size())
-    dictionary.unused.reserve(dictionary.buckets.size())  # so that `release` never allocates
-    old.swap(dictionary.buckets)
-    dictionary.shift -= 1
-    for bucket in old:
-        if bucket.code != MISSING_CODE:
-            _insert_bucket(dictionary, bucket)
-    return 0
-
-
-cdef code_t _add(Dictionary dictionary, Form form, int64_t word, value) except -1:
-    if dictionary.unused.empty():
-        if 2 * dictionary.entries.size() > dictionary.buckets.size():
-            _double(dictionary)
-        dictionary.entries.push_back(CodeEntry(0, 0, WHOLE))
-        dictionary.unused.push_back(dictionary.entries.size() - 1)
-    cdef code_t code = dictionary.unused.back()
-    if form == HASHED:
-        while len(dictionary.objects) <= code:
-            dictionary.objects.append(None)
-        dictionary.objects[code] = value
-    dictionary.unused.pop_back()
-    dictionary.entries[code] = CodeEntry(word, 1, form)
-    _insert_bucket(dictionary, Bucket(_hash(word), code))
-    return code
-
-
-cdef void _remove_bucket(Dictionary dictionary, code_t code) noexcept:
-    """Empty the code's bucket, and shift later ones back so that every probe still reaches its own."""
-    cdef size_t at, mask = dictionary.buckets.size() - 1
-    cdef size_t hole = _hash(dictionary.entries[code].word) >> dictionary.shift
-    while dictionary.buckets[hole].code != code:
-        hole = (hole + 1) & mask
-    at = (hole + 1) & mask
-    while dictionary.buckets[at].code != MISSING_CODE:
-        if (at - (dictionary.buckets[at].hash >> dictionary.shift)) & mask >= (at - hole) & mask:
-            dictionary.buckets[hole] = dictionary.buckets[at]
-            hole = at
-        at = (at + 1) & mask
-    dictionary.buckets[hole].code = MISSING_CODE

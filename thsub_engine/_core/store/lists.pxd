@@ -5,6 +5,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.store.derived cimport Derived, RangeColumn, ValueColumn
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.types cimport code_t
+from thsub_engine._core.util.array cimport Array
 
 cdef enum:
     SIGNATURE_BITS = 64
@@ -31,17 +32,17 @@ cdef inline uint64_t code_bit(code_t code) noexcept nogil:
 cdef class CodeListColumn(ValueColumn):
     cdef CodeLists lists
     cdef bint for_conditions
-    cdef vector[vector[code_t]] rows            # by slot; each code holds a reference, as in the next two
+    cdef Array[vector[code_t]] rows             # by slot; each code holds a reference, as in the next two
     cdef vector[vector[code_t]] staged_rows     # by row of the batch; `commit` leaves them empty
     cdef vector[code_t] unsorted                # of the row being staged
-    cdef vector[uint64_t] signatures            # by slot
+    cdef Array[uint64_t] signatures             # by slot
     cdef Cells element                          # the one being coded
 
 
 @cython.final
 cdef class NumberListColumn(Derived):
     cdef RangeColumn converter                  # stages the elements of all of a batch's cells
-    cdef vector[vector[ExactNumber]] rows       # by slot; one NaN for a cell that is no list and cannot be compared
+    cdef Array[vector[ExactNumber]] rows        # by slot; one NaN for a cell that is no list and cannot be compared
     cdef vector[vector[ExactNumber]] staged_rows
 
 

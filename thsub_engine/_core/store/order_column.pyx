@@ -30,7 +30,8 @@ from thsub_engine._core.table.scalars cimport (
 )
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport RowFacts, slot_t
-from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.array cimport Array
+from thsub_engine._core.util.memory cimport clear_and_cap, set_collected
 from thsub_engine._core.util.row_order cimport OrderTerm, RowOrder, RowToSort, sort_ties
 from thsub_engine._core.util.slot_ranges cimport Piece, fill, scatter
 
@@ -49,7 +50,7 @@ cdef class OrderColumn(RankColumn):
 
     cdef bint takes_text
     cdef Py_ssize_t capacity
-    cdef vector[int32_t] rests          # by slot; empty while all are 0
+    cdef Array[int32_t] rests           # by slot; empty while all are 0
     cdef list texts                     # by slot; None while no rest has been odd
     cdef vector[int32_t] staged_rests   # by row of the batch; empty if all are 0
     cdef list staged_texts              # by row of the batch, or None
@@ -138,6 +139,7 @@ cdef class OrderColumn(RankColumn):
             self.view.rests = self.rests.data()
         if self.staged_texts is not None and self.texts is None:
             self.texts = [None] * self.capacity
+            set_collected(self.texts, False)
             self.view.texts = PySequence_Fast_ITEMS(self.texts)
         return 0
 
@@ -195,7 +197,7 @@ cdef double _prefix(text) except -1:
 cdef class SeqColumn(NumberColumn):
     """Each row's `_seq`, which a float holds exactly."""
 
-    cdef vector[int64_t]* seqs  # the store's, which outlives this
+    cdef Array[int64_t]* seqs   # the store's, which outlives this
 
     def __init__(self, Store store not None):
         self.name, self.seqs = "_seq", &store.seqs

@@ -6,6 +6,7 @@ from thsub_engine._core.store.columns cimport ColumnSet
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport RowFacts, slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.platform cimport prefetch
 
 # A slot's state is one phase and any of the flags.
@@ -29,16 +30,17 @@ cdef class Store:
     cdef readonly dict families     # for each name seen, held or not: a mask of the families of the values it has had
     cdef list staged_cells          # keeps alive what derived columns may borrow from until `unstage`
     cdef bint is_reusable           # the matched batch will be filled again
+    cdef bint is_ready              # and it needs no adopting
     cdef bint is_writing            # between `adopt` and `unstage`
     cdef Cells last_differing       # the column in which `same_row` last found a difference, or None
 
     # By slot.
-    cdef vector[int64_t] seqs
-    cdef vector[int64_t] tie_breaks  # only with a key; without, a row's tie-break is its seq
-    cdef vector[int64_t] stamps     # a waiting row's first step, and a live row's expiry; NEVER without a window
-    cdef vector[uint8_t] states
+    cdef Array[int64_t] seqs
+    cdef Array[int64_t] tie_breaks   # only with a key; without, a row's tie-break is its seq
+    cdef Array[int64_t] stamps      # a waiting row's first step, and a live row's expiry; NEVER without a window
+    cdef Array[uint8_t] states
 
-    cdef vector[slot_t] free        # from `first_free` on, in the order in which they were freed
+    cdef Array[slot_t] free         # from `first_free` on, in the order in which they were freed
     cdef Py_ssize_t first_free
     cdef Py_ssize_t scattered       # slots freed outside slot ranges since `free` was last sorted
 

@@ -11,6 +11,8 @@ from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, short_repr
 
 cimport cython
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t, uint8_t
 from libcpp.algorithm cimport copy_n
 from libcpp.numeric cimport iota
@@ -76,7 +78,9 @@ cdef class Store:
         _drop_unheld(self)
         if batch is not self.columns.batch:
             self.columns.match(batch)
-        self.is_reusable = reusable
+        self.is_reusable, self.is_ready = reusable, reusable and self.columns.is_ready()
+        if self.is_ready:
+            return self.families
         if not self.columns.is_regular:
             return _families_after(self, batch)
         for column in self.columns.dense:
@@ -98,7 +102,10 @@ cdef class Store:
         """Take on the matched batch's columns and families, and allocate all that its cells need."""
         cdef StoredColumn column
         cdef bint is_new = families is not self.families or not self.columns.is_regular
-        self.families, self.is_writing = families, True
+        self.is_writing = True
+        if self.is_ready and not is_new:
+            return 0
+        self.families = families
         try:
             self.columns.adopt(self.states.data(), _row_count(self))
         finally:
@@ -116,55 +123,53 @@ cdef class Store:
         """Copy rows of the adopted batch into free slots, which are RETIRED until the timeline takes them."""
         self.reserve(count)
         slots.resize(count)
-        copy_n(self.free.begin() + self.first_free, count, slots.begin())
+        if count == 1:
+            slots[0] = self.free[self.first_free]
+        else:
+            copy_n(self.free.begin() + self.first_free, count, slots.begin())
         if self.columns.varies:
             self.columns.write_marks(start, slots.data(), count)
         _take_free(self, count)  # nothing below can fail
+        if count == 1:  # the compiler then drops the loops over rows
+            return _write_piece(self, start, Piece(slots.data(), 1, False), first_seq)
         cdef Piece piece = before(slots.data())
-        cdef StoredColumn stored
         while next_piece(&piece, slots.data() + count):
-            count_up(self.seqs.data(), piece, first_seq)
-            fill[uint8_t](self.states.data(), piece, RETIRED)
-            for stored in self.columns.dense:
-                fill_slots(stored.cells, stored.incoming, start, piece)
-            for column in self.derived:
-                (<Derived>column).commit(start, piece)
+            _write_piece(self, start, piece, first_seq)
             start, first_seq = start + piece.count, first_seq + piece.count
         return 0
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         """Let go of the batch, of which the first `committed` rows were written."""
+        cdef Py_ssize_t i
         self.is_writing = False
         if not self.is_reusable:
             self.columns.unmatch()
         if self.staged_cells:
             self.staged_cells.clear()
-        for column in self.derived:
-            if (<Derived>column).has_work_to_undo:
-                (<Derived>column).unstage(committed)
+        for i in range(len(self.derived)):
+            if (<Derived>_derived(self, i)).has_work_to_undo:
+                (<Derived>_derived(self, i)).unstage(committed)
         return 0
 
     cdef int recycle(self, vector[slot_t]& slots) except -1:
         """Free these slots, and empty the list."""
         cdef size_t count = slots.size()
         cdef const slot_t* freed = slots.data()
-        cdef Piece piece = before(freed)
+        cdef Py_ssize_t i
         if self.columns.varies:
             self.columns.count_written(NULL, INT64_MAX)
             self.columns.count(freed, count, False)
         if count == 1:
             self.free.push_back(freed[0])
+            self.states[freed[0]] = FREE
+            self.scattered += 1
         else:
-            _sort_if_close(self, slots)
-            self.free.insert(self.free.end(), slots.begin(), slots.end())
-        while next_piece(&piece, freed + count):
-            fill[uint8_t](self.states.data(), piece, FREE)
-            self.scattered += 0 if piece.is_range else piece.count
+            _free_many(self, slots)
         if min(self.scattered, free_count(self)) > self.facts.capacity // 2 + sized(FEW_SCATTERED, 2):
             _sort_free(self)
-        for column in self.derived:
-            if (<Derived>column).has_work_to_undo:
-                (<Derived>column).release(freed, count)
+        for i in range(len(self.derived)):
+            if (<Derived>_derived(self, i)).has_work_to_undo:
+                (<Derived>_derived(self, i)).release(freed, count)
         self.columns.release(freed, count)
         slots.clear()
         return _drop_unheld(self)
@@ -288,11 +293,38 @@ cdef int _follow(Store store, Derived column) except -1:
     return 0 if current is None else column.follow(current.cells)
 
 
+cdef inline PyObject* _derived(Store store, Py_ssize_t i) noexcept:
+    """A derived column, with no reference counted."""
+    return PySequence_Fast_ITEMS(store.derived)[i]
+
+
+cdef inline int _write_piece(Store store, Py_ssize_t start, Piece piece, int64_t first_seq) except -1:
+    cdef PyObject** dense = PySequence_Fast_ITEMS(store.columns.dense)
+    cdef Py_ssize_t i
+    count_up(store.seqs.data(), piece, first_seq)
+    fill[uint8_t](store.states.data(), piece, RETIRED)
+    for i in range(len(store.columns.dense)):
+        fill_slots((<StoredColumn>dense[i]).cells, (<StoredColumn>dense[i]).incoming, start, piece)
+    for i in range(len(store.derived)):
+        (<Derived>_derived(store, i)).commit(start, piece)
+    return 0
+
+
 cdef inline void _take_free(Store store, Py_ssize_t count) noexcept:
     store.first_free += count
     if store.first_free >= free_count(store):
-        store.free.erase(store.free.begin(), store.free.begin() + store.first_free)
+        store.free.drop_front(store.first_free)
         store.first_free = 0
+
+
+cdef int _free_many(Store store, vector[slot_t]& slots) except -1:
+    cdef Piece piece = before(slots.data())
+    _sort_if_close(store, slots)
+    store.free.append(slots.data(), slots.data() + slots.size())
+    while next_piece(&piece, slots.data() + slots.size()):
+        fill[uint8_t](store.states.data(), piece, FREE)
+        store.scattered += 0 if piece.is_range else piece.count
+    return 0
 
 
 cdef void _sort_if_close(Store store, vector[slot_t]& slots) noexcept:
@@ -320,11 +352,14 @@ cdef void _sort_if_close(Store store, vector[slot_t]& slots) noexcept:
 
 cdef void _sort_free(Store store) noexcept:
     """Sort the free list. After many deletions, a long one in no order makes pushes 3 times as slow."""
-    cdef Py_ssize_t slot, at = store.first_free
-    for slot in range(store.facts.capacity):
-        if store.states[slot] == FREE:
-            store.free[at] = slot
-            at += 1
+    cdef const uint8_t* states = store.states.data()
+    cdef slot_t* at = store.free.data() + store.first_free
+    cdef slot_t* end = store.free.end()
+    cdef slot_t slot = 0
+    while at != end:
+        at[0] = slot
+        at += states[slot] == FREE
+        slot += 1
     store.scattered = 0
 
 

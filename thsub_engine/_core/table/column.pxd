@@ -1,6 +1,5 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
-from libcpp.vector cimport vector
 
 from thsub_engine._core.table.scalars cimport (
     FLOAT16_BIT,
@@ -22,6 +21,7 @@ from thsub_engine._core.table.scalars cimport (
     read_object,
 )
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.slot_ranges cimport Piece, scatter
 
 cdef extern from "<bitset>" nogil:
@@ -37,11 +37,11 @@ cdef extern from "<bitset>" nogil:
 cdef class Cells:
     cdef Py_ssize_t size
     cdef int64_t* words         # one for each cell, or NULL if no cell has needed one
-    cdef vector[int64_t] owned  # where `words` points, unless they are borrowed
+    cdef Array[int64_t] owned   # where `words` points, unless they are borrowed
     cdef object lender          # the array that borrowed words belong to
     cdef list objects           # one for each cell (None unless its tag is OBJECT_TAG), or None if no cell is one
     cdef uint8_t tag            # of every cell, while `tags` is empty; NO_TAG before the first
-    cdef vector[uint8_t] tags   # of each cell, once they differ
+    cdef Array[uint8_t] tags    # of each cell, once they differ
 
     # The column's type. It goes with every copy of some cells, so that all parts of a column are exported alike.
     cdef int families           # a mask of the families of its values

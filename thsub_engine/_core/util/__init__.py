@@ -2,6 +2,7 @@
 
 - `tuning`: the switch with which tests shrink every block size.
 - `platform`, `memory`, `buffer`: what Cython cannot spell, from `platform.h`. Vector instructions are in `simd.h`.
+- `array`: a vector that grows without copying, from `array.h`.
 - `slot_ranges`, `slot_map`: lists of slots, and maps from slots.
 - `score`, `row_order`, `sorting`: a row's weighted sum, the order of equal scores, and sorts.
 - `netting`: cancels a row that is both removed and added.

@@ -9,3 +9,16 @@ cdef extern from "util/platform.h" namespace "thsub" nogil:
     void release[T](vector[T]& items)
     # Clears, and frees the memory if there is room for more than `kept` items.
     void clear_and_cap[T](vector[T]& items, size_t kept)
+
+cdef extern from "Python.h":
+    bint PyObject_GC_IsTracked(object item)
+    void PyObject_GC_Track(void* item)
+    void PyObject_GC_UnTrack(void* item)
+
+
+cdef inline void set_collected(list items, bint collected) noexcept:
+    """Say whether the cycle collector reads a list. One of text is in no cycle, and a long one would be a pause."""
+    if not collected:
+        PyObject_GC_UnTrack(<void*>items)
+    elif not PyObject_GC_IsTracked(items):
+        PyObject_GC_Track(<void*>items)

@@ -4,6 +4,7 @@
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.types cimport slot_t
 
@@ -12,7 +13,7 @@ cdef enum:
 
 
 cdef cppclass SlotMap:
-    vector[int32_t] cells  # dense: `words` for each slot; hashed: a slot or ABSENT, then `words`, for each bucket
+    Array[int32_t] cells   # dense: `words` for each slot; hashed: a slot or ABSENT, then `words`, for each bucket
     int words              # in an entry
     bint dense
     int shift              # hashed: a hash, shifted right by this, is a bucket

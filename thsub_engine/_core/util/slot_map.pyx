@@ -5,7 +5,6 @@ from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport slot_t
-from thsub_engine._core.util.memory cimport reset
 from thsub_engine._core.util.slot_ranges cimport Piece, before, next_piece
 from thsub_engine._core.util.tuning cimport sized
 
@@ -42,7 +41,7 @@ cdef int list_present(SlotMap* table, const slot_t* slots, Py_ssize_t count, vec
 
 
 cdef void forget_all(SlotMap* table) noexcept nogil:
-    reset(table.cells)
+    table.cells.release()
     table.dense, table.extent, table.count = False, 0, 0
 
 
@@ -53,7 +52,7 @@ cdef int32_t* make_room(SlotMap* table, slot_t slot) except NULL nogil:
         if slot >= table.extent:
             extent = <Py_ssize_t>slot + sized(SPARE_SLOTS, 1)
             if <size_t>extent * table.words > table.cells.capacity():
-                table.cells.reserve((extent + extent // 4) * table.words)  # a vector left to itself would double
+                table.cells.reserve((extent + extent // 4) * table.words)  # an array left to itself would double
             table.cells.resize(extent * table.words, ABSENT)
             table.extent = extent
         return entry(table, slot)

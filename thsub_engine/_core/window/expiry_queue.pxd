@@ -6,20 +6,21 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport NEVER, slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.platform cimport prefetch
 
 
 @cython.final
 cdef class ExpiryQueue:
     cdef Store store
-    cdef vector[slot_t] in_order    # from `head` on, by stamp; a removed row leaves a hole, NO_SLOT
+    cdef Array[slot_t] in_order     # from `head` on, by stamp; a removed row leaves a hole, NO_SLOT
     cdef size_t head                # never at a hole
     cdef size_t holes
     cdef int64_t last_stamp         # of `in_order`
-    cdef uint32_t dropped           # entries cut from the front of `in_order` so far, modulo 2^32
-    cdef uint64_t moves             # how often the entries of `in_order` have changed their indexes
+    cdef uint64_t dropped           # entries cut from the front of `in_order`; plus a row's index, it never falls
+    cdef size_t gap_start, gap_stop  # holes that a compaction is moving towards the head; none once it is past them
     cdef map[int64_t, vector[slot_t]] out_of_order  # by stamp: rows that came after one with a greater stamp
-    cdef vector[uint32_t]* positions    # by slot: its index in its bucket, or in `in_order` plus `dropped`; or NULL
+    cdef Array[uint32_t]* positions     # by slot: its index in its bucket, or in `in_order` plus `dropped`; or NULL
 
     cdef int push(self, const slot_t* slots, Py_ssize_t count) except -1 nogil
     cdef int push_same_stamp(self, const slot_t* slots, Py_ssize_t count) except -1 nogil

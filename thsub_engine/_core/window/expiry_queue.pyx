@@ -14,6 +14,7 @@ ctypedef map[int64_t, vector[slot_t]].iterator BucketIterator
 
 cdef enum:
     SHORTEST_COMPACTED = 64
+    COMPACTED_AT_ONCE = 256
 
 
 @cython.final
@@ -35,19 +36,19 @@ cdef class ExpiryQueue:
     cdef int push_same_stamp(self, const slot_t* slots, Py_ssize_t count) except -1 nogil:
         """Add one or more rows that have the same stamp."""
         cdef int64_t stamp = self.store.stamps[slots[0]]
-        cdef vector[slot_t]* into
+        cdef vector[slot_t]* bucket
         cdef uint32_t position
         cdef Py_ssize_t i
         if self.head == self.in_order.size() or stamp >= self.last_stamp:
-            into, position = &self.in_order, self.dropped + self.in_order.size()
-            self.last_stamp = stamp
+            position, self.last_stamp = self.dropped + self.in_order.size(), stamp
+            if count == 1:  # with the two like it here and in the timeline: 1.2x at a slide of one row
+                self.in_order.push_back(slots[0])
+            else:
+                self.in_order.append(slots, slots + count)
         else:
-            into = bucket_of(self.out_of_order, stamp)
-            position = into.size()
-        if count == 1:  # with the two like it here and in the timeline: 1.2x at a slide of one row
-            into.push_back(slots[0])
-        else:
-            into.insert(into.end(), <slot_t*>slots, <slot_t*>slots + count)
+            bucket = bucket_of(self.out_of_order, stamp)
+            position = bucket.size()
+            bucket.insert(bucket.end(), <slot_t*>slots, <slot_t*>slots + count)
         if self.positions != NULL:
             for i in range(count):
                 self.positions[0][slots[i]] = position + i
@@ -87,10 +88,9 @@ cdef class ExpiryQueue:
         return 0
 
     cdef void clear(self) noexcept nogil:
-        self.in_order.clear()
+        self.head, self.holes = self.in_order.size(), 0
+        _drop_front(self)
         self.out_of_order.clear()
-        self.head = self.holes = 0
-        self.moves += 1
 
 
 cdef extern from *:
@@ -134,32 +134,43 @@ cdef inline int _copy_out_of_order(ExpiryQueue queue, int64_t limit, vector[slot
 
 
 cdef inline void _skip_holes(ExpiryQueue queue) noexcept nogil:
-    """Move the head past holes, and compact `in_order` if more than a third of it is unused."""
+    """Move the head past holes. Cut off the front, or go on compacting, if that is a third of `in_order`."""
     cdef size_t size = queue.in_order.size()
     while queue.holes and queue.in_order[queue.head] == NO_SLOT:
         queue.head += 1
         queue.holes -= 1
     if queue.head == size:
-        queue.in_order.clear()
-        queue.head = 0
-        queue.moves += 1
-    elif 3 * (queue.head + queue.holes) > size and size > <size_t>sized(SHORTEST_COMPACTED, 0):
+        _drop_front(queue)
+    elif queue.head < queue.gap_start:
         _compact(queue)
+    elif 3 * (queue.head + queue.holes) > size and size > <size_t>sized(SHORTEST_COMPACTED, 0):
+        if queue.head > queue.holes:
+            _drop_front(queue)
+        else:
+            queue.gap_start = queue.gap_stop = size
+
+
+cdef inline void _drop_front(ExpiryQueue queue) noexcept nogil:
+    if queue.head == queue.in_order.size():
+        queue.in_order.clear()
+    else:
+        queue.in_order.drop_front(queue.head)
+    queue.dropped += queue.head
+    queue.head = queue.gap_start = 0
 
 
 cdef void _compact(ExpiryQueue queue) noexcept nogil:
-    cdef size_t i, kept = 0
+    """Move a few rows from before the gap to after it. A long queue is compacted over many calls, with no pause."""
+    cdef slot_t* in_order = queue.in_order.data()
+    cdef size_t stop = queue.gap_start - min(queue.gap_start - queue.head, <size_t>sized(COMPACTED_AT_ONCE, 2))
     cdef slot_t slot
-    if queue.holes == 0:
-        queue.in_order.erase(queue.in_order.begin(), queue.in_order.begin() + queue.head)
-        queue.dropped += queue.head
-    else:
-        for i in range(queue.head, queue.in_order.size()):
-            slot = queue.in_order[i]
-            if slot != NO_SLOT:
-                queue.in_order[kept] = slot
-                queue.positions[0][slot] = queue.dropped + kept
-                kept += 1
-        queue.in_order.erase(queue.in_order.begin() + kept, queue.in_order.end())
-    queue.head = queue.holes = 0
-    queue.moves += 1
+    while queue.gap_start > stop:
+        queue.gap_start -= 1
+        slot, in_order[queue.gap_start] = in_order[queue.gap_start], NO_SLOT
+        if slot != NO_SLOT:
+            queue.gap_stop -= 1
+            in_order[queue.gap_stop] = slot
+            queue.positions[0][slot] = queue.dropped + queue.gap_stop
+    if stop == queue.head:
+        queue.holes -= queue.gap_stop - queue.head
+        queue.head = queue.gap_stop

@@ -4,6 +4,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport RowFacts, Step, slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.window.span cimport Span, SpanStart
 from thsub_engine._core.window.timeline cimport Timeline
 
@@ -15,12 +16,11 @@ cdef class SpanRows:
     cdef Store store
     cdef RowFacts facts             # the store's, as the span's operators must see them
     cdef bint departs_early         # operators cannot tell from a row's expiry when it leaves the span
-    cdef vector[uint8_t] is_early   # by slot: its time is before the span's cut; empty if the cut is 0
+    cdef Array[uint8_t] is_early    # by slot: its time is before the span's cut; empty if the cut is 0
 
     cdef SpanStart start            # after the last finished step
     cdef SpanStart next_start       # after the step that is being run
-    cdef size_t cursor              # in the live queue's `in_order`; no row of the span is before it
-    cdef uint64_t moves             # the queue's, when the cursor was set
+    cdef uint64_t cursor            # an index in the live queue's `in_order`, plus `dropped`; the span is from there on
 
     cdef vector[slot_t] arrivals, departures  # scratch for a step
 

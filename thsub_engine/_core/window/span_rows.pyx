@@ -6,7 +6,7 @@ by expiry as they do in the window, and a span needs no memory for each row.
 
 cimport cython
 from cython.operator cimport dereference, preincrement
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libcpp.algorithm cimport binary_search, sort
 from libcpp.map cimport map
 from libcpp.vector cimport vector
@@ -138,10 +138,11 @@ cdef inline size_t _seek(ExpiryQueue queue, size_t at, int64_t expired) noexcept
 
 cdef inline size_t _first_in_order(SpanRows rows) noexcept nogil:
     """Move the cursor to the first row whose expiry is not wholly before the span, and return it."""
-    cdef size_t at = rows.cursor if rows.moves == rows.timeline.live.moves else 0
-    rows.cursor = _seek(rows.timeline.live, max(at, rows.timeline.live.head), rows.start.expired)
-    rows.moves = rows.timeline.live.moves
-    return rows.cursor
+    cdef uint64_t dropped = rows.timeline.live.dropped
+    cdef size_t at = max(rows.cursor, dropped + rows.timeline.live.head) - dropped
+    at = _seek(rows.timeline.live, at, rows.start.expired)
+    rows.cursor = dropped + at
+    return at
 
 
 cdef int64_t _least_expiry(SpanRows rows) noexcept nogil:

@@ -7,6 +7,7 @@ from thsub_engine._core.store.store cimport EXTRA_STEP, PHASE, WAITING, Store
 from thsub_engine._core.table.scalars cimport wide
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport code_t, slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.window.clock cimport Clock, ClockState, Pane, expiry_from
 from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
 
@@ -43,11 +44,11 @@ cdef class Timeline:
     cdef vector[slot_t] late        # rows to report as late
 
     # Only with a key.
-    cdef vector[KeyRows] by_key     # by dictionary code
+    cdef Array[KeyRows] by_key      # by dictionary code
     cdef vector[slot_t] entering    # scratch: a step's arrivals, before each key keeps one
-    cdef vector[Link] links         # by slot: the chain of a key's waiting rows
-    cdef vector[uint32_t] positions  # by slot: where it is in a queue, or in `arrivals`
-    cdef vector[wide] times         # by slot, in a time window
+    cdef Array[Link] links          # by slot: the chain of a key's waiting rows
+    cdef Array[uint32_t] positions   # by slot: where it is in a queue, or in `arrivals`
+    cdef Array[wide] times          # by slot, in a time window
     cdef vector[uint8_t] has_expired  # by code, with `expires=`: the key last lost its row that way
 
     cdef int make_room(self, Py_ssize_t count) except -1

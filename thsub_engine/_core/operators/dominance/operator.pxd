@@ -7,6 +7,7 @@ from thsub_engine._core.operators.dominance.band cimport Band
 from thsub_engine._core.operators.dominance.workspace cimport Workspace
 from thsub_engine._core.pareto.dominance cimport RowWithCount
 from thsub_engine._core.types cimport Change, Output, Step, query_t, slot_t
+from thsub_engine._core.util.array cimport Array
 
 
 cdef struct ListedRow:
@@ -24,8 +25,8 @@ cdef class DominanceOperator(Operator):
     cdef ordered_set[query_t] queries       # all equal, so they have one answer
     cdef bint scored                        # whether answers have scores
     cdef Py_ssize_t rows                    # in all groups
-    cdef vector[DominanceGroup] states      # by group
-    cdef vector[Band] bands
+    cdef Array[DominanceGroup] states       # by group
+    cdef Array[Band] bands
     cdef vector[int32_t] spare_bands        # those of `bands` that no group uses
     cdef vector[slot_t] slots               # the input of `solve`
     cdef vector[RowWithCount] solution      # its output

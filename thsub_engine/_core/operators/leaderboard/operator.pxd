@@ -5,6 +5,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.operators.base cimport Operator
 from thsub_engine._core.operators.leaderboard.rank_tree cimport RankedRow, RankForest, node_t
 from thsub_engine._core.types cimport Change, Output, Step, code_t, query_t, slot_t
+from thsub_engine._core.util.array cimport Array
 
 
 cdef struct LeaderboardQuery:
@@ -18,7 +19,7 @@ cdef struct LeaderboardQuery:
 @cython.final
 cdef class LeaderboardOperator(Operator):
     cdef RankForest forest
-    cdef vector[node_t] roots               # by group; NO_NODE if it has no rows
+    cdef Array[node_t] roots                # by group; NO_NODE if it has no rows
     cdef vector[LeaderboardQuery] queries
     cdef bint shows_scores
     cdef tuple distances                    # keeps `forest.origins` alive

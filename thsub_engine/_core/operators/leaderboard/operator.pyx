@@ -16,7 +16,7 @@ from thsub_engine._core.operators.leaderboard.rank_tree cimport (
 )
 from thsub_engine._core.store.places cimport DistanceFrom
 from thsub_engine._core.types cimport NO_SLOT, Change, Output, Step, code_t, query_t, slot_t
-from thsub_engine._core.util.memory cimport clear_and_cap, release
+from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.platform cimport AHEAD
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, fetch, forget_all
 
@@ -70,8 +70,8 @@ cdef class LeaderboardOperator(Operator):
 
     cdef void clear(self) noexcept nogil:
         Operator.clear(self)
-        release(self.roots)
-        release(self.forest.nodes)
+        self.roots.release()
+        self.forest.nodes.release()
         forget_all(&self.forest.leaf_of)
         self.forest.first_free = NO_NODE
 

@@ -8,6 +8,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.distance cimport MOST_AXES, Origin
 from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.util.row_order cimport RowOrder, compare_terms, compare_ties, distance_by_call
@@ -38,7 +39,7 @@ cdef cppclass RankNode:
 
 
 cdef cppclass RankForest:
-    vector[RankNode] nodes
+    Array[RankNode] nodes
     node_t first_free
     SlotMap leaf_of                 # by slot
     const RowOrder* order

@@ -31,6 +31,7 @@ from thsub_engine._core.operators.topk.small_group cimport (
 from thsub_engine._core.operators.topk.step cimport fill_new_buffer, run_step
 from thsub_engine._core.store.conditions cimport Conditions
 from thsub_engine._core.types cimport NEVER, Change, Codes, Output, RowFacts, Step, query_t, slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.row_order cimport RowOrder
 from thsub_engine._core.util.tuning cimport sized
@@ -50,7 +51,7 @@ cdef class TopKOperator(Operator):
 
     cdef QuerySet queries
     cdef StepScratch scratch
-    cdef vector[TopKGroup] by_group
+    cdef Array[TopKGroup] by_group
     cdef unordered_map[query_t, qindex_t] q_of
     cdef list conditions        # by q; owns the queries' clauses
     cdef Py_ssize_t states      # how many groups have a `GroupState`

@@ -1,9 +1,11 @@
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libcpp.memory cimport unique_ptr
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.topk.order cimport tie_t
 from thsub_engine._core.operators.topk.query_set cimport QuerySet
 from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.tuning cimport sized
 
 # Twice a row's slot, plus BUFFERED if the row may have entered some buffer. The departure of any other row is not
@@ -37,11 +39,21 @@ cdef struct RowTree:
     RowNode* unfinished     # a subtree being built, so that a failed allocation leaks nothing
 
 
+# A compaction of the queue that is under way. It reads its tombstones, then its refs, and then moves those refs.
+cdef cppclass Compaction:
+    vector[uint64_t] live       # a bit for each slot
+    Py_ssize_t tombstones       # how many there were when it began; later ones are left to the next
+    Py_ssize_t refs             # likewise, from `head` on
+    Py_ssize_t done             # of its `tombstones + 2 * refs` turns
+    Py_ssize_t first_kept       # among those refs
+
+
 cdef cppclass RowIndex:
-    vector[row_ref_t] queue     # from `head` on: the rows not in the tree, in order of arrival
+    Array[row_ref_t] queue      # from `head` on: the rows not in the tree, in order of arrival
     Py_ssize_t head
     Py_ssize_t count            # rows in the queue and the tree
-    vector[slot_t] tombstones   # rows that have departed, but whose refs are still in the queue
+    Array[slot_t] tombstones    # rows that have departed, but whose refs are still in the queue
+    unique_ptr[Compaction] compaction
     RowTree tree
     float scans                 # about how many refills there were while the present rows arrived
     Py_ssize_t arrivals         # since the last of those

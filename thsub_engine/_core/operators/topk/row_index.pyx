@@ -9,6 +9,7 @@ rows divide evenly, and a departing row is found by its values. A subtree that g
 be larger than its rows need, until a search meets it and calls `tighten`.
 """
 
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
@@ -19,13 +20,14 @@ from libcpp.vector cimport vector
 from thsub_engine._core.operators.topk.order cimport WORST_TIE, Ties, better_tie, names_rows, tie_of, tie_t, wins_tie
 from thsub_engine._core.operators.topk.query_set cimport QuerySet, ties_of
 from thsub_engine._core.types cimport NO_SLOT, slot_t
-from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     NOT_FOUND = 2   # instead of a row's BUFFERED bit
     SLACK = 4       # the queue grows by one part in this many, and is compacted when as many are tombstones
     SMALL_QUEUE = 8  # refs that a queue always has room to grow by
+    LONG_QUEUE = 1 << 16  # refs, from which a compaction is spread over departures
+    TURNS_AT_ONCE = 256  # of such a compaction
     SAMPLE = 15     # rows from which a split is chosen
     LOPSIDED = 8    # a child must hold one in this many of its parent's rows
 
@@ -54,8 +56,13 @@ cdef inline int _remove(RowIndex* rows, const QuerySet* queries, slot_t slot) ex
     if buffered != NOT_FOUND:
         return buffered
     rows.tombstones.push_back(slot)
-    if SLACK * <Py_ssize_t>rows.tombstones.size() > queued(rows):
-        compact_queue(rows)
+    if rows.compaction.get() != NULL:
+        _compact_by_bitmap(rows, sized(TURNS_AT_ONCE, 5))
+    elif SLACK * <Py_ssize_t>rows.tombstones.size() > queued(rows):
+        if queued(rows) > sized(LONG_QUEUE, 8) and _suits_bitmap(rows, queries.facts.capacity):
+            _start_compaction(rows, queries.facts.capacity)
+        else:
+            compact_queue(rows)
     return BUFFERED
 
 
@@ -68,7 +75,7 @@ cdef int prepare_search(RowIndex* rows, const QuerySet* queries) except -1 nogil
     cdef bint often = scans_often(rows) and rows.scanned > 3 * queued(rows)
     if often and queued(rows) > sized(32, 0) and rows.count > sized(256, 4):
         _tree_insert(&rows.tree, queries, rows.queue.data() + rows.head, queued(rows))
-        release(rows.queue)
+        rows.queue.release()
         rows.head = rows.scanned = 0
     return 0
 
@@ -95,14 +102,10 @@ cdef int sample_rows(RowIndex* rows, const QuerySet* queries, Py_ssize_t count, 
 cdef int resize_queue(RowIndex* rows, Py_ssize_t count) except -1 nogil:
     """Move the queue to the start of an array that has room for `count` more rows, and little to spare."""
     cdef size_t needed = queued(rows) + count
-    cdef vector[row_ref_t] fresh
-    if needed + needed // (2 * SLACK) <= rows.queue.capacity() <= 2 * (needed + SMALL_QUEUE):
-        rows.queue.erase(rows.queue.begin(), rows.queue.begin() + rows.head)
-    else:
-        fresh.reserve(needed + needed // SLACK + SMALL_QUEUE)
-        fresh.assign(rows.queue.begin() + rows.head, rows.queue.end())
-        rows.queue.swap(fresh)
+    rows.queue.drop_front(rows.head)
     rows.head = 0
+    if not needed + needed // (2 * SLACK) <= rows.queue.capacity() <= 2 * (needed + SMALL_QUEUE):
+        rows.queue.set_capacity(needed + needed // SLACK + SMALL_QUEUE)
     return 0
 
 
@@ -110,39 +113,61 @@ cdef int compact_queue(RowIndex* rows) except -1 nogil:
     """Drop the refs that have tombstones. A slot that was reused has several refs, and only the last can be live."""
     cdef row_ref_t greatest = 0
     cdef size_t i
+    if rows.compaction.get() != NULL:
+        _compact_by_bitmap(rows, PY_SSIZE_T_MAX)
     if rows.tombstones.empty():
         return 0
     for i in range(<size_t>rows.head, rows.queue.size()):
         greatest = max(greatest, rows.queue[i])
-    if slot_of(greatest) <= sized(128, 2) * queued(rows):  # at most two words of bitmap for each row
-        _compact_by_bitmap(rows, slot_of(greatest))
+    if _suits_bitmap(rows, slot_of(greatest)):
+        _start_compaction(rows, slot_of(greatest))
+        _compact_by_bitmap(rows, PY_SSIZE_T_MAX)
     else:
         _compact_by_hashing(rows)
-    release(rows.tombstones)
+    rows.tombstones.release()
     return 0
 
 
-cdef int _compact_by_bitmap(RowIndex* rows, slot_t greatest) except -1 nogil:
-    """Compact by parity: a slot is live if its refs and tombstones are odd in number (1.13x, upserts, one query)."""
+cdef inline bint _suits_bitmap(const RowIndex* rows, Py_ssize_t greatest) noexcept nogil:
+    return greatest <= sized(128, 2) * queued(rows)  # at most two words of bitmap for each row
+
+
+cdef int _start_compaction(RowIndex* rows, slot_t greatest) except -1 nogil:
     cdef vector[uint64_t] live
-    cdef Py_ssize_t i, first = rows.queue.size()
-    cdef row_ref_t* refs = rows.queue.data()
+    live.resize(greatest // 64 + 1)
+    cdef Compaction* state = new Compaction()
+    state.live.swap(live)
+    state.tombstones, state.refs, state.done, state.first_kept = rows.tombstones.size(), queued(rows), 0, queued(rows)
+    rows.compaction.reset(state)
+    return 0
+
+
+cdef void _compact_by_bitmap(RowIndex* rows, Py_ssize_t turns) noexcept nogil:
+    """Compact by parity: a slot is live if its refs and tombstones are odd in number (1.13x, upserts, one query)."""
+    cdef Compaction* state = rows.compaction.get()
+    cdef Py_ssize_t read = state.tombstones + state.refs, total = read + state.refs
+    cdef Py_ssize_t i, first = state.first_kept, start = state.done, stop = start + min(turns, total - start)
+    cdef row_ref_t* refs = rows.queue.data() + rows.head
+    cdef uint64_t* live = state.live.data()
     cdef uint32_t slot
     cdef uint64_t bit
-    live.resize(greatest // 64 + 1)
-    for slot in rows.tombstones:
+    for i in range(start, min(stop, state.tombstones)):
+        slot = rows.tombstones[i]
         live[slot // 64] ^= 1ULL << slot % 64
-    for i in range(rows.head, first):
+    for i in range(max(start - state.tombstones, 0), min(stop - state.tombstones, state.refs)):
         slot = slot_of(refs[i])
         live[slot // 64] ^= 1ULL << slot % 64
-    for i in range(first - 1, rows.head - 1, -1):
+    for i in range(total - max(start, read) - 1, total - stop - 1, -1):
         slot = slot_of(refs[i])
         bit = live[slot // 64] & 1ULL << slot % 64
         live[slot // 64] ^= bit
         refs[first - 1] = refs[i]
         first -= bit != 0
-    rows.head = first
-    return 0
+    state.done, state.first_kept = stop, first
+    if stop == total:
+        rows.head += first
+        rows.tombstones.drop_front(state.tombstones)
+        rows.compaction.reset()
 
 
 cdef int _compact_by_hashing(RowIndex* rows) except -1 nogil:
