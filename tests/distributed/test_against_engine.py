@@ -1,6 +1,7 @@
 """A cluster treats awkward values and wrong times as an engine does, whether rows are pushed or fed."""
 
 from datetime import datetime
+from random import Random
 
 import numpy as np
 import pyarrow as pa
@@ -170,6 +171,27 @@ def test_nodes_read_in_turn_until_a_ranked_column_has_begun():
     batches = [{"id": 0}, {"id": 1, "v": 1}, {"id": 2, "v": "n/a"}]
     with pytest.raises(InputError, match=r"(?s)not a number.*node 2"):
         list(cluster.feed(lambda node, start: [batches[node]]))
+
+
+@pytest.mark.parametrize("nodes", [1, 4])
+def test_answers_have_the_columns_that_the_held_rows_have(nodes):
+    engine, cluster, random = Engine(key="id"), Cluster(nodes, key="id"), Random(nodes)
+    queries = {"all": Match(), "best": TopK(2, max="x")}
+    for step in range(60):
+        rows = [{"id": random.randrange(5), "x": random.random(), random.choice("abcd"): 1} for _ in range(step % 4)]
+        delete = random.sample(range(5), step % 3 * 2)
+        found, expected = (
+            target.push(rows, delete=delete) if step != 3 else target.subscribe_many(queries)
+            for target in (cluster, engine)
+        )
+        for own, wanted in zip(found, expected, strict=True):
+            assert [*map(present, [*own.removed, *own.added])] == [*map(present, [*wanted.removed, *wanted.added])]
+        if len(engine.rows()):
+            assert all(list(cluster.result(name)) == list(engine.result(name)) for name in engine.queries)
+
+
+def present(row):
+    return {name: value for name, value in row.items() if value is not None}
 
 
 def test_the_key_follows_as_many_ordered_columns_as_an_engine_takes():

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from math import inf
 from numbers import Integral, Real
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from thsub_engine import ingest
 from thsub_engine._core.errors import InputError, LimitError, QueryError, ThsubError, short_repr
@@ -16,7 +16,6 @@ from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.coordinator.coordinator import PROTOCOLS, Coordinator, Subscription
 from thsub_engine.distributed.coordinator.partitioner import Partitioner
 from thsub_engine.distributed.coordinator.session import Session
-from thsub_engine.distributed.coordinator.watermarks import Watermarks
 from thsub_engine.distributed.drivers import Driver
 from thsub_engine.distributed.drivers.local import LocalDriver
 from thsub_engine.distributed.traffic import Traffic, TrafficMeter
@@ -36,7 +35,8 @@ class Cluster:
     Args:
         nodes: How many nodes there are at first. They are numbered from 0.
         window: None, or a `TimeWindow`, which closes on the slowest node's watermark.
-        key: As in `Engine`. So are `columns` and, for each node, `max_rows`.
+        key: As in `Engine`. So are `columns`, `version`, `deleted`, `expires` and, for each node, `max_rows`.
+        on_error: Only `"raise"`: a cluster takes a batch whole or not at all.
         backend: `"local"` keeps the nodes in this process; `"ray"` makes each an actor on a running Ray.
         protocol: How top-k queries over all rows are answered: `"cuts"`, `"thsub"`, `"skyband"`, `"filter"` or
             `"central"`.
@@ -59,13 +59,21 @@ class Cluster:
         max_rows: int = DEFAULT_MAX_ROWS,
         ray_options: Mapping[int, Mapping[str, Any]] | None = None,
         start_timeout: float | None = None,
+        version: str | None = None,
+        deleted: str | None = None,
+        expires: str | None = None,
+        on_error: Literal["raise"] = "raise",
     ) -> None:
         _check_choice("backend", backend, ("local", "ray"))
         _check_choice("protocol", protocol, PROTOCOLS)
         nodes = checked_count(nodes, "nodes", MAX_NODES)
         if window is not None and not isinstance(window, TimeWindow):
             raise QueryError(f"window={short_repr(window)}; nodes share no count of rows, so give a TimeWindow or None")
-        self._settings = settings = EngineSettings.checked(window, key, columns, max_rows)
+        self._settings = settings = EngineSettings.checked(
+            window, key, columns, max_rows, version=version, deleted=deleted, expires=expires, on_error=on_error
+        )
+        if settings.on_error != "raise":
+            raise QueryError("on_error='skip' needs an Engine; a Cluster takes a batch whole or not at all")
         meter = TrafficMeter(
             None if object_bytes is None else checked_count(object_bytes, "object_bytes", MAX_OBJECT_BYTES)
         )
@@ -77,7 +85,7 @@ class Cluster:
 
             driver = RayDriver(settings, ray_options or {}, start_timeout)
         self._coordinator = Coordinator(protocol, settings.key, settings.columns)
-        self._session = Session(self._coordinator, driver, Watermarks(window) if window else None, meter)
+        self._session = Session(self._coordinator, driver, settings, meter)
         self._partitioner = Partitioner(self._session, settings)
         self._lock = EngineLock(reentrant=True)
         self._closed = self._finished = False
@@ -141,6 +149,34 @@ class Cluster:
             self._partitioner.push(batch, [] if delete is None else self._keys(delete), self._checked_node(node))
             return self._session.changes()
 
+    def push_one(self, row: Any, *, node: int | None = None) -> Changes:
+        """`push` for one row."""
+        return self.push([row], node=node)
+
+    def update(self, rows: Any, add: str | Iterable[str] = (), *, node: int | None = None) -> Changes:
+        """As `Engine.update`. Each row goes to the node that has its key; `node` takes the keys that none has."""
+        with self._lock:
+            self._prepare()
+            batch = ingest.read(rows, self._settings.columns, borrow=True)
+            self._check_open_to_rows()
+            if self._session.time:
+                raise InputError("rows can be updated only in a cluster without a window; push whole rows to this one")
+            self._partitioner.update(
+                batch.filled() if isinstance(rows, Table) else batch, add, self._checked_node(node)
+            )
+            return self._session.changes()
+
+    def update_one(self, row: Any, add: str | Iterable[str] = (), *, node: int | None = None) -> Changes:
+        """`update` for one row."""
+        return self.update([row], add, node=node)
+
+    def forget(self, before: Any) -> None:
+        """Drop the versions that deleted and expired keys have kept, if they are less than `before`."""
+        with self._lock:
+            self._prepare()
+            self._partitioner.forget(before)
+            self._session.publish()
+
     def delete(self, keys: Iterable[Any], *, node: int | None = None) -> Changes:
         """Remove the rows with these keys, from one node or from wherever they are. Unknown keys are ignored."""
         with self._lock:
@@ -157,6 +193,7 @@ class Cluster:
 
         If two nodes get the same key, its latest row counts. The keys in answers are compared for that, and with a
         `TopKDominating` query every key. `shared_keys=False` promises that none is shared, which spares the comparing.
+        A change feed needs that promise.
         """
         if not callable(source):
             raise InputError(
@@ -165,15 +202,26 @@ class Cluster:
         self._session.driver.check_sendable(source)
         if not isinstance(shared_keys, bool):
             raise InputError(f"shared_keys={short_repr(shared_keys)}; give True or False")
+        if shared_keys and self._settings.key and self._settings.options:
+            raise QueryError(
+                f"with {next(iter(self._settings.options))}=, all of a key's rows must come to one node, since no node "
+                "sees what another has removed; see that they do, and give feed(source, shared_keys=False)"
+            )
         return self._feed(source, last, shared_keys and bool(self._settings.key))
 
     def advance(self, time: Any) -> Changes:
-        """Say that no node will have a row before `time`: close each window that ends at or before it."""
+        """Say that no node will have a row before `time`: close each window that ends at or before it.
+
+        With `expires=`, remove the rows whose value there is at most `time`.
+        """
         with self._lock:
             self._prepare()
-            if self._session.time is None:
-                raise InputError("advance() needs a TimeWindow; without one, each call is a step")
-            self._session.time.advance(time)
+            if self._session.time:
+                self._session.time.advance(time)
+            elif self._settings.expires is not None:
+                self._partitioner.expire(time)
+            else:
+                raise InputError("advance() needs a TimeWindow or expires=; without either, each call is a step")
             return self._published()
 
     def finish(self) -> Changes:

@@ -32,6 +32,42 @@ class Push(NamedTuple):
     greatest_time: Any  # in the cluster, which `max_jump` counts from
 
 
+class Update(NamedTuple):
+    """Merge the rows of a `Table`, which have these ids, into those held for their keys."""
+
+    rows: Any
+    ids: Any
+    add: tuple[str, ...]
+    is_checked: bool  # by `CheckUpdate`. If not, the node checks the sums now, and may refuse
+
+
+class CheckUpdate(NamedTuple):
+    """Refuse if the sums of this update cannot be made, or fail the `Checks`. Change nothing."""
+
+    rows: Any
+    add: tuple[str, ...]
+
+
+class Expire(NamedTuple):
+    """Remove the rows whose expiry time is at most `time`, and from now on those that come with one."""
+
+    mark: int  # the time as the core compares it
+    time: Any
+
+
+class Forget(NamedTuple):
+    """Drop the versions, less than `before`, of the keys that have no row."""
+
+    before: Any
+
+
+class MarkKinds(NamedTuple):
+    """Reply: what the versions and the expiry times have been, in the words of a checkpoint."""
+
+    versions: str = "none"
+    expiries: str = "none"
+
+
 class CheckPush(NamedTuple):
     """Refuse if `Push` would, and change nothing."""
 
@@ -40,10 +76,11 @@ class CheckPush(NamedTuple):
 
 
 class Checks(NamedTuple):
-    """From now on, refuse the rows of a source that an engine with these queries would."""
+    """From now on, refuse the rows of a source, and the sums of an update, that an engine with these queries would."""
 
     queries: dict[str, Any]
     families: dict[str, int]  # as in `ColumnFamilies`, for the whole cluster
+    kinds: MarkKinds = MarkKinds()  # likewise
 
 
 class CheckHeld(NamedTuple):
@@ -109,6 +146,12 @@ class ColumnFamilies(NamedTuple):
     families: dict[str, int]
 
 
+class HeldColumns(NamedTuple):
+    """Reply: the columns that the node's rows have now, unless the cluster's are declared."""
+
+    names: tuple[str, ...]
+
+
 class NodeTime(NamedTuple):
     """Reply: how far the node's rows have come in time."""
 
@@ -133,13 +176,14 @@ class CloseWindows(NamedTuple):
 
 
 class CountRows(NamedTuple):
-    """Count the held rows, in the window or waiting for it."""
+    """Count the held rows, in the window or waiting for it, and the keys that have a row or a version."""
 
 
 class RowCount(NamedTuple):
     """Reply to `CountRows`."""
 
     held: int
+    keys: int
 
 
 class Reset(NamedTuple):
@@ -177,6 +221,28 @@ class EvictKeys(NamedTuple):
     """Drop these keys' rows from the window, since another node has later ones. Rows that still wait stay."""
 
     keys: list[Hashable]
+
+
+class LocateKeys(NamedTuple):
+    """Say which of these keys have a row or a version, in a cluster without a window."""
+
+    keys: list[Hashable]
+
+
+class KeysLocated(NamedTuple):
+    """Reply to `LocateKeys`: the position of each such key, and the number of its last batch."""
+
+    rows: list[tuple[int, int]]
+
+
+class ListKeys(NamedTuple):
+    """List the keys that have a row or a version."""
+
+
+class KeyList(NamedTuple):
+    """Reply to `ListKeys`: a `Table` with the key's columns."""
+
+    rows: Any
 
 
 # Spaces.
@@ -366,18 +432,20 @@ class CountDelta(NamedTuple):
     changes: list[int]
 
 
-CheckRequest: TypeAlias = CheckPush | Checks | CheckHeld | RecheckLists
-RowRequest: TypeAlias = Push | CheckRequest | OpenSource | ReadBatch | CloseWindows | CountRows | Reset
-KeyRequest: TypeAlias = WatchKeys | LookUpKeys | EvictKeys
+CheckRequest: TypeAlias = CheckPush | CheckUpdate | Checks | CheckHeld | RecheckLists
+ChangeRequest: TypeAlias = Push | Update | Expire | Forget
+RowRequest: TypeAlias = ChangeRequest | CheckRequest | OpenSource | ReadBatch | CloseWindows | CountRows | Reset
+KeyRequest: TypeAlias = WatchKeys | LookUpKeys | EvictKeys | LocateKeys | ListKeys
 ThresholdRequest: TypeAlias = AddThreshold | SetLevel | DropThresholds
 SpaceRequest: TypeAlias = ThresholdRequest | Fetch | CountScores | SendSkyband | SetPointFilter
 MergeRequest: TypeAlias = Subscribe | Unsubscribe | CountDominated
 Request: TypeAlias = RowRequest | KeyRequest | OpenSpace | CloseSpace | SpaceRequest | MergeRequest
 
-RowReply: TypeAlias = Refused | ReadProgress | NextId | ColumnFamilies | NodeTime | LateRows | RowCount
+RowReply: TypeAlias = Refused | ReadProgress | NextId | ColumnFamilies | HeldColumns | MarkKinds | NodeTime | LateRows
+SurveyReply: TypeAlias = RowCount | KeysLocated | KeyList
 PoolReply: TypeAlias = PoolRows | PoolDeletes | TooManyRows | Fetched
 SpaceReply: TypeAlias = PoolReply | Histogram | SampleDelta | SkylineDelta | BoundingBox
-Reply: TypeAlias = RowReply | KeysFound | KeysArrived | SpaceReply | AnswerRows | AnswerDelta | CountDelta
+Reply: TypeAlias = RowReply | SurveyReply | KeysFound | KeysArrived | SpaceReply | AnswerRows | AnswerDelta | CountDelta
 
 Outbox: TypeAlias = dict[int, list[Request]]  # the message that waits to go to each of some nodes
 

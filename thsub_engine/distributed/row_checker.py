@@ -8,17 +8,21 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
-from thsub_engine._core.errors import LimitError
+import numpy as np
+
+from thsub_engine._core.errors import InputError, LimitError
 from thsub_engine._core.limits import MAX_ROWS, MAX_SPANS
 from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.rejection import renumbered
+from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
-from thsub_engine.distributed.messages import Checks
+from thsub_engine.distributed.messages import CheckHeld, Checks
 from thsub_engine.distributed.rows import changed
 from thsub_engine.facade import EngineSettings
 from thsub_engine.planning.columns import ColumnLease, SharedColumns
 from thsub_engine.planning.planner import Planner
 from thsub_engine.planning.spans import SharedSpans
-from thsub_engine.queries.arguments import NOTHING
+from thsub_engine.queries.arguments import checked_where
 from thsub_engine.queries.kinds import Query
 from thsub_engine.queries.spans import Calendar
 from thsub_engine.windows import TimeWindow, Window
@@ -28,8 +32,9 @@ Use: TypeAlias = tuple[Hashable, Hashable]  # what is used, and how
 
 def uses_of(query: Query) -> set[Use]:
     """The ways in which a query uses columns. Queries that have a use in common refuse the same values for it."""
-    uses: set[Use] = {(column, query.precision) for column in query.ranked}
-    uses.update((column, "order") for column in query.ordered)
+    uses: set[Use] = {(column, query.precision) for column in query.ranked if isinstance(column, str)}
+    uses.update((column, "order") for column in query.ordered if isinstance(column, str))
+    uses.update((distance.columns, type(distance)) for distance in query.distances)
     return uses if query.span is None else uses | {(query.span, "span")}
 
 
@@ -67,12 +72,14 @@ class ColumnUses:
 def _first_users(users: Mapping[Use, Mapping[str, Query]]) -> Iterator[tuple[str, Query]]:
     """Yield the queries without the parts that refuse no value, which may be large. They come in order of name."""
     for name, query in sorted(dict(next(iter(own.items())) for own in users.values()).items()):
-        yield name, changed(query, where=NOTHING, per=())
+        distances = checked_where({operand: None for operand in query.where if not isinstance(operand, str)}, name)
+        yield name, changed(query, where=distances, per=())
 
 
 class RowChecker:
     def __init__(self, settings: EngineSettings, checks: Checks) -> None:
         self.checks = checks
+        self._deleted = settings.deleted
         # Only a calendar refuses a row for its time. The watermarks judge lateness and jumps.
         window, queries = settings.window, checks.queries
         if isinstance(window, TimeWindow) and any(isinstance(query.span, Calendar) for query in queries.values()):
@@ -81,15 +88,31 @@ class RowChecker:
             window, queries = None, {name: changed(query, span=None) for name, query in queries.items()}
         self.pipeline = replace(settings, window=window, max_rows=MAX_ROWS).new_pipeline()
         self.pipeline.store.families.update(checks.families)
+        if feed := self.pipeline.change_feed:
+            facts, tombstones = feed.state()
+            feed.restore(facts | checks.kinds._asdict(), tombstones)
         self._planner = Planner(self.pipeline, window=window)
         with self.pipeline:
             self._planner.subscribe(queries)
 
-    def check(self, rows: Table) -> None:
+    def check(self, rows: Table) -> Table:
+        """Raise what is wrong with some rows, and return those of them that do not delete their keys."""
+        if self._deleted:
+            return self.pipeline.merged(rows, ())
         self.pipeline.push(rows, None, True)
+        return rows
+
+    def check_sums(self, rows: Table, add: tuple[str, ...], holder: Pipeline) -> None:
+        """Raise what is wrong with an update, given the pipeline that holds its keys' rows."""
+        merged = holder.merged(rows, add)
+        try:
+            self.pipeline.push(merged, None, True)
+        except InputError as error:
+            stored = np.flatnonzero(points_of(rows, [self._deleted]) != 1) if self._deleted else np.arange(len(rows))
+            raise renumbered(error, stored.item) from None
 
 
-def check_held_rows(pipeline: Pipeline, window: Window, checks: Checks) -> None:
+def check_held_rows(pipeline: Pipeline, window: Window, checks: CheckHeld) -> None:
     """Raise what `Engine.subscribe` would for a node's rows, if the columns had begun as they have in the cluster."""
     families = pipeline.store.families
     own = families.copy()
@@ -100,6 +123,7 @@ def check_held_rows(pipeline: Pipeline, window: Window, checks: Checks) -> None:
         for name, query in checks.queries.items():
             spans.release(spans.acquire(name, query.span))
             lease.order(query, lease.ranked(query))
+            lease.where(query.where)
     finally:
         lease.release()
         families.update(own)

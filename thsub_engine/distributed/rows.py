@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from thsub_engine._core.cluster.key_directory import comparable_values
 from thsub_engine._core.output.netting import OrderTerms
+from thsub_engine._core.store.places import distance_values
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CountScores, Row
@@ -62,7 +63,11 @@ def unpacked(values: bytes | bytearray, width: int) -> Floats:
 
 def oriented_points(rows: Table, query: Dominance) -> Floats:
     """The ranked values, with smaller as better."""
-    points = points_of(rows, query.min + query.max, query.precision)
+    operands = query.min + query.max
+    points = points_of(rows, [operand if isinstance(operand, str) else "" for operand in operands], query.precision)
+    for j, operand in enumerate(operands):
+        if not isinstance(operand, str):
+            points[:, j] = distance_values(rows, operand)
     points[:, len(query.min) :] *= -1
     return points
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 
 INT = 4  # bytes, as the paper counts them
@@ -55,6 +56,10 @@ def _value_bytes(values: Iterable[object]) -> int:
     return sum([len(value) if isinstance(value, _TEXT) else FLOAT for value in values])
 
 
+def _table_bytes(rows: Table) -> int:
+    return sum(_value_bytes(rows.tolist(name)) for name in rows.columns)
+
+
 def _keyed(item: Any) -> tuple[int, int]:
     parts = chain.from_iterable(key if isinstance(key, tuple) else (key,) for key in item.keys)
     return len(item.keys), _value_bytes(parts)
@@ -94,6 +99,10 @@ _SIZES: dict[type, tuple[str, Callable[[Any], tuple[int, int]]]] = {
     m.CountDelta: ("count", lambda counts: (len(counts.ids), 2 * INT * len(counts.ids))),
     m.LookUpKeys: ("key", _keyed),
     m.KeysArrived: ("key", _keyed),
+    m.LocateKeys: ("key", _keyed),
+    m.KeysLocated: ("key", lambda held: (0, 2 * INT * len(held.rows))),
+    m.KeyList: ("key", lambda held: (len(held.rows), _table_bytes(held.rows))),
+    m.Expire: ("clock", lambda _: (1, FLOAT)),
     m.EvictKeys: ("eviction", _keyed),
     m.KeysFound: ("key", lambda held: (0, (2 * INT + FLOAT) * len(held.rows))),
     m.Subscribe: ("query", lambda watch: (1, INT + len(repr(watch.spec)))),
@@ -101,11 +110,12 @@ _SIZES: dict[type, tuple[str, Callable[[Any], tuple[int, int]]]] = {
     m.NodeTime: ("clock", lambda _: (1, 4 * FLOAT)),
     m.OpenSpace: ("control", lambda request: (1, 2 * INT + _text_bytes(request.columns))),
     m.ColumnFamilies: ("control", lambda columns: (1, _text_bytes(columns.families) + INT * len(columns.families))),
+    m.HeldColumns: ("control", lambda columns: (1, _text_bytes(columns.names))),
     m.ReadProgress: ("control", lambda _: (1, 3 * INT + FLOAT)),
 }
 _CONTROL = ("control", lambda _: (1, INT))
 _WITH_ROWS = (m.PoolRows, m.Fetched, m.AnswerRows, m.LateRows)
-_NOT_TRAFFIC = {m.CheckPush, m.Push, m.OpenSource, m.Refused}
+_NOT_TRAFFIC = {m.CheckPush, m.Push, m.CheckUpdate, m.Update, m.OpenSource, m.Refused}
 _UNLESS_UNPICKLABLE = suppress(pickle.PicklingError, TypeError, AttributeError)
 
 

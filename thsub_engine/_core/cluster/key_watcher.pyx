@@ -15,6 +15,9 @@ from thsub_engine._core.types cimport NO_SLOT, Output, Step, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.slot_ranges cimport Piece, scatter
 from thsub_engine._core.window.clock cimport NO_WINDOW
+from thsub_engine._core.window.feed cimport Feed
+from thsub_engine._core.window.keyed cimport live_slot_of
+from thsub_engine._core.window.marks cimport NO_MARK
 from thsub_engine._core.window.timeline cimport Timeline
 
 cdef enum:
@@ -29,18 +32,37 @@ cdef class ClusterIds(Derived):
     """
 
     cdef Store store
+    cdef Timeline timeline
+    cdef Feed feed  # or None
     cdef CodeColumn keys  # None unless `batch_numbers` are kept
     cdef const int64_t[::1] ids  # of the next batch's rows
     cdef int64_t batch_number
     cdef vector[int64_t] batch_numbers  # by the key's dictionary code
 
     def __init__(self, Pipeline pipeline not None):
-        self.store = pipeline.store
+        self.store, self.timeline, self.feed = pipeline.store, pipeline.timeline, pipeline.change_feed
         self.keys = pipeline.keys if pipeline.clock.measure == NO_WINDOW else None
 
     def expect(self, const int64_t[::1] ids not None, int64_t batch_number):
         """Give the next batch's ids, which must rise, and its number."""
         self.ids, self.batch_number = ids, batch_number
+        if ids.shape[0]:  # a delta has the columns of the rows whose `_seq` is under the count of rows pushed
+            self.timeline.clock.state.pushed = max(self.timeline.clock.state.pushed, ids[ids.shape[0] - 1])
+        if self.feed is not None:  # it numbers the rows again, since those that delete are not stored
+            self.feed.seqs = &ids[0] if ids.shape[0] else NULL
+
+    def locate(self, list keys not None):
+        """For each key that has a row or a version here: its position, and the number of its last batch."""
+        cdef list found = []
+        cdef code_t code
+        for position, key in enumerate(keys if self.keys is not None else ()):
+            code = self.keys.find(key)
+            if live_slot_of(self.timeline, code) != NO_SLOT:
+                found.append((position, self.batch_numbers[code]))
+            elif self.feed is not None and <size_t>code < self.feed.marks.size():
+                if self.feed.marks[code].version != NO_MARK:
+                    found.append((position, 0))
+        return found
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         if self.keys is not None:
@@ -55,6 +77,11 @@ cdef class ClusterIds(Derived):
         scatter[int64_t](self.store.seqs.data(), piece, &self.ids[start])
         for i in range(piece.count if self.keys is not None else 0):
             self.batch_numbers[self.keys.codes[piece.slots[i]]] = self.batch_number
+
+
+def held_columns(Pipeline pipeline not None):
+    """Name the columns that the held rows have."""
+    return tuple(pipeline.store.schema() or pipeline.store.columns.by_name) if pipeline.timeline.held else ()
 
 
 @cython.final

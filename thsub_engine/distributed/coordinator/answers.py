@@ -22,6 +22,30 @@ Answer: TypeAlias = dict[int, AnswerRow]  # by id
 Updates: TypeAlias = dict[int, AnswerRow | None]  # by id; None takes a row out of the answer, if it is there
 
 
+class OutputColumns:
+    """The columns of answers: as in an engine, those that some held row has, or else those that the last rows had."""
+
+    def __init__(self, declared: tuple[str, ...] | None) -> None:
+        self.names = list(declared or ())
+        self._of_node: dict[int, tuple[str, ...]] = {}
+        self.has_changed = False
+
+    def receive(self, node: int, names: tuple[str, ...]) -> None:
+        self._of_node[node], self.has_changed = names, True
+
+    def leave(self, node: int) -> None:
+        self.has_changed |= bool(self._of_node.pop(node, None))
+
+    def publish(self, seen: Iterable[str]) -> list[str]:
+        """Bring `names` up to date, with new ones in the order of `seen`. Return the columns of this step's deltas."""
+        if not self.has_changed:
+            return self.names
+        held = {name for names in self._of_node.values() for name in names}
+        both = list(dict.fromkeys([*self.names, *(name for name in seen if name in held)]))
+        self.names, self.has_changed = [name for name in both if name in held] or self.names, False
+        return both
+
+
 def update(answer: Answer, updates: Updates, is_whole: bool) -> tuple[Answer, Answer]:
     """Change some rows of an answer, or with `is_whole` replace it. Return the rows removed and added."""
     removed, added = {}, {}

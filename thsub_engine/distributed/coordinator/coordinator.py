@@ -18,7 +18,15 @@ from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.scalars import BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
-from thsub_engine.distributed.coordinator.answers import Answer, AnswerRow, Updates, table_of, update, with_ranks
+from thsub_engine.distributed.coordinator.answers import (
+    Answer,
+    AnswerRow,
+    OutputColumns,
+    Updates,
+    table_of,
+    update,
+    with_ranks,
+)
 from thsub_engine.distributed.coordinator.key_conflicts import KeyConflicts
 from thsub_engine.distributed.coordinator.merging import DominatingMerge, Merge, ReceivedRows, merge_for
 from thsub_engine.distributed.protocols.base import Rounds, SpaceProtocol
@@ -55,7 +63,9 @@ class Coordinator:
     def __init__(self, protocol: str, key: tuple[str, ...], columns: tuple[str, ...] | None) -> None:
         self.outbox: m.Outbox = defaultdict(list)
         self.nodes: set[int] = set()
-        self.families = dict.fromkeys(columns or (), 0)  # the kinds of values that each column has held
+        self.families: dict[Any, int] = dict.fromkeys(columns or (), 0)  # the kinds of values in each column
+        self.kinds = m.MarkKinds()
+        self.output_columns = OutputColumns(columns)
         self.queries: dict[str, Query] = {}
         self.subscriptions: dict[str, Subscription] = {}
         self.refusals: dict[int, Exception] = {}  # by node
@@ -104,6 +114,12 @@ class Coordinator:
                 self.refusals.setdefault(node, reply.error)
             case m.ColumnFamilies():
                 self.note_columns(reply.families)
+            case m.HeldColumns():
+                self.output_columns.receive(node, reply.names)
+            case m.MarkKinds():
+                kinds = zip(self.kinds, reply, strict=True)
+                self.kinds = m.MarkKinds(*(new if old == "none" else old for old, new in kinds))
+                self._are_checks_stale = True
             case m.AnswerRows():
                 self._received.rows.update(zip(reply.ids, reply.rows, strict=True))
             case m.AnswerDelta():
@@ -137,8 +153,8 @@ class Coordinator:
     def checks(self) -> m.Checks:
         """What new rows must be checked for. It is the same object for as long as that stays the same."""
         if self._are_checks_stale or self._checks.families != self.families:
-            checks, self._are_checks_stale = m.Checks(self._uses.examples(), self.families.copy()), False
-            self._checks = self._checks if checks == self._checks else checks
+            checks = m.Checks(self._uses.examples(), self.families.copy(), self.kinds)
+            self._checks, self._are_checks_stale = self._checks if checks == self._checks else checks, False
         return self._checks
 
     def checks_for(self, queries: Mapping[str, Query]) -> m.CheckHeld:
@@ -163,6 +179,7 @@ class Coordinator:
     def leave(self, node: int) -> None:
         """Take away a node's rows, as one bulk of deletions."""
         self.nodes.remove(node)
+        self.output_columns.leave(node)
         for space in self._spaces.values():
             space.leave(node)
         for merge in self._merges.values():
@@ -180,9 +197,8 @@ class Coordinator:
 
     def is_settled(self) -> bool:
         """Whether `settle` and `publish` would have nothing to do. Asking saves 10% of a call with one row."""
-        return not (
-            self.outbox or self._touched_spaces or self._touched_merges or self._replaced or self.key_conflicts.is_due()
-        )
+        is_touched = self._touched_spaces or self._touched_merges or self._replaced or self.output_columns.has_changed
+        return not (self.outbox or is_touched or self.key_conflicts.is_due())
 
     def settle(self) -> Rounds:
         """Exchange messages with the nodes until every answer is exact."""
@@ -206,6 +222,7 @@ class Coordinator:
         for space in map(self._spaces.__getitem__, self._touched_spaces):
             for query in space.take_changed():
                 updates[query] = {id: AnswerRow(space.pool.rows[id], score) for id, score in space.pool.best(query)}
+        columns = self.output_columns.publish(self.families)
         for subscription in sorted(map(self._by_query.__getitem__, updates), key=lambda held: held.position):
             if any(self.families.get(column, 0) & BEGAN_WITH_TEXT for column in subscription.spec.ranked):
                 continue  # it is at fault for good, and has no answer
@@ -213,7 +230,7 @@ class Coordinator:
             is_whole = query in self._replaced or query in self._space_of
             removed, added = update(subscription.answer, updates[query], is_whole)
             if removed or added:
-                left, came = (table_of(rows, self.families, spec, self._key) for rows in (removed, added))
+                left, came = (table_of(rows, columns, spec, self._key) for rows in (removed, added))
                 order = tie_order(spec, self._key) if spec.is_ranked else None
                 self.deltas.append(Delta(subscription.name, *bounds(spec.span), left, came, self._key, order))
         for done in self._replaced, self._updates, self._touched_spaces:
@@ -229,7 +246,7 @@ class Coordinator:
     def result(self, subscription: Subscription) -> Table:
         self._check_fit(subscription.name, subscription.spec)
         self._schema_checker.warned.discard(subscription.name)
-        answer = table_of(subscription.answer, self.families, subscription.spec, self._key)
+        answer = table_of(subscription.answer, self.output_columns.names, subscription.spec, self._key)
         return with_ranks(answer, subscription.spec.per) if subscription.spec.is_ranked else answer
 
     def subscribed_nodes(self) -> int:
@@ -275,8 +292,8 @@ class Coordinator:
             raise QueryError(
                 f"query {short_repr(name)} is {short_repr(spec)}; a cluster takes top-k, dominance and match queries"
             )
-        if spec.over or spec.distances:
-            raise QueryError(f"query {short_repr(name)} has over= or a distance, which a cluster does not take")
+        if spec.over:
+            raise QueryError(f"query {short_repr(name)} has over=, which a cluster does not take")
         if isinstance(spec, Leaderboard):
             raise QueryError(
                 f"query {short_repr(name)} is a Leaderboard, whose ranks need every row in one place; use a TopK, "
@@ -358,5 +375,6 @@ def _space_columns(spec: Query) -> tuple[str, ...]:
     """The columns of a top-k query over all rows, which a protocol answers; nothing for any other query."""
     if not isinstance(spec, TopK) or spec.where or spec.per or spec.order_by or spec.over or spec.span is not None:
         return ()
-    weights = spec.weights
-    return tuple(weights) if all(LEAST_WEIGHT <= abs(weight) <= GREATEST_WEIGHT for weight in weights.values()) else ()
+    is_bounded = all(LEAST_WEIGHT <= abs(weight) <= GREATEST_WEIGHT for weight in spec.weights.values())
+    columns = tuple(operand for operand in spec.weights if isinstance(operand, str))
+    return columns if is_bounded and len(columns) == len(spec.weights) else ()

@@ -64,8 +64,8 @@ class Feed:
         slowest = min((time.of_node[node] for node in reading), default=m.NO_STEP) if time else m.NO_STEP
         return [node for node, state in reading.items() if state.earlier_watermark <= slowest]
 
-    def post_reads(self, nodes: list[int], outbox: m.Outbox) -> None:
-        """Ask each of these nodes for its next batch."""
+    def post_reads(self, nodes: list[int], outbox: m.Outbox, expiry: list[m.Expire]) -> None:
+        """Ask each of these nodes for its next batch. `expiry` has the last `Expire`, which a replay must repeat."""
         time = self._time
         for node in nodes:
             state = self.states[node]
@@ -78,7 +78,7 @@ class Feed:
             greatest_time = time and time.greatest_time
             read = m.ReadBatch(state.first_id, self._stride, greatest_time, self._first_batch_number)
             outbox[node].append(read)
-            state.message, state.awaited = [*time.closing(), read] if time else [read], True
+            state.message, state.awaited = [*time.closing(), read] if time else [*expiry, read], True
 
     def repost_reads(self, outbox: m.Outbox, checks: m.Checks) -> None:
         """Ask again for the batches that nodes died over, so that a death changes no delta."""

@@ -6,13 +6,16 @@ For a top-k dominating query that holds of the k-skyband, in which the winners l
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+from thsub_engine._core.store.places import distance_values
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine
 from thsub_engine.distributed.coordinator.answers import AnswerRow, Updates
 from thsub_engine.distributed.rows import changed, tie_order
 from thsub_engine.facade import EngineSettings
+from thsub_engine.queries.distances import Operand
 from thsub_engine.queries.kinds import Dominance, Query, Skyband, TopK, TopKDominating
 from thsub_engine.queries.order import Desc
 
@@ -26,9 +29,10 @@ class ReceivedRows:
         self._references: Counter[int] = Counter()
         self._released: set[int] = set()
 
-    def columns(self, ids: Iterable[int], names: Mapping[str, str]) -> dict[str, list[object]]:
-        """Some columns of some rows. `names` maps each new name, which cannot clash with others, to the user's."""
-        return {own: [self.rows[id].get(name) for id in ids] for own, name in names.items()}
+    def columns(self, ids: Iterable[int], operands: Mapping[str, Operand]) -> dict[str, Any]:
+        """Some columns or distances of some rows, each under a new name that cannot clash with others."""
+        rows = [self.rows[id] for id in ids]
+        return {own: _values(rows, operand) for own, operand in operands.items()}
 
     def hold(self, ids: list[int]) -> None:
         self._references.update(ids)
@@ -42,6 +46,12 @@ class ReceivedRows:
             if not self._references[id]:
                 del self._references[id], self.rows[id]
         self._released.clear()
+
+
+def _values(rows: list[m.Row], operand: Operand) -> Any:
+    if isinstance(operand, str):
+        return [row.get(operand) for row in rows]
+    return distance_values(Table.from_columns({name: _values(rows, name) for name in operand.columns}), operand)
 
 
 class Merge:

@@ -14,9 +14,11 @@ from thsub_engine.distributed.coordinator.feed import Feed
 from thsub_engine.distributed.coordinator.watermarks import Watermarks
 from thsub_engine.distributed.drivers import Driver
 from thsub_engine.distributed.traffic import TrafficMeter
+from thsub_engine.facade import EngineSettings
 from thsub_engine.planning.schema_checker import LISTS, columns_with_lists
 from thsub_engine.queries.kinds import Query
 from thsub_engine.queries.spans import Span
+from thsub_engine.windows import TimeWindow
 
 NO_CHANGES = Changes()
 
@@ -34,30 +36,35 @@ class NoReplyError(Exception):
 
 
 class Session:
-    def __init__(self, coordinator: Coordinator, driver: Driver, time: Watermarks | None, meter: TrafficMeter) -> None:
+    def __init__(self, coordinator: Coordinator, driver: Driver, settings: EngineSettings, meter: TrafficMeter) -> None:
         self.coordinator = coordinator
         self.driver = driver
-        self.time = time
+        self.time = Watermarks(settings.window) if isinstance(settings.window, TimeWindow) else None
         self.meter = meter
         self.feed: Feed | None = None
+        self._rows_expire = settings.expires is not None
+        self._expiry: list[m.Expire] = []  # the one with the greatest time, if there has been any
         self.next_id = 0  # for the next row
         self._next_batch_number = 1  # 0 stands for a push
         self.lost: dict[int, str] = {}  # nodes, each with why it has not been rebuilt
         self._needs_rebuild = False  # some work was cut short, so the coordinator and the nodes may disagree
         self._late: list[m.Row] = []
         self._told_checks: dict[int, m.Checks] = {}  # by node
-        self._row_counts: dict[int, int] = {}  # by node: the replies to `CountRows`
+        self._surveyed: dict[int, Any] = {}  # by node: its reply in the `survey` under way
 
     def join(self, nodes: Sequence[int]) -> None:
         self.driver.start(nodes)
         for node in nodes:
             self.coordinator.join(node)
+            for request in self._expiry:
+                self.post(node, request)
             if self.time:
                 self.time.join(node)
 
     def leave(self, node: int) -> None:
         if self._needs_rebuild:
             self.coordinator.nodes.remove(node)
+            self.coordinator.output_columns.leave(node)
         else:
             self.coordinator.leave(node)
         if self.time:
@@ -99,9 +106,24 @@ class Session:
 
     def holds_rows(self) -> bool:
         """Ask the nodes whether any has a row, in the window or waiting for it."""
-        self._row_counts = {}
-        self.ask(dict.fromkeys(self.coordinator.nodes, m.CountRows()))
-        return any(self._row_counts.values())
+        return any(count.held for count in self.survey(self.coordinator.nodes, m.CountRows()).values())
+
+    def survey(self, nodes: Iterable[int], request: m.CountRows | m.LocateKeys | m.ListKeys) -> dict[int, Any]:
+        """Ask some nodes one thing, and return each one's reply."""
+        self._surveyed = {}
+        self.ask(dict.fromkeys(nodes, request))
+        replies, self._surveyed = self._surveyed, {}
+        return replies
+
+    def expire(self, request: m.Expire) -> None:
+        """Have every node remove its rows that have expired, unless a later time has been given before."""
+        if not self._expiry or request.mark > self._expiry[0].mark:
+            self._expiry = [request]
+            m.broadcast(self.coordinator.outbox, self.coordinator.nodes, request)
+
+    def forget(self, before: Any) -> None:
+        m.broadcast(self.coordinator.outbox, self.coordinator.nodes, m.Forget(before))
+        self.note_push(self.coordinator.nodes, 0)
 
     def recheck_lists(self, query: Query) -> None:
         """If lists have put a query at fault, ask the nodes whether they still hold any."""
@@ -113,6 +135,7 @@ class Session:
     def ask(self, requests: Mapping[int, m.Request]) -> None:
         """Deliver a request that changes nothing to each of some nodes, and again if one dies and is rebuilt."""
         while True:
+            self.post_checks(node for node, request in requests.items() if isinstance(request, m.CheckUpdate))
             for node, request in requests.items():
                 self.post(node, request)
             self.deliver()
@@ -153,7 +176,7 @@ class Session:
         while due:
             count = 1 if self._awaits_first_values() else len(due)
             self.post_checks(due[:count])
-            feed.post_reads(due[:count], self.coordinator.outbox)
+            feed.post_reads(due[:count], self.coordinator.outbox, self._expiry)
             del due[:count]
             self.deliver()
             self._recover()
@@ -201,7 +224,9 @@ class Session:
         """Whether a column has yet to get the value that decides what its others are checked against."""
         families, began = self.coordinator.families, BEGAN_WITH_NUMBER | BEGAN_WITH_TEXT
         checked = (column for query in self.coordinator.checks().queries.values() for column in query.named)
-        return not (self.next_id and all(families.get(column, 0) & began for column in checked))
+        if not self.next_id or (self._rows_expire and self.coordinator.kinds.expiries == "none"):
+            return True
+        return not all(families.get(column, 0) & began for column in checked)
 
     def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
         """Do some work, and if it is cut short have the next `publish` rebuild."""
@@ -237,8 +262,8 @@ class Session:
         self._told_checks.clear()
         if self.time:
             self.time.forget_what_was_told()
-            for node, message in self.coordinator.outbox.items():
-                message[1:1] = self.time.catch_up(node)  # after the reset, and before the queries
+        for node, message in self.coordinator.outbox.items():  # after the reset, and before the queries
+            message[1:1] = self.time.catch_up(node) if self.time else self._expiry
         if self.feed:
             self.feed.repost_reads(self.coordinator.outbox, self.coordinator.checks())
         self._exchange()
@@ -262,8 +287,8 @@ class Session:
         match reply:
             case m.NextId():
                 self.next_id = max(self.next_id, reply.next_id)
-            case m.RowCount():
-                self._row_counts[node] = reply.held
+            case m.RowCount() | m.KeysLocated() | m.KeyList():
+                self._surveyed[node] = reply
             case m.LateRows():
                 self._late += [{**row, "_seq": id} for id, row in zip(reply.ids, reply.rows, strict=True)]
             case m.ReadProgress():

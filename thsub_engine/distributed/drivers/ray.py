@@ -18,7 +18,8 @@ ray = require("ray", "ray")
 Encoded: TypeAlias = bytes | list[tuple[Any, ...]]
 
 START_TIMEOUT = 60.0  # seconds
-BULKY_REQUESTS = {m.Push, m.CheckPush, m.OpenSource}  # may hold large arrays, which Ray passes without copying
+# These may hold large arrays, which Ray passes without copying.
+BULKY_REQUESTS = {m.Push, m.CheckPush, m.Update, m.CheckUpdate, m.OpenSource}
 # What Ray raises for a reply when the actor or its machine has died.
 DEATHS = (
     ray.exceptions.RayActorError,

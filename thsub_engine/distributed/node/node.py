@@ -45,6 +45,11 @@ class Node:
             case m.Push():
                 self._shard.push(request.rows, request.ids, request.delete, request.greatest_time)
                 self._report()
+            case m.Update():
+                if not request.is_checked:
+                    self._check_sums(request)
+                self._shard.update(request.rows, request.ids, request.add)
+                self._report()
             case _ if isinstance(request, m.SpaceRequest):
                 self._reporters[request.space].handle(request)
             case m.CloseWindows():
@@ -56,22 +61,34 @@ class Node:
             case m.EvictKeys():
                 self._keys.evict(request.keys)
                 self._report()
+            case m.Expire():
+                self._shard.expire(request.time)
+                self._report()
+            case m.Forget():
+                self._shard.pipeline.forget(request.before)
+            case m.LocateKeys():
+                self._shard.reply(m.KeysLocated(self._shard.cluster_ids.locate(request.keys)))
+            case m.ListKeys():
+                self._shard.reply(m.KeyList(self._shard.known_keys()))
             case m.LookUpKeys():
                 self._keys.look_up(request.keys)
             case m.WatchKeys():
                 self._keys.watch(request.every_key)
             case m.CheckPush():
                 self._shard.engine.check_push(request.rows, request.delete)
+            case m.CheckUpdate():
+                self._check_sums(request)
             case m.OpenSource(source, start):
                 self._reader = None if source is None else SourceReader(source, self._number, start, self._settings.key)
             case m.Checks():
                 self._checker = RowChecker(self._settings, request)
             case m.CheckHeld():
-                check_held_rows(self._shard.pipeline, self._settings.window, m.Checks(*request))
+                check_held_rows(self._shard.pipeline, self._settings.window, request)
             case m.RecheckLists():
                 self._shard.recheck_lists(request.columns)
             case m.CountRows():
-                self._shard.reply(m.RowCount(self._shard.pipeline.counts()[1]))
+                keys = self._shard.pipeline.keys
+                self._shard.reply(m.RowCount(self._shard.pipeline.counts()[1], len(keys.dictionary) if keys else 0))
             case m.Reset():
                 self._reset()
             case m.OpenSpace():
@@ -88,6 +105,10 @@ class Node:
                 counts = self._answers[request.query]
                 assert isinstance(counts, LocalCounts)
                 counts.change_candidates(request)
+
+    def _check_sums(self, request: m.Update | m.CheckUpdate) -> None:
+        assert self._checker
+        self._checker.check_sums(request.rows, request.add, self._shard.pipeline)
 
     def _report(self) -> None:
         """Report the rows that have just entered or left the window."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from sortedcontainers import SortedSet
 
-from thsub_engine._core.cluster.key_watcher import ClusterIds
+from thsub_engine._core.cluster.key_watcher import ClusterIds, held_columns
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.table import Table
@@ -27,6 +27,9 @@ class Shard:
         self.pipeline = self.engine.pipeline
         self.cluster_ids = self.pipeline.store.derive(ClusterIds(self.pipeline))
         self._families: dict[str, int] = {}
+        self._are_declared = settings.columns is not None
+        self._held_columns: tuple[str, ...] | None = ()  # as last reported, like the next
+        self._kinds = m.MarkKinds()
         self._callbacks: dict[str, Callable[[Delta], None]] = {}
         self._steps = Steps(settings.window.clock()) if settings.window else None
         self._closed = m.NO_STEP  # the step of the last closed window
@@ -38,11 +41,18 @@ class Shard:
         self._replies.append(reply)
 
     def take_replies(self) -> list[m.Reply]:
+        """Return the replies to a message, with whatever has changed that the coordinator keeps track of."""
+        if not self._are_declared and (names := held_columns(self.pipeline)) != self._held_columns:
+            self._held_columns = names
+            self.reply(m.HeldColumns(names))
         if self._steps:
             step, before = self.pipeline.spans.next_step(), self._next_span_change
             self._next_span_change = None if step is None else max(step, self._closed + 1)
             if self._next_span_change != before:
                 self._report_time()
+        if (feed := self.pipeline.change_feed) and self._kinds != (feed.version_kind, feed.expiry_kind):
+            self._kinds = m.MarkKinds(feed.version_kind, feed.expiry_kind)
+            self.reply(self._kinds)
         replies, self._replies = self._replies, []
         return replies
 
@@ -69,6 +79,7 @@ class Shard:
         """Drop every query, and say again what the coordinator may have missed."""
         self._replies.clear()
         self._callbacks.clear()
+        self._held_columns, self._kinds = None, m.MarkKinds()
         self._report_late(self.engine.clear())
         self.reply(m.ColumnFamilies(self._families))
         if self._steps:
@@ -97,6 +108,20 @@ class Shard:
             self._report_time()
         self._pass_on(changes)
         return expiry
+
+    def update(self, rows: Table, ids: Ints, add: tuple[str, ...]) -> None:
+        self.cluster_ids.expect(ids, 0)
+        self._pass_on(self.pipeline.update(rows, add))
+
+    def expire(self, time: Any) -> None:
+        self._pass_on(self.pipeline.advance(time))
+
+    def known_keys(self) -> Table:
+        """The keys that have a row, and those that have only a version."""
+        feed = self.pipeline.change_feed
+        tombstones = feed.state()[1] if feed else None
+        parts = [self.engine.rows(), *(tombstones[:1] if tombstones else ())]
+        return Table.concat([part.select(self.key) for part in parts if len(part)])
 
     def evict(self, keys: list[Hashable]) -> None:
         self._pass_on(self.pipeline.evict(keys))

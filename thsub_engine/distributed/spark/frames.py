@@ -138,8 +138,8 @@ def _check_kind(query: Query) -> None:
     if not isinstance(query, Dominance | TopK | Match):
         kinds = "a Skyline, Skyband, TopK, TopKDominating or Match"
         raise QueryError(f"on Spark, a query must be {kinds}, not {short_repr(query)}")
-    if query.over or query.distances:
-        raise QueryError("on Spark, a query takes no over= and no distance")
+    if query.over:
+        raise QueryError("on Spark, a query takes no over=")
     if isinstance(query, Leaderboard):
         raise QueryError("the query is a Leaderboard, whose ranks need every row in one place; on Spark, use a TopK")
     if query.span is not None:

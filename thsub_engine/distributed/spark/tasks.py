@@ -20,6 +20,7 @@ from thsub_engine._core.store.order_column import sorted_positions
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.rows import Floats, Group, Ints, complete_points_by_group, oriented_points
 from thsub_engine.oneshot import evaluate, skyband
+from thsub_engine.queries.distances import columns_of
 from thsub_engine.queries.kinds import Leaderboard, Match, Query, Skyband, TopK, TopKDominating, query_from_dict
 from thsub_engine.windows import TimeWindow
 
@@ -76,12 +77,12 @@ class PartitionTask:
         tau = ceil(FILTER_DEPTH * self.query.k)
         if self.query.per or tau == self.query.k:
             return None
-        return PartitionTask(Skyband(tau, min=self.query.min, max=self.query.max), self.query.ranked)
+        return PartitionTask(Skyband(tau, min=self.query.min, max=self.query.max), self._ranked_columns())
 
     def filter_of(self, shared: pa.Table) -> Floats:
         """Reduce the shared points to their own k-skyband, which filters out the same rows."""
         assert isinstance(self.query, Skyband)
-        points = self._oriented(shared.rename_columns(self.query.ranked))
+        points = self._oriented(shared.rename_columns(self._ranked_columns()))
         return points[skyband(points, self.query.k)]
 
     def apply_filter(self, filter_points: Floats, batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -116,9 +117,12 @@ class PartitionTask:
         assert isinstance(self.query, TopKDominating)
         return complete_points_by_group(self._evaluate(Match(self.query.where), rows), self.query)
 
+    def _ranked_columns(self) -> tuple[str, ...]:
+        return columns_of(self.query.ranked)
+
     def _oriented(self, named: pa.Table) -> Floats:
         assert isinstance(self.query, Skyband)
-        return oriented_points(evaluate(Match(), named.select(self.query.ranked)), self.query)
+        return oriented_points(evaluate(Match(), named.select(self._ranked_columns())), self.query)
 
     def _evaluate(self, query: Query, rows: pa.Table) -> Table:
         """Run a query on the columns that this task's query names. If it names none, one of nulls counts the rows."""
