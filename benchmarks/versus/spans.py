@@ -63,7 +63,7 @@ def bytes_a_row(query, case):
 
 
 def measured(*arguments):
-    return float(subprocess.check_output([sys.executable, "-m", __spec__.name, *arguments]))
+    return float(subprocess.check_output([sys.executable, "-m", "benchmarks.versus.spans", *arguments]))
 
 
 def main():
