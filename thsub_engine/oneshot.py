@@ -15,7 +15,8 @@ from thsub_engine.facade import EngineSettings, check_query
 from thsub_engine.ingest.points import PointsLike, as_points, named_columns
 from thsub_engine.planning.planner import Planner
 from thsub_engine.planning.schema_checker import check_fit
-from thsub_engine.queries.kinds import BoundedSum, Query, checked_k
+from thsub_engine.queries.distances import BaseDistance
+from thsub_engine.queries.kinds import BoundedSum, Query, TopK, checked_k
 
 Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_] | Collection[str]
 
@@ -33,6 +34,15 @@ def evaluate(query: Query, rows: Any) -> Table:
         return answer
     extra = answer.select([name for name in answer.columns if name not in deciding])
     return source.take(answer["_seq"]).beside(extra)
+
+
+def distances_of(rows: Table, distance: BaseDistance) -> NDArray[np.float64]:
+    """Return each row's distance as queries compute it, or NaN where a coordinate is missing."""
+    values = np.full(len(rows), np.nan)
+    if len(rows) and set(distance.columns) <= set(rows.columns):
+        scored = evaluate(TopK(len(rows), max=distance), rows.select(distance.columns))
+        values[scored["_seq"]] = scored["_score"]
+    return values
 
 
 def _answer(query: Query, rows: Table) -> Table:

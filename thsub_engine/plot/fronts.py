@@ -13,10 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from thsub_engine import Desc, Match, Query, QueryError, Skyline, Table, TopK, evaluate
+from thsub_engine import Desc, GeoDistance, Match, Query, QueryError, Skyline, Table, TopK, evaluate
 from thsub_engine._core.errors import short_repr
 from thsub_engine._core.table import scalars
+from thsub_engine.oneshot import distances_of
 from thsub_engine.plot.style import COLOURS, FAINT, LITERAL, new_axes, new_figure, shown
+from thsub_engine.queries.distances import Operand, columns_of
 from thsub_engine.queries.kinds import Dominance
 from thsub_engine.queries.order import column_of
 
@@ -39,10 +41,12 @@ def front(rows: Table, answer: Table, query: Query) -> Figure:
 
     Two ranked columns give a scatter plot, and more give parallel coordinates with the better end on top. One column
     is drawn against `_seq`. A row with a missing or infinite value is not drawn, and the title counts those.
-    With `order_by` alone, its columns of numbers and times are drawn.
+    With `order_by` alone, its columns of numbers and times are drawn. For a query with `over=` or `span=`, give as
+    `rows` the answer of a `Match` with the same.
     """
-    signs, rows = _signs(query, rows), _matching(rows, query)
-    title = f"{type(query).__name__}: {len(answer):,} of {len(rows):,} rows"
+    rows, answer = (_with_distances(table, query) for table in (_matching(rows, query), answer))
+    signs = {_label(operand): sign for operand, sign in _signs(query, rows).items()}
+    title = f"{type(query).__name__}: {len(answer):,} of {len(rows):,} {'groups' if query.over else 'rows'}"
     groups = _groups(answer, points_of(answer, signs), query.per)
     is_staircase = isinstance(query, Skyline) and (not query.per or all(group.name for group in groups))
     return draw_groups(rows, groups, signs, title, ", ".join(map(shown, query.per)), is_staircase)
@@ -74,13 +78,25 @@ def draw_groups(
     return figure
 
 
-def _signs(query: Query, rows: Table) -> dict[str, int]:
+def _label(operand: Operand) -> str:
+    if isinstance(operand, str):
+        return operand
+    point = ", ".join(f"{coordinate:.10g}" for coordinate in operand.point)
+    return f"km from {point}" if isinstance(operand, GeoDistance) else f"{', '.join(operand.columns)} from {point}"
+
+
+def _with_distances(table: Table, query: Query) -> Table:
+    columns = {_label(distance): distances_of(table, distance) for distance in query.distances}
+    return table.beside(Table.from_columns(columns)) if columns and len(table) else table
+
+
+def _signs(query: Query, rows: Table) -> dict[Operand, int]:
     """1 for each column in which higher is better, and -1 for the others."""
     if isinstance(query, Dominance):
         return dict.fromkeys(query.min, -1) | dict.fromkeys(query.max, 1)
     if isinstance(query, TopK) and not query.weights:
         signs = {column_of(term): 1 if isinstance(term, Desc) else -1 for term in query.order_by}
-        if drawn := {name: sign for name, sign in signs.items() if not _holds_text(rows, name)}:
+        if drawn := {name: sign for name, sign in signs.items() if not _holds_text(rows, _label(name))}:
             return drawn
         raise QueryError("an order by text alone has no axis to draw; draw the ranks over time instead")
     if isinstance(query, TopK):
@@ -97,7 +113,7 @@ def _holds_text(rows: Table, name: str) -> bool:
 def _matching(rows: Table, query: Query) -> Table:
     if not query.where or not len(rows):
         return rows
-    return rows.take(evaluate(Match(query.where), rows.select(query.where))["_seq"])
+    return rows.take(evaluate(Match(query.where), rows.select(columns_of(query.where)))["_seq"])
 
 
 def _axis_names(signs: dict[str, int]) -> list[str]:

@@ -17,6 +17,7 @@ from thsub_engine import Delta, Desc, Engine, QueryError, TopK
 from thsub_engine._core.errors import did_you_mean, short_repr
 from thsub_engine._core.output.netting import OrderTerms, tie_breaks_of
 from thsub_engine._core.table import scalars
+from thsub_engine.oneshot import distances_of
 from thsub_engine.plot.style import COLOURS, LITERAL, new_axes, new_figure, shown
 from thsub_engine.queries.kinds import Names, column_names
 
@@ -127,7 +128,7 @@ def _replay(
     sides: dict[tuple[Any, ...], tuple[list[Hashable], dict[Hashable, RankedRow]]] = defaultdict(lambda: ([], {}))
     tie_breaks = iter(tie_breaks_of(delta))
     for is_added, table in enumerate((delta.removed, delta.added)):
-        for row, tie_break in zip(table, tie_breaks, strict=False):
+        for row, tie_break in zip(_ordered_rows(table, delta.order or ()), tie_breaks, strict=False):
             group = delta.query, *[row[name] if scalars.measure(row.get(name))[0] else None for name in per]
             row_id = tuple(row[name] for name in identity)
             if is_added:
@@ -136,6 +137,15 @@ def _replay(
                 sides[group][0].append(row_id)
     for group, (removed, added) in sides.items():
         histories[group].apply(removed, added, delta.order or (), time)
+
+
+def _ordered_rows(table: Table, order: OrderTerms) -> list[dict[Any, Any]]:
+    """The rows, each with the distances that order it as if they were columns."""
+    rows: list[dict[Any, Any]] = list(table)
+    for distance in (operand for operand, _ in order if not isinstance(operand, str)):
+        for row, value in zip(rows, distances_of(table, distance).tolist(), strict=True):
+            row[distance] = value
+    return rows
 
 
 def _extent(histories: Iterable[RankHistory]) -> tuple[float, float]:

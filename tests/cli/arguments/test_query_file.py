@@ -9,7 +9,7 @@ import pytest
 from tests.cli.samples import PRICES
 from thsub_engine._core.errors import ThsubError
 from thsub_engine.cli.arguments.job import plan_job
-from thsub_engine.cli.arguments.options import WindowOptions
+from thsub_engine.cli.arguments.options import StreamOptions
 from thsub_engine.cli.arguments.query_file import parse_queries
 
 QUERIES = """
@@ -68,7 +68,7 @@ def test_fuzzed_query_files_are_planned_or_refused():
         spot = rng.choice(spots)
         try:
             specs, settings = parse_queries(QUERIES[: spot.start()] + rng.choice(values) + QUERIES[spot.end() :])
-            planned += bool(plan_job(specs, WindowOptions(**settings)))
+            planned += bool(plan_job(specs, StreamOptions(**settings)))
         except ThsubError as error:
             assert str(error)  # noqa: PT017
     assert 0 < planned < 1500

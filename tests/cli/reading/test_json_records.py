@@ -90,9 +90,3 @@ def test_keys_that_differ_in_spaces_are_different_keys(thsub):
     assert thsub("sum - --key k --of v", data).column("value") == [5]
     assert len(thsub("match - --key k", data).rows) == len(thsub("top 1 - --max v --per k", data).rows) == 5
     assert thsub("match - --where \"k='a '\"", data).column("k") == ["a "]
-
-
-@pytest.mark.parametrize("condition", ["tags=pool", "tags!=smoking", "tags=7"])
-def test_a_condition_on_a_list_is_refused(thsub, condition):
-    rows = '{"tags": "pool"}\n{"tags": ["pool", "smoking"]}\n'
-    assert thsub(f"match FILE --where {condition}", rows, "rows.jsonl").refuses("line 2", "'tags' holds a list")

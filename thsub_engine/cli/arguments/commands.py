@@ -10,15 +10,17 @@ from typing import Any, Final, NamedTuple, NoReturn
 
 from thsub_engine import __version__
 from thsub_engine._core.errors import did_you_mean, short_repr
-from thsub_engine.cli.arguments.job import QueryJob, QuerySpec, plan_job
+from thsub_engine.cli.arguments.functions import parse_aggregates, parse_span
+from thsub_engine.cli.arguments.job import QueryJob, plan_job
 from thsub_engine.cli.arguments.options import (
     Emit,
     InputOptions,
     OutputOptions,
-    WindowOptions,
+    StreamOptions,
     add_options,
     given_options,
 )
+from thsub_engine.cli.arguments.specs import QuerySpec
 from thsub_engine.cli.arguments.syntax import parse_names, parse_order, parse_weights, parse_where
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.settings import ReadSettings
@@ -39,10 +41,12 @@ EXAMPLES: Final = """
   thsub top 5 offers.csv --min price --time updated --size 1h --slide 1m
   tail -f trials.jsonl | thsub skyline - --min loss,seconds --live"""
 
+GROUPS: Final = "--group-by --agg --having"
+SPAN: Final = "--span --tz"
 COMMANDS: Final = {
     "skyline": CommandSpec(
         "skyline",
-        "file --min --max --per --where --representatives",
+        f"file --min --max --per --where --representatives {GROUPS} {SPAN}",
         "The rows that no other row beats: the Pareto front.",
         """
   thsub skyline hotels.csv --min price,distance --max rating
@@ -51,47 +55,50 @@ COMMANDS: Final = {
     ),
     "layers": CommandSpec(
         "skyline",
-        "file --min --max --where",
+        f"file --min --max --where {GROUPS}",
         "Every row with its Pareto layer: 0 for the skyline, 1 for the next.",
         """
   thsub layers trials.csv --min loss,seconds --plot layers.png""",
     ),
     "skyband": CommandSpec(
         "skyband",
-        "k file --min --max --per --where",
+        f"k file --min --max --per --where {GROUPS} {SPAN}",
         "The rows that fewer than K rows beat.",
         """
   thsub skyband 3 hotels.csv --min price,distance --where 'rating>=4'""",
     ),
     "top": CommandSpec(
         "top_k",
-        "k file --weights --min --max --order-by --ties --per --where",
+        f"k file --weights --min --max --order-by --ties --per --where {GROUPS} {SPAN}",
         "The best K rows, by a weighted sum or by columns in turn.",
         """
   thsub top 5 hotels.csv --weights rating=40,price=-1
   thsub top 10 scores.csv --order-by 'points desc, at'
   thsub top 10 games.csv --key player --add points --max points --ties share
   thsub top 3 flights.parquet --max delay --per origin --format csv
-  thsub top 5 offers.csv --min price --key id --time updated --size 1h""",
+  thsub top 5 offers.csv --min price --key id --time updated --size 1h
+  thsub top 10 flights.csv --group-by origin,dest --agg 'n=count()' --max n
+  thsub top 5 flats.csv --distance 'km=geo(59.91,10.75)' --min km""",
     ),
     "dominating": CommandSpec(
         "top_k_dominating",
-        "k file --min --max --per --where",
+        f"k file --min --max --per --where {GROUPS} {SPAN}",
         "The K rows that beat the most rows: a ranking without weights.",
         """
   thsub dominating 5 hotels.csv --min price,distance --max rating""",
     ),
     "match": CommandSpec(
         "match",
-        "file --where",
+        f"file --where {GROUPS} {SPAN}",
         "The rows that satisfy every condition.",
         """
   thsub match hotels.csv --where '100<=price<200' --where city=Oslo,Rome
+  thsub match flats.jsonl --where 'tags=pool and tags=wifi, price is missing'
   tail -f offers.jsonl | thsub match - --where 'price<90' --emit changes""",
     ),
     "sum": CommandSpec(
         "bounded_sum",
-        "file --of --weights --within --where",
+        f"file --of --weights --within --where {SPAN}",
         "A sum over keys, or over all rows, reported when it moves far enough.",
         """
   thsub sum meters.csv --key meter --of load
@@ -109,7 +116,7 @@ with queries.toml:
   queries.deals = {type = "skyline", min = ["price", "distance"]}
   queries.cheap = {type = "top_k", k = 3, min = "price", where = "rooms>1"}""",
     ),
-    "demo": CommandSpec(None, "", "Replay a week of New York flights through two queries.", "\n  thsub demo"),
+    "demo": CommandSpec(None, "", "Replay a week of New York flights through three queries.", "\n  thsub demo"),
 }
 
 OWN_ARGUMENTS: Final[dict[str, dict[str, Any]]] = {
@@ -126,6 +133,15 @@ OWN_ARGUMENTS: Final[dict[str, dict[str, Any]]] = {
     "--of": {"metavar": "COLUMN", "required": True, "help": "the column to add up"},
     "--within": {"metavar": "NUMBER", "type": float, "help": "report only moves larger than this"},
     "--where": {"metavar": "TEST", "action": "append", "help": "as in 'price<=200' or city=Oslo,Rome; repeatable"},
+    "--group-by": {"metavar": "COLUMNS", "action": "append", "help": "read one row for each group of these"},
+    "--agg": {
+        "metavar": "NAME=CALL",
+        "action": "append",
+        "help": "as in 'n=count()'; also count_distinct, sum, mean, min, max",
+    },
+    "--having": {"metavar": "TEST", "action": "append", "help": "as --where, but on the groups: 'n>=20'"},
+    "--span": {"metavar": "SPAN", "help": "only the window's last 1h, say; or this hour, day, week, month or year"},
+    "--tz": {"metavar": "ZONE", "help": "of --span day and the like, as in Europe/Oslo; by default UTC"},
 }
 
 
@@ -162,7 +178,8 @@ def job_arguments(given: argparse.Namespace) -> tuple[QueryJob, str, ReadSetting
     if count is not None and (count < 1 or given.per):
         raise UsageError("--representatives takes a whole number from 1, and no --per")
     job = replace(job, names_queries=given.command == "run", layers=layers, representatives=count)
-    return job, given.file, source.settings(), output
+    settings = source.settings()
+    return job, given.file, replace(settings, skip_bad_rows=settings.skip_bad_rows or job.skips_errors), output
 
 
 def _parsers() -> tuple[_ArgumentParser, dict[str, _ArgumentParser]]:
@@ -179,15 +196,12 @@ def _parsers() -> tuple[_ArgumentParser, dict[str, _ArgumentParser]]:
         usage = " ".join(["%(prog)s", *positional, "[options]"])
         own = commands.add_parser(name, help=command.summary, usage=usage, **described(*command[2:]))
         if arguments:
-            query = own.add_argument_group("query")
-            for argument in arguments:
-                query.add_argument(argument, **OWN_ARGUMENTS[argument])
-            add_options(own)
+            add_options(own, {argument: OWN_ARGUMENTS[argument] for argument in arguments})
     return parser, commands.choices
 
 
-def _specs_and_window(given: argparse.Namespace) -> tuple[dict[str, QuerySpec], WindowOptions]:
-    window = given_options(WindowOptions, given)
+def _specs_and_window(given: argparse.Namespace) -> tuple[dict[str, QuerySpec], StreamOptions]:
+    window = given_options(StreamOptions, given)
     if given.command != "run":
         return {given.command: _spec(given)}, window
     from thsub_engine.cli.arguments.query_file import read_queries  # loads tomllib
@@ -204,20 +218,35 @@ def _spec(given: argparse.Namespace) -> QuerySpec:
         arguments.pop(name, None)
     order = parse_order(arguments.pop("order_by", ()))
     conditions = [condition for text in arguments.pop("where", ()) for condition in parse_where(text)]
+    having = [condition for text in arguments.pop("having", ()) for condition in parse_where(text, "--having")]
+    if "group_by" in arguments:
+        by, aggregates = (
+            parse_names(arguments.pop("group_by"), "--group-by"),
+            parse_aggregates(arguments.pop("agg", ())),
+        )
+        arguments["over"] = {"by": by, "aggregates": aggregates}
+    elif having or "agg" in arguments:
+        raise UsageError("--agg and --having describe groups, so they need --group-by")
+    if arguments.keys() & {"span", "tz"}:
+        arguments["span"] = parse_span(arguments.get("span"), arguments.pop("tz", None))
     for name in arguments.keys() & {"min", "max", "per"}:
         arguments[name] = parse_names(arguments[name], f"--{name}")
     if "weights" in arguments:
         arguments["weights"] = parse_weights(arguments["weights"])
+    _check_ranking(given.command, arguments, bool(order))
+    return QuerySpec({"type": command.query_type, **arguments}, conditions, order, having)
+
+
+def _check_ranking(command: str, arguments: dict[str, Any], order: bool) -> None:
     has_directions = bool(arguments.keys() & {"min", "max"})
-    if given.command == "top" and has_directions == ("weights" in arguments) and (has_directions or not order):
+    if command == "top" and has_directions == ("weights" in arguments) and (has_directions or not order):
         either = "either by --min or --max, or by a weighted sum as in --weights rating=40,price=-1"
         raise UsageError(f"rank {either}; or in turn, as in --order-by 'points desc, at'")
     signs = dict.fromkeys(arguments.get("min", ()), -1) | dict.fromkeys(arguments.get("max", ()), 1)
-    if given.command == "top" and len(signs) > 1:
+    if command == "top" and len(signs) > 1:
         weights = shlex.quote(",".join(f"{name}={sign}" for name, sign in signs.items()))
         terms = shlex.quote(", ".join(name + " desc" * (sign > 0) for name, sign in signs.items()))
         advice = f"to rank by a sum, pass --weights {weights}, and to rank by each in turn, --order-by {terms}"
         raise UsageError(f"top takes one column in --min or --max; {advice}")
-    if "--min" in command.arguments and given.command != "top" and not has_directions:
+    if "--min" in COMMANDS[command].arguments and command != "top" and not has_directions:
         raise UsageError("name the columns to compare, as in --min price,distance --max rating")
-    return QuerySpec({"type": command.query_type, **arguments}, conditions, order)

@@ -16,7 +16,10 @@ from thsub_engine.cli.reading.settings import InputFormat, Quoting, ReadSettings
 from thsub_engine.cli.writing.formats import OutputFormat
 
 SEPARATOR_NAMES: Final = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
-KEY_OPTIONS: Final = ("key", "add")  # among `WindowOptions`; the others describe the window itself
+KEY_OPTIONS: Final = ("key", "add")
+FEED_COLUMNS: Final = ("version", "deleted", "expires")
+# Those of `StreamOptions` that do not describe the window.
+OTHER_OPTIONS: Final = (*KEY_OPTIONS, *FEED_COLUMNS, "now", "on_error", "distance")
 DECIMAL_MARKS: Final = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 
@@ -38,7 +41,9 @@ def _flag(text: str) -> Any:
 
 
 @dataclass(frozen=True)
-class WindowOptions:
+class StreamOptions:
+    """The options that all the queries of a run share, and that a file of queries can set."""
+
     key: list[str] | None = _option("COLUMNS", "keep only the latest row for each value of these", action="append")
     add: list[str] | None = _option("COLUMNS", "with --key: add these up for each key", action="append")
     time: str | None = _option("COLUMN", "each row's time; without it, a window counts rows")
@@ -49,6 +54,16 @@ class WindowOptions:
     lateness: str | None = _option("SPAN", "how long to wait for a pipe's late rows")
     on_late: str | None = _option("MODE", "raise (the default), admit or skip a later one")
     max_jump: str | None = _option("SPAN", "refuse a time this far past all before it; or off")
+    version: str | None = _option(
+        "COLUMN", "with --key: ignore a row that is older than its key's", group="change feed"
+    )
+    deleted: str | None = _option("COLUMN", "with --key: a row with true here deletes its key", group="change feed")
+    expires: str | None = _option("COLUMN", "when a row leaves: by --time, --now or the clock", group="change feed")
+    now: str | None = _option("TIME", "with --expires: the time to go by", group="change feed")
+    on_error: str | None = _option("MODE", "raise (the default), or skip any row that is refused", group="input")
+    distance: list[str] | None = _option(
+        "NAME=POINT", "name a distance: 'km=geo(59.9,10.7)' or 'd=euclidean(x=1,y=2)'", action="append", group="query"
+    )
 
 
 @dataclass(frozen=True)
@@ -101,20 +116,29 @@ class OutputOptions:
     emit: str | None = _choice(Emit, "WHAT", "changes (the default with a window) or answers")
     format: str | None = _choice(OutputFormat, "FORMAT", "table (on a terminal), jsonl (elsewhere) or csv")
     columns: list[str] | None = _option("COLUMNS", "write only these of the input's columns", action="append")
+    reasons: bool = _flag("with changes: say in _reason why each row left")
     live: bool = _flag("show the answer as a table that updates in place")
     plot: Path | None = _option("FILE", "also draw the result, as .png, .svg or .pdf", type=Path)
     state: Path | None = _option("FILE", "go on from this checkpoint, and keep it up to date", type=Path)
     finish: bool = _flag("with --state: no more input will come")
+    stats: bool = _flag("at the end, write the engine's counts to standard error")
+    explain: bool = _flag("at the end, say there how each query is answered")
 
 
-Group = TypeVar("Group", WindowOptions, InputOptions, OutputOptions)
+Group = TypeVar("Group", StreamOptions, InputOptions, OutputOptions)
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    for title, options in [("window", WindowOptions), ("input", InputOptions), ("output", OutputOptions)]:
-        group = parser.add_argument_group(title)
+def add_options(parser: argparse.ArgumentParser, own: dict[str, dict[str, Any]]) -> None:
+    """Add a command's `own` arguments, and the options that all have."""
+    groups = {
+        title: parser.add_argument_group(title) for title in ("query", "window", "change feed", "input", "output")
+    }
+    for argument, settings in own.items():
+        groups["query"].add_argument(argument, **settings)
+    for title, options in [("window", StreamOptions), ("input", InputOptions), ("output", OutputOptions)]:
         for option in fields(options):
-            group.add_argument(f"--{option.name.replace('_', '-')}", **option.metadata)
+            settings = dict(option.metadata)
+            groups[settings.pop("group", title)].add_argument(f"--{option.name.replace('_', '-')}", **settings)
 
 
 def given_options(group: type[Group], given: argparse.Namespace) -> Group:

@@ -1,4 +1,4 @@
-"""Reads `queries.toml`: named queries, and the key and window that they share."""
+"""Reads `queries.toml`: named queries, and the key, window and other settings that they share."""
 
 import tomllib
 import unicodedata
@@ -8,19 +8,23 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Final
 
-from thsub_engine._core.errors import LimitError, did_you_mean, short_repr
-from thsub_engine.cli.arguments.job import QuerySpec
-from thsub_engine.cli.arguments.options import KEY_OPTIONS, WindowOptions
+from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
+from thsub_engine.cli.arguments.functions import parse_aggregates, parse_span
+from thsub_engine.cli.arguments.options import KEY_OPTIONS, OTHER_OPTIONS, StreamOptions
+from thsub_engine.cli.arguments.specs import QuerySpec
 from thsub_engine.cli.arguments.syntax import OrderClause, WhereClause, parse_bound, parse_order, parse_where
 from thsub_engine.cli.errors import UsageError
 from thsub_engine.cli.reading.dates import iso_date
+from thsub_engine.queries.conditions import DEEPEST_ALL
+from thsub_engine.queries.distances import Operand, distance_from_dict
 
 MAX_BYTES: Final = 100_000_000
-WINDOW_SETTINGS: Final = [field.name for field in fields(WindowOptions) if field.name not in KEY_OPTIONS]
+MISSING: Final = {"missing": True}  # stands for the null that TOML lacks
+WINDOW_SETTINGS: Final = [field.name for field in fields(StreamOptions) if field.name not in OTHER_OPTIONS]
 
 
 def read_queries(path: Path) -> tuple[dict[str, QuerySpec], dict[str, Any]]:
-    """Return the queries, and the file's values for the window's options."""
+    """Return the queries, and the file's values for the options that its queries share."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -56,15 +60,30 @@ def _settings(document: dict[str, Any]) -> dict[str, Any]:
         if type(value) not in (str, int, float):
             raise UsageError(f"[window]: {name} must be text or a number, not {short_repr(value)}")
         settings[name] = str(value)
-    for option in KEY_OPTIONS:
-        if option not in document or isinstance(document[option], dict):  # a table is a query of that name
-            continue
-        names = document.pop(option)
-        names = names if isinstance(names, list) else [names]
-        if not all(isinstance(name, str) for name in names):
-            raise UsageError(f"{option} must be a column's name, or a list of them")
-        settings[option] = ['"' + name.replace('"', '""') + '"' for name in names]
+    for option in OTHER_OPTIONS:
+        if option in document and not isinstance(document[option], dict):  # a table is a query of that name
+            settings[option] = _setting(option, document.pop(option))
     return settings
+
+
+def _setting(option: str, value: object) -> str | list[str]:
+    """Spell a setting as its option would."""
+    if option in KEY_OPTIONS:
+        return ['"' + name.replace('"', '""') + '"' for name in _texts(value, f"{option} must be a column's name")]
+    if option == "distance":
+        return _texts(value, 'distance must be text such as "km=geo(59.91,10.75)"')
+    if option == "now" and type(value) is not bool and isinstance(value, date | int | float):
+        return value.isoformat() if isinstance(value, date) else str(value)
+    if not isinstance(value, str):
+        raise UsageError(f"{option} must be text, not {short_repr(value)}")
+    return value
+
+
+def _texts(value: object, rule: str) -> list[str]:
+    texts = value if isinstance(value, list) else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError(f"{rule}, or a list of them")
+    return texts
 
 
 def _table(value: object, name: str) -> dict[str, Any]:
@@ -77,17 +96,35 @@ def _table(value: object, name: str) -> dict[str, Any]:
 
 def _spec(name: str, table: object) -> QuerySpec:
     arguments = dict(_table(table, name))
-    where = arguments.pop("where", [])
     try:
-        order = _order(arguments.pop("order_by", []))
-        if isinstance(where, Mapping):
-            return QuerySpec(arguments, [WhereClause(column, _test(test)) for column, test in where.items()], order)
-        texts = where if isinstance(where, list) else [where]
-        if not all(isinstance(text, str) for text in texts):
-            raise UsageError('where must be text such as "price<=200", a list of such texts, or a table')
-        return QuerySpec(arguments, [condition for text in texts for condition in parse_where(text)], order)
-    except UsageError as error:
+        order, where = _order(arguments.pop("order_by", [])), _where(arguments.pop("where", []))
+        if arguments.keys() & {"span", "tz"}:
+            arguments["span"] = parse_span(arguments.get("span"), arguments.pop("tz", None))
+        if "over" in arguments:  # the JSON form, in which the query's own `where` tests the groups
+            over = arguments["over"] = dict(_table(arguments["over"], "over"))
+            return QuerySpec(arguments, _where(over.pop("where", [])), order, where)
+        if "group_by" not in arguments:
+            return QuerySpec(arguments, where, order)
+        aggregates = parse_aggregates(_texts(arguments.pop("agg", []), 'agg must be text such as "n=count()"'))
+        arguments["over"] = {"by": arguments.pop("group_by"), "aggregates": aggregates}
+        return QuerySpec(arguments, where, order, _where(arguments.pop("having", [])))
+    except (UsageError, QueryError) as error:
         raise UsageError(f"query {short_repr(name)}: {error}") from error
+
+
+def _where(where: Any) -> list[WhereClause]:
+    """Read conditions: texts as for `--where`, or the JSON form."""
+    if isinstance(where, Mapping):
+        return [WhereClause(column, _test(test)) for column, test in where.items()]
+    clauses = []
+    for item in where if isinstance(where, list) else [where]:
+        if isinstance(item, str):
+            clauses += parse_where(item)
+        elif isinstance(item, list) and len(item) == 2 and isinstance(item[0], str | dict):
+            clauses.append(WhereClause(_operand(item[0]), _test(item[1])))
+        else:
+            raise UsageError('where must be text such as "price<=200", a list of such texts, or a table')
+    return clauses
 
 
 def _order(terms: Any) -> list[OrderClause]:
@@ -97,20 +134,28 @@ def _order(terms: Any) -> list[OrderClause]:
     clauses = []
     for term in terms if isinstance(terms, list) else [terms]:
         descends = isinstance(term, dict) and term.keys() == {"desc"}
-        if not isinstance(column := term["desc"] if descends else term, str):
+        column = term["desc"] if descends else term
+        if not (isinstance(column, str) or (isinstance(column, dict) and column.keys() & {"distance", "geo_distance"})):
             raise UsageError('order_by must be text such as "points desc, at", or as in [{desc = "points"}, "at"]')
-        clauses.append(OrderClause(column, descends))
+        clauses.append(OrderClause(_operand(column), descends))
     return clauses
 
 
-def _test(test: object, negated: bool = False) -> Any:
+def _operand(form: str | dict[str, Any]) -> Operand:
+    return form if isinstance(form, str) else distance_from_dict(form)
+
+
+def _test(test: object, negated: bool = False, depth: int = 0) -> Any:
     """Check a condition in the JSON form, and return it with its values as `parse_where` would give them."""
-    if not isinstance(test, dict):
-        return [_value(item) for item in (test if isinstance(test, list) else [test])]
+    if not isinstance(test, dict) or test == MISSING:
+        return [None if item == MISSING else _value(item) for item in (test if isinstance(test, list) else [test])]
     if test.keys() == {"not"} and not negated:
-        return {"not": _test(test["not"], negated=True)}
+        return {"not": _test(test["not"], True, depth)}
+    if test.keys() == {"all"} and isinstance(test["all"], list) and depth < DEEPEST_ALL:
+        return {"all": [_test(part, False, depth + 1) for part in test["all"]]}
     if unknown := test.keys() - {"low", "high", "closed"}:
-        raise UsageError(f"a condition has low, high and closed, or else not; it has no {short_repr(min(unknown))}")
+        forms = "low, high and closed, or else not, all or missing = true"
+        raise UsageError(f"a condition has {forms}; it has no {short_repr(min(unknown))}")
     return {name: value if name == "closed" else _bound(value) for name, value in test.items()}
 
 

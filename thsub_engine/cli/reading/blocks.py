@@ -10,7 +10,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Final, Literal, TypeAlias
+from itertools import pairwise
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,10 +81,36 @@ class CellBlock:
     bad_rows: list[BadRow] = field(default_factory=list)  # rows that are not among these
     typed: frozenset[str] = frozenset()  # columns whose cells the format itself gave as numbers
     numbers: dict[str, Values] = field(default_factory=dict)  # those of them that float64 holds exactly
-    lists: dict[str, list[int]] = field(default_factory=dict)  # by column, the positions of the cells that are lists
+    lists: dict[str, Callable[[], "ListElements"]] = field(default_factory=dict)  # of the columns that have lists
+    given: Callable[[str], Values | None] = lambda name: None  # a column's values, if they are not all text
+    paths: frozenset[str] = frozenset()  # the named paths into nested values that some row has
     padded: list[int] = field(default_factory=list)  # the lines of rows that lack their last cells
     unended: bool = False  # this is what follows the last line end
     ends_in_total: bool = False  # the last row is labelled as a spreadsheet's total is
+
+
+class ListElements(NamedTuple):
+    """A column that has lists, as a block with a cell for each element. Any other cell is one element, or none."""
+
+    block: CellBlock
+    counts: Values  # of each row's elements
+    is_list: Values
+
+    def gathered(self, values: Values) -> Values:
+        """Put the converted elements back in their cells."""
+        elements, stops = list(values) if values.dtype.kind == "M" else values.tolist(), self.counts.cumsum().tolist()
+        cells = (elements[start:stop] for start, stop in pairwise([0, *stops]))
+        pairs = zip(cells, self.is_list.tolist(), strict=True)
+        return to_objects([cell if is_list else cell[0] if cell else None for cell, is_list in pairs])
+
+
+def follow(path: str, value: Any, absent: Any = None) -> Any:
+    """Follow a path such as `offer.price` into nested objects."""
+    for name in path.split("."):
+        if type(value) is not dict or name not in value:
+            return absent
+        value = value[name]
+    return value
 
 
 def exact_numbers(columns: dict[str, Values]) -> dict[str, Values]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from thsub_engine._core.csv.cells import CellForm, TextCells
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.reading.blocks import Values
+from thsub_engine.cli.reading.blocks import CellBlock, Values, to_objects
 from thsub_engine.cli.reading.dates import NOT_A_TIME, ORDERS, ParsedDate, date_array, date_readings, patterned_date
 from thsub_engine.cli.reading.numbers import COMMA, POINT, is_exact, number_readings, unit_of
 from thsub_engine.cli.reading.settings import FieldKind, InputField, ReadSettings
@@ -42,6 +42,10 @@ class ConversionContext:
     note: Callable[[str], None]
     separator: str = ""
     marks: set[str] = field(default_factory=set)  # the decimal marks that columns have shown
+
+    @property
+    def missing_words(self) -> set[str]:
+        return {*MISSING, *(word.strip().lower() for word in self.settings.missing)}
 
 
 @dataclass
@@ -70,6 +74,10 @@ class Converter(ABC):
         """Take a block that its format gave as numbers, if it can. That makes a top-k 1.4 to 1.9 times as fast."""
         return None
 
+    def adopt_given(self, block: CellBlock) -> ConvertedColumn | None:
+        """Take the field's column of a block without reading it as text, if it can."""
+        return self.adopt(block.numbers[self.field.column]) if self.field.column in block.numbers else None
+
 
 class TextConverter(Converter):
     """Converts keys, groups and categories. `NA` may be a city, so only an empty cell is missing."""
@@ -85,6 +93,29 @@ class TextConverter(Converter):
         return ConvertedColumn(values, missing)
 
 
+class GroupConverter(TextConverter):
+    """Converts a column to group by. Numbers and booleans stay so, where the format has them."""
+
+    def adopt_given(self, block: CellBlock) -> ConvertedColumn | None:
+        if (given := block.given(self.field.column)) is None:
+            return None
+        if given.dtype != object:
+            return ConvertedColumn(given, given != given)
+        converted = self.convert(block.cells(self.field.column, False), False)
+        pairs = zip(given.tolist(), converted.values.tolist(), strict=True)
+        converted.values = to_objects([value if isinstance(value, int | float) else text for value, text in pairs])
+        return converted
+
+
+class FlagConverter(Converter):
+    """Converts true or 1 to True, and false, 0 or a missing value to False."""
+
+    def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
+        is_true, missing = cells.among(["true", "1", "1.0"]), cells.among(self._context.missing_words)
+        others = np.flatnonzero(~(is_true | missing | cells.among(["false", "0", "0.0"]))).tolist()
+        return ConvertedColumn(is_true, missing, dict.fromkeys(others, CellError("is not true, false, 1 or 0")))
+
+
 class ParsingConverter(Converter):
     """Converts numbers or dates: the common forms in compiled code, and each distinct other cell here."""
 
@@ -94,7 +125,7 @@ class ParsingConverter(Converter):
     def __init__(self, field: InputField, context: ConversionContext, conventions: Iterable[str]) -> None:
         super().__init__(field, context)
         self.conventions = set(conventions)
-        self._missing = {*MISSING, *(word.strip().lower() for word in context.settings.missing)}
+        self._missing = context.missing_words
         self._looked_ahead = False
 
     def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:

@@ -3,10 +3,11 @@
 import re
 from datetime import datetime
 from functools import lru_cache
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from thsub_engine._core.table.arrays import FrameColumn
 from thsub_engine._core.table.scalars import INSTANTS, ZONED_INSTANTS, measure
 from thsub_engine.cli.reading.blocks import Values, to_objects
 
@@ -94,6 +95,13 @@ def date_array(nanoseconds: Values) -> Values:
     if (nanoseconds[present] % 1000).any():
         return to_objects([None if count == NOT_A_TIME else to_datetime64(count) for count in nanoseconds])
     return np.where(present, nanoseconds // 1000, NOT_A_TIME).astype(np.int64).view("datetime64[us]")
+
+
+def in_utc(times: Any) -> Any:
+    """Give a date, or a column of them, the zone UTC. A lone date is given as text, which keeps nanoseconds."""
+    if not isinstance(times, np.ndarray):
+        return f"{np.datetime64(times)}Z"
+    return FrameColumn(times, None, "UTC") if times.dtype.kind == "M" else list(map(in_utc, times))
 
 
 def comparable(times: Values) -> Values:

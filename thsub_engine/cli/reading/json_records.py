@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from types import NoneType
 from typing import Any, Final
@@ -16,7 +16,17 @@ from thsub_engine._core.csv.cells import TextCells
 from thsub_engine._core.errors import InputError, LimitError, short_repr
 from thsub_engine._core.limits import MAX_COLUMNS
 from thsub_engine.cli.errors import BadRow
-from thsub_engine.cli.reading.blocks import RECORD, CellBlock, RowLayout, exact_numbers, folded, to_objects
+from thsub_engine.cli.reading.blocks import (
+    RECORD,
+    CellBlock,
+    ListElements,
+    RowLayout,
+    Values,
+    exact_numbers,
+    folded,
+    follow,
+    to_objects,
+)
 from thsub_engine.cli.reading.settings import WantedColumns
 from thsub_engine.cli.reading.stream import MAX_LINE, check_length
 
@@ -140,7 +150,7 @@ class _JsonScanner:
         if self._count or self._in_array or not isinstance(value, dict):
             return [value]
         lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
-        if len(lists) != 1 or set(map(folded, self._wanted)) <= set(map(folded, value)):
+        if len(lists) != 1 or all(_has(value, name) for name in self._wanted):
             return [value]
         self._numbered = True
         return lists[0]
@@ -168,29 +178,52 @@ class _JsonScanner:
     def _block(
         self, records: list[Record], texts: list[str], locations: list[int], bad_rows: list[BadRow]
     ) -> CellBlock:
-        columns: dict[str, list[Any]] = {name: [record.get(name) for record in records] for name in self._converted}
-        types = {name: set(map(type, values)) for name, values in columns.items()}
-        numbers = {}
-        for name in (name for name in columns if types[name] <= {int, float, NoneType}):
-            with suppress(OverflowError):
-                numbers[name] = np.array(columns[name], np.float64)
-        return CellBlock(
-            RowLayout("json", tuple(dict.fromkeys(self._spellings.values()))),
-            cache(
-                lambda name, trim: TextCells(columns[name] if types[name] == {str} else map(_cell, columns[name]), trim)
-            ),
-            np.array(locations, dtype=np.int64),
-            lambda: {RECORD: to_objects(texts)},
+        layout = RowLayout("json", tuple(dict.fromkeys(self._spellings.values())))
+        columns = {name: _column(records, name) for name in self._converted}
+        return replace(
+            _block_of(layout, columns, np.array(locations, dtype=np.int64)),
+            carried=lambda: {RECORD: to_objects(texts)},
             unit="record" if self._numbered else "line",
             bad_rows=bad_rows,
-            typed=frozenset(name for name in columns if str not in types[name]),
-            numbers=exact_numbers(numbers),
-            lists={
-                name: [at for at, value in enumerate(values) if type(value) is list]
-                for name, values in columns.items()
-                if list in types[name]
-            },
+            paths=frozenset(name for name in self._wanted if "." in name and any(_has(each, name) for each in records)),
         )
+
+
+def _has(record: Record, name: str) -> bool:
+    return follow(name, record, record) is not record or folded(name) in map(folded, record)
+
+
+def _column(records: list[Record], name: str) -> list[Any]:
+    """A field of each record, or where it has none of that name, what lies at that path."""
+    if "." not in name:
+        return [record.get(name) for record in records]
+    return [record[name] if name in record else follow(name, record) for record in records]
+
+
+def _block_of(layout: RowLayout, columns: dict[str, list[Any]], locations: Values) -> CellBlock:
+    types = {name: set(map(type, values)) for name, values in columns.items()}
+    numbers = {}
+    for name in (name for name in columns if types[name] <= {int, float, NoneType}):
+        with suppress(OverflowError):
+            numbers[name] = np.array(columns[name], np.float64)
+    listed = [name for name in columns if list in types[name]]
+    return CellBlock(
+        layout,
+        cache(lambda name, trim: TextCells(columns[name] if types[name] == {str} else map(_cell, columns[name]), trim)),
+        locations,
+        dict,
+        typed=frozenset(name for name in columns if str not in types[name]),
+        numbers=exact_numbers(numbers),
+        lists={name: cache(partial(_elements, layout, name, columns[name], locations)) for name in listed},
+        given=lambda name: to_objects(columns[name]) if types[name] & {int, float, bool} else None,
+    )
+
+
+def _elements(layout: RowLayout, name: str, cells: list[Any], locations: Values) -> ListElements:
+    lists = [cell if type(cell) is list else [cell] for cell in cells]
+    counts = np.fromiter(map(len, lists), np.int64, len(lists))
+    block = _block_of(layout, {name: list(chain.from_iterable(lists))}, locations.repeat(counts))
+    return ListElements(block, counts, np.array([type(cell) is list for cell in cells]))
 
 
 def _may_be_deep(text: str) -> bool:

@@ -8,13 +8,15 @@ import numpy as np
 
 from thsub_engine._core.csv.cells import TextCells
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.reading.blocks import Values
+from thsub_engine.cli.reading.blocks import CellBlock, Values
 from thsub_engine.cli.reading.converters import (
     CellError,
     ConversionContext,
     ConvertedColumn,
     Converter,
     DateConverter,
+    FlagConverter,
+    GroupConverter,
     LooseNumberConverter,
     NumberConverter,
     NumericTimeConverter,
@@ -36,7 +38,7 @@ class RankedConverter(Converter):
 
     def adopt(self, numbers: Values) -> ConvertedColumn | None:
         if self._chosen is None and not np.isnan(numbers).all():
-            self._chosen = self._numbers
+            self._chosen, self.is_text = self._numbers, False
         return self._chosen.adopt(numbers) if self._chosen else None
 
     def observe(self, cells: TextCells) -> None:
@@ -47,6 +49,8 @@ class RankedConverter(Converter):
         converted = (self._choose(cells) or self._numbers).convert(cells, typed)
         if self._chosen is None:
             converted.values = np.full(len(cells), None)
+        else:
+            self.is_text = False
         self.zoned = self._dates.zoned
         return converted
 
@@ -103,6 +107,27 @@ class OrderedConverter(RankedConverter):
         return self._text
 
 
+class CountedConverter(OrderedConverter):
+    """Converts to text, where only equality or presence matters. Among numbers or dates, NA is missing."""
+
+    def adopt_given(self, block: CellBlock) -> None:
+        return None
+
+    def observe(self, cells: TextCells) -> None:
+        pass
+
+    def convert(self, cells: TextCells, typed: bool) -> ConvertedColumn:
+        converted, chosen = self._text.convert(cells, typed), self._choose(cells)
+        self.is_text = None if chosen is None else chosen is self._text
+        if not self.is_text:
+            converted.missing = self._numbers.missing_in(cells)
+            converted.values[converted.missing] = None
+        return converted
+
+    def _elect(self, texts: list[str]) -> Converter:
+        return self._numbers if 2 * sum(map(self._is_value, texts)) >= len(texts) else self._text
+
+
 CONVERTERS: Final[dict[FieldKind, Callable[[InputField, ConversionContext], Converter]]] = {
     FieldKind.TEXT: TextConverter,
     FieldKind.IDENTITY: TextConverter,
@@ -112,4 +137,8 @@ CONVERTERS: Final[dict[FieldKind, Callable[[InputField, ConversionContext], Conv
     FieldKind.LOOSE_NUMBER: LooseNumberConverter,
     FieldKind.NUMERIC_TIME: NumericTimeConverter,
     FieldKind.DATE: DateConverter,
+    FieldKind.INSTANT: DateConverter,
+    FieldKind.GROUP: GroupConverter,
+    FieldKind.COUNTED: CountedConverter,
+    FieldKind.FLAG: FlagConverter,
 }

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Final
@@ -18,6 +19,7 @@ from thsub_engine._core.errors import InputError, did_you_mean, short_repr
 from thsub_engine.cli.reading.blocks import (
     FAR,
     CellBlock,
+    ListElements,
     RowLayout,
     Values,
     exact_numbers,
@@ -32,6 +34,7 @@ from thsub_engine.windows import TIME_UNITS
 BATCH_ROWS = 32_768
 READ_ERRORS: Final = (pa.ArrowException, OSError, UnicodeError, OverflowError)
 PLAIN_NUMBERS: Final = (pa.float64(), pa.int64(), pa.int32(), pa.int16(), pa.int8())
+LIST_TYPES: Final = (pa.LargeListType, pa.FixedSizeListType, pa.ListType)
 NULL_PARTITION: Final = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -93,8 +96,14 @@ class _ParquetPart:
         schema = self._coarse.schema_arrow
         self._partition = {name: value for name, value in partition.items() if name not in schema.names}
         header = [*schema.names, *self._partition]
-        positions = {name: _position(name, header) for name in wanted.names}
+        # Where there is no column of its name, a name with dots is a path into the column that it starts with.
+        paths = [name for name in wanted.names if "." in name and locate(name, header) is None]
+        self._paths = {name: name.split(".") for name in paths if locate(name.split(".")[0], header) is not None}
+        positions = {name: _position(name, header) for name in wanted.names if name not in self._paths}
         names = output_names(header, positions)
+        for path, steps in self._paths.items():
+            positions[path] = _position(steps[0], header)
+            steps[0] = names[positions[path]]
         types = dict(zip(names, schema.types, strict=False))
         self.layout = RowLayout(
             "parquet",
@@ -104,7 +113,7 @@ class _ParquetPart:
         )
         self._names, self._chosen, self._wanted = names, None, wanted.cells
         if wanted.only is not None and (at := positions[wanted.only]) < len(schema):
-            self._names, self._chosen, self._partition = (wanted.only,), [header[at]], {}
+            self._names, self._chosen, self._partition = (names[at],), [header[at]], {}
 
     def blocks(self) -> Iterator[tuple[CellBlock, float]]:
         """Yield each block, with the share of the file that ends with it. Rows are numbered from 1 in each."""
@@ -126,19 +135,48 @@ class _ParquetPart:
             yield self._block(columns, far, len(batch)), taken / max(rows, taken, 1)
 
     def _block(self, columns: dict[str, Any], far: dict[str, Any], count: int) -> CellBlock:
-        named = {name: _in_seconds(columns[name]) for name in self._wanted}
-        plain = {name: column for name, column in named.items() if column.type in PLAIN_NUMBERS}
-        return CellBlock(
-            self.layout,
-            cache(lambda name, trim: _cells(name, named[name], far.get(name), trim)),
-            np.arange(1, count + 1),
-            partial(_carried, columns, far),
-            unit="row",
-            typed=frozenset(name for name, column in named.items() if _is_number(column.type)),
-            numbers=exact_numbers(
-                {name: _array(column.cast(pa.float64(), safe=False)) for name, column in plain.items()}
-            ),
-        )
+        named = {name: _at_path(columns, self._paths.get(name, [name])) for name in self._wanted}
+        block = _block_of(self.layout, named, far, np.arange(1, count + 1))
+        return replace(block, carried=partial(_carried, columns, far))
+
+
+def _block_of(layout: RowLayout, columns: dict[str, Any], far: dict[str, Any], locations: Values) -> CellBlock:
+    named = {name: _in_seconds(_decoded(column)) for name, column in columns.items()}
+    plain = {name: column for name, column in named.items() if column.type in PLAIN_NUMBERS}
+    listed = [name for name, column in named.items() if _is_list(column.type)]
+    return CellBlock(
+        layout,
+        cache(lambda name, trim: _cells(name, named[name], far.get(name), trim)),
+        locations,
+        dict,
+        unit="row",
+        typed=frozenset(name for name, column in named.items() if _is_number(column.type)),
+        numbers=exact_numbers({name: _array(column.cast(pa.float64(), safe=False)) for name, column in plain.items()}),
+        lists={name: cache(partial(_elements, layout, name, named[name], locations)) for name in listed},
+        given=lambda name: _values(named[name]) if _is_kept(named[name].type) else None,
+    )
+
+
+def _at_path(columns: dict[str, Any], steps: list[str]) -> Any:
+    """Follow a path from a column into its structs and maps."""
+    column = columns[steps[0]]
+    for step in steps[1:]:
+        names = [field.name for field in column.type] if pa.types.is_struct(column.type) else []
+        if pa.types.is_map(column.type) and column.type.key_type in (pa.string(), pa.large_string()):
+            column = pc.map_lookup(column, pa.scalar(step, column.type.key_type), "last")
+        elif step in names:
+            column = pc.struct_field(column, [names.index(step)])
+        else:
+            path = ".".join(steps)
+            raise InputError(f"there is no column {short_repr(path)}{did_you_mean(step, names)}", column=path)
+    return column
+
+
+def _elements(layout: RowLayout, name: str, lists: Any, locations: Values) -> ListElements:
+    sizes = _array(pc.list_value_length(lists).cast(pa.float64()))
+    counts = np.nan_to_num(sizes).astype(np.int64)
+    block = _block_of(layout, {name: pc.list_flatten(lists)}, {}, locations.repeat(counts))
+    return ListElements(block, counts, ~np.isnan(sizes))
 
 
 def _position(name: str, header: list[str]) -> int:
@@ -174,10 +212,22 @@ def _is_number(kind: Any) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
+def _is_list(kind: Any) -> bool:
+    return isinstance(kind, LIST_TYPES) and not pa.types.is_map(kind)
+
+
+def _is_kept(kind: Any) -> bool:
+    """Whether values of this type are written as they are, and not as text."""
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
 def _cells(name: str, column: Any, far: Any, trim: bool) -> TextCells:
     """Turn a named column into text, so that one set of rules converts every format."""
     if pa.types.is_nested(column.type):
-        raise InputError(f"the column {short_repr(name)} holds {column.type}, which a query cannot use", column=name)
+        problem = "which only --where and --group-by can use" if _is_list(column.type) else "which a query cannot use"
+        raise InputError(f"the column {short_repr(name)} holds {column.type}, {problem}", column=name)
+    if not len(column):
+        return TextCells([], trim)
     with _explained():
         if isinstance(column.type, pa.BaseExtensionType) or "binary" in str(column.type):
             return TextCells(map(_opaque_text, column.to_pylist()), trim)

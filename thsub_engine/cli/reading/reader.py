@@ -20,6 +20,7 @@ from thsub_engine.cli.reading.settings import FieldKind, InputField, ReadSetting
 from thsub_engine.cli.reading.stream import InputStream
 
 TOTAL_TOLERANCE: Final = 1e-3  # a spreadsheet rounds the cells that it saves, and their total
+SUMMED_KINDS: Final = (FieldKind.NUMBER, FieldKind.RANKED, FieldKind.ORDERED)  # in which a total would do harm
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,15 @@ def _joined(parts: list[Values]) -> Values:
     return np.concatenate(parts)
 
 
+def _has_lists(field: InputField, block: CellBlock) -> bool:
+    return field.takes_lists and field.column in block.lists
+
+
+def _elements(block: CellBlock, column: str) -> CellBlock:
+    """The block with a cell for each element of a column's lists."""
+    return block.lists[column]().block if column in block.lists else block
+
+
 class InputReader:
     """Reads an input, a file as often as asked. The attributes describe what the latest pass has read."""
 
@@ -75,6 +85,7 @@ class InputReader:
         self._context = ConversionContext(self.settings, self._look_ahead, self._note)
         self._converters = [CONVERTERS[field.kind](field, self._context) for field in self._fields]
         self._rows = 0
+        self._paths: set[str] = set()
         self._missing: Counter[str] = Counter()
         self._sums: dict[str, float] = {}
         self._padded = self._skipped = 0
@@ -87,7 +98,7 @@ class InputReader:
 
     @property
     def is_text(self) -> dict[str, bool]:
-        """For each ordered field that has shown values, whether they are text."""
+        """For each ranked or ordered field that has shown values, whether they are text."""
         return {each.field.name: each.is_text for each in self._converters if each.is_text is not None}
 
     def batches(self) -> Iterator[InputBatch]:
@@ -137,13 +148,14 @@ class InputReader:
             self.layout, self.unit = block.layout, block.unit
             self._context.separator = block.layout.separator
             self._rows += len(block.locations)
+            self._paths |= block.paths
             if self.stream.is_pipe and (error := self._unknown_field()):
                 self._note(f"so far, {error}")
             yield block
 
     def _unknown_field(self) -> InputError | None:
         """Find a name that no JSON record has had. With no header, that is the only sign of a misspelling."""
-        for name in self._wanted:
+        for name in (name for name in self._wanted if name not in self._paths):
             if self._rows and self.layout and self.layout.format == "json" and name not in self.layout.names:
                 return InputError(f"no record has the field {short_repr(name)}{did_you_mean(name, self.layout.names)}")
         return None
@@ -151,35 +163,37 @@ class InputReader:
     def _look_ahead(self, column: str) -> Iterator[TextCells]:
         if not self.stream.is_pipe:
             blocks = read_blocks(self.stream, WantedColumns(self._wanted, column), self.settings, self._note)
-            yield from (block.cells(column, True) for block in blocks)
+            yield from (_elements(block, column).cells(column, True) for block in blocks)
 
     def _convert(self, block: CellBlock, converters: list[Converter]) -> tuple[InputBatch, list[BadRow]]:
         done = self.stream.done  # before a look ahead moves it
-        for converter in converters:
-            if converter.field.kind.is_converted and converter.field.column not in block.typed:
-                converter.observe(block.cells(converter.field.column, True))
+        sources = [
+            _elements(block, each.field.column) if _has_lists(each.field, block) else block for each in converters
+        ]
+        for converter, source in zip(converters, sources, strict=True):
+            if converter.field.kind.is_converted and converter.field.column not in source.typed:
+                converter.observe(source.cells(converter.field.column, True))
         values, bad_rows = {}, list(block.bad_rows)
-        for converter in converters:
+        for converter, source in zip(converters, sources, strict=True):
             field, column = converter.field, converter.field.column
-            converted = converter.adopt(block.numbers[column]) if column in block.numbers else None
-            converted = converted or converter.convert(
-                block.cells(column, field.kind.is_converted), column in block.typed
+            converted = converter.adopt_given(source) or converter.convert(
+                source.cells(column, field.kind.is_converted), column in source.typed
             )
-            values[field.name] = converted.values
-            bad_rows += self._bad_cells(block, field, converted)
+            bad_rows += self._bad_cells(source, field, converted)
+            values[field.name] = (
+                converted.values if source is block else block.lists[column]().gathered(converted.values)
+            )
             if field.name == column and field.kind.is_converted and not field.role:
                 self._missing[column] += int(converted.missing.sum())
-            if (
-                field.kind in (FieldKind.NUMBER, FieldKind.RANKED, FieldKind.ORDERED)
-                and converted.values.dtype == float
-            ):
+            if field.kind in SUMMED_KINDS and values[field.name].dtype == float:
                 bad_rows += self._row_of_totals(block, field, converted.values)
         return InputBatch(values, block.locations, done), sorted(bad_rows, key=lambda bad: bad.location)
 
     def _bad_cells(self, block: CellBlock, field: InputField, converted: ConvertedColumn) -> Iterator[BadRow]:
-        for at in block.lists.get(field.column, ()) if field.is_tested else ():
-            reason = f"column {short_repr(field.column)} holds a list, which a condition cannot test"
-            yield BadRow(int(block.locations[at]), reason, skippable=False)
+        if field.is_tested and field.column in block.lists:
+            reason = f"column {short_repr(field.column)} holds a list, where one value is needed"
+            for location in block.locations[block.lists[field.column]().is_list].tolist():
+                yield BadRow(location, reason, skippable=False)
         for at, error in converted.errors.items():
             reason = f"{short_repr(block.cells(field.column, True)[at])} in column {short_repr(field.column)} {error}"
             yield BadRow(int(block.locations[at]), reason, skippable=not isinstance(error, AmbiguousCellError))

@@ -29,10 +29,14 @@ class FieldKind(Enum):
     LOOSE_NUMBER = auto()  # only tested for equality, so a cell that is no number is merely unequal
     NUMERIC_TIME = auto()  # whole numbers stay exact
     DATE = auto()
+    INSTANT = auto()  # dates that keep their zones in the engine
+    GROUP = auto()  # text, or the numbers and booleans of a format that has them
+    COUNTED = auto()  # text, but a word such as NA is missing among numbers or dates
+    FLAG = auto()  # true or false
 
     @property
     def is_converted(self) -> bool:
-        return self not in (FieldKind.TEXT, FieldKind.IDENTITY)
+        return self not in (FieldKind.TEXT, FieldKind.IDENTITY, FieldKind.GROUP, FieldKind.FLAG)
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,11 @@ class InputField:
     name: str
     column: str
     kind: FieldKind
-    role: str | None = None  # "key" or "time": no row may lack it
+    role: str | None = None  # "key", "time" or "version": no row may lack it
     zoned: bool | None = None  # whether dates must have a time zone, if that is already known
     is_text: bool | None = None  # whether an ordered column holds text, if that is already known
     is_tested: bool = False  # by a condition
+    takes_lists: bool = False  # a list's elements are converted, since it is only tested or grouped by
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,10 @@ class CallPlanner:
     def calls(self, batch: InputBatch) -> Iterator[EngineCall]:
         yield EngineCall(batch)
 
+    def idle_calls(self) -> Iterator[EngineCall]:
+        """The calls to make when a batch is done, or a pipe is quiet."""
+        return iter(())
+
     def last_calls(self) -> Iterator[EngineCall]:
         yield EngineCall()
 
@@ -87,7 +91,10 @@ class _EachTimeWindow(CallPlanner):
             if self._greatest is None:
                 self._next_end = self._clock.first_open_end(first)
             elif not self._clock.is_plausible(first, self._greatest):
-                yield EngineCall(batch[start:])  # for the engine to refuse, which it would not after advancing
+                yield EngineCall(batch[start : start + 1])  # for the engine to refuse, as it would not after advancing
+                batch, start = batch[start + 1 :], 0
+                greatest = np.maximum.accumulate(comparable(batch.columns[self._column]))
+                continue
             elif not self._engine.stats().held:
                 self._next_end = max(self._next_end, self._clock.first_open_end(first))  # past the empty windows
             stop = bisect_left(greatest, self._clock.closes_at(self._next_end), lo=start, key=self._ticks)
@@ -100,7 +107,7 @@ class _EachTimeWindow(CallPlanner):
         yield EngineCall()
 
     def made(self, call: EngineCall) -> None:
-        if call.rows is not None:
+        if call.rows:
             latest = self._ticks(comparable(call.rows.columns[self._column]).max())
             self._greatest = latest if self._greatest is None else max(self._greatest, latest)
         elif call.time is not None:

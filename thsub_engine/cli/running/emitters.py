@@ -36,7 +36,9 @@ class Emitter:
 def choose_emitter(
     engine: Engine, job: QueryJob, emit: Emit, options: OutputOptions, results: ResultRows, display: Display
 ) -> Emitter:
-    essential = [field.column for field in job.fields]
+    essential = [*(field.column for field in job.fields), *results.computed]
+    if options.reasons and (options.live or emit is not Emit.CHANGES):
+        raise UsageError("--reasons says why rows left, so it needs a window's changes or --emit changes")
     if options.live:
         if options.emit or options.format not in (None, OutputFormat.TABLE):
             raise UsageError("--live shows the answer as a table, so it takes no --emit or other --format")
@@ -76,7 +78,7 @@ class _TextEmitter(Emitter):
 class _ChangeEmitter(_TextEmitter):
     def on_call(self, call: EngineCall, changes: Changes) -> None:
         if len(changes):
-            self.write(self.results.changes(changes.table))
+            self.write(self.results.changes(changes.table, changes))
 
     def on_migration(self, before: Engine) -> None:
         end = self.closed_window and self.closed_window[1]

@@ -13,7 +13,7 @@ from thsub_engine._core.errors import short_repr
 from thsub_engine._core.util.extras import require
 from thsub_engine.cli.arguments.job import QueryJob
 from thsub_engine.cli.errors import UsageError
-from thsub_engine.cli.running.fronts import front_rows, points
+from thsub_engine.cli.running.fronts import front_rows, points, rows_read_by
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,9 +57,11 @@ class ResultPlot:
             if self._job.layers:
                 figure = layers(*points(front_rows(self._engine, self._job), self._query))
             elif self._job.representatives:
-                figure = front(self._engine.rows(), front_rows(self._engine, self._job), self._query)
+                figure = front(
+                    rows_read_by(self._engine, self._query), front_rows(self._engine, self._job), self._query
+                )
             elif self._deltas is None:
-                figure = front(self._engine.rows(), self._engine.result(self._name), self._query)
+                figure = front(rows_read_by(self._engine, self._query), self._engine.result(self._name), self._query)
             elif isinstance(self._query, BoundedSum):
                 figure = _sum_over_time(self._deltas, self._query)
             else:

@@ -3,21 +3,26 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
-from thsub_engine import BoundedSum, Changes, Engine, InputError, LateRowError, LimitError
+import numpy as np
+
+from thsub_engine import BoundedSum, Changes, Engine, InputError, LateRowError, LimitError, QueryError
 from thsub_engine._core.errors import short_repr
-from thsub_engine.cli.arguments.job import QueryJob
+from thsub_engine.cli.arguments.job import QueryJob, in_terms_of_options
 from thsub_engine.cli.arguments.options import Emit, OutputOptions
 from thsub_engine.cli.arguments.syntax import parse_names
 from thsub_engine.cli.errors import UsageError, counted
 from thsub_engine.cli.reading.blocks import RowLayout, whole_as_integers
+from thsub_engine.cli.reading.dates import in_utc
 from thsub_engine.cli.reading.ordering import OrderedFile
 from thsub_engine.cli.reading.reader import InputBatch, InputReader
 from thsub_engine.cli.reading.settings import FieldKind, InputField, ReadSettings
 from thsub_engine.cli.reading.stream import InputStream
 from thsub_engine.cli.running.calls import EngineCall, choose_planner
 from thsub_engine.cli.running.emitters import choose_emitter
+from thsub_engine.cli.running.expiry import ExpiringCalls
 from thsub_engine.cli.running.history import FileHistory
 from thsub_engine.cli.running.interrupts import Interrupted, Interrupts
 from thsub_engine.cli.running.migration import StateMigration
@@ -53,8 +58,9 @@ class _CommandRun:
         pushed, note = engine.stats().pushed, self._display.note
         self._history = self._state and FileHistory(saved, pushed, note, skip_bad_rows=settings.skip_bad_rows)
         self._unsaved = False
+        self._rejected, self._first_rejected = 0, ""
 
-        self._results = ResultRows(job, parse_names(options.columns or (), "--columns"))
+        self._results = ResultRows(job, parse_names(options.columns or (), "--columns"), options.reasons)
         self._results.zoned = saved.get("zoned", {})
         self._results.is_text = saved.get("is_text", {})
         self._results.layout = RowLayout(**saved["layout"]) if saved.get("layout") else None
@@ -62,13 +68,15 @@ class _CommandRun:
 
         stream = InputStream(file, settings.encoding, self._on_idle)
         stream.may_grow, stream.parts = not (self._finishes or stream.is_pipe), saved.get("parts", [])
-        fields = [_resumed(field, self._results) for field in job.fields]
+        fields = [_resumed(field, self._results, job) for field in job.fields]
         self._reader = InputReader(stream, fields if pushed else job.fields, settings, note)
 
     def _use(self, engine: Engine, clock: list[int] | None) -> None:
         job, options, emit = self._job, self._options, self._emit
         self._engine = engine
         self._planner = choose_planner(engine, None if options.live else emit, clock)
+        if "expires" in job.settings:
+            self._planner = ExpiringCalls(self._planner, job, self._results)
         self._emitter = choose_emitter(engine, job, emit, options, self._results, self._display)
         over_time = job.window is not None or emit is Emit.CHANGES
         self._plot = options.plot and ResultPlot(options.plot, job, engine, over_time=over_time)
@@ -88,6 +96,8 @@ class _CommandRun:
                 raise InputError(f"{self._name}: {error}") from error
         for line in self._summary():
             self._display.note(line)
+        for line in self._report():
+            complain(line)
         return 0
 
     def _feed(self) -> None:
@@ -119,7 +129,7 @@ class _CommandRun:
             if self._history:
                 # Take all or none: a mended time may sort among the rows taken, and the file would look new.
                 try:
-                    self._engine.check(batch.columns)
+                    self._engine.check(self._columns(batch))
                 except InputError as error:
                     raise self._refusal(error, batch) from error
             for start in range(0, len(batch), SORTED_BATCH_ROWS):
@@ -170,12 +180,29 @@ class _CommandRun:
             terms = {name: whole_as_integers(call.rows.columns[name]) for name in self._job.add}
             return self._engine.update(call.rows.columns | terms, add=self._job.add)
         if call.rows is not None:
-            return self._engine.push(call.rows.columns)
-        return self._engine.finish() if call.time is None else self._engine.advance(call.time)
+            return self._engine.push(self._columns(call.rows))
+        if call.time is None:
+            return self._engine.finish()
+        return self._engine.advance(in_utc(call.time) if self._zoned_field() else call.time)
+
+    def _zoned_field(self) -> str | None:
+        """The field of the window's times, if the engine must know that they have zones."""
+        time = self._job.time
+        return time.name if time and time.kind is FieldKind.INSTANT and self._results.zoned.get(time.name) else None
+
+    def _columns(self, rows: InputBatch) -> dict[str, Any]:
+        name = self._zoned_field()
+        return rows.columns | {name: in_utc(rows.columns[name])} if name else rows.columns
 
     def _record(self, call: EngineCall, changes: Changes) -> None:
         self._unsaved = True
-        self._planner.made(call)
+        if call.rows is not None and changes.rejected:
+            positions, errors = zip(*changes.rejected, strict=True)
+            self._first_rejected = self._first_rejected or str(self._refusal(errors[0], call.rows))
+            self._rejected += len(positions)
+            self._planner.made(EngineCall(call.rows[np.delete(np.arange(len(call.rows)), positions)]))
+        else:
+            self._planner.made(call)
         if self._history and call.rows is not None:
             self._history.took(call.rows)
         if self._plot:
@@ -193,7 +220,7 @@ class _CommandRun:
         if time is None or not (isinstance(error, LateRowError) or "max_jump" in str(error)):
             return InputError(re.sub(r"^row \d+", lambda _: where, str(error)))
         (shown,) = self._results.ends(rows[error.row : error.row + 1].columns[time.name])
-        where += f": the time {shown} in column {short_repr(time.name)}"
+        where += f": the time {shown} in column {short_repr(time.column)}"
         if not isinstance(error, LateRowError):
             return InputError(f"{where} is too far ahead; correct it, or if it is right, pass --max-jump off")
         advice = "wait longer with --lateness, or pass --on-late admit or --on-late skip"
@@ -202,12 +229,19 @@ class _CommandRun:
         return InputError(f"{where} is before the end of a window that has closed; {advice}")
 
     def _on_idle(self) -> None:
+        self._make_idle_calls()
         self._emitter.on_idle()
         if self._state and self._state.is_due():
             with self._interrupts.deferred():
                 self._save()
 
+    def _make_idle_calls(self) -> None:
+        if self._results.layout:  # or else no row has been read, in any run
+            for call in self._planner.idle_calls():
+                self._make(call)
+
     def _end(self) -> None:
+        self._make_idle_calls()
         if self._job.window and self._finishes:
             for call in self._planner.last_calls():
                 self._make(call)
@@ -233,13 +267,26 @@ class _CommandRun:
         if self._history and self._history.met_new_file:
             yield "the file does not start with the rows of an earlier run, so all of its rows were taken as new"
         yield from self._reader.summary()
+        if self._rejected:
+            yield f"skipped {counted(self._rejected, 'refused row')}; the first is {self._first_rejected}"
         stats = self._engine.stats()
+        if stats.stale:
+            yield f"{counted(stats.stale, 'row')} changed nothing, since a later version had come"
         if stats.late:
             yield f"{counted(stats.late, 'row')} came late"
         if stats.pushed:
             yield from self._absent_keys()
         elif not (self._history and self._history.held):
             yield f"{self._name} has no rows"
+
+    def _report(self) -> Iterator[str]:
+        """Yield the lines of `--stats` and `--explain`."""
+        if self._options.stats:
+            yield ", ".join(
+                f"{name.replace('_', ' ')} {count:,}" for name, count in asdict(self._engine.stats()).items()
+            )
+        for name in self._job.queries if self._options.explain else ():
+            yield from self._engine.explain(name).splitlines()
 
     def _absent_keys(self) -> Iterator[str]:
         """Name a weighted key that no row has. If it is misspelt, its sum is empty with no other sign."""
@@ -253,14 +300,19 @@ class _CommandRun:
 
 
 def _new_engine(job: QueryJob) -> Engine:
-    engine = Engine(job.window, key=job.key or None)
-    engine.subscribe_many(job.queries)
+    engine = Engine(job.window, key=job.key or None, **job.settings)
+    try:
+        engine.subscribe_many(job.queries)
+    except QueryError as error:  # such as a span that does not suit the window
+        raise UsageError(in_terms_of_options(str(error))) from error
     return engine
 
 
-def _resumed(field: InputField, results: ResultRows) -> InputField:
+def _resumed(field: InputField, results: ResultRows, job: QueryJob) -> InputField:
     """Make a field convert as the state's rows did: to numbers, to text, or to dates with or without a zone."""
     field = replace(field, is_text=results.is_text.get(field.name))
     if field.name in results.zoned:
         return replace(field, zoned=results.zoned[field.name])
+    if field.is_text is None and field.name == job.settings.get("expires"):  # no row has had a time yet
+        return field
     return replace(field, kind=FieldKind.NUMBER) if field.kind is FieldKind.RANKED else field

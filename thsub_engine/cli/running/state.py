@@ -12,6 +12,7 @@ from typing import Any, Final
 from thsub_engine import CheckpointError, Engine, TimeWindow
 from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine.cli.arguments.job import QueryJob
+from thsub_engine.cli.arguments.options import FEED_COLUMNS
 from thsub_engine.cli.reading.blocks import RowLayout
 
 META_KEY: Final = "thsub"
@@ -49,6 +50,7 @@ class StateFile:
             "emit": emit,
         }
         self._fixed["add"] = sorted(job.add)
+        self._fixed["expiry_clock"] = job.time.name if job.time and not job.window else None
         self._next_save = time.monotonic() + SAVE_SECONDS
         if path.exists():
             self.engine = _with_policies(Engine.load(path), job)
@@ -71,6 +73,8 @@ class StateFile:
             "query": dict(engine.queries) == job.queries,
             "window": engine.window == job.window,
             "--key": list(engine.key) == job.key,
+            **{f"--{name}": getattr(engine, name) == job.settings.get(name) for name in FEED_COLUMNS},
+            "--time": saved.get("expiry_clock") == self._fixed["expiry_clock"],
             "set of columns": sorted(saved["fields"]) == self._fixed["fields"],
             "--emit": saved["emit"] == self._fixed["emit"],
         }
@@ -80,13 +84,14 @@ class StateFile:
 
 
 def _with_policies(engine: Engine, job: QueryJob) -> Engine:
-    """Give a saved engine this run's `--on-late` and `--max-jump`. They judge only new rows, so they may change."""
-    if not (isinstance(engine.window, TimeWindow) and isinstance(job.window, TimeWindow)):
+    """Give a saved engine this run's `--on-late`, `--max-jump` and `--on-error`, which judge only new rows."""
+    window, on_error = engine.window, job.settings.get("on_error", "raise")
+    if isinstance(window, TimeWindow) and isinstance(job.window, TimeWindow):
+        window = replace(window, on_late=job.window.on_late, max_jump=job.window.max_jump)
+    if (window, on_error) == (engine.window, engine.on_error):
         return engine
-    window = replace(job.window, on_late=engine.window.on_late)
-    if engine.window == job.window or replace(engine.window, max_jump=None) != replace(window, max_jump=None):
-        return engine
-    return Engine._from_snapshot(replace(engine._snapshot(engine.meta), window=job.window))
+    saved = engine._snapshot(engine.meta)
+    return Engine._from_snapshot(replace(saved, window=window, options=saved.options | {"on_error": on_error}))
 
 
 def merged_layout(saved: RowLayout | None, layout: RowLayout) -> RowLayout:

@@ -13,7 +13,15 @@ from thsub_engine.cli.writing.values import Rows, as_text
 
 GAP: Final = "  "
 WIDEST_CELL: Final = 40  # on a screen
-TITLES: Final = {"_query": "query", "_end": "window end", "_op": "", "_rank": "#", "_layer": "layer", "_score": "score"}
+TITLES: Final = {
+    "_query": "query",
+    "_end": "window end",
+    "_op": "",
+    "_reason": "reason",
+    "_rank": "#",
+    "_layer": "layer",
+    "_score": "score",
+}
 IDENTITY: Final = ("_query", "_seq", "value")  # the columns that tell one frame's rows from the next's
 NUMBER: Final = re.compile(r"([+-]?[\d.,]+(e[+-]?\d+)?|-?inf|NA)?")
 
@@ -71,7 +79,9 @@ class LiveTable:
 
     def frame(self, rows: Rows, total: int, width: int) -> Frame:
         """Lay out `rows`, which are the first of `total`."""
-        identities = list(map(repr, zip(*(rows[name] for name in IDENTITY if name in rows), strict=True)))
+        has_groups = "_seq" not in rows or None in rows["_seq"]  # whose rows are known by their values
+        names = [name for name in rows if name in IDENTITY or (has_groups and name != "_rank")]
+        identities = list(map(repr, zip(*(rows[name] for name in names), strict=True)))
         header, lines = self._grid.lines({name: rows[name] for name in rows if name != "_seq"}, width)
         before = set(identities) if self._before is None else self._before
         self._before = set(identities)
