@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from thsub_engine import Delta, Desc, Engine, QueryError, TopK
+from thsub_engine import Delta, Desc, Engine, QueryError, Table, TopK
 from thsub_engine._core.errors import did_you_mean, short_repr
 from thsub_engine._core.output.netting import OrderTerms, tie_breaks_of
 from thsub_engine._core.table import scalars
