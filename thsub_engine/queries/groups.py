@@ -19,6 +19,7 @@ class Aggregate:
     """The base of all aggregates. Each leaves out missing values."""
 
     type_name: ClassVar[str]  # its "type" in JSON
+    needs_numbers: ClassVar[bool] = True  # or, for `Min` and `Max`, times
     column: str | None
 
     def __init__(self, column: str) -> None:
@@ -40,6 +41,7 @@ class Count(Aggregate):
 
     __slots__ = ()
     type_name = "count"
+    needs_numbers = False
 
     def __init__(self, column: str | None = None) -> None:
         if column is None:
@@ -53,6 +55,7 @@ class CountDistinct(Aggregate):
 
     __slots__ = ()
     type_name = "count_distinct"
+    needs_numbers = False
 
 
 class Sum(Aggregate):
@@ -81,6 +84,28 @@ class Max(Aggregate):
 
     __slots__ = ()
     type_name = "max"
+
+
+class PartialSum(Aggregate):
+    """For clusters: the exact state of a `Sum` or `Mean` over some of a group's rows, as bytes."""
+
+    __slots__ = ()
+    type_name = "partial_sum"
+
+
+class MergedSum(Aggregate):
+    """For clusters: the `Sum` of all the rows behind a column of `PartialSum`s."""
+
+    __slots__ = ()
+    type_name = "merged_sum"
+    needs_numbers = False
+
+
+class MergedMean(MergedSum):
+    """For clusters: the `Mean` of all the rows behind a column of `PartialSum`s."""
+
+    __slots__ = ()
+    type_name = "merged_mean"
 
 
 AGGREGATES: dict[str, type[Aggregate]] = {kind.type_name: kind for kind in (Count, CountDistinct, Sum, Mean, Min, Max)}

@@ -1,0 +1,167 @@
+"""The derived columns that a `GroupBy` reads: the cells that it aggregates, and the values behind its codes."""
+
+from thsub_engine._core.store.order_column import OrderColumn
+
+cimport cython
+
+from thsub_engine._core.store.derived cimport CodeColumn, Derived, refuse
+from thsub_engine._core.store.dictionary cimport WHOLE, Dictionary
+from thsub_engine._core.store.lists cimport CodeListColumn, elements_of
+from thsub_engine._core.table.column cimport Cells, fill_slots, new_cells, read_cell, tag_at
+from thsub_engine._core.table.scalars cimport (
+    BEGAN_WITH_NUMBER_BIT, BEGAN_WITH_TEXT_BIT, BOOL_TAG, DURATION, INSTANT, INT_TAG, INTEGER, OBJECT_TAG, OTHER, TEXT,
+    UNHASHABLE, ZONED, Reading, kinds,
+)
+from thsub_engine._core.table.table cimport Table
+from thsub_engine._core.types cimport MISSING_CODE, code_t, slot_t
+from thsub_engine._core.util.slot_ranges cimport Piece
+
+cdef enum:
+    OBJECTS = 1 << TEXT | 1 << OTHER | 1 << UNHASHABLE
+    TIMES = 1 << INSTANT | 1 << ZONED | 1 << DURATION
+
+
+cdef class CellColumn(Derived):
+    """A column's cells as they were pushed. With `refuses`, anything but a number is an error.
+
+    A column that began with text refuses nothing, since the fault is then the query's.
+    """
+
+    def __init__(self, str name not None, bint refuses):
+        self.name, self.cells, self.has_work_to_undo = name, new_cells(), True
+        self.refused = (OBJECTS | TIMES) * refuses
+        self.problem = "is not a number, and a GroupBy takes this column's Sum or Mean; push a number"
+
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
+        cdef Py_ssize_t i
+        cdef Reading reading
+        if cells is not None and cells.families & self.refused and families is not None:
+            for i in range(0 if families.get(self.name, 0) & BEGAN_WITH_TEXT_BIT else batch.size):
+                read_cell(cells, i, &reading)
+                if self.refused & 1 << reading.family:
+                    raise refuse(batch, i, self.name, f"{self.problem}, or None if it is missing")
+        if batch.size:
+            self.cells.accept(cells)
+        self.staged = cells
+        return 0
+
+    cdef int resize(self, Py_ssize_t capacity) except -1:
+        return self.cells.resize(capacity)
+
+    cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
+        fill_slots(self.cells, self.staged, start, piece)
+
+    cdef int unstage(self, Py_ssize_t committed) except -1:
+        self.staged = None
+        return 0
+
+    cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
+        return 0 if self.cells.objects is None else self.cells.drop_objects(slots, count)
+
+
+@cython.final
+cdef class ComparedColumn(CellColumn):
+    """A `CellColumn` of numbers or times, with their exact order."""
+
+    def __init__(self, str name not None, bint refuses):
+        super().__init__(name, refuses)
+        self.order, self.refused = OrderColumn(name, False), OBJECTS * refuses
+        self.problem = "is not a number or a time, and a GroupBy takes this column's Min or Max; push one of those"
+
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
+        CellColumn.stage(self, cells, batch, families)
+        return self.order.stage(cells, batch, None)
+
+    cdef int resize(self, Py_ssize_t capacity) except -1:
+        CellColumn.resize(self, capacity)
+        return self.order.resize(capacity)
+
+    cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
+        CellColumn.commit(self, start, piece)
+        self.order.commit(start, piece)
+
+    cdef int unstage(self, Py_ssize_t committed) except -1:
+        CellColumn.unstage(self, committed)
+        return self.order.unstage(committed)
+
+    cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
+        CellColumn.release(self, slots, count)
+        return self.order.release(slots, count)
+
+
+@cython.final
+cdef class ByColumn(Derived):
+    """Turns the codes of a `by` column back into values. It is staged after `coded`.
+
+    The dictionary has integers and text as they were pushed. Of any other value, this keeps an example with its type.
+    """
+
+    def __init__(self, CodeColumn coded not None, bint refuses):
+        self.name, self.coded, self.refuses, self.examples = coded.name, coded, refuses, new_cells()
+        self.has_lists = isinstance(coded, CodeListColumn)
+
+    cdef int resize(self, Py_ssize_t capacity) except -1:
+        return 0
+
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
+        cdef Py_ssize_t i
+        cdef bint is_coded = not self.has_lists and <Py_ssize_t>self.coded.staged.size() == batch.size
+        if cells is None or _is_plain(cells):
+            return 0
+        for i in range(batch.size):
+            if not _keep_examples(self, cells, i, is_coded) and self.refuses and families is not None:
+                raise refuse(batch, i, self.name, "cannot name a group; use text, a number, a time or a list of those")
+        return 0
+
+    cdef Cells values_of(self, const code_t* codes, Py_ssize_t count):
+        cdef Dictionary dictionary = self.coded.dictionary
+        cdef Cells values = new_cells()
+        cdef Py_ssize_t i
+        cdef code_t code
+        for i in range(count):
+            code = codes[i]
+            if code == MISSING_CODE:
+                values.pad(i + 1)
+            elif code < self.examples.size and dictionary.code_of_cell(self.examples, code, False) == code:
+                append_cell(values, self.examples, code)
+            elif dictionary.entries[code].form == WHOLE:
+                values.append_word(INT_TAG, dictionary.entries[code].word)
+                values.families |= 1 << INTEGER
+            else:
+                values.append(dictionary.objects[code])
+        return values
+
+
+cdef inline bint _is_plain(Cells cells) noexcept:
+    """Whether the dictionary gives back all of these values."""
+    if cells.tags.empty() and kinds[cells.tag].family == INTEGER:
+        return cells.tag != BOOL_TAG
+    return cells.families & ~(BEGAN_WITH_NUMBER_BIT | BEGAN_WITH_TEXT_BIT) == 1 << TEXT
+
+
+cdef bint _keep_examples(ByColumn column, Cells cells, Py_ssize_t i, bint is_coded) except -1:
+    """Keep a cell's value, or each of its elements. Return False if one cannot be hashed."""
+    cdef Cells one = None
+    cdef bint can_hash = True
+    elements = elements_of(cells.objects[i], False) if column.has_lists and tag_at(cells, i) == OBJECT_TAG else None
+    if elements is None:
+        return _keep_example(column, cells, i, column.coded.staged[i] if is_coded else MISSING_CODE)
+    for element in <list>elements:
+        if type(element) is not str:
+            one = one or new_cells()
+            one.hold(element)
+            can_hash &= _keep_example(column, one, 0, MISSING_CODE)
+    return can_hash
+
+
+cdef bint _keep_example(ByColumn column, Cells cells, Py_ssize_t i, code_t code) except -1:
+    """The same for one value. Its code is looked up if none is given."""
+    cdef Reading reading
+    if tag_at(cells, i) == INT_TAG or (tag_at(cells, i) == OBJECT_TAG and type(cells.objects[i]) is str):
+        return True
+    read_cell(cells, i, &reading)
+    code = code or column.coded.dictionary.code_of_cell(cells, i, False)
+    if code > MISSING_CODE:
+        column.examples.pad(code + 1)
+        column.examples.copy_cell(code, cells, i)
+    return reading.family != UNHASHABLE

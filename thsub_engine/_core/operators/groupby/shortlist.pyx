@@ -1,0 +1,218 @@
+"""`Shortlist`: finds the few groups that can be in the top k by one aggregate, so that no other needs a row.
+
+The groups that reach the *threshold* are chosen. When fewer than k are, a new threshold is found among the listed ones,
+which reach a lower *floor*. Only when fewer than k are listed are all groups scanned. Each of the two margins grows
+while its search comes sooner than the rows since the last one pay for, so a row costs amortised constant time.
+
+Scores are floats that may merge near values. Groups that tie with the threshold are all chosen, so that is safe.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, NAN
+from libc.stdint cimport uint8_t
+from libcpp.algorithm cimport nth_element
+
+from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
+from thsub_engine._core.operators.groupby.records cimport GroupRecord, GroupRecords, enqueue, group_t
+from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.tuning cimport sized
+
+cdef enum:
+    BLOCK = 256             # groups scored at once
+    LEAST_EXTRA = 16        # groups listed beyond twice those that are chosen
+    IDLE_SCANS = 32         # the floor rises again after as many rows as would pay for so many scans
+    KEPT_SCRATCH = 1 << 14  # scores
+
+
+@cython.final
+cdef class Shortlist:
+    """`bounds` lists `(count, low, high)`: only groups whose counts are within those take part."""
+
+    def __init__(self, Accumulator ranked not None, bint is_max, Py_ssize_t k, list bounds not None):
+        self.ranked, self.sign, self.k, self.bounds = ranked, 1 if is_max else -1, k, bounds
+
+    cdef int start(self, GroupRecords* records, int number) except -1:
+        """Choose among all groups. No record has this list's bit yet."""
+        self.records, self.bit = records, 1 << number
+        self.listed.clear()
+        self.chosen = self.spare = self.depth = self.listed_changes = self.moves = 0
+        _scan(self)
+        return _choose(self)
+
+    cdef int update(self) except -1:
+        """Take the touched groups' new scores, and queue each group that is or was chosen and may have changed."""
+        cdef Py_ssize_t start = 0, count = self.records.touched.size()
+        while start < count:
+            _update_block(self, self.records.touched.data() + start, min(count - start, <Py_ssize_t>BLOCK))
+            start += BLOCK
+        self.moves += self.records.moves
+        cdef bint is_short = self.chosen < self.k and self.threshold > -INFINITY
+        if not is_short and 2 * self.listed_changes < <Py_ssize_t>self.listed.size():
+            return 0
+        if 8 * self.listed_changes < <Py_ssize_t>self.listed.size():
+            self.spare = min(2 * self.spare + 1, <Py_ssize_t>self.records.by_group.size())
+        elif not is_short:
+            self.spare = 3 * self.spare // 4
+        _relist(self)
+        return _choose(self)
+
+    cdef int check(self) except -1:
+        cdef group_t group
+        cdef double score
+        cdef Py_ssize_t listed = 0, chosen = 0
+        cdef GroupRecord record
+        for group in range(<group_t>self.records.by_group.size()):
+            _score(self, &group, 1, &score)
+            record = self.records.by_group[group]
+            assert record.listed & self.bit or not score >= self.floor, "a group above the floor is not listed"
+            assert (record.chosen & self.bit != 0) == (score >= self.threshold), "the wrong groups are chosen"
+            listed += record.listed & self.bit != 0
+            chosen += record.chosen & self.bit != 0
+        assert listed == <Py_ssize_t>self.listed.size() and chosen == self.chosen, "groups are miscounted"
+        assert self.threshold >= self.floor and (chosen >= self.k or self.threshold == -INFINITY), "too few are chosen"
+        return 0
+
+
+cdef int _estimate(Shortlist self, const group_t* groups, Py_ssize_t count, double* scores) except -1:
+    """Write the estimates of at most BLOCK groups, and NaN for those that are out of bounds."""
+    cdef double[BLOCK] counts
+    cdef double low, high
+    cdef Accumulator counter
+    cdef Py_ssize_t i
+    self.ranked.estimate(groups, count, scores)
+    for counter, low, high in self.bounds:
+        counter.estimate(groups, count, counts)
+        for i in range(count):
+            scores[i] = scores[i] if low <= counts[i] <= high else NAN
+    return 0
+
+
+cdef int _score(Shortlist self, const group_t* groups, Py_ssize_t count, double* scores) except -1:
+    """Write the scores of at most BLOCK groups, and NaN for those that take no part."""
+    cdef const GroupRecord* records = self.records.by_group.data()
+    cdef Py_ssize_t i
+    _estimate(self, groups, count, scores)
+    for i in range(count):
+        scores[i] = self.sign * scores[i] if records[groups[i]].rows else NAN
+    return 0
+
+
+cdef int _update_block(Shortlist self, const group_t* groups, Py_ssize_t count) except -1:
+    cdef double[BLOCK] estimates
+    cdef Py_ssize_t[BLOCK] near
+    cdef GroupRecord* records = self.records.by_group.data()
+    cdef GroupRecord* record
+    cdef double score, sign = self.sign, floor = self.floor
+    cdef uint8_t bit = self.bit
+    cdef Py_ssize_t i, found = 0
+    _estimate(self, groups, count, estimates)
+    for i in range(count):
+        near[found] = i
+        found += (sign * estimates[i] >= floor) | (records[groups[i]].listed & bit != 0)
+    for i in near[:found]:
+        record = &records[groups[i]]
+        score = sign * estimates[i] if record.rows else NAN
+        if score >= floor and not record.listed & bit:
+            self.listed.push_back(groups[i])
+            record.listed |= bit
+        if record.chosen & bit:
+            enqueue(self.records, groups[i])
+        _set_chosen(self, groups[i], score >= self.threshold)
+        self.listed_changes += record.listed & bit != 0
+    return 0
+
+
+cdef inline int _set_chosen(Shortlist self, group_t group, bint is_chosen) except -1:
+    cdef GroupRecord* record = &self.records.by_group[group]
+    if (record.chosen & self.bit != 0) != is_chosen:
+        enqueue(self.records, group)
+        record.chosen ^= self.bit
+        self.chosen += 1 if is_chosen else -1
+    return 0
+
+
+cdef inline Py_ssize_t _depth(Shortlist self) noexcept:
+    return max(self.depth, 2 * (self.k + self.spare) + sized(LEAST_EXTRA, 0))
+
+
+cdef int _relist(Shortlist self) except -1:
+    """Score the listed groups, drop those below the floor, and move the floor if too few or too many are left."""
+    cdef Py_ssize_t start = 0, count = self.listed.size(), groups = self.records.by_group.size()
+    self.scores.resize(count)
+    while start < count:
+        _score(self, self.listed.data() + start, min(count - start, <Py_ssize_t>BLOCK), self.scores.data() + start)
+        start += BLOCK
+    _drop_below_floor(self)
+    if <Py_ssize_t>self.listed.size() < self.k and self.floor > -INFINITY:
+        if self.moves < groups:
+            self.depth = 2 * _depth(self)
+        self.moves = 0
+        return _scan(self)
+    if self.moves > sized(IDLE_SCANS, 2) * groups:
+        self.depth, self.moves = self.depth // 2, 0
+    if <Py_ssize_t>self.listed.size() > 2 * _depth(self):
+        _raise_floor(self)
+    return 0
+
+
+cdef int _scan(Shortlist self) except -1:
+    """List the best of all groups anew. The floor rises as the list fills."""
+    cdef group_t[BLOCK] groups
+    cdef double[BLOCK] scores
+    cdef GroupRecord* records = self.records.by_group.data()
+    cdef Py_ssize_t i, count, start = 0, room = 2 * _depth(self), extent = self.records.by_group.size()
+    self.floor = -INFINITY
+    self.scores.resize(self.listed.size())
+    while start < extent:
+        count = min(extent - start, <Py_ssize_t>BLOCK)
+        for i in range(count):
+            groups[i] = start + i
+        _score(self, groups, count, scores)
+        for i in range(count):
+            if scores[i] >= self.floor and not records[start + i].listed & self.bit:
+                self.listed.push_back(start + i)
+                self.scores.push_back(scores[i])
+                records[start + i].listed |= self.bit
+        if <Py_ssize_t>self.listed.size() > room:
+            _raise_floor(self)
+            room = max(room, 2 * <Py_ssize_t>self.listed.size())
+        start += count
+    return 0
+
+
+cdef double _nth_score(Shortlist self, Py_ssize_t n) except? -1:
+    """Return the n-th best score of the listed groups, counted from 1."""
+    self.sorted_scores.assign(self.scores.begin(), self.scores.end())
+    nth_element(self.sorted_scores.begin(), self.sorted_scores.end() - n, self.sorted_scores.end())
+    return self.sorted_scores[self.sorted_scores.size() - n]
+
+
+cdef int _raise_floor(Shortlist self) except -1:
+    self.floor = _nth_score(self, _depth(self))
+    return _drop_below_floor(self)
+
+
+cdef int _drop_below_floor(Shortlist self) except -1:
+    cdef size_t i, kept = 0
+    for i in range(self.listed.size()):
+        if self.scores[i] >= self.floor:
+            self.listed[kept], self.scores[kept] = self.listed[i], self.scores[i]
+            kept += 1
+        else:
+            _set_chosen(self, self.listed[i], False)
+            self.records.by_group[self.listed[i]].listed &= ~self.bit
+    self.listed.resize(kept)
+    self.scores.resize(kept)
+    return 0
+
+
+cdef int _choose(Shortlist self) except -1:
+    """Set the threshold from the scores of the listed groups."""
+    cdef Py_ssize_t i, count = self.listed.size()
+    self.threshold = _nth_score(self, self.k + self.spare) if count >= self.k + self.spare else self.floor
+    for i in range(count):
+        _set_chosen(self, self.listed[i], self.scores[i] >= self.threshold)
+    self.listed_changes = 0
+    clear_and_cap(self.scores, KEPT_SCRATCH)
+    clear_and_cap(self.sorted_scores, KEPT_SCRATCH)
+    return 0
