@@ -16,7 +16,7 @@ LAYERS = [
     {"output"},
     {"rejection"},
     {"pipeline"},
-    {"answers", "snapshot", "invariants", "cluster", "__init__"},
+    {"answers", "snapshot", "invariants", "group_rows", "cluster", "__init__"},
     {"journal", "placement"},
 ]
 LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names}

@@ -13,7 +13,8 @@ from thsub_engine._core.errors import CheckpointError, QueryError, ThsubError, s
 from thsub_engine._core.limits import DEFAULT_MAX_ROWS, MAX_ROWS
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
-from thsub_engine._core.pipeline import OneRowCalls
+from thsub_engine._core.output.group_changes import without_seq
+from thsub_engine._core.pipeline import OneRowCalls, Pipeline
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock
 from thsub_engine.facade import (
@@ -242,7 +243,8 @@ class Engine(OneRowCalls):
     def rank(self, name: str, key: Any) -> int | None:
         """Return the `_rank` of a key's row in its group of a `Leaderboard`, or None if the row takes no part."""
         with self._pipeline:
-            return self._standings(name, "rank", by_key=True).rank(self._pipeline, self._settings.read_key(key))
+            standings, pipeline = self._standings(name, "rank", by_key=True)
+            return standings.rank(pipeline, self._read_key(name, key))
 
     def page(self, name: str, start: int | None, stop: int | None, group: Any = None) -> Table:
         """Return the rows of a `Leaderboard` at these positions, counted as in a slice, with `_rank`.
@@ -250,17 +252,19 @@ class Engine(OneRowCalls):
         With `per`, `group` is the group's value, or a tuple of its values.
         """
         with self._pipeline:
-            standings = self._standings(name, "page")
+            standings, pipeline = self._standings(name, "page")
             group = checked_group(group, self._planner.queries[name].per)
-            return standings.page(self._pipeline, checked_position(start), checked_position(stop), group)
+            return self._shown(
+                standings.page(pipeline, checked_position(start), checked_position(stop), group), pipeline
+            )
 
     def around(self, name: str, key: Any, n: int = 2) -> Table:
         """Return a key's row in a `Leaderboard` with up to `n` rows on each side, or no rows if it takes no part."""
         if checked_position(n) is None or n < 0:
             raise QueryError(f"around: n={short_repr(n)}; give a whole number that is 0 or more")
         with self._pipeline:
-            standings = self._standings(name, "around", by_key=True)
-            return standings.around(self._pipeline, self._settings.read_key(key), min(n, MAX_ROWS))
+            standings, pipeline = self._standings(name, "around", by_key=True)
+            return self._shown(standings.around(pipeline, self._read_key(name, key), min(n, MAX_ROWS)), pipeline)
 
     def rows(self) -> Table:
         """Return the rows of the last closed window."""
@@ -380,14 +384,22 @@ class Engine(OneRowCalls):
             self._check_fit(name, query)
             self._schema_checker.warned.remove(name)
 
-    def _standings(self, name: str, call: str, by_key: bool = False) -> answers.Standings:
+    def _standings(self, name: str, call: str, by_key: bool = False) -> tuple[answers.Standings, Pipeline]:
+        """Return what reads a leaderboard, and the pipeline that has its rows."""
         self._check_readable(name)
         if (standings := self._planner.standings(name)) is None:
             kind = type(self._planner.queries[name]).__name__
             raise QueryError(f"query {short_repr(name)} is a {kind}, and {call}() needs a Leaderboard; subscribe one")
-        if by_key and not self._settings.key:
+        if by_key and not standings[1].key_columns:
             raise QueryError(f"{call}() finds a row by its key; make the engine with key=")
         return standings
+
+    def _read_key(self, name: str, key: Any) -> Any:
+        over = self._planner.queries[name].over
+        return self._settings.read_key(key) if over is None else ingest.read_key(key, over.by, False)
+
+    def _shown(self, rows: Table, pipeline: Pipeline) -> Table:
+        return rows if pipeline is self._pipeline else without_seq(rows)
 
     def _check_fit(self, name: str, query: Query) -> None:
         check_fit(name, query, self._pipeline.store, self._columns is not None or self._has_had_rows())
@@ -401,4 +413,5 @@ class Engine(OneRowCalls):
         from thsub_engine._core import invariants
 
         with self._pipeline:
-            invariants.check(self._pipeline)
+            for pipeline in self._planner.pipelines():
+                invariants.check(pipeline)

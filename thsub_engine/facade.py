@@ -11,7 +11,7 @@ from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS, OUTPUT_NAMES
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.table import scalars
 from thsub_engine._core.window.clock import Clock
-from thsub_engine.queries.kinds import BoundedSum, Names, Query, checked_count, column_names
+from thsub_engine.queries.kinds import BoundedSum, Names, Query, TopKDominating, checked_count, column_names
 from thsub_engine.windows import CountWindow, TimeWindow, Window
 
 FEED_OPTIONS = "version", "deleted", "expires"
@@ -137,8 +137,8 @@ def check_query(name: str | None, query: Query, key: tuple[str, ...]) -> None:
     if not isinstance(query, Query):
         advice = ", and then the rows" if name is None else ""
         problem = f"is {short_repr(query)}; give a Skyline, a TopK or another query{advice}"
-    elif query.over is not None:
-        problem = "has over=, which no operator reads yet"
+    elif query.over is not None and isinstance(query, TopKDominating) and query.distances:
+        problem = "is a TopKDominating over groups, which cannot rank by a distance; use a Skyband or a TopK"
     elif isinstance(query, BoundedSum) and query.weights is not None:
         if not key:
             problem = "weighs keys, so it needs an Engine with key="

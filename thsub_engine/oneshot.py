@@ -26,11 +26,11 @@ def evaluate(query: Query, rows: Any) -> Table:
     check_query(None, query, key=())
     source = ingest.source_of(rows)
     check_names(source.columns)
-    named = query.named
+    named = query.stream_columns
     # Only the columns that decide the answer go through the core. If one is absent, the error needs them all.
     deciding = named if named and set(named) <= set(source.columns) else source.columns
     answer = _answer(query, source.select(deciding))
-    if isinstance(query, BoundedSum) or (deciding == source.columns and len(answer)):
+    if isinstance(query, BoundedSum) or query.over or (deciding == source.columns and len(answer)):
         return answer
     extra = answer.select([name for name in answer.columns if name not in deciding])
     return source.take(answer["_seq"]).beside(extra)

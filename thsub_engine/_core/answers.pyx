@@ -59,8 +59,9 @@ def result(
     for i in range(lines.size() if ranked and tie_breaks is not None else 0):
         tie_breaks += (<char*>&pipeline.store.facts.tie_break[lines[i].slot])[:sizeof(int64_t)]
     if ranked:
+        log = pipeline.log if pipeline.log.parent is None else pipeline.log.parent
         table.cells["_rank"] = _ranks(
-            lines, pipeline.log.groupings[query], &route.target.inputs.order if shares_ranks else NULL, 0, 1
+            lines, log.groupings[query], &route.target.inputs.order if shares_ranks else NULL, 0, 1
         )
     return table
 

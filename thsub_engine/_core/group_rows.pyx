@@ -108,6 +108,8 @@ cdef class GroupSet(GroupStages):
             rows.is_unflushed = False
             self.unflushed.pop()
         self.has_logged = False
+        if not self.by_operator:
+            stream.groups = None
         if changes is not None:
             changes.blanks, changes.reads_stream = _blanks(self), stream.log.listed > self.queries
         return 0

@@ -18,6 +18,23 @@ from thsub_engine._core.window.merger cimport RowMerger
 from thsub_engine._core.window.timeline cimport Timeline
 
 
+cdef class Pipeline
+
+
+# What runs the queries over groups, after the routers. `group_rows.pyx` has the one subclass.
+cdef class GroupStages:
+    cdef list due           # the operators that have changes to publish
+    cdef bint has_logged    # something waits for `flush`
+
+    # Run the queries on the step's changed groups, and log their output. `confirm_step` follows once all is logged.
+    cdef int log_step(self, Pipeline stream) except -1
+    cdef int confirm_step(self) except -1
+    # Copy what has been logged into the call's buffer, which may be None if there is nothing.
+    cdef int flush(self, Pipeline stream, ChangeBuffer buffer) except -1
+    # Drop an unconfirmed step, and start again from operators that have been loaded anew.
+    cdef int reload(self, Pipeline stream) except -1
+
+
 @cython.final
 cdef class Pipeline:
     cdef readonly Store store
@@ -28,6 +45,7 @@ cdef class Pipeline:
     cdef readonly CodeColumn keys   # or None
     cdef readonly list key_columns  # the derived column of each part of the key
     cdef readonly Feed change_feed  # or None
+    cdef public GroupStages groups  # None unless a query has `over=`
     cdef Timeline timeline
     cdef RowMerger merger
     cdef tuple key                  # column names

@@ -14,8 +14,12 @@ from thsub_engine._core.table.table import Table
 from thsub_engine._core.window.clock import Clock
 from thsub_engine._core.window.feed import Feed
 
+@disjoint_base
+class GroupStages: ...
+
 @final
 class Pipeline:
+    groups: GroupStages | None
     replan: Callable[[dict[str, int]], None] | None
     review: Callable[[Mapping[str, int]], None] | None
     overdue: Changes | None

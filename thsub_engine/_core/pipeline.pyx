@@ -44,6 +44,22 @@ cdef enum:
     KEPT_OUTPUT = 1 << 17   # changes, of room that is kept from one step to the next
 
 
+cdef class GroupStages:
+    """An interface, which pipeline.pxd describes."""
+
+    cdef int log_step(self, Pipeline stream) except -1:
+        raise NotImplementedError
+
+    cdef int confirm_step(self) except -1:
+        raise NotImplementedError
+
+    cdef int flush(self, Pipeline stream, ChangeBuffer buffer) except -1:
+        raise NotImplementedError
+
+    cdef int reload(self, Pipeline stream) except -1:
+        raise NotImplementedError
+
+
 @cython.final
 cdef class Pipeline:
     """`with pipeline:` takes the lock. The calls that take rows, keys or time do so themselves."""
@@ -198,6 +214,8 @@ cdef class Pipeline:
         if self.nothing is None or self.store.columns.has_changed:
             change_buffer = ChangeBuffer(self.clock, self.key)
             (<ChangeBuffer>change_buffer).take(self.log, self.timeline.late, self.timeline.retired)
+            if self.groups is not None:
+                self.groups.flush(self, change_buffer)
             self.nothing, self.store.columns.has_changed = changes_in(change_buffer), False
         return self.nothing
 
@@ -528,7 +546,7 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
             pipeline.change_feed.admit(pipeline.slots.data(), count)
         elif not windowed:
             pipeline.timeline.admit_unwindowed(pipeline.slots.data(), count)
-        elif count < ROWS_WITHOUT_GIL:
+        elif count < ROWS_WITHOUT_GIL or pipeline.groups is not None:  # each step of groups takes the GIL
             _admit(pipeline, start, count)
         else:
             with nogil:
@@ -557,7 +575,7 @@ cdef inline int _run_due_steps(Pipeline pipeline) except -1 nogil:
 
 cdef inline int _run_step(Pipeline pipeline) except -1 nogil:
     cdef size_t rows = pipeline.timeline.arrivals.size() + pipeline.timeline.departures.size()
-    if rows >= ROWS_WITHOUT_GIL:
+    if rows >= (ROWS_WITHOUT_GIL if pipeline.groups is None else CHUNK_ROWS):
         with nogil:
             _log_step(pipeline)
     elif rows or not pipeline.spans.active.empty():
@@ -580,9 +598,15 @@ cdef int _log_step(Pipeline pipeline) except -1 nogil:
     pipeline.router.dispatch(&step, out, out)
     if not pipeline.spans.active.empty():
         pipeline.spans.dispatch(&step, out)
+    if pipeline.groups is not None:
+        with gil:
+            pipeline.groups.log_step(pipeline)
     if not (out.removed.empty() and out.added.empty()):
         pipeline.log.seal(out, step.now, pipeline.clock.state.pushed, pipeline.timeline.retired.size())
         note_reasons(pipeline.log, pipeline.timeline, pipeline.spans)
+    if pipeline.groups is not None:
+        with gil:
+            pipeline.groups.confirm_step()
     if not pipeline.spans.active.empty():
         pipeline.spans.finish_step()
     pipeline.tally(out)
@@ -596,8 +620,11 @@ cdef Changes _follow_clock(Pipeline pipeline):
     if pipeline.change_feed is not None:
         pipeline.change_feed.expire()
         _run_step(pipeline)
-    with nogil:
+    if pipeline.groups is not None:
         _run_due_steps(pipeline)
+    else:
+        with nogil:
+            _run_due_steps(pipeline)
     pipeline.is_cut_short = pipeline.damaged = False
     return pipeline.hand_over()
 
@@ -605,13 +632,15 @@ cdef Changes _follow_clock(Pipeline pipeline):
 cdef int _flush(Pipeline pipeline) except -1:
     """Copy the logged and late rows out of the store, and then free the slots of retired rows."""
     cdef size_t late = pipeline.timeline.late.size()
-    if late or not pipeline.log.steps.empty():
+    if late or not pipeline.log.steps.empty() or (pipeline.groups is not None and pipeline.groups.has_logged):
         if pipeline.change_buffer is None:
             pipeline.change_buffer = ChangeBuffer.__new__(ChangeBuffer, pipeline.clock, pipeline.key)
         try:
             pipeline.change_buffer.take(pipeline.log, pipeline.timeline.late, pipeline.timeline.retired)
         finally:
             pipeline.late += late - pipeline.timeline.late.size()
+    if pipeline.groups is not None:
+        pipeline.groups.flush(pipeline, pipeline.change_buffer)
     if not pipeline.timeline.retired.empty():
         pipeline.store.recycle(pipeline.timeline.retired)
     return 0
@@ -626,6 +655,8 @@ cdef int _recover(Pipeline pipeline) except -1:
         pipeline.log.forget_retired()
         pipeline.timeline.rebuild()
         _reload_operators(pipeline)
+        if pipeline.groups is not None:
+            pipeline.groups.reload(pipeline)
     pipeline.damaged = True
     if pipeline.change_feed is not None:
         pipeline.change_feed.expire()

@@ -31,6 +31,7 @@ def encode(changes: Changes, blocks: BlockWriter) -> Form | None:
         "stacks": stacks,
         "reasons": _reasons_form(changes, blocks),
         "rejected": encode_rejected(changes.rejected),
+        "by": [[number, delta.key] for number, delta in enumerate(changes) if "_seq" not in delta.added.columns],
     }
 
 
@@ -42,7 +43,8 @@ def decode(form: Form | None, key: str | list[str] | None, blocks: BlockReader) 
     *sides, late = (numbered[number] for number in range(len(numbered)))
     parts = zip(heads[::3], heads[1::3], heads[2::3], sides[::2], sides[1::2], strict=True)
     causes = _causes(form.get("reasons"), sides[::2], blocks)
-    deltas = [Delta(*part, key, causes=own) for part, own in zip(parts, causes, strict=True)]
+    keys = dict(form.get("by", ()))  # of the deltas whose rows are not the stream's
+    deltas = [Delta(*part, keys.get(n, key), causes=causes[n]) for n, part in enumerate(parts)]
     return Changes.of(deltas, late, decode_rejected(form.get("rejected", [])))
 
 

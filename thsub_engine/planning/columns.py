@@ -113,7 +113,7 @@ def _ranker(queries: Mapping[str, Query], key: tuple[Any, ...]) -> str:
     for name, query in queries.items():
         keys = [(OrderColumn, column, True) for column in query.ordered]
         keys += [_rank_key(query, column) for column in query.ranked]
-        if key in keys or any(key in _check_keys(distance) for distance in query.distances):
+        if query.over is None and (key in keys or any(key in _check_keys(own) for own in query.distances)):
             return f"query {short_repr(name)}"
     return "the query"
 
@@ -145,7 +145,7 @@ class ColumnLease:
     def _ranked(self, query: Query, name: str) -> Any:
         """A column that began with text ranks no row, so the query reports none."""
         is_text = self._shared.judges_rows and self._shared.families.get(name, 0) & scalars.BEGAN_WITH_TEXT
-        return self._column(*((RankColumn, name, Precision.IGNORED) if is_text else _rank_key(query, name)))
+        return self.use(*((RankColumn, name, Precision.IGNORED) if is_text else _rank_key(query, name)))
 
     def distance(self, distance: BaseDistance) -> DistanceFrom:
         """Use the places from which a distance is measured, and refuse the rows whose coordinates are not valid."""
@@ -153,31 +153,38 @@ class ColumnLease:
             if own.name == distance:
                 return own
         for key in _check_keys(distance) if self._shared.judges_rows else ():
-            self._column(*key)
-        coordinates = [self._column(RangeColumn, name, scalars.NUMBERS, False) for name in distance.columns]
-        self._distances += (DistanceFrom(self._column(PlaceColumn, distance.is_geo, *coordinates), distance),)
+            self.use(*key)
+        coordinates = [self.use(RangeColumn, name, scalars.NUMBERS, False) for name in distance.columns]
+        self._distances += (DistanceFrom(self.use(PlaceColumn, distance.is_geo, *coordinates), distance),)
         return self._distances[-1]
 
     def order(self, query: Query, ranked: list[Source]) -> Order:
-        """Use the columns that decide between a top-k's equal scores: a score's one column, and then `order_by`."""
+        """Use the columns that decide between a top-k's equal scores: a score's one column, and then `order_by`.
+
+        Over groups, the `by` columns follow in any kind of query.
+        """
+        ties = [] if query.over is None else [(self.use(OrderColumn, name, True), False) for name in query.over.by]
         if not isinstance(query, TopK):
-            return []
+            return ties
         order: Order = []
         if len(ranked) == 1 and isinstance(ranked[0], OrderColumn | DistanceFrom):
             order.append((ranked[0], query.weights[ranked[0].name] > 0))
         for term in query.order_by:
             name = column_of(term)
+            if name == "_seq" and ties:
+                order += [(column, isinstance(term, Desc)) for column, _ in ties]
+                continue
             key = (SeqColumn, self._shared.store) if name == "_seq" else (OrderColumn, name, True)
-            source = self._column(*key) if isinstance(name, str) else self.distance(name)
+            source = self.use(*key) if isinstance(name, str) else self.distance(name)
             order.append((source, isinstance(term, Desc)))
-        return order
+        return order + ties
 
     def grouping(self, names: Iterable[str]) -> CodeColumn | None:
         """The column with a code for each combination of these columns' values."""
         grouping: CodeColumn | None = None
         for name in sorted(names):
-            column = self._column(ValueColumn, name)
-            grouping = column if grouping is None else self._column(PairColumn, grouping, column)
+            column = self.use(ValueColumn, name)
+            grouping = column if grouping is None else self.use(PairColumn, grouping, column)
         return grouping
 
     def where(self, where: Mapping[Operand, object]) -> list[Term]:
@@ -204,15 +211,13 @@ class ColumnLease:
         width = MIXED if families & LISTS else _width(families)  # nothing is known of the elements of lists
         if isinstance(test, Range):
             if families & LISTS:
-                return ListRangeTerm(self._column(NumberListColumn, name, test.domain), test, negated)
+                return ListRangeTerm(self.use(NumberListColumn, name, test.domain), test, negated)
             width = width if test.domain == scalars.NUMBERS else 64
-            return RangeTerm(self._column(RangeColumn, name, test.domain, width == MIXED), test, width or 64, negated)
+            return RangeTerm(self.use(RangeColumn, name, test.domain, width == MIXED), test, width or 64, negated)
         if families & LISTS:
-            column: ValueColumn = self._column(CodeListColumn, name, True)
+            column: ValueColumn = self.use(CodeListColumn, name, True)
         else:
-            column = (
-                self._column(MixedValueColumn, name, True, False) if width == MIXED else self._column(ValueColumn, name)
-            )
+            column = self.use(MixedValueColumn, name, True, False) if width == MIXED else self.use(ValueColumn, name)
         values = [equal for value in test for equal in _equal_values(value, width, bool(families & LISTS))]
         return ValuesTerm(column, frozenset(self.codes(column, values)), len(test), negated)
 
@@ -226,7 +231,7 @@ class ColumnLease:
         self._counted_set = term
         return self._shared.sets.enter(term)
 
-    def _column(self, *key: Any) -> Any:
+    def use(self, *key: Any) -> Any:
         """Use the column `key[0](*key[1:])`."""
         column = self._shared.by_key.get(key) or self._shared.derive(key)
         self._shared.users[column] += 1

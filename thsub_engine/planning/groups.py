@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 from thsub_engine._core.group_rows import GroupRows, GroupSet
-from thsub_engine._core.operators.base import Inputs
+from thsub_engine._core.operators.base import Inputs, Operator
 from thsub_engine._core.operators.groupby.accumulator import Accumulator, DistinctCount, RowCount, ValueCount
 from thsub_engine._core.operators.groupby.columns import ByColumn, CellColumn, ComparedColumn
 from thsub_engine._core.operators.groupby.extremes import ExtremeAccumulator
 from thsub_engine._core.operators.groupby.numbering import GroupNumbering
-from thsub_engine._core.operators.groupby.operator import GroupByOperator
+from thsub_engine._core.operators.groupby.operator import GroupByOperator, set_tie_terms
 from thsub_engine._core.operators.groupby.shortlist import Shortlist
 from thsub_engine._core.operators.groupby.sums import SumAccumulator, SumResult
 from thsub_engine._core.pipeline import Pipeline
@@ -124,6 +124,10 @@ class GroupSource:
         self.users += change
         if not self._needs[need]:
             del self._needs[need]
+
+    def share_ranks_in(self, leaderboard: Operator) -> None:
+        """Let groups that differ only in `by` share a rank."""
+        set_tie_terms(leaderboard, len(self._over.by))
 
     def apply_needs(self) -> None:
         """Tell the operator which groups the queries need rows for, if that has changed."""

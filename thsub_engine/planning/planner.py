@@ -1,15 +1,18 @@
 """Registers queries with a pipeline, and takes them out again. The caller holds the pipeline's lock."""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from thsub_engine._core import answers
 from thsub_engine._core.errors import InputError, short_repr
+from thsub_engine._core.operators.base import Inputs
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
+from thsub_engine._core.output.group_changes import without_seq
 from thsub_engine._core.output.netting import OrderTerms
 from thsub_engine._core.pipeline import Pipeline
 from thsub_engine._core.routing.router import Route
@@ -17,17 +20,24 @@ from thsub_engine._core.routing.spans import SpanRouter
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.window.span import Span
 from thsub_engine.planning.columns import ColumnLease, SharedColumns, retyped
+from thsub_engine.planning.first_deltas import first_delta, in_subscription_order
 from thsub_engine.planning.plans import OperatorPlan, QueryInputs, plan
+from thsub_engine.planning.schema_checker import group_families
 from thsub_engine.planning.spans import SharedSpans
 from thsub_engine.planning.terms import Selectivity, Term, compiled
+from thsub_engine.queries.groups import GroupBy
 from thsub_engine.queries.kinds import BoundedSum, Leaderboard, Query
 from thsub_engine.windows import Window
+
+if TYPE_CHECKING:
+    from thsub_engine.planning.groups import GroupSource, SharedGroups
 
 
 @dataclass(slots=True, eq=False)
 class SharedRoute:
     """A route, with the operator at its end if it has one, and how many queries use it."""
 
+    pipeline: Pipeline
     key: Hashable
     route: Route
     terms: Sequence[Term]
@@ -39,6 +49,8 @@ class SharedRoute:
 class Registration:
     """All that one query holds in the pipeline. It is filled in step by step, and can be undone from any step."""
 
+    query: Query
+    pipeline: Pipeline  # that has its rows: the stream's, or that of its groups
     lease: ColumnLease
     id: int = -1  # in the change log
     shared: SharedRoute | None = None
@@ -46,11 +58,16 @@ class Registration:
     order: OrderTerms | None = None  # for the deltas of a ranking query
     standings: answers.Standings | None = None  # of a leaderboard
     span: SpanRouter | None = None
+    # Only over groups.
+    feeder: "Registration | None" = None  # what its `GroupBy` holds in the stream's pipeline
+    source: "GroupSource | None" = None
+    row_order: Inputs | None = None  # which the change log reads
 
     @property
     def span_rule(self) -> Span | None:
         """What gives its deltas their start, if that is not the window's."""
-        return self.span and self.span.rows.span
+        span = (self.feeder or self).span
+        return span and span.rows.span
 
     @property
     def route(self) -> Route:
@@ -72,12 +89,18 @@ class Planner:
         self._columns = SharedColumns(pipeline, self.queries, judges_rows)
         self._spans = SharedSpans(pipeline, window)
         self._selectivity = Selectivity()
+        self._groups: SharedGroups | None = None
         pipeline.replan = partial(Planner._replan, weakref.proxy(self))  # a cycle would keep a dropped engine's rows
 
     def subscribe(self, queries: Mapping[str, Query], quietly: bool = False) -> Changes:
         """Register all the queries or none, and return their first answers unless `quietly`."""
         self._replan(self.pipeline.store.families)
+        if quietly or not any(self._involves_groups(name, query) for name, query in queries.items()):
+            self._register_all(queries, quietly)
+            return answers.pending(self.pipeline)
+        earlier = len(self.pipeline.undelivered())
         self._register_all(queries, quietly)
+        self.pipeline.overdue = in_subscription_order(self.pipeline.undelivered(), earlier, self.queries)
         return answers.pending(self.pipeline)
 
     def unsubscribe(self, name: str) -> None:
@@ -87,33 +110,46 @@ class Planner:
 
     def result(self, name: str, tie_breaks: bytearray | None = None) -> Table:
         """Return a query's answer, and add its rows' tie-breaks to `tie_breaks`."""
-        query, registration = self.queries[name], self._registrations[name]
+        return self._result(self._registrations[name], tie_breaks)
+
+    def _result(self, registration: Registration, tie_breaks: bytearray | None) -> Table:
+        query = registration.query
         if isinstance(query, BoundedSum):
             value = self.pipeline.log.announced_value(registration.id)
             return Table.from_columns({"value": [value or 0.0]}).take([] if value is None else [0])
         shares_ranks = isinstance(query, Leaderboard) and query.ties == "share"
-        return answers.result(
-            self.pipeline,
+        answer = answers.result(
+            registration.pipeline,
             registration.id,
             registration.route,
             query.is_ranked,
             query.is_scored,
             shares_ranks,
-            tie_breaks,
+            None if query.over else tie_breaks,
         )
+        return without_seq(answer) if query.over else answer
 
     def answer_as_delta(self, name: str, key: tuple[str, ...]) -> Delta:
         """Return the delta that adds a query's whole answer."""
-        answer, order = self.result(name, tie_breaks := bytearray()), self._registrations[name].order
+        return self._as_delta(name, self._registrations[name], key)
+
+    def _as_delta(self, name: str, registration: Registration, key: tuple[str, ...]) -> Delta:
+        answer, order = self._result(registration, tie_breaks := bytearray()), registration.order
+        key = registration.query.over.by if registration.query.over else key
         added = answer.select([column for column in answer.columns if column != "_rank"])
         start, end = self.pipeline.clock.closed_window or (None, None)
-        if end is not None and (span := self._registrations[name].span_rule):
+        if end is not None and (span := registration.span_rule):
             start = span.start(self.pipeline.clock.to_dict()["closed"])
         return Delta(name, start, end, added.take([]), added, key, order, bytes(tie_breaks) or None)
 
-    def standings(self, name: str) -> answers.Standings | None:
-        """What reads a leaderboard's ranks and pages, or None for another kind of query."""
-        return self._registrations[name].standings
+    def standings(self, name: str) -> tuple[answers.Standings, Pipeline] | None:
+        """What reads a leaderboard's ranks and pages, and from which pipeline; or None for another kind of query."""
+        registration = self._registrations[name]
+        return registration.standings and (registration.standings, registration.pipeline)
+
+    def pipelines(self) -> list[Pipeline]:
+        """The stream's pipeline, and that of each `GroupBy`."""
+        return [self.pipeline, *(source.pipeline for source in (self._groups.sources.values() if self._groups else ()))]
 
     def announced(self) -> dict[str, float | None]:
         """The value that each sum last announced."""
@@ -136,7 +172,10 @@ class Planner:
             if tested or ranked:
                 queries = self.queries.items()
                 stale = {
-                    name: q for name, q in queries if tested.intersection(q.where) or ranked.intersection(q.ranked)
+                    name: q
+                    for name, q in queries
+                    if tested.intersection(q.over.named if q.over else q.where)
+                    or (not q.over and ranked.intersection(q.ranked))
                 }
                 self._reregister(stale, self.announced())
         except BaseException:
@@ -159,7 +198,7 @@ class Planner:
         new_routes: list[SharedRoute] = []
         try:
             for name, query in queries.items():
-                new[name] = Registration(ColumnLease(self._columns))
+                new[name] = Registration(query, self.pipeline, ColumnLease(self._columns))
                 self._register(name, query, new[name], new_routes)
             self._start(new, new_routes, quietly)
         except BaseException as error:
@@ -177,9 +216,12 @@ class Planner:
             self._unregister(registration)
 
     def _register(self, name: str, query: Query, registration: Registration, new_routes: list[SharedRoute]) -> None:
-        lease = registration.lease
-        span = registration.span = self._spans.acquire(name, query.span)
         try:
+            if query.over is None:
+                registration.span = self._spans.acquire(name, query.span)
+            else:
+                self._register_groups(name, query.over, registration, new_routes)
+            lease, span, pipeline = registration.lease, registration.span, registration.pipeline
             ranked = lease.ranked(query)
             order = lease.order(query, ranked)
             terms = lease.where(query.where)
@@ -187,31 +229,59 @@ class Planner:
             raise InputError(f"query {short_repr(name)}: {error}", error.row, error.column) from None
         grouping = lease.grouping(query.per)
         registration.id = self.pipeline.log.open(grouping, isinstance(query, BoundedSum))
-        store = span.rows if span else self.pipeline.store
-        inputs = QueryInputs(store, ranked, order, terms, grouping, self.pipeline.keys, lease)
+        store = span.rows if span else pipeline.store
+        inputs = QueryInputs(store, ranked, order, terms, grouping, pipeline.keys, lease)
         planned = plan(query, inputs)
         registration.shared = self._shared_route(planned, registration, new_routes)
         if (operator := cast(Any, registration.shared.route.target)) is not None:
             operator.add(registration.id, *planned.arguments)
             registration.is_in_operator = True
-        if query.is_ranked:
+        if query.over is not None:
+            registration.row_order = Inputs(store, [], [], None, None, order)
+        if query.is_ranked or query.over:
             registration.order = tuple((column.name, descends) for column, descends in order)
         if order:
-            self.pipeline.log.order_as(registration.id, planned.order or operator)
+            self.pipeline.log.order_as(registration.id, registration.row_order or planned.order or operator)
         if isinstance(query, Leaderboard):
             registration.standings = answers.Standings(operator, grouping, query.ties == "share")
+            if registration.source is not None:
+                registration.source.share_ranks_in(operator)
+
+    def _register_groups(
+        self, name: str, over: GroupBy, registration: Registration, new_routes: list[SharedRoute]
+    ) -> None:
+        """Use the operator of a query's `GroupBy`, and point the registration at the groups' rows."""
+        from thsub_engine.planning import groups  # on first use, as operators are
+
+        query = registration.query
+        feeder = registration.feeder = Registration(query, self.pipeline, ColumnLease(self._columns))
+        feeder.span = self._spans.acquire(name, query.span)
+        rows = feeder.span.rows if feeder.span else self.pipeline.store
+        feeder.shared = self._shared_route(
+            groups.plan_groups(over, feeder.lease, self._columns, rows), feeder, new_routes
+        )
+        self._groups = self._groups or groups.SharedGroups(self.pipeline)
+        source = registration.source = self._groups.acquire(query, cast(Any, feeder.route.target))
+        source.columns.families = group_families(over, self._columns.families)
+        registration.pipeline, registration.lease = source.pipeline, ColumnLease(source.columns)
+
+    def _involves_groups(self, name: str, query: Query) -> bool:
+        """Whether a new query, or the one that it replaces, is over groups."""
+        return bool(query.over or self.queries.get(name, query).over)
 
     def _shared_route(
         self, planned: OperatorPlan, registration: Registration, new_routes: list[SharedRoute]
     ) -> SharedRoute:
         """Count one more user of the plan's route, and make it if it is the first."""
-        key = planned.key, registration.span, *planned.routed
+        key = planned.key, registration.pipeline, registration.span, *planned.routed
         shared = self._routes.get(key)
         if shared is None:
             operator = planned.make and planned.make()
             conditions = compiled(self._selectivity.enter(planned.routed))
             route = Route(conditions, operator, registration.id if operator is None else -1)
-            shared = self._routes[key] = SharedRoute(key, route, planned.routed, registration.span)
+            shared = self._routes[key] = SharedRoute(
+                registration.pipeline, key, route, planned.routed, registration.span
+            )
             new_routes.append(shared)
         shared.users += 1
         return shared
@@ -220,23 +290,52 @@ class Planner:
         """Load the window into the new routes, and log each query's answer, less that of the query it replaces."""
         first_answers = []
         for shared in new_routes:
-            self.pipeline.spans.add(shared.route, shared.span)
-        routes = [shared.route for shared in new_routes]
+            if shared.pipeline is self.pipeline:
+                self.pipeline.spans.add(shared.route, shared.span)
+        feeders = self._start_groups(new, new_routes)
+        routes = [own.route for own in new_routes if own.pipeline is self.pipeline and own not in feeders]
+        of_groups = []
         for name, registration in new.items():
             old = self._registrations.get(name)
             old_id, old_route = (old.id, old.route) if old else (-1, None)
             self.pipeline.log.enlist(registration.id, name, registration.order, old_id, registration.span_rule)
-            first_answers.append((registration.id, registration.route, old_id, old_route))
+            if not self._involves_groups(name, registration.query):
+                first_answers.append((registration.id, registration.route, old_id, old_route))
+            elif not quietly:
+                before = old and self._as_delta(name, old, ())
+                after = self._as_delta(name, registration, ()) if registration.source else None
+                of_groups.append(first_delta(before, after, registration.query.per))
+                first_answers += [] if registration.source else [(registration.id, registration.route, -1, None)]
+        overdue = self.pipeline.overdue
+        if of_groups:
+            overdue = Changes.of([*(overdue or ()), *filter(None, of_groups)], overdue and overdue.late)
         if quietly:
             answers.announce(self.pipeline, [route for route in routes if route.target is not None], [])
         else:
             answers.announce(self.pipeline, routes, first_answers)
+        self.pipeline.overdue = overdue
+
+    def _start_groups(self, new: Mapping[str, Registration], new_routes: list[SharedRoute]) -> set[SharedRoute | None]:
+        """Load the window into each new `GroupBy`, and the groups into their new routes. Returns the former's routes."""
+        feeders = {own.feeder.shared for own in new.values() if own.feeder}
+        if self._groups is None or not feeders:
+            return feeders
+        answers.announce(self.pipeline, [shared.route for shared in new_routes if shared in feeders], [])
+        self._groups.settle({own.source for own in new.values() if own.source})
+        to_load = defaultdict(list)
+        for shared in new_routes:
+            if shared.pipeline is not self.pipeline:
+                shared.pipeline.spans.add(shared.route, None)
+                to_load[shared.pipeline] += [] if shared.route.target is None else [shared.route]
+        for pipeline, routes in to_load.items():
+            answers.announce(pipeline, routes, [])
+        return feeders
 
     def _unregister(self, registration: Registration) -> None:
         if (shared := registration.shared) is not None:
             shared.users -= 1
             if not shared.users:
-                self.pipeline.spans.remove(shared.route)
+                shared.pipeline.spans.remove(shared.route)
                 self._selectivity.leave(shared.terms)
                 del self._routes[shared.key]
             elif registration.is_in_operator:
@@ -245,3 +344,7 @@ class Planner:
             self.pipeline.log.close(registration.id)
         self._spans.release(registration.span)
         registration.lease.release()
+        if self._groups is not None and registration.source is not None:
+            self._groups.release(registration.query, registration.source)
+        if registration.feeder is not None:
+            self._unregister(registration.feeder)

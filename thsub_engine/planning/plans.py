@@ -80,7 +80,9 @@ def _dominance(query: Dominance, inputs: QueryInputs) -> OperatorPlan:
         if _distances(inputs.ranked):
             columns = Inputs(inputs.store, [], [], inputs.grouping, None)
             return LocalOperator(columns, inputs.ranked, lambda local: kind(local, query.k, maximize))
-        return kind(Inputs(inputs.store, _columns(inputs.ranked), [], inputs.grouping, None), query.k, maximize)
+        return kind(
+            Inputs(inputs.store, _columns(inputs.ranked), [], inputs.grouping, None, inputs.order), query.k, maximize
+        )
 
     return OperatorPlan((kind, inputs.grouping, query.k, *inputs.ranked, *maximize), inputs.terms, make)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from thsub_engine._core.errors import QueryError, QueryWarning, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_KNOWN_COLUMNS
@@ -9,12 +10,15 @@ from thsub_engine._core.store.store import Store
 from thsub_engine._core.table import scalars
 from thsub_engine.queries.conditions import DOMAINS, Range, domain_of, simple_conditions, unwrapped
 from thsub_engine.queries.distances import columns_of
+from thsub_engine.queries.groups import CountDistinct, GroupBy, Max, Min
 from thsub_engine.queries.kinds import Query
 
 # For each column, a mask of the families of the values that it has held.
 Families = Mapping[str, int]
 
 LISTS = scalars.UNHASHABLES | scalars.TUPLES
+ANYTHING = scalars.OTHERS | scalars.TUPLES  # what is planned for the elements of lists, of which nothing is known
+WIDE_NUMBERS = scalars.NUMBERS & ~(scalars.FLOAT32S | scalars.FLOAT16S)
 
 
 def check_fit(name: str | None, query: Query, store: Store, complete: bool) -> None:
@@ -35,15 +39,28 @@ def fault(name: str | None, query: Query, families: Families, complete: bool = T
 
 def columns_with_lists(query: Query, families: Families) -> list[str]:
     """The columns whose lists put the query at fault. A list stays in `families` until its column is rechecked."""
-    return [column for column in query.per if families.get(column, 0) & scalars.UNHASHABLES]
+    aggregates = () if query.over is None else query.over.aggregates.values()
+    distinct = [str(aggregate.column) for aggregate in aggregates if isinstance(aggregate, CountDistinct)]
+    return [name for name in (distinct if query.over else query.per) if families.get(name, 0) & scalars.UNHASHABLES]
+
+
+def group_families(over: GroupBy, families: Families) -> dict[str, int]:
+    """What the columns of the groups' rows may hold, given what the stream's have held."""
+    own = {name: ANYTHING if families.get(name, 0) & LISTS else families.get(name, 0) for name in over.by}
+    for name, aggregate in over.aggregates.items():
+        own[name] = families.get(str(aggregate.column), 0) if isinstance(aggregate, Min | Max) else WIDE_NUMBERS
+    return own
 
 
 def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]:
     complete = complete and len(families) < MAX_KNOWN_COLUMNS  # past that, the store forgets names
-    for column in query.named if complete else ():
+    for column in query.stream_columns if complete else ():
         if column not in families:
             advice = did_you_mean(column, families)
             yield f"names the column {short_repr(column)}, which the stream does not have{advice}"
+    if query.over is not None:
+        yield from _aggregate_problems(query, query.over, families)
+        families = group_families(query.over, families)
     for column in query.ranked:
         if families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
             numeric = [other for other, mask in families.items() if mask & scalars.BEGAN_WITH_NUMBER]
@@ -54,9 +71,23 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
         if families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
             first = _described(families[column] & scalars.TEXTS)
             yield f"takes the column {short_repr(column)} as a coordinate, but it began with {first}; push numbers"
-    for column in columns_with_lists(query, families):
+    for column in () if query.over else columns_with_lists(query, families):
         yield f"groups by the column {short_repr(column)}, which holds lists or the like; push one value in each cell"
-    for column, condition in query.where.items():
+    yield from _condition_problems(query.where, families)
+
+
+def _aggregate_problems(query: Query, over: GroupBy, families: Families) -> Iterator[str]:
+    for aggregate in over.aggregates.values():
+        if aggregate.needs_numbers and (held := families.get(str(aggregate.column), 0)) & scalars.BEGAN_WITH_TEXT:
+            first = _described(held & scalars.TEXTS)
+            yield f"takes {aggregate!r}, but that column began with {first} and not with numbers; convert it, or count it"
+    for column in columns_with_lists(query, families):
+        yield f"counts the distinct values of {short_repr(column)}, which holds lists or the like; push one in each cell"
+    yield from _condition_problems(over.where, families)
+
+
+def _condition_problems(where: Mapping[Any, object], families: Families) -> Iterator[str]:
+    for column, condition in where.items():
         held = families.get(column, 0) & ~(scalars.BEGAN_WITH_NUMBER | scalars.BEGAN_WITH_TEXT)
         if held and not held & (scalars.OTHERS | scalars.UNHASHABLES):
             for domain in (domain for part in simple_conditions(condition) for domain in _misfits(part, held)):

@@ -108,7 +108,9 @@ class MergedMean(MergedSum):
     type_name = "merged_mean"
 
 
-AGGREGATES: dict[str, type[Aggregate]] = {kind.type_name: kind for kind in (Count, CountDistinct, Sum, Mean, Min, Max)}
+AGGREGATES: dict[str, type[Aggregate]] = {
+    kind.type_name: kind for kind in (Count, CountDistinct, Sum, Mean, Min, Max, PartialSum, MergedSum, MergedMean)
+}
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)

@@ -29,6 +29,7 @@ cdef class ChangeBuffer:
     cdef list schemas               # by step: the columns held then (see `ColumnSet.held_schema`); None if all are None
     cdef dict last_schema           # the columns held after the last step
 
+    cdef object groups              # the same call's `GroupChanges`, in an engine that has a `GroupBy`; or None
     cdef Py_ssize_t late_size
     cdef CopiedRows late_rows       # or None
 

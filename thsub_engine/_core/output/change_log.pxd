@@ -25,6 +25,7 @@ cdef struct LoggedStep:
 @cython.final
 cdef class ChangeLog:
     cdef Store store
+    cdef ChangeLog parent   # in a log of groups' rows: the stream's log, which has the queries; otherwise None
 
     # The queries. A position is one in the order of subscription.
     cdef list names                         # by position; only appended to, so that a ChangeBuffer can share it

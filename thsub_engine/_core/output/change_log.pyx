@@ -110,6 +110,9 @@ cdef class ChangeLog:
 
     cdef int arrange(self, Output* out, vector[Line]& lines) except -1 nogil:
         """Append the output to `lines`, in order."""
+        if self.parent is not None:
+            with gil:
+                return _arrange_by_parent(self, out, lines)
         cdef size_t start = lines.size(), count = out.removed.size() + out.added.size()
         lines.resize(start + count)
         cdef Line* fresh = lines.data() + start
@@ -149,6 +152,15 @@ cdef class ChangeLog:
         if self.spare_lines.size() > KEPT_SCRATCH:
             clear_and_cap(self.spare_lines, 0)
             reset(self.order)
+
+
+cdef int _arrange_by_parent(ChangeLog log, Output* out, vector[Line]& lines) except -1:
+    cdef Store stream = log.parent.store
+    log.parent.store = log.store
+    try:
+        return log.parent.arrange(out, lines)
+    finally:
+        log.parent.store = stream
 
 
 cdef inline void _convert(ChangeLog log, vector[Change]& changes, uint32_t sign, Line* lines) noexcept nogil:

@@ -8,6 +8,7 @@ cimport cython
 
 from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.output.delta cimport Delta
+from thsub_engine._core.output.group_changes cimport GroupChanges
 from thsub_engine._core.table.table cimport Table, new_table, stacked
 
 
@@ -35,7 +36,7 @@ cdef class Changes:
     def table(self):
         """Every removed and added row in one `Table`, with the extra columns `_query`, `_end` and `_op`."""
         if self.whole is None:
-            self.whole = self.change_buffer.table() if self.change_buffer is not None else _table_of(_deltas(self))
+            self.whole = _table_in(self.change_buffer) if self.change_buffer is not None else _table_of(_deltas(self))
         return self.whole
 
     @property
@@ -54,7 +55,8 @@ cdef class Changes:
         if self.rejections:
             return True
         if self.change_buffer is not None:
-            return self.change_buffer.size + self.change_buffer.late_size > 0
+            groups = <GroupChanges>self.change_buffer.groups
+            return self.change_buffer.size + self.change_buffer.late_size > 0 or bool(groups and groups.buffers)
         return bool(self.deltas or self.late_rows)
 
     def __len__(self):
@@ -116,8 +118,16 @@ cdef list _rejections(Changes changes):
 
 cdef inline list _deltas(Changes changes):
     if changes.deltas is None:
-        changes.deltas = changes.change_buffer.deltas() if changes.change_buffer is not None else []
+        changes.deltas = _deltas_in(changes.change_buffer) if changes.change_buffer is not None else []
     return changes.deltas
+
+
+cdef inline list _deltas_in(ChangeBuffer buffer):
+    return buffer.deltas() if buffer.groups is None else (<GroupChanges>buffer.groups).deltas(buffer)
+
+
+cdef inline Table _table_in(ChangeBuffer buffer):
+    return buffer.table() if buffer.groups is None else (<GroupChanges>buffer.groups).table(buffer)
 
 
 cdef Table _table_of(list deltas):

@@ -25,10 +25,11 @@ def net_deltas(deltas: Sequence[Delta], per: tuple[str, ...] = ()) -> Delta:
     """
     removed: dict[Hashable, RowPosition] = {}
     added: dict[Hashable, RowPosition] = {}
+    identities = iter(_identities([table for delta in deltas for table in (delta.removed, delta.added)]))
     for number, delta in enumerate(deltas):
         tie_breaks = iter(tie_breaks_of(delta))
-        for table, same, opposite in (delta.removed, removed, added), (delta.added, added, removed):
-            for position, (identity, tie_break) in enumerate(zip(_identities(table), tie_breaks, strict=False)):
+        for same, opposite in (removed, added), (added, removed):
+            for position, (identity, tie_break) in enumerate(zip(next(identities), tie_breaks, strict=False)):
                 if opposite.pop(identity, None) is None:
                     same[identity] = number, position, tie_break
     last = deltas[-1]
@@ -47,13 +48,14 @@ def _net_causes(gone: Table, deltas: Sequence[Delta]) -> bytes | None:
     if not len(gone) or not set(names) <= set(gone.columns):  # a sum's value
         return b"".join(delta.causes or b"" for delta in removing[-1:])[: len(gone)]
     own_keys, *keys = row_codes([gone, *(delta.removed for delta in removing)], names)
+    own_rows, *rows = _identities([gone, *(delta.removed for delta in removing)])
     last: dict[Hashable, tuple[int, Hashable]] = {}
-    for delta, codes in zip(removing, keys, strict=True):
-        last.update(zip(codes, zip(delta.causes or b"", _identities(delta.removed), strict=True), strict=True))
+    for delta, codes, identities in zip(removing, keys, rows, strict=True):
+        last.update(zip(codes, zip(delta.causes or b"", identities, strict=True), strict=True))
     outranked, changed = REASONS.index("outranked"), REASONS.index("changed")
     return bytes(
         changed if last[key][0] == outranked and last[key][1] != identity else last[key][0]
-        for key, identity in zip(own_keys, _identities(gone), strict=True)
+        for key, identity in zip(own_keys, own_rows, strict=True)
     )
 
 
@@ -89,11 +91,22 @@ def _by_group(table: Table, per: tuple[str, ...], positions: list[int]) -> list[
     return [position for group in members.values() for position in group]
 
 
-def _identities(table: Table) -> Iterable[Hashable]:
-    if not len(table):
+def _identities(tables: list[Table]) -> list[Iterable[Hashable]]:
+    """List what tells the rows of each table apart. A sum's and a group's have no `_seq`, and go by their values."""
+    identities = [_numbered_identities(table) for table in tables]
+    by_columns = defaultdict(list)
+    for number, table in enumerate(tables):
+        if len(table) and "_seq" not in table.columns:
+            by_columns[frozenset(table.columns)].append(number)
+    for columns, numbers in by_columns.items():
+        for number, codes in zip(numbers, row_codes([tables[n] for n in numbers], sorted(columns)), strict=True):
+            identities[number] = [(columns, own) for own in codes]
+    return identities
+
+
+def _numbered_identities(table: Table) -> Iterable[Hashable]:
+    if not len(table) or "_seq" not in table.columns:
         return ()
-    if "_seq" not in table.columns:
-        return map(repr, table.tolist("value"))  # a sum, which may be NaN
     if "_score" in table.columns:
         return zip(table.tolist("_seq"), table.tolist("_score"), strict=True)
     return table.tolist("_seq")

@@ -28,6 +28,7 @@ cdef struct OrderTerm:
 cdef cppclass RowOrder:
     const RowFacts* facts
     vector[OrderTerm] terms
+    size_t tie_terms        # so many of the last terms stand for the tie-break: the `by` columns of groups' rows
 
 
 cdef struct RowToSort:
@@ -45,7 +46,7 @@ cdef double distance_by_call(const Origin* origin, slot_t slot) noexcept nogil
 
 cdef inline int compare_ties(const RowOrder* order, slot_t row, slot_t other) noexcept nogil:
     """Negative if `row` ranks first, and positive if `other` does. Only a row and its own upsert can be equal."""
-    cdef int sign = compare_terms(order, row, other)
+    cdef int sign = compare_first_terms(order, order.terms.size(), row, other)
     if sign:
         return sign
     return (order.facts.tie_break[row] > order.facts.tie_break[other]) - (
@@ -54,12 +55,17 @@ cdef inline int compare_ties(const RowOrder* order, slot_t row, slot_t other) no
 
 
 cdef inline int compare_terms(const RowOrder* order, slot_t row, slot_t other) noexcept nogil:
-    """`compare_ties` by the columns alone. A missing value comes last in either direction."""
+    """`compare_ties` short of the tie-break."""
+    return compare_first_terms(order, order.terms.size() - order.tie_terms, row, other)
+
+
+cdef inline int compare_first_terms(const RowOrder* order, size_t count, slot_t row, slot_t other) noexcept nogil:
+    """Compare by so many terms. A missing value comes last in either direction."""
     cdef const Numbers* column
     cdef double one, two
     cdef int sign
     cdef size_t i
-    for i in range(order.terms.size()):
+    for i in range(count):
         column = order.terms[i].column
         if column != NULL:
             one, two = column.values[row], column.values[other]

@@ -14,7 +14,7 @@ from thsub_engine._core.operators.dominance.loading cimport PointRow, find_point
 from thsub_engine._core.operators.dominance.nesting cimport nest_orphans
 from thsub_engine._core.operators.dominance.panes cimport filter_arrivals
 from thsub_engine._core.operators.dominance.tiles cimport TILE, RowTile, load_tile, search_from_tile, take_dominated
-from thsub_engine._core.operators.dominance.workspace cimport Workspace, load_values, read_row
+from thsub_engine._core.operators.dominance.workspace cimport Workspace, load_values, read_row, wins_tie
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, dominates, same
 from thsub_engine._core.types cimport NO_SLOT, Step, slot_t
 from thsub_engine._core.util.slot_map cimport erase, list_present
@@ -360,14 +360,13 @@ cdef int _remove_point(Band* band, int32_t position) except -1 nogil:
 
 cdef void _store_row(Workspace* space, BandPoint* point, Py_ssize_t index, slot_t slot) noexcept nogil:
     """Put a row at this index of the point's rows; with `ordered_rows`, move it on to restore the heap."""
-    cdef const int64_t* tie_break = space.facts.tie_break
     cdef Py_ssize_t other, count = point.rows.size()
     while space.ordered_rows:
         other = (index - 1) >> 1
-        if index == 0 or tie_break[point.rows[other]] < tie_break[slot]:
+        if index == 0 or wins_tie(space, point.rows[other], slot):
             other = 2 * index + 1
-            other += other + 1 < count and tie_break[point.rows[other + 1]] < tie_break[point.rows[other]]
-            if other >= count or tie_break[slot] < tie_break[point.rows[other]]:
+            other += other + 1 < count and wins_tie(space, point.rows[other + 1], point.rows[other])
+            if other >= count or wins_tie(space, slot, point.rows[other]):
                 break
         point.rows[index] = point.rows[other]
         node_of(&space.forest, point.rows[index]).next = index
@@ -406,7 +405,6 @@ cdef int _check_dominators(Band* band, Workspace* space, int32_t position) excep
 cdef Py_ssize_t _check_rows(Band* band, Workspace* space, int32_t position) except -1:
     cdef BandPoint* point = &band.points[position]
     cdef double values[MAX_WIDTH]
-    cdef const int64_t* tie_break = space.facts.tie_break
     cdef Py_ssize_t i
     cdef ForestNode* node
     for i in range(<Py_ssize_t>point.rows.size()):
@@ -417,7 +415,7 @@ cdef Py_ssize_t _check_rows(Band* band, Workspace* space, int32_t position) exce
         assert not may_have_equal_child(node), "a row may be under its equal, which is a point"
         assert node.children == 0 or point.rows[i] == point.root and _is_witness(point, space), "a false witness"
         if space.ordered_rows and i:
-            assert tie_break[point.rows[(i - 1) // 2]] < tie_break[point.rows[i]], "the heap is broken"
+            assert wins_tie(space, point.rows[(i - 1) // 2], point.rows[i]), "the heap is broken"
     return point.rows.size() + _check_descendants(space, point.root)
 
 

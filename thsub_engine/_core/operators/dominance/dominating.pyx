@@ -16,7 +16,7 @@ from thsub_engine._core.operators.dominance.counter cimport (
     DominanceCounter, add_rows, check_counter, count_covered, list_rows, remove_rows,
 )
 from thsub_engine._core.operators.dominance.operator cimport DominanceOperator, add_change
-from thsub_engine._core.operators.dominance.workspace cimport Workspace, load_values, read_row
+from thsub_engine._core.operators.dominance.workspace cimport Workspace, load_values, read_row, wins_tie
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, RowWithCount, dominates
 from thsub_engine._core.pareto.rank_index cimport count_dominated, count_dominators
 from thsub_engine._core.pareto.top_dominating cimport find_top_dominating
@@ -48,7 +48,8 @@ cdef enum:
 
 # One row of a point, in the heap from which winners are taken.
 cdef struct RankedRow:
-    int64_t tie_break
+    const Workspace* space  # here because a heap's comparison has no other argument
+    slot_t slot
     int32_t score
     int32_t position  # of the point
     int32_t index     # among the point's rows
@@ -84,12 +85,9 @@ cdef class DominatingOperator(DominanceOperator):
 
     cdef int solve(self) except -1 nogil:
         cdef vector[int64_t] tie_breaks
-        cdef Py_ssize_t i
         cdef Points rows
         load_values(&self.space, self.slots.data(), self.slots.size(), &rows)
-        tie_breaks.resize(rows.count)
-        for i in range(rows.count):
-            tie_breaks[i] = self.facts.tie_break[self.slots[i]]
+        _list_tie_breaks(&self.space, self.slots, tie_breaks)
         find_top_dominating(rows, self.space.k, tie_breaks.data(), self.solution, &self.space.tests)
         sort(self.solution.begin(), self.solution.end(), _earlier_row)
         return 0
@@ -147,6 +145,21 @@ cdef class DominatingOperator(DominanceOperator):
         forget_all(&self.ordinals)
 
 
+cdef int _list_tie_breaks(const Workspace* space, vector[slot_t]& slots, vector[int64_t]& tie_breaks) except -1 nogil:
+    """Give each row a number, of which the lower wins a tie."""
+    cdef vector[RankedRow] rows
+    cdef size_t i
+    tie_breaks.resize(slots.size())
+    for i in range(slots.size()):
+        tie_breaks[i] = space.facts.tie_break[slots[i]]
+        if space.order != NULL:
+            rows.push_back(RankedRow(space, slots[i], 0, 0, i))
+    sort(rows.begin(), rows.end(), _ranks_behind)
+    for i in range(rows.size()):
+        tie_breaks[rows[i].index] = rows.size() - i
+    return 0
+
+
 cdef inline bint _earlier_row(const RowWithCount& a, const RowWithCount& b) noexcept nogil:
     return a.row < b.row
 
@@ -156,7 +169,7 @@ cdef inline bint _lower_slot(const Change& a, const Change& b) noexcept nogil:
 
 
 cdef inline bint _ranks_behind(const RankedRow& a, const RankedRow& b) noexcept nogil:
-    return a.score < b.score if a.score != b.score else a.tie_break > b.tie_break
+    return a.score < b.score if a.score != b.score else wins_tie(a.space, b.slot, a.slot)
 
 
 cdef int _drop_leavers(ScoreState* scores, Band* band, Workspace* space) except -1 nogil:
@@ -417,7 +430,7 @@ cdef int _tighten(ScoreState* scores, Band* band, Workspace* space, int32_t posi
 
 cdef inline RankedRow _ranked_row(Band* band, Workspace* space, int32_t position, int32_t index) noexcept nogil:
     cdef BandPoint* point = &band.points[position]
-    return RankedRow(space.facts.tie_break[point.rows[index]], point.score, position, index)
+    return RankedRow(space, point.rows[index], point.score, position, index)
 
 
 cdef inline int _push_row(DominatingOperator op, Band* band, int32_t position, int32_t index) except -1 nogil:

@@ -5,6 +5,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport Points
 from thsub_engine._core.types cimport RowFacts, slot_t
+from thsub_engine._core.util.row_order cimport RowOrder, compare_ties_by_call
 from thsub_engine._core.util.slot_map cimport SlotMap
 
 
@@ -15,6 +16,7 @@ cdef struct OrientedColumn:
 
 cdef cppclass Workspace:
     const RowFacts* facts
+    const RowOrder* order     # of rows that tie, if columns decide that; otherwise NULL
     vector[OrientedColumn] columns
     int width
     int64_t k
@@ -55,3 +57,9 @@ cdef inline int load_values(Workspace* space, const slot_t* slots, Py_ssize_t co
     read_rows(space, slots, count, space.loaded.data())
     rows[0] = Points(space.loaded.data(), count, space.width)
     return 0
+
+
+cdef inline bint wins_tie(const Workspace* space, slot_t row, slot_t other) noexcept nogil:
+    if space.order != NULL:
+        return compare_ties_by_call(space.order, row, other) < 0
+    return space.facts.tie_break[row] < space.facts.tie_break[other]

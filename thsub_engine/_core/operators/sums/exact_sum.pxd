@@ -1,6 +1,9 @@
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
+cdef enum:
+    WIDE_CELLS = 88  # the size of `ExactSum.wide`, unless it is empty
+
 
 # A sum without rounding error: exactly `high + low + wide`.
 cdef cppclass ExactSum:

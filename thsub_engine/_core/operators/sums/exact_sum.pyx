@@ -15,14 +15,13 @@ cdef enum:
     BITS = 26  # so that two limbs fit in a float's mantissa
     MASK = (1 << BITS) - 1
     LOWEST = -1074 - 3 * BITS  # the exponent of limb 0, which leaves three limbs under the least float, 2**-1074
-    LIMBS = 86  # enough for 2**32 times the greatest float, and a sign
+    LIMBS = WIDE_CELLS - 2  # enough for 2**32 times the greatest float, and a sign
     POSITIVE_INFINITIES = LIMBS
     NEGATIVE_INFINITIES = LIMBS + 1
-    CELLS = LIMBS + 2
 
 
 cdef int add_wide(ExactSum* total, double term, int sign) except -1 nogil:
-    total.wide.resize(CELLS)
+    total.wide.resize(WIDE_CELLS)
     if isfinite(term):
         _add_float(total.wide.data(), sign * term)
     else:  # NaN counts as both
