@@ -11,8 +11,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 
+from tests.support.groups import GroupedInputs
 from tests.support.inputs import TIME_STEPS, Inputs
-from tests.support.model import Late, Model, described, grouped, listed, ranking
+from tests.support.model import Late, Model, described, group_rows, grouped, identity_of, listed, ranking
 from tests.support.places import PlacedInputs
 from thsub_engine import Engine, InputError, LateRowError, Leaderboard, TimeWindow
 from thsub_engine._core.util import threads, tuning
@@ -26,7 +27,7 @@ def play(random, scale, inputs=None):
     tuning.shrink(shrunk)
     threads.set_thread_count(random.choice([1, 2]))
     try:
-        return Machine((inputs or random.choice([Inputs] * 4 + [PlacedInputs]))(random, scale), shrunk).run()
+        return Machine((inputs or random.choice([Inputs] * 4 + [PlacedInputs, GroupedInputs]))(random, scale), shrunk).run()
     finally:
         tuning.shrink(False)
         threads.set_thread_count(None)
@@ -37,7 +38,7 @@ def same(got, wanted):
 
 
 def with_ranks(table):
-    return [(row["_seq"], row.get("_score"), row["_rank"]) for row in table]
+    return [(identity_of(row), row.get("_score"), row["_rank"]) for row in table]
 
 
 def as_columns(names, rows):
@@ -168,8 +169,11 @@ class Machine:
                 start, stop = (self.random.randint(-3, len(rows) + 2) for _ in range(2))
                 page = self.whole.page(name, start, stop, group if len(group) > 1 else next(iter(group), None))
                 same(with_ranks(page), ranked[start:stop])
-            for row in self.random.sample(self.model.current, min(len(self.model.current), 5 * bool(self.model.key))):
-                key, n = self.model.key_of(row), self.random.randint(0, 3)
+            names, rows = self.model.key, self.model.current
+            if query.over:
+                names, rows = query.over.by, list(group_rows(query.over, self.model.spanned(query)[0]))
+            for row in self.random.sample(rows, min(len(rows), 5 * bool(names))):
+                key, n = tuple(map(row.get, names)), self.random.randint(0, 3)
                 key, (ranked, at) = key if len(key) > 1 else key[0], places.get(row["_seq"], ([], 0))
                 same(self.whole.rank(name, key), ranked[at][2] if ranked else None)
                 same(with_ranks(self.whole.around(name, key, n)), ranked[max(at - n, 0) : at + n + 1])
@@ -226,7 +230,7 @@ class Machine:
         changes = self.whole.subscribe_many(queries)
         if replaced:  # the order of an old query's rows is not defined under the new one
             got = described(changes)
-            same(*([(*delta[:3], sorted(delta[3]), delta[4]) for delta in side] for side in (got, expected)))
+            same(*([(*delta[:3], Counter(delta[3]), delta[4]) for delta in side] for side in (got, expected)))
             expected = got
         self.expect(changes, expected)
 
@@ -240,7 +244,7 @@ class Machine:
     def expect(self, changes, expected):
         same(described(changes), expected)
         lines = [
-            (name, end, sign, seq)
+            (name, end, sign, seq if type(seq) is int else -1)
             for name, _, end, removed, added in expected
             for sign, side in ((-1, removed), (1, added))
             for seq, _ in side

@@ -9,6 +9,7 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
@@ -16,10 +17,15 @@ from thsub_engine import (
     All,
     BoundedSum,
     Calendar,
+    Count,
+    CountDistinct,
     CountWindow,
     Desc,
     Leaderboard,
     Match,
+    Max,
+    Mean,
+    Min,
     Not,
     Range,
     Table,
@@ -118,7 +124,9 @@ def order_terms(query):
     if not isinstance(query, TopK):
         return []
     lone = [(name, weight > 0) for name, weight in query.weights.items() if len(query.weights) == 1]
-    return lone + [(term.column, True) if isinstance(term, Desc) else (term, False) for term in query.order_by]
+    terms = [(term.column, True) if isinstance(term, Desc) else (term, False) for term in query.order_by]
+    by = query.over.by if query.over else ["_seq"]
+    return lone + [(own, descends) for name, descends in terms for own in (by if name == "_seq" else [name])]
 
 
 def sort_value(value, descends):
@@ -138,7 +146,7 @@ def standing(item, query):
 
 def sorted_items(items, query):
     if not query.is_ranked and all(score is None for _, score in items):  # a replaced query's rows keep their scores
-        return sorted(items, key=lambda item: item[0]["_seq"])
+        return sorted(items, key=lambda item: item[0]["_place" if query.over else "_seq"])
     return sorted(items, key=lambda item: (standing(item, query), item[0].get("_place", item[0]["_seq"])))
 
 
@@ -199,8 +207,42 @@ def sum_answer(query, rows, key, last):
     return last if last and not abs(total - last[0][1]) > query.within else [(SUM_ROW, total)]
 
 
+def aggregate_of(aggregate, rows):
+    if aggregate.column is None:
+        return len(rows)
+    values = [row[aggregate.column] for row in rows if not is_missing(row.get(aggregate.column))]
+    if isinstance(aggregate, Count | CountDistinct):
+        return len(values if isinstance(aggregate, Count) else set(values))
+    if not values or isinstance(aggregate, Min | Max):
+        return (min if isinstance(aggregate, Min) else max)(values, default=None)
+    if math.inf in values and -math.inf in values:
+        return None
+    total = sum(values) if all(isinstance(value, int) for value in values) else math.fsum(values)
+    return float(total) / len(values) if isinstance(aggregate, Mean) else total
+
+
+def identity_of(row):
+    """What tells an answer's row from others: its `_seq`, or for a group all its values."""
+    return row["_seq"] if "_seq" in row else frozenset(item for item in row.items() if item[0][0] != "_")
+
+
+def group_rows(over, rows):
+    """The rows of a `GroupBy`. In the model each has its identity as `_seq`, and `by` decides its place."""
+    members = defaultdict(list)
+    for row in rows:
+        if all(meets(value_of(row, name), condition) for name, condition in over.where.items()):
+            cells = [cell if is_list(cell) and type(cell) is not tuple else [cell] for cell in map(row.get, over.by)]
+            for group in product(*({None if is_missing(value) else value for value in cell} for cell in cells)):
+                members[group].append(row)
+    for group, own in members.items():
+        row = dict(zip(over.by, group, strict=True))
+        row |= {name: aggregate_of(aggregate, own) for name, aggregate in over.aggregates.items()}
+        yield row | {"_seq": identity_of(row), "_place": [sort_value(value, False) for value in group]}
+
+
 def grouped(query, rows):
     groups = defaultdict(list)
+    rows = rows if query.over is None else list(group_rows(query.over, rows))
     for row in taking_part(query, rows):
         groups[query.per and group_of(row, query)].append(row)
     return groups
@@ -216,7 +258,9 @@ def seqs_and_scores(items):
 
 def listed(table):
     """An engine's table in the form of `seqs_and_scores`."""
-    return [(row["_seq"], row.get("_score")) if "_seq" in row else (-1, row["value"]) for row in table]
+    if table.columns == ("value",):
+        return [(-1, row["value"]) for row in table]
+    return [(identity_of(row), row.get("_score")) for row in table]
 
 
 def described(changes):
@@ -396,9 +440,11 @@ class Model:
                 new = sum_answer(query, current, self.key, name in self.grounds and old)
             else:
                 new = answer(query, current)
+            has_new_kind = name not in self.grounds and (query.over or (old and type(old[0][0]["_seq"]) is not int))
             self.grounds[name] = query, rows
             had, has = set(seqs_and_scores(old)), set(seqs_and_scores(new))
-            removed = in_order([item for item in old if (item[0]["_seq"], item[1]) not in has], query)
+            removed = [item for item in old if (item[0]["_seq"], item[1]) not in has]
+            removed = removed if has_new_kind else in_order(removed, query)
             added = in_order([item for item in new if (item[0]["_seq"], item[1]) not in had], query)
             self.answers[name] = new
             if removed or added:
