@@ -13,13 +13,13 @@ from thsub_engine._core.table.table import Table
 TIE_BREAK_BYTES = 8
 
 
-def first_delta(before: Delta | None, after: Delta | None, per: tuple[str, ...]) -> Delta | None:
-    """Return the delta from one whole answer to another, or None if there is no difference. One may be absent."""
+def first_delta(before: Table | None, after: Delta, per: tuple[str, ...]) -> Delta | None:
+    """Return the delta from an old answer, if there was one, to that which `after` adds; None if it is empty."""
     if before is not None:
-        is_comparable = after is not None and set(before.added.columns) == set(after.added.columns)
-        after = _replacing(before.added, after or Delta(before.query, before.start, before.end, *[before.removed] * 2))
+        is_comparable = set(before.columns) == set(after.added.columns)
+        after = _replacing(before, after)
         after = net_deltas([after], per) if is_comparable else after
-    return after if after is not None and len(after.removed) + len(after.added) else None
+    return after if len(after.removed) + len(after.added) else None
 
 
 def in_subscription_order(changes: Changes, earlier: int, names: Iterable[str]) -> Changes:

@@ -137,10 +137,13 @@ class Planner:
         answer, order = self._result(registration, tie_breaks := bytearray()), registration.order
         key = registration.query.over.by if registration.query.over else key
         added = answer.select([column for column in answer.columns if column != "_rank"])
+        return Delta(name, *self._bounds(registration), added.take([]), added, key, order, bytes(tie_breaks) or None)
+
+    def _bounds(self, registration: Registration) -> tuple[Any, Any]:
         start, end = self.pipeline.clock.closed_window or (None, None)
         if end is not None and (span := registration.span_rule):
             start = span.start(self.pipeline.clock.to_dict()["closed"])
-        return Delta(name, start, end, added.take([]), added, key, order, bytes(tie_breaks) or None)
+        return start, end
 
     def standings(self, name: str) -> tuple[answers.Standings, Pipeline] | None:
         """What reads a leaderboard's ranks and pages, and from which pipeline; or None for another kind of query."""
@@ -302,9 +305,7 @@ class Planner:
             if not self._involves_groups(name, registration.query):
                 first_answers.append((registration.id, registration.route, old_id, old_route))
             elif not quietly:
-                before = old and self._as_delta(name, old, ())
-                after = self._as_delta(name, registration, ()) if registration.source else None
-                of_groups.append(first_delta(before, after, registration.query.per))
+                of_groups.append(self._first_delta(name, old, registration))
                 first_answers += [] if registration.source else [(registration.id, registration.route, -1, None)]
         overdue = self.pipeline.overdue
         if of_groups:
@@ -314,6 +315,14 @@ class Planner:
         else:
             answers.announce(self.pipeline, routes, first_answers)
         self.pipeline.overdue = overdue
+
+    def _first_delta(self, name: str, old: Registration | None, new: Registration) -> Delta | None:
+        """The difference of two answers, less the new one if that is not over groups: the change log will have it."""
+        before = None if old is None else self._as_delta(name, old, ()).added
+        if new.source is not None:
+            return first_delta(before, self._as_delta(name, new, ()), new.query.per)
+        no_rows = Table.from_columns({"_seq": []})
+        return first_delta(before, Delta(name, *self._bounds(new), no_rows, no_rows), ())
 
     def _start_groups(self, new: Mapping[str, Registration], new_routes: list[SharedRoute]) -> set[SharedRoute | None]:
         """Load the window into each new `GroupBy`, and the groups into their new routes. Returns the former's routes."""

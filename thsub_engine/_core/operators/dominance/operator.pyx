@@ -34,7 +34,8 @@ cdef class DominanceOperator(Operator):
         if k < 1 or not 1 <= len(maximize) == <Py_ssize_t>self.ranked.size() <= MAX_WIDTH:
             raise ValueError(f"need k >= 1, and one direction for each of 1 to {MAX_WIDTH} ranked columns")
         self.space.facts, self.space.k, self.space.width = self.facts, k, len(maximize)
-        self.space.order = NULL if inputs.order.terms.empty() else &inputs.order
+        if not inputs.order.terms.empty():
+            self.space.order = &inputs.order
         self.space.forest.words = NODE_WORDS
         for greater_is_better in maximize:
             self.space.columns.push_back(OrientedColumn(NULL, -1 if greater_is_better else 1))

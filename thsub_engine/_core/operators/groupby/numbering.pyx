@@ -54,8 +54,9 @@ cdef class GroupNumbering:
             return Members(self.shared.view.codes + slots[0], slots, count)
         lists.groups.resize(count)
         cdef group_t* groups = lists.groups.data()
-        cdef const code_t* codes = NULL if self.shared is None else self.shared.view.codes
+        cdef const code_t* codes
         if self.shared is not None:
+            codes = self.shared.view.codes
             for i in range(count):
                 groups[i] = codes[slots[i]]
             return Members(groups, slots, count)

@@ -266,11 +266,12 @@ cdef double _rounded_with(const ExactSum* floats, wide whole) except? -1:
 
 cdef bytes _partial(SumAccumulator sums, group_t group):
     cdef PartialSum state
-    cdef ExactSum* total = NULL if sums.reals.empty() else &sums.reals[group].total
+    cdef ExactSum* total
     cdef bytes limbs = b""
     memset(&state, 0, sizeof(state))
     state.values, state.whole, state.large = _values(sums, group), _read(&sums.wholes, group), _read(&sums.large, group)
-    if total != NULL:
+    if not sums.reals.empty():
+        total = &sums.reals[group].total
         state.fractional, state.high, state.low = sums.reals[group].fractional, total.high, total.low
         state.limbs = total.wide.size()
         if state.limbs:
