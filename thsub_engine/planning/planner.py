@@ -301,11 +301,13 @@ class Planner:
         for name, registration in new.items():
             old = self._registrations.get(name)
             old_id, old_route = (old.id, old.route) if old else (-1, None)
+            involves_groups = self._involves_groups(name, registration.query)
+            before = self._as_delta(name, old, ()).added if old and involves_groups and not quietly else None
             self.pipeline.log.enlist(registration.id, name, registration.order, old_id, registration.span_rule)
-            if not self._involves_groups(name, registration.query):
+            if not involves_groups:
                 first_answers.append((registration.id, registration.route, old_id, old_route))
             elif not quietly:
-                of_groups.append(self._first_delta(name, old, registration))
+                of_groups.append(self._first_delta(name, before, registration))
                 first_answers += [] if registration.source else [(registration.id, registration.route, -1, None)]
         overdue = self.pipeline.overdue
         if of_groups:
@@ -316,9 +318,8 @@ class Planner:
             answers.announce(self.pipeline, routes, first_answers)
         self.pipeline.overdue = overdue
 
-    def _first_delta(self, name: str, old: Registration | None, new: Registration) -> Delta | None:
+    def _first_delta(self, name: str, before: Table | None, new: Registration) -> Delta | None:
         """The difference of two answers, less the new one if that is not over groups: the change log will have it."""
-        before = None if old is None else self._as_delta(name, old, ()).added
         if new.source is not None:
             return first_delta(before, self._as_delta(name, new, ()), new.query.per)
         no_rows = Table.from_columns({"_seq": []})
