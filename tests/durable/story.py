@@ -46,6 +46,12 @@ def pending(engine):
     return engine.kept if isinstance(engine, Twin) else {changes.number: changes for changes in engine.pending()}
 
 
+def told(changes):
+    """Describe a call's result. Which query a rejection names depends on the queries that have come and gone."""
+    rejected = [(position, error.column) for position, error in changes.rejected] if changes else []
+    return [(delta, delta.reasons) for delta in changes or ()], rejected
+
+
 def state(engine):
     stats = engine.stats()
     return {
@@ -54,7 +60,7 @@ def state(engine):
         "answers": [engine.result(name) for name in engine.queries],
         "meta": engine.meta,
         "counts": (stats.pushed, stats.held, stats.stale, stats.rejected, stats.skipped),
-        "pending": {n: (changes, [delta.reasons for delta in changes]) for n, changes in pending(engine).items()},
+        "pending": {number: told(changes) for number, changes in pending(engine).items()},
     }
 
 

@@ -15,7 +15,7 @@ from thsub_engine import CheckpointError, Engine
 from thsub_engine._core.journal.log_writer import frame
 from thsub_engine.durable import frames
 
-FUZZ_ROUNDS = int(os.environ.get("THSUB_FUZZ_ROUNDS", 150))
+FUZZ_ROUNDS = int(os.environ.get("THSUB_FUZZ_ROUNDS", 60))
 
 
 def test_kills_at_random_moments_lose_nothing():

@@ -163,6 +163,7 @@ def test_a_refused_call_is_not_logged_and_rebuilds_nothing(tmp_path):
             (lambda: engine.advance(1), "needs a TimeWindow"),
             (lambda: engine.subscribe("q", TopK(1, max="y")), "does not have"),
             (lambda: engine.unsubscribe("q"), "no query is named"),
+            (lambda: engine.save(tmp_path / "thsub.checkpoint"), "the engine's own files"),
             (engine.pending, "keep_changes=True"),
         ]:
             with pytest.raises((InputError, QueryError, CheckpointError), match=match):
@@ -205,7 +206,7 @@ def test_rows_are_not_judged_again_by_a_clock_that_has_gone_back(tmp_path, monke
     monkeypatch.setattr(clock, "time_ns", lambda: 0)
     with Engine.open(tmp_path) as engine:
         assert engine.stats().held == 1
-        with pytest.raises(InputError, match="this machine's clock|past the greatest time"):
+        with pytest.raises(InputError, match=r"this machine's clock|past the greatest time"):
             engine.push([{"t": now + timedelta(9)}])
 
 

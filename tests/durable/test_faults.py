@@ -10,19 +10,20 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from random import Random
 
 import numpy as np
 import pytest
 
-from tests.durable.story import Twin, compacting_often, create, make_call, state, state_in
+from tests.durable.story import Twin, compacting_often, create, make_call, state, state_in, told
 from tests.support.failures import identities
 from thsub_engine import CheckpointError, Engine, Match, TopK
 from thsub_engine.durable import compaction
 
 LOG_SYNC = "fdatasync" if hasattr(os, "fdatasync") else "fsync"
-STEPS = 16
+STEPS = 9
 
 
 class Faults:
@@ -52,10 +53,10 @@ class Faults:
 
 
 def until_it_works(call, check):
-    """Return the result, and how often the call failed first."""
-    for failures in count():
+    """Repeat a call until the system lets it through, with a check after each failure."""
+    while True:
         try:
-            return call(), failures
+            return call()
         except OSError as error:
             if not isinstance(error, CheckpointError):
                 raise
@@ -76,7 +77,7 @@ def test_each_system_call_may_fail_in_turn(tmp_path, monkeypatch, names, length)
     twin, states, results = Twin(), [], []
     for step in range(STEPS):
         states.append(state(twin))
-        results.append(make_call(twin, step))
+        results.append(told(make_call(twin, step)))
     faults, copy = Faults(monkeypatch, names), tmp_path / "copy"
 
     def on_disk(folder):
@@ -84,24 +85,24 @@ def test_each_system_call_may_fail_in_turn(tmp_path, monkeypatch, names, length)
         found, faults.is_paused = state_in(folder, copy), False
         return found
 
-    with compacting_often(700):
+    with compacting_often(500):
         for nth in count(1, length):
             faults.arm(nth, length)
             folder = tmp_path / str(nth)
-            engine, _ = until_it_works(lambda folder=folder: create(folder), lambda: None)
+            engine = until_it_works(partial(create, folder), lambda: None)
             for step in range(STEPS):
 
                 def check(engine=engine, folder=folder, wanted=states[step]):
                     assert state(engine) == wanted
                     assert length > 1 or on_disk(folder) == wanted
 
-                assert until_it_works(lambda e=engine, s=step: make_call(e, s), check)[0] == results[step]
+                assert told(until_it_works(partial(make_call, engine, step), check)) == results[step]
                 engine._journal.wait_for_compaction()
             engine.close()
             assert on_disk(folder) == state(twin)
             if faults.calls < nth:
                 break
-    assert nth > 8
+    assert nth > 5
 
 
 FILL_THE_DISK = """

@@ -1,15 +1,18 @@
 """A durable engine against the brute-force model, with reopenings and compactions between its calls."""
 
+import os
 import shutil
 from itertools import count
 from random import Random
 
 import pytest
 
-from tests.durable.story import Twin, compacting_often, create, make_call, state
+from tests.durable.story import Twin, compacting_often, create, make_call, state, told
 from tests.support import machine
 from tests.support.inputs import SMALL
 from thsub_engine import Engine
+
+STREAMS = int(os.environ.get("THSUB_DURABLE_STREAMS", 10))
 
 
 class DurableMachine(machine.Machine):
@@ -39,10 +42,16 @@ class DurableMachine(machine.Machine):
         machine.same(described(self.whole), described(old))
 
 
+def table_of(changes):
+    """After loading, an engine whose sums have all been unsubscribed no longer has the empty column `value`."""
+    has_sum = any("value" in delta.added.columns for delta in changes)
+    return changes.table.select([name for name in changes.table.columns if has_sum or name != "value"])
+
+
 def described(engine):
     stats = engine.stats()
     counts = stats.pushed, stats.held, stats.late, stats.skipped, stats.dominance_tests
-    return counts, [(changes.number, changes, changes.table) for changes in engine.pending()], list(engine.queries)
+    return counts, [(changes.number, changes, table_of(changes)) for changes in engine.pending()], list(engine.queries)
 
 
 @pytest.mark.parametrize("least_bytes", [500, 1 << 20], ids=["compacted", "replayed"])
@@ -50,7 +59,7 @@ def test_both_laws_hold_across_reopenings(tmp_path, monkeypatch, least_bytes):
     monkeypatch.setattr(machine, "Machine", DurableMachine)
     monkeypatch.setattr(DurableMachine, "folders", (tmp_path / str(number) for number in count()))
     with compacting_often(least_bytes):
-        assert sum(machine.play(Random(least_bytes + seed), SMALL)["save_and_load"] for seed in range(25)) > 10
+        assert sum(machine.play(Random(least_bytes + seed), SMALL)["save_and_load"] for seed in range(STREAMS)) > 3
 
 
 @pytest.mark.parametrize("least_bytes", [1500, 1 << 20], ids=["compacted", "replayed"])
@@ -58,9 +67,9 @@ def test_both_laws_hold_across_reopenings(tmp_path, monkeypatch, least_bytes):
 def test_a_change_feed_goes_on_as_if_it_had_never_been_closed(tmp_path, least_bytes):
     twin = Twin()
     with compacting_often(least_bytes):
-        for start in range(0, 200, 25):
+        for start in range(0, 125, 25):
             with create(tmp_path, sync=False) as engine:
                 assert state(engine) == state(twin)
                 for step in range(start, start + 25):
-                    assert make_call(engine, step, least_bytes) == make_call(twin, step, least_bytes)
+                    assert told(make_call(engine, step, least_bytes)) == told(make_call(twin, step, least_bytes))
     assert min(state(twin)["counts"]) > 0

@@ -11,7 +11,8 @@ from typing import Any, Final, NoReturn, Self, TypeVar
 import numpy as np
 
 from thsub_engine import checkpoint, ingest
-from thsub_engine._core.errors import QueryError, did_you_mean, short_repr
+from thsub_engine._core.errors import CheckpointError, QueryError, did_you_mean, short_repr
+from thsub_engine._core.journal.encoder import plain_row
 from thsub_engine._core.journal.log_writer import CommitGroup
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.rejection import GoodRows, find_bad_rows
@@ -34,6 +35,8 @@ from thsub_engine.windows import Window
 READS: Final = ("result", "rank", "page", "around", "rows", "get", "stats", "explain", "_answer_as_delta", "_check")
 PUSH: Final = attrgetter("_pipeline.push")
 UPDATE: Final = attrgetter("_pipeline.update")
+PUSH_ONE: Final = attrgetter("push_one")
+UPDATE_ONE: Final = attrgetter("update_one")
 
 T = TypeVar("T")
 
@@ -60,6 +63,9 @@ class DurableEngine(Engine):
                 raise
         inner: Engine = self._journal.engine
         self._settings, self._largest_batch = inner._settings, inner._largest_batch
+        # The fields that a row may have to be logged without a table, which is 1.6x on calls with one row. None is any.
+        declared = None if inner.columns is None else frozenset(inner.columns)
+        self._plain_fields = frozenset() if inner.on_error == "skip" else declared
         self._saving, self._thread = EngineLock(), _ThreadState()
 
     def __enter__(self) -> Self:
@@ -77,22 +83,32 @@ class DurableEngine(Engine):
         return self._journal.pending is not None
 
     def push(self, rows: Any, *, delete: Iterable[Any] | None = None, meta: Any = None) -> Changes:
+        meta = meta if meta is None else checked_meta(meta)
+        if type(rows) is list and len(rows) == 1 and delete is None and (row := plain_row(rows[0], self._plain_fields)):
+            return self._journal.call(encode("push_one", row, meta), PUSH_ONE, (row,), meta, self._thread.group)
         batch, rejected = self._read(rows)
         keys = None if delete is None else self._settings.read_keys(delete)
         return self._journal.call(*self._call_for("push", batch, keys, meta, rejected))
 
     def push_one(self, row: Any) -> Changes:
+        if plain := plain_row(row, self._plain_fields):
+            return self._journal.call(encode("push_one", plain, None), PUSH_ONE, (plain,), None, self._thread.group)
         batch, rejected = self._read([row])
         return self._journal.call(*self._call_for("push", batch, None, None, rejected))
 
     def update(self, rows: Any, add: str | Iterable[str] = (), *, meta: Any = None) -> Changes:
+        meta = meta if meta is None else checked_meta(meta)
         batch, rejected = self._read(rows)
         batch = batch.filled() if isinstance(rows, Table) else batch
         return self._journal.call(*self._call_for("update", batch, _listed(add), meta, rejected))
 
     def update_one(self, row: Any, add: str | Iterable[str] = ()) -> Changes:
+        add = _listed(add)
+        if plain := plain_row(row, self._plain_fields):
+            record = encode("update_one", plain, add)
+            return self._journal.call(record, UPDATE_ONE, (plain, add), None, self._thread.group)
         batch, rejected = self._read([row])
-        return self._journal.call(*self._call_for("update", batch, _listed(add), None, rejected))
+        return self._journal.call(*self._call_for("update", batch, add, None, rejected))
 
     def check(self, rows: Any) -> None:
         batch, rejected = self._read(rows)
@@ -139,6 +155,8 @@ class DurableEngine(Engine):
 
     def save(self, path: str | PathLike[str], meta: Any = None) -> None:
         """Write a checkpoint for `Engine.load`, with this `meta` or else the engine's, which stays as it is."""
+        if self._journal.folder.owns(path):
+            raise CheckpointError(f"cannot save {short_repr(str(path))}: it is one of the engine's own files")
         with self._saving:
             with self._journal as engine:
                 self._journal.flush()
@@ -175,8 +193,6 @@ class DurableEngine(Engine):
         settings = self._settings
         if settings.on_error == "skip":
             return read_good_rows(rows, settings.columns, self._largest_batch)
-        if type(rows) is list and len(rows) == 1:  # 1.2x on pushes of one row
-            return Table.from_rows(rows, settings.columns), None
         return ingest.read(rows, settings.columns, True, self._largest_batch), None
 
     def _call_for(self, kind: str, batch: Table, argument: Any, meta: Any, rejected: Rejected | None) -> Any:
@@ -184,7 +200,7 @@ class DurableEngine(Engine):
 
         The public method makes that call itself, so that a warning points at its caller.
         """
-        meta, revise = meta if meta is None else checked_meta(meta), None
+        revise = None
         if rejected is None:
             record = encode(kind, batch, argument, meta)
         else:

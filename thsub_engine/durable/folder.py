@@ -41,6 +41,11 @@ class Folder:
             fcntl.flock(self._descriptors[0], fcntl.LOCK_UN)
         self.close()
 
+    def owns(self, path: str | os.PathLike[str]) -> bool:
+        """Whether a path is, or may come to be, one of the engine's files."""
+        folder, name = os.path.split(os.path.realpath(os.fsdecode(path)))
+        return folder == str(self.path) and (name in (CHECKPOINT, LOCK) or LOG_NAME.fullmatch(name) is not None)
+
     def log(self, number: int) -> Path:
         return self.path / f"thsub-{number:08}.log"
 

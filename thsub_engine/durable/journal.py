@@ -26,9 +26,8 @@ from thsub_engine.engine import Engine
 # The log may grow until replaying it would take about half as long as loading the checkpoint, or to these sizes.
 LEAST_BYTES = 1 << 20
 LEAST_CALLS = 20_000
-# Replaying one call takes about as long as loading twice this many rows, and loading a query as replaying this many.
-ROWS_A_CALL: Final = 16
-CALLS_A_QUERY: Final = 2
+# It may have a third of the checkpoint's bytes, and a call for each query, each pending `Changes` and so many rows.
+ROWS_A_CALL: Final = 24
 NO_LIMIT: Final = sys.maxsize
 
 _journals: WeakSet["FolderJournal"] = WeakSet()
@@ -49,10 +48,9 @@ class FolderJournal(Journal):
         self.folder, self.sync = folder, sync
         self._reading = Lock()  # keeps a compaction from removing the log that a rebuild is about to read
         self._compaction: Thread | None = None
-        self._starting = Lock()
-        self._replay(saved, log)
+        self._starting, self._compacting = Lock(), Lock()
+        self.logged_bytes, self.logged_calls = log.size, self._replay(saved, log)
         self._take_over(saved, log)
-        self.logged_bytes, self.logged_calls = log.size, len(log.records)
         self._set_limits(saved, len(saved.snapshot.rows))
         _journals.add(self)
 
@@ -71,12 +69,12 @@ class FolderJournal(Journal):
         with self._starting:
             if self.refusal is None and not (self._compaction and self._compaction.is_alive()):
                 # Not a daemon: a program that ends without `close` waits for it, and leaves a short log.
-                self._compaction = Thread(target=self._compact_while_due, name="thsub compaction", daemon=False)
+                self._compaction = Thread(target=self._compact_alone, name="thsub compaction", daemon=False)
                 with suppress(RuntimeError):  # no thread can be started now; the next call tries again
                     self._compaction.start()
 
     def compact_if_shrunk(self) -> None:
-        """Compact if half of the queries, tombstones or pending changes have gone, and they were much of the checkpoint."""
+        """Compact if queries, tombstones or pending changes were much of the checkpoint, and half have gone."""
         if self._least and self.most_calls != NO_LIMIT and any(self._counts()[p] < n for p, n in self._least.items()):
             self.most_calls = -1
             self.compact()
@@ -90,7 +88,7 @@ class FolderJournal(Journal):
         with self.lock, self._starting:
             self.refusal = self.refusal or partial(CheckpointError, "this engine is closed; open its folder again")
         self.wait_for_compaction()
-        with self.lock:
+        with self._compacting, self.lock:
             if self.folder.close.alive:
                 try:
                     self.log.seal()
@@ -102,12 +100,14 @@ class FolderJournal(Journal):
     def disown(self) -> None:
         """Leave the folder to the parent. This is called in a forked child."""
         self.refusal = partial(CheckpointError, "this engine's folder is held by the process that this was forked from")
-        self._starting = Lock()
+        self._starting, self._compacting = Lock(), Lock()
         self.folder.close()
 
-    def _replay(self, saved: Saved, log: Log) -> None:
-        replay = Replay(saved, log.records)
+    def _replay(self, saved: Saved, log: Log) -> int:
+        """Go on with the engine that these make, and return the number of calls in the log."""
+        replay = Replay(saved, log)
         self.adopt(replay.engine, replay.pending, replay.number)
+        return replay.calls
 
     def _take_over(self, saved: Saved, log: Log) -> None:
         """Cut off a torn frame, and sync what the last process may not have, before anything is built on it."""
@@ -137,12 +137,15 @@ class FolderJournal(Journal):
         large = max(LEAST_BYTES // 2, total // 4)
         least = {part: (count + 1) // 2 for part, count in counts.items() if saved.sizes[part] > large}
         self.least_rows, self._least = least.pop("rows", 0), least
-        self.most_bytes = max(LEAST_BYTES, total // 2)
-        self.most_calls = max(
-            LEAST_CALLS, rows // ROWS_A_CALL + (counts["queries"] + counts["pending"]) * CALLS_A_QUERY
-        )
+        self.most_bytes = max(LEAST_BYTES, total // 3)
+        self.most_calls = max(LEAST_CALLS, rows // ROWS_A_CALL + counts["queries"] + counts["pending"])
 
     # The rest runs on the compaction's thread.
+
+    def _compact_alone(self) -> None:
+        with self._compacting:  # Ctrl-C can leave a thread that has been started, and is not yet known to be alive
+            if self.folder.close.alive:
+                self._compact_while_due()
 
     def _compact_while_due(self) -> None:
         while self.is_due:

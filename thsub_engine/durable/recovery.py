@@ -6,16 +6,17 @@ up to the first call whose changes are still pending. Sums are the exception: ea
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final
 
 import numpy as np
 
 from thsub_engine import checkpoint
 from thsub_engine._core.errors import CheckpointError
-from thsub_engine._core.journal.journal import push_unjudged, restore_kept, set_counts
+from thsub_engine._core.journal.journal import call_unjudged, restore_kept, set_counts
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.table import Table
@@ -28,7 +29,7 @@ from thsub_engine.durable.records import new_decoder
 from thsub_engine.engine import Engine
 from thsub_engine.queries.kinds import BoundedSum, Query, query_from_dict
 
-Record = list[Any]
+CHUNK_BYTES: Final = 1 << 13  # of records, decoded at a time; all at once would keep the garbage collector busy
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Saved:
 class Log:
     """The calls since the checkpoint, and where the next one goes."""
 
-    records: list[Record]
+    chunks: list[bytearray]  # of whole records
     last: int  # the number of the last file
     marker: bytes
     end: int  # of the frames in that file
@@ -73,18 +74,19 @@ def read_checkpoint(folder: Folder) -> Saved:
 
 def read_log(folder: Folder, saved: Saved, stop: int | None = None) -> Log:
     """Read the frames since the checkpoint. With `stop`, read just those with a lower number."""
-    decoder, records, size, expected = new_decoder(), [], 0, saved.first_frame
+    chunks, size, expected = [bytearray()], 0, saved.first_frame
     for reader, last in _log_files(folder, saved.first_log):
-        with checkpoint.checking_fit(lambda reason, name=reader.name: damaged(name, reason)):  # type: ignore[misc]
-            for number, data in reader if expected != stop else ():
-                if number != expected:
-                    raise damaged(reader.name, f"frame {expected} is missing from it, or from the file before it")
-                records += decoder.decode(data)
-                expected += 1
-                if expected == stop:
-                    break
+        for number, data in reader if expected != stop else ():
+            if number != expected:
+                raise damaged(reader.name, f"frame {expected} is missing from it, or from the file before it")
+            if len(chunks[-1]) > CHUNK_BYTES:
+                chunks.append(bytearray())
+            chunks[-1] += data
+            expected += 1
+            if expected == stop:
+                break
         size += reader.end - HEADER_BYTES
-        log = Log(records, last, reader.marker, reader.end, expected, size)
+        log = Log(chunks, last, reader.marker, reader.end, expected, size)
     if stop not in (None, expected):
         raise damaged(reader.name, f"frame {expected} is missing")
     return log
@@ -169,17 +171,25 @@ class _CheckpointParts:
 class Replay:
     """Makes the engine, its pending changes and their last number. Each record goes to the method of its kind."""
 
-    def __init__(self, saved: Saved, records: list[Record]) -> None:
+    def __init__(self, saved: Saved, log: Log) -> None:
+        self.calls, self._decoder = 0, new_decoder()
         with checkpoint.checking_fit(lambda reason: damaged("the folder", reason)):
-            self._start(saved, records)
-            for kind, *fields in records:
-                changes = self.CALLS[kind](self, *fields)
-                if self._is_wanted and kind != "outcome":
-                    self._keep(changes)
+            self._start(saved, log)
+            call_unjudged(self._pipeline, lambda: self._replay(log))
             self._finish()
 
-    def _start(self, saved: Saved, records: list[Record]) -> None:
-        snapshot = saved.snapshot
+    def _replay(self, log: Log) -> None:
+        for kind, *fields in self._records(log.chunks):
+            self.calls += kind != "outcome"
+            changes = self.CALLS[kind](self, *fields)
+            if self._is_wanted and kind != "outcome":
+                self._keep(changes)
+
+    def _records(self, chunks: Iterable[bytearray]) -> Iterator[list[Any]]:
+        return chain.from_iterable(map(self._decoder.decode, chunks))
+
+    def _start(self, saved: Saved, log: Log) -> None:
+        snapshot, records = saved.snapshot, self._records(chunk for chunk in log.chunks if b"confirm" in chunk)
         self._confirmed = max((record[1] for record in records if record[0] == "confirm"), default=0)
         self.pending = saved.pending and [kept for kept in saved.pending if (kept.number or 0) > self._confirmed]
         self.number, self._counts = saved.number, (snapshot.facts["skipped"], snapshot.facts["dominance_tests"])
@@ -218,10 +228,16 @@ class Replay:
             self._register_deferred()
 
     def push(self, rows: Table, deleted: list[Any] | None, meta: Any, rejected: Any = ()) -> Changes:
-        return self._taken(push_unjudged(self._pipeline, rows, deleted, decode_rejected(rejected)), meta, rejected)
+        return self._taken(self._pipeline.push(rows, deleted, False, decode_rejected(rejected)), meta, rejected)
 
     def update(self, rows: Table, add: tuple[str, ...], meta: Any, rejected: Any = ()) -> Changes:
         return self._taken(self._pipeline.update(rows, add, decode_rejected(rejected)), meta, rejected)
+
+    def push_one(self, row: dict[str, Any], meta: Any) -> Changes:
+        return self._taken(self.engine.push_one(row), meta, ())
+
+    def update_one(self, row: dict[str, Any], add: tuple[str, ...]) -> Changes:
+        return self._taken(self.engine.update_one(row, add), None, ())
 
     def forget(self, before: Any) -> None:
         self.engine.forget(before)
@@ -253,10 +269,22 @@ class Replay:
 
     CALLS: ClassVar[dict[str, Any]] = {
         call.__name__: call
-        for call in (outcome, push, update, advance, forget, finish, subscribe, unsubscribe, confirm)
+        for call in (
+            outcome,
+            push,
+            update,
+            push_one,
+            update_one,
+            advance,
+            forget,
+            finish,
+            subscribe,
+            unsubscribe,
+            confirm,
+        )
     }
 
-    def _taken(self, changes: Changes, meta: Any, rejected: list[Any]) -> Changes:
+    def _taken(self, changes: Changes, meta: Any, rejected: Any) -> Changes:
         if len(changes.rejected) != len(rejected):
             raise ValueError("a row that was once accepted is now rejected")
         if meta is not None:

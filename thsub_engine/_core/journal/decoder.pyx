@@ -144,8 +144,10 @@ cdef object _value(RecordDecoder decoder, uint8_t code, int depth):
         return _parts(decoder, depth)
     if code == TUPLE_CODE:
         return tuple(_parts(decoder, depth))
-    if code == DICT_CODE or code == OBJECT_CODE:
-        kind = "dict" if code == DICT_CODE else _text(decoder)
+    if code == DICT_CODE:
+        return _paired(_parts(decoder, depth))
+    if code == OBJECT_CODE:
+        kind = _text(decoder)
         return decoder.join(kind, _parts(decoder, depth))
     raise ValueError("a value has an unknown code")
 
@@ -154,6 +156,13 @@ cdef list _parts(RecordDecoder decoder, int depth):
     if depth == MOST_DEPTH:
         raise ValueError("values are nested too deeply")
     return [_value(decoder, _raw(decoder, 1)[0], depth + 1) for _ in range(_length(decoder))]
+
+
+cdef dict _paired(list parts):
+    cdef Py_ssize_t i
+    if len(parts) % 2:
+        raise ValueError("a key has no value")
+    return {parts[i]: parts[i + 1] for i in range(0, len(parts), 2)}
 
 
 cdef Table _table(RecordDecoder decoder):

@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any, final
 
+def plain_row(row: Any, declared: frozenset[str] | None) -> dict[str, Any] | None: ...
+
 @final
 class RecordEncoder:
     def __init__(

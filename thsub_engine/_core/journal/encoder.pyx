@@ -23,6 +23,8 @@ from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.tuning cimport sized
 
+from datetime import datetime
+
 from thsub_engine._core.store.store import check_names
 
 cdef extern from "Python.h":
@@ -35,6 +37,7 @@ cdef enum:
     FIRST_ROOM = 256    # bytes
     LONGEST_COUNT = 10  # bytes
 
+cdef frozenset PLAIN_TYPES = frozenset({str, int, float, bool, datetime})
 cdef list type_names = [None] * NO_TAG  # by tag, once it has been met
 
 
@@ -74,6 +77,18 @@ cdef class RecordEncoder:
             else:
                 _put_field(draft, field)
         return PyBytes_FromStringAndSize(draft.data.data(), draft.size)
+
+
+def plain_row(row, frozenset declared):
+    """Return a copy of a dict whose fields are all kept and simple, so that it can be logged as it is; or else None."""
+    if type(row) is not dict:
+        return None
+    for name, value in (<dict>row).items():
+        if type(name) is not str or (declared is not None and name not in declared):
+            return None
+        if not (type(value) in PLAIN_TYPES or value is None):
+            return None
+    return (<dict>row).copy()
 
 
 cdef inline char* _room(Draft draft, size_t count) except NULL:

@@ -141,12 +141,12 @@ def count_tombstones(Pipeline pipeline not None):
     return pipeline.change_feed.tombstones.pinned.size()
 
 
-def push_unjudged(Pipeline pipeline not None, Table batch not None, list deleted, list rejected):
-    """Push rows that were accepted once, whatever the machine's clock says now."""
+def call_unjudged(Pipeline pipeline not None, call):
+    """Make a call that pushes rows which were accepted once, whatever the machine's clock says now."""
     cdef JumpRule rule = pipeline.clock.jump_rule
     pipeline.clock.jump_rule = ANY_JUMP
     try:
-        return pipeline.push(batch, deleted, False, rejected)
+        call()
     finally:
         pipeline.clock.jump_rule = rule
 
@@ -182,7 +182,7 @@ cdef object _apply(Journal journal, bytes record, find, tuple arguments):
     try:
         return function(*arguments)
     except REFUSALS:
-        journal.is_ahead = False
+        journal.is_ahead = journal.pipeline.is_cut_short
         raise
     finally:
         journal.pipeline.overdue = None

@@ -9,6 +9,7 @@ from thsub_engine._core.util.lock cimport EngineLock
 cdef class CommitGroup:
     cdef list records
     cdef bint is_done
+    cdef EngineLock turn    # lets one of its callers at a time wait for the log; None until one has to
     cdef object error       # why they will never be in the log, or None
 
 

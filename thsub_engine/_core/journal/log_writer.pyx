@@ -131,16 +131,28 @@ cdef class LogWriter:
 
     cdef int commit(self, CommitGroup group) except -1:
         """Return once a group is in the log, or raise why it never will be."""
-        if not group.is_done:
-            enter(self.lock)
-            try:
-                if not group.is_done and group.records:
-                    _write_group(self)
-            finally:
-                leave(self.lock)
+        if not group.is_done and (self.lock.owner or self.lock.waiters):
+            # Waiting for the log itself, the group's other callers would queue behind the next sync too.
+            if group.turn is None:
+                group.turn = EngineLock()
+            with group.turn:
+                _commit(self, group)
+        else:
+            _commit(self, group)
         if group.error is not None:
             raise group.error
         return 0
+
+
+cdef inline int _commit(LogWriter log, CommitGroup group) except -1:
+    if not group.is_done:
+        enter(log.lock)
+        try:
+            if not group.is_done and group.records:
+                _write_group(log)
+        finally:
+            leave(log.lock)
+    return 0
 
 
 cdef int _write_group(LogWriter log) except -1:
