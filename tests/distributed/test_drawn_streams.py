@@ -1,18 +1,24 @@
-"""The engine's own random streams and queries, with their conditions, distances and spans, played through a cluster."""
+"""The engine's own random queries, with conditions, distances, spans and groups, played through a cluster."""
 
+from collections import Counter
 from random import Random
 
 import pytest
 
 from tests.distributed.harness import EXAMPLES, ClusterModel, assert_same, tiny_protocols, unreliable
+from tests.support.groups import GroupedInputs
 from tests.support.inputs import SMALL, TIME_STEPS, Inputs
-from tests.support.model import Late, listed
+from tests.support.model import Late, described, listed
 from tests.support.places import PlacedInputs
-from thsub_engine import LateRowError, Leaderboard
+from thsub_engine import CountDistinct, LateRowError, Leaderboard
 from thsub_engine.distributed import Cluster
 from thsub_engine.distributed.rows import changed
 
 NODES = 3
+
+
+def counts_its_own_groups(over):
+    return over and any(CountDistinct(name) in over.aggregates.values() for name in over.by)
 
 
 class Stream:
@@ -43,8 +49,11 @@ class Stream:
 
     def subscribe(self):
         name, query = self.random.choice("abcde"), changed(self.inputs.query(), span=self.random.choice(self.spans))
-        if not isinstance(query, Leaderboard):
-            assert_same(self.cluster.subscribe(name, query), self.model.subscribe(name, query))
+        if (query.over or not isinstance(query, Leaderboard)) and not counts_its_own_groups(query.over):
+            found, expected = described(self.cluster.subscribe(name, query)), self.model.subscribe(name, query)
+            # The order of a replaced query's rows is not defined under the new one.
+            found, expected = ([(*own[:3], Counter(own[3]), own[4]) for own in side] for side in (found, expected))
+            assert found == expected
 
     def delete(self):
         keys = [self.inputs.identity()[0] for _ in range(2)]
@@ -60,7 +69,7 @@ class Stream:
         assert not self.cluster.push([])
 
 
-@pytest.mark.parametrize("kind", [Inputs, PlacedInputs])
+@pytest.mark.parametrize("kind", [Inputs, PlacedInputs, GroupedInputs])
 @pytest.mark.parametrize("seed", range(EXAMPLES // 3))
 def test_a_cluster_agrees_with_the_model(kind, seed):
     with tiny_protocols():

@@ -19,6 +19,7 @@ from thsub_engine.distributed.coordinator.session import Session
 from thsub_engine.distributed.drivers import Driver
 from thsub_engine.distributed.drivers.local import LocalDriver
 from thsub_engine.distributed.traffic import Traffic, TrafficMeter
+from thsub_engine.engine import Engine
 from thsub_engine.facade import EngineSettings, check_query_count, checked_name, checked_queries, registered_query
 from thsub_engine.queries.kinds import Names, Query, checked_count
 from thsub_engine.windows import TimeWindow
@@ -139,6 +140,19 @@ class Cluster:
             subscription = self._subscription(name)
             self._session.recheck_lists(subscription.spec)
             return self._coordinator.result(subscription)
+
+    def rank(self, name: str, key: Any) -> int | None:
+        """As in `Engine`, for a `Leaderboard` with `over=`. So are `page` and `around`."""
+        with self._lock:
+            return self._standings(name, "rank").rank(name, key)
+
+    def page(self, name: str, start: int | None, stop: int | None, group: Any = None) -> Table:
+        with self._lock:
+            return self._standings(name, "page").page(name, start, stop, group)
+
+    def around(self, name: str, key: Any, n: int = 2) -> Table:
+        with self._lock:
+            return self._standings(name, "around").around(name, key, n)
 
     def push(self, rows: Any, *, node: int | None = None, delete: Iterable[Any] | None = None) -> Changes:
         """Give rows to a node, after deleting the keys in `delete`. Without `node` they are spread by key."""
@@ -325,6 +339,12 @@ class Cluster:
         if isinstance(node, bool) or not isinstance(node, int | Integral) or node not in self._coordinator.nodes:
             raise InputError(f"there is no node {short_repr(node)}; the nodes are {short_repr(list(self.nodes))}")
         return int(node)
+
+    def _standings(self, name: str, call: str) -> Engine:
+        self._prepare()
+        subscription = self._subscription(name)
+        self._session.recheck_lists(subscription.spec)
+        return self._coordinator.standings(subscription, call)
 
     def _subscription(self, name: str) -> Subscription:
         registered_query(name, self.queries)

@@ -5,6 +5,7 @@ The rules:
 - A node acts on a message's requests in order. Different nodes' replies may arrive in any order.
 - A row is known by its `_seq` in the cluster, here called its id. A step is the number of a window.
 - A *space* is a set of columns, and the top-k queries over all rows that rank by them. Each runs one protocol.
+- For a query over groups, nodes send partial aggregates.
 - Every other query is *merged*: each node answers it on its own rows, and the coordinator merges those answers.
 """
 
@@ -432,20 +433,46 @@ class CountDelta(NamedTuple):
     changes: list[int]
 
 
+# Queries over groups.
+
+
+class SubscribeGroups(NamedTuple):
+    """From now on, report changes to the partial rows of a `GroupBy` over a span. See `partial_groups.py`."""
+
+    number: int
+    over: Any
+    span: Any
+
+
+class UnsubscribeGroups(NamedTuple):
+    number: int
+
+
+class PartialGroups(NamedTuple):
+    """Reply: the changes to one part's rows. The node numbers its groups, and packs those numbers as int32."""
+
+    number: int
+    part: int
+    gone: bytes  # the groups that have no row any more
+    groups: bytes  # those of `rows`
+    rows: Any  # a `Table` of the new and the changed rows
+
+
 CheckRequest: TypeAlias = CheckPush | CheckUpdate | Checks | CheckHeld | RecheckLists
 ChangeRequest: TypeAlias = Push | Update | Expire | Forget
 RowRequest: TypeAlias = ChangeRequest | CheckRequest | OpenSource | ReadBatch | CloseWindows | CountRows | Reset
 KeyRequest: TypeAlias = WatchKeys | LookUpKeys | EvictKeys | LocateKeys | ListKeys
 ThresholdRequest: TypeAlias = AddThreshold | SetLevel | DropThresholds
 SpaceRequest: TypeAlias = ThresholdRequest | Fetch | CountScores | SendSkyband | SetPointFilter
-MergeRequest: TypeAlias = Subscribe | Unsubscribe | CountDominated
+MergeRequest: TypeAlias = Subscribe | Unsubscribe | CountDominated | SubscribeGroups | UnsubscribeGroups
 Request: TypeAlias = RowRequest | KeyRequest | OpenSpace | CloseSpace | SpaceRequest | MergeRequest
 
 RowReply: TypeAlias = Refused | ReadProgress | NextId | ColumnFamilies | HeldColumns | MarkKinds | NodeTime | LateRows
 SurveyReply: TypeAlias = RowCount | KeysLocated | KeyList
 PoolReply: TypeAlias = PoolRows | PoolDeletes | TooManyRows | Fetched
 SpaceReply: TypeAlias = PoolReply | Histogram | SampleDelta | SkylineDelta | BoundingBox
-Reply: TypeAlias = RowReply | SurveyReply | KeysFound | KeysArrived | SpaceReply | AnswerRows | AnswerDelta | CountDelta
+MergeReply: TypeAlias = AnswerRows | AnswerDelta | CountDelta | PartialGroups
+Reply: TypeAlias = RowReply | SurveyReply | KeysFound | KeysArrived | SpaceReply | MergeReply
 
 Outbox: TypeAlias = dict[int, list[Request]]  # the message that waits to go to each of some nodes
 

@@ -20,10 +20,11 @@ from thsub_engine.distributed.messages import CheckHeld, Checks
 from thsub_engine.distributed.rows import changed
 from thsub_engine.facade import EngineSettings
 from thsub_engine.planning.columns import ColumnLease, SharedColumns
+from thsub_engine.planning.groups import plan_groups
 from thsub_engine.planning.planner import Planner
 from thsub_engine.planning.spans import SharedSpans
-from thsub_engine.queries.arguments import checked_where
-from thsub_engine.queries.kinds import Query
+from thsub_engine.queries.arguments import NOTHING, FrozenMap
+from thsub_engine.queries.kinds import Match, Query
 from thsub_engine.queries.spans import Calendar
 from thsub_engine.windows import TimeWindow, Window
 
@@ -32,10 +33,15 @@ Use: TypeAlias = tuple[Hashable, Hashable]  # what is used, and how
 
 def uses_of(query: Query) -> set[Use]:
     """The ways in which a query uses columns. Queries that have a use in common refuse the same values for it."""
-    uses: set[Use] = {(column, query.precision) for column in query.ranked if isinstance(column, str)}
-    uses.update((column, "order") for column in query.ordered if isinstance(column, str))
-    uses.update((distance.columns, type(distance)) for distance in query.distances)
-    return uses if query.span is None else uses | {(query.span, "span")}
+    uses: set[Use] = set() if query.span is None else {(query.span, "span")}
+    if query.over:
+        uses.update((column, "by") for column in query.over.by)
+        uses.update((aggregate.column, type(aggregate)) for aggregate in query.over.aggregates.values())
+    else:
+        uses.update((column, query.precision) for column in query.ranked if isinstance(column, str))
+        uses.update((column, "order") for column in query.ordered if isinstance(column, str))
+    operands = query.over.where if query.over else query.distances
+    return uses | {(operand.columns, type(operand)) for operand in operands if not isinstance(operand, str)}
 
 
 class ColumnUses:
@@ -72,8 +78,12 @@ class ColumnUses:
 def _first_users(users: Mapping[Use, Mapping[str, Query]]) -> Iterator[tuple[str, Query]]:
     """Yield the queries without the parts that refuse no value, which may be large. They come in order of name."""
     for name, query in sorted(dict(next(iter(own.items())) for own in users.values()).items()):
-        distances = checked_where({operand: None for operand in query.where if not isinstance(operand, str)}, name)
-        yield name, changed(query, where=distances, per=())
+        reader = query.over or query
+        where = FrozenMap((operand, None) for operand in reader.where if not isinstance(operand, str)) or NOTHING
+        if query.over:
+            yield name, Match(over=changed(query.over, where=where), span=query.span)
+        else:
+            yield name, changed(query, where=where, per=())
 
 
 class RowChecker:
@@ -117,13 +127,17 @@ def check_held_rows(pipeline: Pipeline, window: Window, checks: CheckHeld) -> No
     families = pipeline.store.families
     own = families.copy()
     families.update((column, checks.families[column]) for column in own.keys() & checks.families.keys())
-    lease = ColumnLease(SharedColumns(pipeline, checks.queries, judges_rows=True))
+    columns = SharedColumns(pipeline, checks.queries, judges_rows=True)
+    lease = ColumnLease(columns)
     spans = SharedSpans(pipeline, window)
     try:
         for name, query in checks.queries.items():
             spans.release(spans.acquire(name, query.span))
-            lease.order(query, lease.ranked(query))
-            lease.where(query.where)
+            if query.over:
+                plan_groups(query.over, lease, columns, pipeline.store)
+            else:
+                lease.order(query, lease.ranked(query))
+                lease.where(query.where)
     finally:
         lease.release()
         families.update(own)

@@ -14,13 +14,14 @@ from thsub_engine._core.store.places import distance_values
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CountScores, Row
+from thsub_engine.queries.groups import GroupBy
 from thsub_engine.queries.kinds import Dominance, Query, TopK
 from thsub_engine.queries.order import Desc, column_of
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Group: TypeAlias = tuple[Hashable, ...]
-Q = TypeVar("Q", bound=Query)
+Q = TypeVar("Q", bound=Query | GroupBy)
 
 
 def whole_rows(rows: Table) -> list[Row]:
@@ -40,7 +41,7 @@ def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
 
 
 def changed(query: Q, **values: Any) -> Q:
-    """Copy a query with other values in some fields. No limit is checked, so the key can always follow `order_by`."""
+    """Copy a query or a `GroupBy` with other values in some fields. No limit is checked, so it may gain a column."""
     copy = object.__new__(type(query))
     for field in fields(query):
         object.__setattr__(copy, field.name, values.get(field.name, getattr(query, field.name)))

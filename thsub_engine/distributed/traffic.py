@@ -97,6 +97,8 @@ _SIZES: dict[type, tuple[str, Callable[[Any], tuple[int, int]]]] = {
         lambda request: _changed(request.removed, request.ids, _points_bytes(request.points)),
     ),
     m.CountDelta: ("count", lambda counts: (len(counts.ids), 2 * INT * len(counts.ids))),
+    m.PartialGroups: ("group", lambda sent: (len(sent.rows), len(sent.gone + sent.groups) + _table_bytes(sent.rows))),
+    m.SubscribeGroups: ("query", lambda request: (1, INT + len(repr(request.over)))),
     m.LookUpKeys: ("key", _keyed),
     m.KeysArrived: ("key", _keyed),
     m.LocateKeys: ("key", _keyed),

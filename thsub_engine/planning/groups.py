@@ -40,7 +40,7 @@ SUMS: dict[type[Aggregate], tuple[SumResult, bool]] = {
 
 def plan_groups(over: GroupBy, lease: ColumnLease, shared: SharedColumns, rows: Store | SpanRows) -> OperatorPlan:
     """Plan the operator that keeps the aggregates. `shared` has the stream's columns, of which `lease` takes some."""
-    has_lists = {name: shared.families.get(name, 0) & LISTS for name in sorted(over.by)}
+    has_lists = {name: name in over.expanded and shared.families.get(name, 0) & LISTS for name in sorted(over.by)}
     coded = [lease.use(*((CodeListColumn, n, False) if lists else (ValueColumn, n))) for n, lists in has_lists.items()]
     by = [lease.use(ByColumn, column, shared.judges_rows) for column in coded]
     numbers = None if over.where or any(has_lists.values()) else lease.grouping(over.by)

@@ -156,6 +156,11 @@ class GroupBy:
         aggregated = [aggregate.column for aggregate in self.aggregates.values() if aggregate.column is not None]
         return columns_of((*self.by, *aggregated, *self.where))
 
+    @property
+    def expanded(self) -> tuple[str, ...]:
+        """The columns of `by` in which a list stands for its elements."""
+        return self.by
+
     def check_has(self, names: Iterable[str], label: str) -> None:
         """Raise unless the groups' rows have these columns, which the query called `label` names."""
         for name in names:

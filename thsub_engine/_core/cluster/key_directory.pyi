@@ -3,14 +3,22 @@ from typing import Self, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from thsub_engine._core.table.table import Table
 
 _Ints: TypeAlias = NDArray[np.int64]
 
-@final
-class KeyDirectory:
+@disjoint_base
+class KeyCoder:
     def __new__(cls, key: tuple[str, ...]) -> Self: ...
+
+@final
+class GroupNumbers(KeyCoder):
+    def follow(self, removed: Table, added: Table) -> tuple[bytes, bytes]: ...
+
+@final
+class KeyDirectory(KeyCoder):
     def __len__(self) -> int: ...
     def node_of(self, key: Hashable) -> int | None: ...
     def place(self, rows: Table, nodes: _Ints, may_move: bool) -> tuple[_Ints, list[int]]: ...

@@ -1,7 +1,7 @@
-"""Chooses and remembers the node of each pushed key. Keys and groups compare by the engine's own `Dictionary`."""
+"""Chooses and remembers the node of each pushed key, and numbers groups. Both compare by the engine's `Dictionary`."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
 from libcpp.unordered_map cimport unordered_map
 from libcpp.utility cimport pair
 from libcpp.vector cimport vector
@@ -27,16 +27,12 @@ cdef struct KeyListing:
     int64_t expiry  # the step by which its rows have left the window
 
 
-@cython.final
-cdef class KeyDirectory:
-    """A map from keys to nodes. A hash places only new keys, so nodes may join and leave, and be named in pushes."""
+cdef class KeyCoder:
+    """Gives dictionary codes to the keys of tables' rows."""
 
     cdef list parts                     # a `ValueColumn` for each column of the key
     cdef list columns                   # those, and the `PairColumn`s that join them, in the order of staging
     cdef CodeColumn keys                # the last of `columns`, which has a code for each whole key
-    cdef vector[KeyListing] listings    # by code
-    cdef int64_t closed                 # the step of the last closed window
-    cdef Py_ssize_t purge_at            # so many keys
 
     def __cinit__(self, tuple key not None):
         self.parts = [ValueColumn(name) for name in key]
@@ -48,7 +44,79 @@ cdef class KeyDirectory:
                 self.keys = PairColumn(self.keys, part)
                 self.columns.append(self.keys)
         if self.keys is None:
-            raise ValueError("a directory needs a key")
+            raise ValueError("a key needs a column")
+
+    cdef int _stage(self, Table rows) except -1:
+        cdef CodeColumn column
+        rows = rows.rebased()
+        for column in self.columns:
+            column.stage(rows.column(column.name), rows, None)
+        return 0
+
+    cdef int _unstage(self) except -1:
+        cdef CodeColumn column
+        for column in self.columns:
+            column.unstage(0)
+        return 0
+
+    cdef inline int _pin(self, Py_ssize_t row) except -1:
+        """Keep a staged row's code, until `keys.unpin`."""
+        cdef CodeColumn column
+        for column in self.columns:
+            column.dictionary.entries[column.staged[row]].references += column.staged[row] != MISSING_CODE
+        return 0
+
+
+@cython.final
+cdef class GroupNumbers(KeyCoder):
+    """Numbers the groups in a node's answer, so that the coordinator has a key for each. A key cannot be missing."""
+
+    cdef vector[uint8_t] is_written  # by code; all false between calls
+
+    def follow(self, Table removed not None, Table added not None):
+        """Take a delta. Return the numbers of the groups that it ends, and those of `added`, packed as int32."""
+        cdef vector[code_t] written, old, gone
+        cdef code_t code
+        self._codes(added, written, True)
+        self._codes(removed, old, False)
+        self.is_written.resize(self.keys.dictionary.entries.size())
+        for code in written:
+            self.is_written[code] = True
+        for code in old:
+            if not self.is_written[code]:
+                gone.push_back(code)
+            self.keys.unpin(code)
+        for code in written:
+            self.is_written[code] = False
+        return _packed(gone), _packed(written)
+
+    cdef int _codes(self, Table rows, vector[code_t]& codes, bint pins) except -1:
+        cdef Py_ssize_t i
+        codes.resize(rows.size)
+        try:
+            self._stage(rows)
+            for i in range(rows.size):
+                codes[i] = self.keys.staged[i]
+                if pins:
+                    self._pin(i)
+        finally:
+            self._unstage()
+        return 0
+
+
+cdef bytes _packed(vector[code_t]& codes):
+    return (<char*>codes.data())[:codes.size() * sizeof(code_t)] if codes.size() else b""
+
+
+@cython.final
+cdef class KeyDirectory(KeyCoder):
+    """A map from keys to nodes. A hash places only new keys, so nodes may join and leave, and be named in pushes."""
+
+    cdef vector[KeyListing] listings    # by code
+    cdef int64_t closed                 # the step of the last closed window
+    cdef Py_ssize_t purge_at            # so many keys
+
+    def __cinit__(self, tuple key not None):
         self.closed, self.purge_at = INT64_MIN, LEAST_GROWTH
 
     def __len__(self):
@@ -89,7 +157,6 @@ cdef class KeyDirectory:
         """List each row's key at its target node: for good, if there are no `expiries`."""
         cdef Py_ssize_t i
         cdef KeyListing* listing
-        cdef CodeColumn column
         if targets.shape[0] != rows.size or (expiries is not None and expiries.shape[0] != rows.size):
             raise ValueError("each row needs a node and an expiry")
         try:
@@ -97,8 +164,7 @@ cdef class KeyDirectory:
             for i in range(rows.size):
                 listing = &self.listings[self.keys.staged[i]]
                 if listing.node == NO_NODE:
-                    for column in self.columns:
-                        column.dictionary.entries[column.staged[i]].references += 1
+                    self._pin(i)
                     listing.expiry = INT64_MIN
                 listing.node = targets[i]
                 listing.expiry = INT64_MAX if expiries is None else max(listing.expiry, expiries[i])
@@ -131,17 +197,8 @@ cdef class KeyDirectory:
             self.purge_at = max(2 * len(self), <Py_ssize_t>self.listings.size() // 2) + LEAST_GROWTH
 
     cdef int _stage(self, Table rows) except -1:
-        cdef CodeColumn column
-        rows = rows.rebased()
-        for column in self.columns:
-            column.stage(rows.column(column.name), rows, None)
+        KeyCoder._stage(self, rows)
         self.listings.resize(self.keys.dictionary.entries.size(), KeyListing(NO_NODE, 0))
-        return 0
-
-    cdef int _unstage(self) except -1:
-        cdef CodeColumn column
-        for column in self.columns:
-            column.unstage(0)
         return 0
 
     cdef inline bint _is_current(self, size_t code) noexcept:

@@ -10,7 +10,7 @@ The rules:
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from thsub_engine._core.errors import QueryError, short_repr
@@ -27,14 +27,18 @@ from thsub_engine.distributed.coordinator.answers import (
     update,
     with_ranks,
 )
+from thsub_engine.distributed.coordinator.group_merge import GroupedQueries
 from thsub_engine.distributed.coordinator.key_conflicts import KeyConflicts
 from thsub_engine.distributed.coordinator.merging import DominatingMerge, Merge, ReceivedRows, merge_for
+from thsub_engine.distributed.partial_groups import check_splits
 from thsub_engine.distributed.protocols.base import Rounds, SpaceProtocol
 from thsub_engine.distributed.protocols.baselines import Central, LocalSkybands, PointFilter
 from thsub_engine.distributed.protocols.cuts import Cuts
 from thsub_engine.distributed.protocols.thsub import Thsub
 from thsub_engine.distributed.row_checker import ColumnUses
 from thsub_engine.distributed.rows import key_of, tie_order
+from thsub_engine.engine import Engine
+from thsub_engine.planning.first_deltas import first_delta
 from thsub_engine.planning.schema_checker import SchemaChecker, fault
 from thsub_engine.queries.kinds import Leaderboard, Match, Query, Skyband, Skyline, TopK, TopKDominating
 from thsub_engine.queries.spans import Span
@@ -56,7 +60,8 @@ class Subscription:
     position: int  # in the order of deltas
     spec: Query
     query: int  # the number by which messages name `spec`
-    answer: Answer = field(default_factory=dict)
+    answer: Answer = field(default_factory=dict)  # unless it is over groups
+    replaced: Table | None = None  # the published answer of the query before `spec`, if either is over groups
 
 
 class Coordinator:
@@ -71,7 +76,9 @@ class Coordinator:
         self.refusals: dict[int, Exception] = {}  # by node
         self.deltas: list[Delta] = []  # published, and not yet handed to the user
         self.key_conflicts = KeyConflicts(self.outbox, self.nodes)
+        self.grouped = GroupedQueries(self.outbox, self.nodes)
         self._schema_checker = SchemaChecker(self.queries)
+        self._unsorted: list[Delta] = []  # of the step being published, kept here in case of Ctrl-C
         self._columns_changed = False
         self._protocol = protocol
         self._key = key
@@ -79,7 +86,7 @@ class Coordinator:
         self._uses = ColumnUses()
         self._checks = m.Checks({}, {})
         self._are_checks_stale = True
-        self._by_query: dict[int, Subscription] = {}
+        self._by_query: dict[int, Subscription] = {}  # those that are not over groups
         self._replaced: set[int] = set()  # queries whose next answer replaces the published one whole
         self._forget_derived_state()
 
@@ -125,6 +132,8 @@ class Coordinator:
             case m.AnswerDelta():
                 self._merges[reply.query].apply(node, reply)
                 self._touched_merges.add(reply.query)
+            case m.PartialGroups():
+                self.grouped.receive(node, reply)
             case m.CountDelta():
                 self._dominating_merges[reply.query].count(node, reply)
                 self._touched_merges.add(reply.query)
@@ -132,18 +141,25 @@ class Coordinator:
     def subscribe(self, queries: Mapping[str, Query]) -> None:
         """Register queries that have passed `check`. Their answers come with the next `settle` and `publish`."""
         numbers = {name: next(self._numbers) for name in queries}
-        self._assign({numbers[name]: spec for name, spec in queries.items()})
+        self._assign({numbers[name]: spec for name, spec in queries.items() if not spec.over})
         self.queries.update(queries)
         self._are_checks_stale = True
         self._schema_checker.warned.difference_update(queries)
         for name, query in numbers.items():
             subscription = self.subscriptions.setdefault(name, Subscription(name, query, queries[name], query))
             if subscription.query != query:
+                if subscription.spec.over or queries[name].over:
+                    answer = self._answer(subscription)
+                    subscription.replaced = answer.select([name for name in answer.columns if name != "_rank"])
+                    subscription.answer = {}
                 self._unassign(subscription)
                 subscription.query, subscription.spec = query, queries[name]
             self._uses.add(name, subscription.spec)
-            self._by_query[query] = subscription
-            self._replaced.add(query)
+            if subscription.spec.over:
+                self.grouped.add(name, subscription.spec)
+            else:
+                self._by_query[query] = subscription
+                self._replaced.add(query)
 
     def unsubscribe(self, subscription: Subscription) -> None:
         del self.subscriptions[subscription.name], self.queries[subscription.name]
@@ -169,6 +185,7 @@ class Coordinator:
     def join(self, node: int) -> None:
         self.nodes.add(node)
         self.key_conflicts.reset()
+        self.grouped.join(node)
         for space in self._spaces.values():
             space.join(node)
         for query in self._merges:
@@ -180,6 +197,7 @@ class Coordinator:
         """Take away a node's rows, as one bulk of deletions."""
         self.nodes.remove(node)
         self.output_columns.leave(node)
+        self.grouped.leave(node)
         for space in self._spaces.values():
             space.leave(node)
         for merge in self._merges.values():
@@ -192,17 +210,19 @@ class Coordinator:
         self.outbox.clear()
         self._forget_derived_state()
         self._broadcast(m.Reset())
+        self.grouped.restart()
         self._assign({query: subscription.spec for query, subscription in self._by_query.items()})
         self._replaced.update(self._by_query)
 
     def is_settled(self) -> bool:
         """Whether `settle` and `publish` would have nothing to do. Asking saves 10% of a call with one row."""
-        is_touched = self._touched_spaces or self._touched_merges or self._replaced or self.output_columns.has_changed
-        return not (self.outbox or is_touched or self.key_conflicts.is_due())
+        is_touched = self._touched_spaces or self._touched_merges or self._replaced or self.grouped.touched
+        return not (self.outbox or is_touched or self.output_columns.has_changed or self.key_conflicts.is_due())
 
     def settle(self) -> Rounds:
         """Exchange messages with the nodes until every answer is exact."""
         self._narrow_spaces()
+        self.grouped.close_unused()
         while True:
             yield from self._deliver()
             yield from self._settle_merges()
@@ -211,31 +231,45 @@ class Coordinator:
             for space in self._touched_spaces:
                 self._spaces[space].fetch()
             if self.key_conflicts.is_needed():
-                self.key_conflicts.look_up(self._entering_keys(), self._published_keys, bool(self._dominating_merges))
+                counts_every_row = bool(self._dominating_merges or self.grouped)
+                self.key_conflicts.look_up(self._entering_keys(), self._published_keys, counts_every_row)
             yield from self._deliver()
             if not self.key_conflicts.evict_outdated():
                 return
 
     def publish(self, bounds: Callable[[Span], tuple[Any, Any]]) -> None:
         """Add to `deltas` the changes since the answers were last published. `settle` must have run."""
+        self._unsorted.extend(chain(self._row_deltas(), self.grouped.publish()))
+        self._unsorted.sort(key=lambda delta: self.subscriptions[delta.query].position)
+        deltas, self._unsorted = self._unsorted, []
+        for own in deltas:
+            subscription = self.subscriptions[own.query]
+            spec = subscription.spec
+            delta = Delta(own.query, *bounds(spec.span), own.removed, own.added, own.key, own.order)
+            replaced, subscription.replaced = subscription.replaced, None
+            if changes := first_delta(replaced, delta, spec.per):
+                self.deltas.append(changes)
+        for done in self._replaced, self._updates, self._touched_spaces:
+            done.clear()
+        self._received.drop_unused()
+
+    def _row_deltas(self) -> Iterator[Delta]:
+        """Update the answers that are not over groups, and yield their changes without bounds."""
         updates: dict[int, Updates] = {query: {} for query in self._replaced} | self._updates
         for space in map(self._spaces.__getitem__, self._touched_spaces):
             for query in space.take_changed():
                 updates[query] = {id: AnswerRow(space.pool.rows[id], score) for id, score in space.pool.best(query)}
         columns = self.output_columns.publish(self.families)
-        for subscription in sorted(map(self._by_query.__getitem__, updates), key=lambda held: held.position):
+        for subscription in map(self._by_query.__getitem__, updates):
             if any(self.families.get(column, 0) & BEGAN_WITH_TEXT for column in subscription.spec.ranked):
                 continue  # it is at fault for good, and has no answer
             query, spec = subscription.query, subscription.spec
             is_whole = query in self._replaced or query in self._space_of
             removed, added = update(subscription.answer, updates[query], is_whole)
-            if removed or added:
+            if removed or added or subscription.replaced is not None:
                 left, came = (table_of(rows, columns, spec, self._key) for rows in (removed, added))
                 order = tie_order(spec, self._key) if spec.is_ranked else None
-                self.deltas.append(Delta(subscription.name, *bounds(spec.span), left, came, self._key, order))
-        for done in self._replaced, self._updates, self._touched_spaces:
-            done.clear()
-        self._received.drop_unused()
+                yield Delta(subscription.name, None, None, left, came, self._key, order)
 
     def warn_of_faults(self) -> None:
         """Warn, once, of each query that the columns seen since the last call show to be at fault."""
@@ -246,6 +280,19 @@ class Coordinator:
     def result(self, subscription: Subscription) -> Table:
         self._check_fit(subscription.name, subscription.spec)
         self._schema_checker.warned.discard(subscription.name)
+        return self._answer(subscription)
+
+    def standings(self, subscription: Subscription, call: str) -> Engine:
+        """The engine that has a leaderboard's rows."""
+        if not isinstance(subscription.spec, Leaderboard):
+            kind = f"query {short_repr(subscription.name)} is a {type(subscription.spec).__name__}"
+            raise QueryError(f"{kind}, and in a cluster {call}() needs a Leaderboard with over=; subscribe one")
+        self._check_fit(subscription.name, subscription.spec)
+        return self.grouped.engine_of(subscription.name)
+
+    def _answer(self, subscription: Subscription) -> Table:
+        if subscription.spec.over:
+            return self.grouped.engine_of(subscription.name).result(subscription.name)
         answer = table_of(subscription.answer, self.output_columns.names, subscription.spec, self._key)
         return with_ranks(answer, subscription.spec.per) if subscription.spec.is_ranked else answer
 
@@ -293,11 +340,11 @@ class Coordinator:
                 f"query {short_repr(name)} is {short_repr(spec)}; a cluster takes top-k, dominance and match queries"
             )
         if spec.over:
-            raise QueryError(f"query {short_repr(name)} has over=, which a cluster does not take")
-        if isinstance(spec, Leaderboard):
+            check_splits(spec.over, f"query {short_repr(name)}")
+        elif isinstance(spec, Leaderboard):
             raise QueryError(
                 f"query {short_repr(name)} is a Leaderboard, whose ranks need every row in one place; use a TopK, "
-                "or an Engine"
+                "a Leaderboard with over=, or an Engine"
             )
         self._check_fit(name, spec)
         if _space_columns(spec) and not PROTOCOLS[self._protocol].takes_negative_weights:
@@ -345,10 +392,13 @@ class Coordinator:
         return space
 
     def _unassign(self, subscription: Subscription) -> None:
-        query = subscription.query
-        del self._by_query[query]
         self._uses.remove(subscription.name, subscription.spec)
         self._are_checks_stale = True
+        if subscription.spec.over:
+            self.grouped.remove(subscription.name)
+            return
+        query = subscription.query
+        del self._by_query[query]
         self._replaced.discard(query)
         if space := self._space_of.pop(query, None):
             if len(space.weights) > 1:

@@ -223,7 +223,7 @@ class Session:
     def _awaits_first_values(self) -> bool:
         """Whether a column has yet to get the value that decides what its others are checked against."""
         families, began = self.coordinator.families, BEGAN_WITH_NUMBER | BEGAN_WITH_TEXT
-        checked = (column for query in self.coordinator.checks().queries.values() for column in query.named)
+        checked = (column for query in self.coordinator.checks().queries.values() for column in query.stream_columns)
         if not self.next_id or (self._rows_expire and self.coordinator.kinds.expiries == "none"):
             return True
         return not all(families.get(column, 0) & began for column in checked)

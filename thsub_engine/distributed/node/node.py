@@ -9,6 +9,7 @@ from thsub_engine._core.errors import ThsubError
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.node.key_reporter import KeyReporter
 from thsub_engine.distributed.node.local_answers import LocalAnswer, LocalCounts, local_answer
+from thsub_engine.distributed.node.local_groups import LocalGroups
 from thsub_engine.distributed.node.shard import Shard
 from thsub_engine.distributed.node.source_reader import SourceReader
 from thsub_engine.distributed.node.space_reporter import SpaceReporter
@@ -23,6 +24,7 @@ class Node:
         self._shard = Shard(settings)
         self._reporters: dict[int, SpaceReporter] = {}
         self._answers: dict[int, LocalAnswer] = {}
+        self._groups: dict[int, LocalGroups] = {}
         self._keys = KeyReporter(self._shard)
         self._references: Counter[int] = Counter()  # by id: how many of the answers a sent row is in
         self._reader: SourceReader | None = None
@@ -101,6 +103,11 @@ class Node:
                 self._answers[request.query].open()
             case m.Unsubscribe():
                 self._answers.pop(request.query).close()
+            case m.SubscribeGroups():
+                self._groups[request.number] = LocalGroups(request, self._shard)
+                self._groups[request.number].open()
+            case m.UnsubscribeGroups():
+                self._groups.pop(request.number).close()
             case m.CountDominated():
                 counts = self._answers[request.query]
                 assert isinstance(counts, LocalCounts)
@@ -122,6 +129,7 @@ class Node:
             self._reporters.popitem()[1].close()
         self._keys.close()
         self._answers.clear()
+        self._groups.clear()
         self._references.clear()
         self._shard.reply(m.NextId(self._next_id))
 
