@@ -22,6 +22,7 @@ from thsub_engine._core.intervals.cells cimport (
     ordinal_t,
 )
 from thsub_engine._core.util.platform cimport bit_length, prefetch, trailing_zeros
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.sorting cimport key_of
 from thsub_engine._core.util.tuning cimport sized
 
@@ -46,6 +47,13 @@ cdef inline Py_ssize_t _bounds_in_cell() noexcept nogil:
 cdef class HashedLists:
     def __cinit__(self):
         self.first_free = -1
+
+    def __sizeof__(self):
+        cdef size_t i, size = bytes_of(self.tiers, self.intervals)
+        for i in range(self.tiers.size()):
+            size += bytes_of(self.tiers[i].directory, self.tiers[i].tops, self.tiers[i].boundaries, self.tiers[i].edges)
+            size += bytes_of(self.tiers[i].locations, self.tiers[i].spare_records)
+        return object.__sizeof__(self) + size
 
     cdef int32_t insert(self, double low, double high, int32_t tag) except -1 nogil:
         check_room(self, 1)

@@ -21,6 +21,7 @@ from thsub_engine._core.types cimport Numbers, Output, Step, code_t, query_t, sl
 from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.util.row_order cimport OrderTerm
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, erase, fetch, forget_all, insert
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.span_rows cimport SpanRows
@@ -67,6 +68,10 @@ cdef class Operator:
         self.ranked.assign(inputs.ranked.begin(), inputs.ranked.end())
         self.group_of.words = 1
         forget_all(&self.group_of)
+
+    def __sizeof__(self):
+        scratch = bytes_of(self.row_groups, self.touched_groups, self.sorted_slots)
+        return object.__sizeof__(self) + bytes_of(self.tallies, self.closed_groups, self.group_of.cells) + scratch
 
     cdef int open_group(self, int32_t group) except -1 nogil:
         """Make empty state for `group`, which is at most one past every group so far."""

@@ -17,6 +17,7 @@ from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, code_t, query_t
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
 from thsub_engine._core.util.row_order cimport RowOrder, RowToSort, compare_ties_by_call, sort_ties
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.sorting cimport key_of, row_at, sort_by_keys
 from thsub_engine._core.util.tuning cimport sized
 
@@ -89,6 +90,11 @@ cdef class ChangeLog:
 
     def set_announced(self, query_t query, value):
         self.announced[query] = NAN if value is None else value
+
+    def __sizeof__(self):
+        by_query = bytes_of(self.queries, self.positions, self.groupings, self.row_orders, self.announced)
+        scratch = bytes_of(self.lines, self.reasons, self.steps, self.spare_lines, self.starts, self.group_numbers)
+        return object.__sizeof__(self) + by_query + scratch + bytes_of(self.order.keys, self.order.entries)
 
     cdef int close_gaps(self) except -1:
         """Renumber the positions if most are of queries that have left. No line may be pending."""

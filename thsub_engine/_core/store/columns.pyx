@@ -10,6 +10,9 @@ The first two are dense. Optional and rare columns count the rows that have them
 lags behind writing, so that the output can replay a call's steps and give each delta the columns of its own moment.
 """
 
+from itertools import islice
+from sys import getsizeof
+
 cimport cython
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
@@ -19,6 +22,7 @@ from thsub_engine._core.table.sparse cimport SparseCells, new_sparse, rows_at, v
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap, set_collected
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
@@ -26,11 +30,13 @@ cdef enum:
     # turns rare again only below half of that, so that it does not move to and fro.
     SLOTS_FOR_DENSE = 32
     KEPT_SCRATCH = 1 << 14
+    RARE_SAMPLE = 32  # rows, from which the memory of all rare cells is estimated
 
 
 @cython.final
 cdef class StoredColumn:
-    pass
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.has) + getsizeof(self.cells)
 
 
 @cython.final
@@ -39,6 +45,12 @@ cdef class ColumnSet:
         self.by_name, self.rare_cells, self.rare_given = {}, {}, []
         self.is_declared = bool(declared)
         _install(self, [_new_column(name, new_cells(), False) for name in declared], [])
+
+    def __sizeof__(self):
+        sample = list(islice(self.rare_cells.values(), RARE_SAMPLE))
+        rare = sum([getsizeof(cells) + sum(map(getsizeof, cells.values())) for cells in sample])
+        rare = getsizeof(self.rare_cells) + rare * len(self.rare_cells) // max(len(sample), 1)
+        return bytes_of(self.marks, self.uncounted) + sum(map(getsizeof, self.by_name.values())) + rare
 
     cdef int match(self, Table batch) except -1:
         """Give each dense column the batch's cells."""

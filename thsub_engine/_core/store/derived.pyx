@@ -4,6 +4,8 @@ A batch is first staged, which may raise, and then committed to slots, which can
 held rows through the same two calls.
 """
 
+from sys import getsizeof
+
 from thsub_engine._core.errors import InputError, short_repr
 
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -36,6 +38,7 @@ from thsub_engine._core.table.scalars cimport (
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece, fill, scatter
 
 cdef enum:
@@ -88,6 +91,9 @@ cdef class Derived:
 
 cdef class NumberColumn(Derived):
     """A float64 for each row, with NaN for missing."""
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.values, self.converted)
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
         if not self.shared:
@@ -235,6 +241,9 @@ cdef class RangeColumn(NumberColumn):
         self.name, self.domain, self.marks_widths = name, domain, marks_widths
         self.may_share = domain & 1 << REAL and not marks_widths
 
+    def __sizeof__(self):
+        return NumberColumn.__sizeof__(self) + bytes_of(self.rests, self.staged_rests)
+
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
         cdef Reading reading
@@ -281,6 +290,9 @@ cdef class CodeColumn(Derived):
 
     def __cinit__(self):
         self.dictionary, self.has_work_to_undo = Dictionary(), True
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.codes, self.staged) + getsizeof(self.dictionary)
 
     cdef code_t find(self, key) except -1:
         """Return the code of a value, or UNKNOWN_CODE."""

@@ -6,6 +6,8 @@ A batch is coded in blocks. Each pass over a block prefetches what the next one 
 The passes guess each code from its hash and check the guess, and only the values that they miss are looked up in full.
 """
 
+from sys import getsizeof
+
 cimport cython
 from cpython.object cimport Py_EQ, PyObject_RichCompareBool
 from cpython.ref cimport PyObject
@@ -24,6 +26,7 @@ from thsub_engine._core.table.scalars cimport (
 from thsub_engine._core.types cimport MISSING_CODE, code_t, slot_t
 from thsub_engine._core.util.memory cimport set_collected
 from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.tuning cimport sized
 
 cdef extern from "Python.h":
@@ -50,6 +53,11 @@ cdef class Dictionary:
 
     def __len__(self):
         return self.entries.size() - self.unused.size() - 1
+
+    def __sizeof__(self):
+        """The values themselves are counted with the rows that have them."""
+        arrays = bytes_of(self.table.current.items, self.table.old.items, self.entries, self.unused)
+        return object.__sizeof__(self) + arrays + getsizeof(self.objects)
 
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1:
         """Return a value's code. With `acquire` it gets one if it has none, and the caller must release it."""

@@ -5,6 +5,7 @@ any case `unstage`. Slots are reused in the order in which they were freed, so t
 slot ranges.
 """
 
+from sys import getsizeof
 from itertools import islice
 
 from thsub_engine._core import limits
@@ -27,6 +28,7 @@ from thsub_engine._core.table.scalars cimport INT_TAG
 from thsub_engine._core.table.sparse cimport values_of
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport NEVER, slot_t
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece, before, count_up, fill, is_range, next_piece
 from thsub_engine._core.util.tuning cimport sized
 
@@ -68,6 +70,10 @@ cdef class Store:
         self.families = self.families | {name: mask}
         if name in self.columns.by_name:
             (<StoredColumn>self.columns.by_name[name]).cells.families = mask
+
+    def __sizeof__(self):
+        arrays = bytes_of(self.seqs, self.tie_breaks, self.stamps, self.states, self.free)
+        return object.__sizeof__(self) + arrays + getsizeof(self.columns) + sum(map(getsizeof, self.derived))
 
     cdef dict match(self, Table batch, bint reusable):
         """Pair the batch's columns with the store's, and return what `families` will be: itself, if that is no change.

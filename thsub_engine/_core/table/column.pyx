@@ -15,6 +15,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
 from thsub_engine._core.table.examples cimport widened
+from thsub_engine._core.table.objects_size cimport bytes_of_objects
 from thsub_engine._core.table.scalars cimport (
     BOOL_TAG,
     DATETIME_TAG,
@@ -39,6 +40,7 @@ from thsub_engine._core.table.scalars cimport (
 )
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece
 
 cdef extern from "Python.h":
@@ -55,6 +57,9 @@ cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHi
 cdef class Cells:
     def __cinit__(self):
         self.tag = NO_TAG
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.owned, self.tags) + bytes_of_objects(self.objects)
 
     cdef int append(self, value) except -1:
         """Add a Python value, as a word if one holds it exactly. Containers are copied."""

@@ -8,6 +8,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport NO_SLOT, slot_t
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.tuning cimport sized
 
 ctypedef map[int64_t, vector[slot_t]].iterator BucketIterator
@@ -21,6 +22,14 @@ cdef enum:
 cdef class ExpiryQueue:
     def __init__(self, Store store not None):
         self.store = store
+
+    def __sizeof__(self):
+        cdef size_t size = bytes_of(self.in_order, self.out_of_order)
+        cdef BucketIterator at = self.out_of_order.begin()
+        while at != self.out_of_order.end():
+            size += bytes_of(dereference(at).second)
+            preincrement(at)
+        return object.__sizeof__(self) + size
 
     cdef int push(self, const slot_t* slots, Py_ssize_t count) except -1 nogil:
         cdef const int64_t* stamps = self.store.stamps.data()

@@ -5,6 +5,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.table.scalars cimport Family, wide
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport code_t, slot_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.window.marks cimport MarkHeap
 from thsub_engine._core.window.timeline cimport Timeline
 from thsub_engine._core.window.tombstones cimport KeyMarks, Tombstones
@@ -30,7 +31,7 @@ cdef class Feed:
     cdef MarkFamilies families
     cdef wide now                   # the greatest time given to `advance`, or NO_MARK
     cdef readonly int64_t stale     # rows so far
-    cdef vector[KeyMarks] marks     # by key code; without a key, by slot
+    cdef Array[KeyMarks] marks      # by key code; without a key, by slot
     cdef MarkHeap schedule          # the same numbers under their `due`, and entries that are out of date
     cdef Tombstones tombstones      # or None, without versions
 

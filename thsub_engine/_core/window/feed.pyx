@@ -4,6 +4,8 @@ A batch is first read, which may raise and changes nothing. The rows that delete
 other column. The rest are stored like any rows, and `admit` then applies all of them in their first order.
 """
 
+from sys import getsizeof
+
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.pair cimport pair
@@ -19,6 +21,7 @@ from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport NO_SLOT, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.keyed cimport depart_early, live_slot_of, upsert, withdraw
 from thsub_engine._core.window.marks cimport (
@@ -29,6 +32,8 @@ from thsub_engine._core.window.tombstones cimport GONE, KeyMarks, Tombstones
 
 cdef enum:
     SPARE_ENTRIES = 1024  # in the schedule, beyond two for each key, before those out of date are dropped
+    KEYS_AHEAD = 32       # rows, at which a key's entries are prefetched
+    ROWS_AHEAD = 16       # likewise, the row that those name
 
 cdef dict FAMILY_NAMES = {MISSING: "none", INTEGER: "number", INSTANT: "naive", ZONED: "zoned"}
 
@@ -86,6 +91,10 @@ cdef class Feed:
         if self.tombstones is not None:
             _restore_tombstones(self, tombstones[0], tombstones[1])
 
+    def __sizeof__(self):
+        scratch = bytes_of(self.actions, self.versions, self.expiries, self.codes, self.stored_rows)
+        return object.__sizeof__(self) + bytes_of(self.marks, self.schedule) + scratch + getsizeof(self.tombstones)
+
     cdef Table read(self, Table batch, tuple add):
         """Read a batch whose keys are staged, and return its rows that do not delete. `place_keys` must follow."""
         cdef size_t i
@@ -115,6 +124,8 @@ cdef class Feed:
         self.codes.clear()
         self.codes.insert(self.codes.end(), self.timeline.keys.staged.begin(), self.timeline.keys.staged.end())
         _grow(self)
+        if self.codes.size() == 1:  # it arrives while the row is being stored
+            _prefetch_key(self, self.codes[0])
         for column in self.key_columns if self.deletions else ():
             _move_deletions_last(self, (<CodeColumn>column).staged)
         return 0
@@ -196,6 +207,8 @@ cdef class Feed:
         cdef int64_t* pushed = &self.timeline.clock.state.pushed
         cdef slot_t slot
         _make_room(self, count + self.deletions)
+        for row in range(self.admitted, min(self.admitted + KEYS_AHEAD, 0 if self.timeline.keys is None else size)):
+            _prefetch_key(self, self.codes[row])
         for row in range(self.admitted, size):
             slot = NO_SLOT
             if not self.actions[row] & DELETES:
@@ -206,8 +219,10 @@ cdef class Feed:
             if self.timeline.keys is None:
                 _apply_unkeyed(self, row, slot)
             else:
-                if row + 4 * AHEAD < size:
-                    _prefetch(self, row)
+                if row + KEYS_AHEAD < size:
+                    _prefetch_key(self, self.codes[row + KEYS_AHEAD])
+                if row + ROWS_AHEAD < size:
+                    _prefetch_holder(self, self.codes[row + ROWS_AHEAD])
                 _apply(self, row, slot)
             pushed[0] += 1
             self.admitted = row + 1
@@ -333,7 +348,8 @@ cdef int _move_deletions_last(Feed feed, vector[code_t]& staged) except -1:
 cdef inline int _grow(Feed feed) except -1:
     """Grow the tables that have an entry for each key."""
     cdef Timeline timeline = feed.timeline
-    timeline.make_room(0)
+    if timeline.keys is not None and timeline.by_key.size() < timeline.keys.dictionary.entries.size():
+        timeline.make_room(0)
     cdef size_t size = timeline.store.facts.capacity if timeline.keys is None else timeline.by_key.size()
     if feed.marks.size() < size and (feed.version is not None or feed.expires is not None):
         if feed.expires is not None and timeline.keys is not None:
@@ -363,16 +379,19 @@ cdef void _compact_schedule(Feed feed) noexcept:
             push_mark(feed.schedule, feed.marks[item].due, item)
 
 
-cdef inline void _prefetch(Feed feed, size_t row) noexcept:
-    """Prefetch, in two stages, what later rows will read of their keys."""
-    cdef code_t code = feed.codes[row + 4 * AHEAD]
+cdef inline void _prefetch_key(Feed feed, code_t code) noexcept:
     prefetch(&feed.timeline.by_key[code])
-    prefetch(feed.marks.data() + code)
-    cdef slot_t holder = feed.timeline.by_key[feed.codes[row + 2 * AHEAD]].live
+    if not feed.marks.empty():
+        prefetch(&feed.marks[code])
+
+
+cdef inline void _prefetch_holder(Feed feed, code_t code) noexcept:
+    cdef slot_t holder = feed.timeline.by_key[code].live
     if holder != NO_SLOT:
         prefetch(&feed.timeline.store.states[holder])
         prefetch(&feed.timeline.store.tie_breaks[holder])
-        prefetch_for_same_row(feed.timeline.store, holder)
+        if feed.version is None:  # a new version spares the comparison
+            prefetch_for_same_row(feed.timeline.store, holder)
 
 
 cdef inline bint _is_stale(Feed feed, size_t row) noexcept:

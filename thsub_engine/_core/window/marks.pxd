@@ -10,6 +10,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.table.scalars cimport Family, wide
 from thsub_engine._core.types cimport code_t
+from thsub_engine._core.util.array cimport Array
 
 cdef extern from *:
     const wide LAST_MARK "((__int128)(~(unsigned __int128)0 >> 1))"    # after every mark
@@ -17,7 +18,7 @@ cdef extern from *:
 
 # A heap of key codes or slots, with the least mark on top. Marks are stored negated.
 ctypedef pair[wide, code_t] Marked
-ctypedef vector[Marked] MarkHeap
+ctypedef Array[Marked] MarkHeap
 
 
 cdef Py_ssize_t read_marks(Cells cells, Py_ssize_t size, Family* family, vector[wide]& marks) except -1

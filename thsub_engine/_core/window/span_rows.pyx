@@ -16,6 +16,7 @@ from thsub_engine._core.table.scalars cimport wide
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport NEVER, NO_SLOT, Step, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.window.clock cimport BY_COUNT, NO_STEP, Clock, time_of
 from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
 from thsub_engine._core.window.span cimport Span, SpanStart
@@ -41,6 +42,9 @@ cdef class SpanRows:
         self.next_start = self.start
         if timeline.held and (span.cut or span.periods is not None):
             _read_held_rows(self)
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.is_early, self.arrivals, self.departures)
 
     cdef void follow_store(self) noexcept nogil:
         """Copy the store's facts, whose arrays may have moved."""

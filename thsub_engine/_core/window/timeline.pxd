@@ -49,7 +49,7 @@ cdef class Timeline:
     cdef Array[Link] links          # by slot: the chain of a key's waiting rows
     cdef Array[uint32_t] positions   # by slot: where it is in a queue, or in `arrivals`
     cdef Array[wide] times          # by slot, in a time window
-    cdef vector[uint8_t] has_expired  # by code, with `expires=`: the key last lost its row that way
+    cdef Array[uint8_t] has_expired  # by code, with `expires=`: the key last lost its row that way
 
     cdef int make_room(self, Py_ssize_t count) except -1
     cdef Py_ssize_t admit(self, const slot_t* slots, Py_ssize_t start, Py_ssize_t count) except -1 nogil

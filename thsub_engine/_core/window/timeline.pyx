@@ -5,6 +5,8 @@ Its stamp is its entry while it waits, and its expiry while it is live. The stor
 record: wherever an allocation can fail, the queues and the table of keys can be rebuilt from them.
 """
 
+from sys import getsizeof
+
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.algorithm cimport sort, unique
@@ -17,6 +19,7 @@ from thsub_engine._core.table.scalars cimport wide
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport NEVER, NO_SLOT, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece, all_equal, before, fill, next_piece, sort_by
 from thsub_engine._core.window.clock cimport (
     ADMIT, BY_COUNT, BY_TIME, NO_WINDOW, Clock, ClockState, Pane, accept_blocks, accept_time, can_accept_block,
@@ -36,6 +39,11 @@ cdef class Timeline:
         self.waiting, self.live = ExpiryQueue(store), ExpiryQueue(store)
         if keys is not None:
             self.waiting.positions = self.live.positions = &self.positions
+
+    def __sizeof__(self):
+        lists = bytes_of(self.arrivals, self.departures, self.retired, self.late, self.entering)
+        tables = bytes_of(self.by_key, self.links, self.positions, self.times, self.has_expired)
+        return object.__sizeof__(self) + lists + tables + getsizeof(self.waiting) + getsizeof(self.live)
 
     cdef int make_room(self, Py_ssize_t count) except -1:
         """Grow the lists and tables for `count` rows that the store has just written."""

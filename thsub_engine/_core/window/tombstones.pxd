@@ -1,11 +1,11 @@
 cimport cython
 from libc.stdint cimport uint8_t
-from libcpp.vector cimport vector
 
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.table.scalars cimport wide
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport code_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.window.marks cimport MarkHeap
 
 cdef enum:
@@ -20,8 +20,8 @@ cdef struct KeyMarks:
 @cython.final
 cdef class Tombstones:
     cdef CodeColumn keys
-    cdef vector[KeyMarks]* marks    # by key code; the feed's
-    cdef vector[uint8_t] is_pinned  # by key code
+    cdef Array[KeyMarks]* marks     # by key code; the feed's
+    cdef Array[uint8_t] is_pinned   # by key code
     cdef MarkHeap pinned            # each pinned code once, under a version that it has had
 
     cdef int make_room(self, size_t count) except -1

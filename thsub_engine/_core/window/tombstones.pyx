@@ -16,6 +16,7 @@ from thsub_engine._core.table.column cimport Cells, new_cells
 from thsub_engine._core.table.scalars cimport DURATION, FLOAT_TAG, INT_TAG, ZONED, tag_for, wide
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport MISSING_CODE, code_t
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.window.marks cimport NO_MARK, least_mark, pop_mark, push_mark, reserve_marks
 
 
@@ -23,6 +24,9 @@ from thsub_engine._core.window.marks cimport NO_MARK, least_mark, pop_mark, push
 cdef class Tombstones:
     def __init__(self, CodeColumn keys not None):
         self.keys = keys
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.is_pinned, self.pinned)
 
     cdef int make_room(self, size_t count) except -1:
         """Allocate all that `count` calls of `add` can need."""

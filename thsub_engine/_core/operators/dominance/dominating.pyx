@@ -23,6 +23,7 @@ from thsub_engine._core.pareto.top_dominating cimport find_top_dominating
 from thsub_engine._core.types cimport Change, Output, Step, slot_t
 from thsub_engine._core.util.memory cimport reset
 from thsub_engine._core.util.netting cimport net_changes
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport SlotMap, adapt, forget_all
 from thsub_engine._core.util.tuning cimport sized
 
@@ -82,6 +83,12 @@ cdef class DominatingOperator(DominanceOperator):
     def __cinit__(self):
         self.scored = self.space.ordered_rows = True
         self.ordinals.words = 1
+
+    def __sizeof__(self):
+        cdef size_t i, size = bytes_of(self.score_states, self.ordinals.cells, self.heap, self.probes, self.counts)
+        for i in range(self.score_states.size()):
+            size += _score_state_bytes(&self.score_states[i])
+        return DominanceOperator.__sizeof__(self) + size
 
     cdef int solve(self) except -1 nogil:
         cdef vector[int64_t] tie_breaks
@@ -473,3 +480,11 @@ cdef int _check_score(ScoreState* scores, Workspace* space, BandPoint* point, ve
     else:
         assert score == point.score if point.precision == EXACT else score <= point.score, "a score is wrong"
     return 0
+
+
+cdef size_t _score_state_bytes(ScoreState* state) noexcept:
+    cdef size_t i, size = bytes_of(state.winners, state.active, state.arrived, state.departed)
+    for i in range(state.counter.blocks.size()):
+        size += bytes_of(state.counter.blocks[i].slots, state.counter.blocks[i].quantized)
+        size += bytes_of(state.counter.blocks[i].summaries)
+    return size + bytes_of(state.counter.blocks, state.counter.superblocks)

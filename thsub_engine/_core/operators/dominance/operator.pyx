@@ -14,6 +14,7 @@ from thsub_engine._core.operators.dominance.workspace cimport OrientedColumn
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
 from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport adapt, forget_all
 from thsub_engine._core.util.tuning cimport sized
 
@@ -62,6 +63,15 @@ cdef class DominanceOperator(Operator):
                 self.check_banded(state.band, self.tallies[group].rows)
         assert rows == self.rows, "the rows are miscounted"
         assert in_forest == self.space.forest.count, "a row of the forest is under no point"
+
+    def __sizeof__(self):
+        cdef size_t i, size = bytes_of(self.space.forest.cells, self.queries, self.states, self.bands, self.spare_bands)
+        size += bytes_of(self.space.withdrawn, self.space.touched, self.space.leaving, self.space.orphans)
+        for i in range(self.states.size()):
+            size += bytes_of(self.states[i].listed)
+        for i in range(self.bands.size()):
+            size += _band_bytes(&self.bands[i])
+        return Operator.__sizeof__(self) + size + bytes_of(self.slots, self.solution, self.space.loaded)
 
     cdef int solve(self) except -1 nogil:
         raise NotImplementedError
@@ -307,3 +317,10 @@ cdef int32_t _take_band(DominanceOperator op) except -1 nogil:
         band = op.spare_bands.back()
         op.spare_bands.pop_back()
     return band
+
+
+cdef size_t _band_bytes(Band* band) noexcept:
+    cdef size_t i, size = bytes_of(band.points, band.index.values, band.index.alive, band.index.marked)
+    for i in range(band.points.size()):
+        size += bytes_of(band.points[i].rows)
+    return size + bytes_of(band.index.vacant, band.index.cuts, band.index.bitmaps)

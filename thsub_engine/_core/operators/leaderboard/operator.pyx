@@ -18,6 +18,7 @@ from thsub_engine._core.store.places cimport DistanceFrom
 from thsub_engine._core.types cimport NO_SLOT, Change, Output, Step, code_t, query_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.platform cimport AHEAD
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, fetch, forget_all
 
 cdef enum:
@@ -62,6 +63,12 @@ cdef class LeaderboardOperator(Operator):
                 row, before = ranked_row(&self.forest, slots[i]), ranked_row(&self.forest, slots[i - 1])
                 assert not is_within(&self.forest, row, before, AFTER_ROW), "rows are out of order"
         assert rows == self.forest.leaf_of.count, "a row is in no tree"
+
+    def __sizeof__(self):
+        cdef size_t i, size = bytes_of(self.forest.nodes, self.forest.leaf_of.cells, self.roots, self.queries)
+        for i in range(self.forest.nodes.size()):
+            size += bytes_of(self.forest.nodes[i].entries, self.forest.nodes[i].children)
+        return Operator.__sizeof__(self) + size + bytes_of(self.arrivals, self.departures)
 
     cdef int open_group(self, int32_t group) except -1 nogil:
         if <size_t>group >= self.roots.size():

@@ -15,6 +15,7 @@ from thsub_engine._core.operators.sums.exact_sum cimport ExactSum, add_term, cle
 from thsub_engine._core.types cimport NO_SLOT, Change, Output, Step, code_t, query_t
 from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport SlotMap, adapt, contains, entry, erase, forget_all, insert
 
 
@@ -108,6 +109,14 @@ cdef class SumOperator(Operator):
             self._drop_term(self.term_refs[index][i])
         release(self.term_refs[index])
         clear_sum(&self.sums[index].total)
+
+    def __sizeof__(self):
+        cdef size_t i, size = bytes_of(self.keys, self.key_of.cells, self.sums, self.drifts, self.term_refs)
+        for i in range(self.keys.size()):
+            size += bytes_of(self.keys[i].terms)
+        for i in range(self.sums.size()):
+            size += bytes_of(self.sums[i].total.wide)
+        return Operator.__sizeof__(self) + size + bytes_of(self.bounds_of_all, self.sum_of, self.dirty)
 
     cdef int32_t _new_sum(self, query_t query, double within) except -1:
         if self.unused_sums.empty():
