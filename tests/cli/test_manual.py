@@ -17,4 +17,4 @@ def test_the_examples(thsub):
             outcome = thsub(arguments)
             assert outcome.out + outcome.err == shown
     Path("queries.toml").write_text(re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1])
-    assert set(thsub("run queries.toml hotels.csv").column("_query")) == {"deals", "cheap"}
+    assert set(thsub("run queries.toml hotels.csv").column("_query")) == {"deals", "cheap", "cities"}

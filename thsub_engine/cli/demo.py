@@ -1,4 +1,4 @@
-"""`thsub demo`: a week of flights through two standing queries, an hour at a time."""
+"""`thsub demo`: a week of flights through three standing queries, an hour at a time."""
 
 import statistics
 import time
@@ -6,11 +6,11 @@ import timeit
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
 
-from thsub_engine import Changes, Engine, Skyline, Table, TimeWindow, TopK
+from thsub_engine import Changes, Count, Delta, Engine, GroupBy, Skyline, Table, TimeWindow, TopK
 from thsub_engine.cli.reading.blocks import Values
 from thsub_engine.cli.sample import CREDIT, load_flights
 from thsub_engine.cli.writing.display import Display, Frame
@@ -21,11 +21,14 @@ WINDOW: Final = TimeWindow("departure", size="12h", slide="1h")
 QUERIES: Final = {
     "skyline": Skyline(min=["arr_delay"], max=["distance"]),
     "worst": TopK(2, max="dep_delay", per="origin"),
+    "routes": TopK(3, max="flights", over=GroupBy(["origin", "dest"], flights=Count()), span="6h"),
 }
 TITLES: Final = {
     "skyline": "Skyline: no other flight went as far and arrived as early",
     "worst": "Top 2 for each airport: the longest departure delays",
+    "routes": "Top 3 groups: the busiest routes of the last 6 hours",
 }
+SORTED_BY: Final = {"skyline": "distance", "worst": "origin", "routes": "_rank"}
 SHOWN: Final = ("flight", "origin", "dest", "distance", "dep_delay", "arr_delay", "_seq")
 SECONDS_A_WINDOW = 0.025  # on a terminal, so that the eye can follow
 TIMED_REPLAYS: Final = 20
@@ -41,8 +44,8 @@ def run_demo() -> int:
             if display.is_terminal:
                 display.draw(partial(_frame, engine, tables, end), at_once=True)
                 time.sleep(SECONDS_A_WINDOW)
-            elif changes:
-                display.write(f"{end}  {'  '.join(map(_change, changes))}\n")
+            elif line := "  ".join(filter(None, map(_change, changes))):
+                display.write(f"{end}  {line}\n")
         display.close()
         if not display.is_terminal:
             display.write("".join(f"\n{line}" for line, _ in _frame(engine, tables, end, 120, 100)) + "\n")
@@ -70,16 +73,18 @@ def _replay(engine: Engine, flights: dict[str, Values]) -> Iterator[tuple[str, C
         start = stop
 
 
-def _change(delta: Any) -> str:
-    flights = [f"+{flight}" for flight in delta.added["flight"]] + [f"-{flight}" for flight in delta.removed["flight"]]
-    return f"{delta.query}: {' '.join(flights)}"
+def _change(delta: Delta) -> str:
+    """Say which flights or routes entered and left an answer. It is empty if only a route's count changed."""
+    sides = ("+", delta.entered), ("-", delta.left)
+    names = [sign + (row.get("flight") or f"{row['origin']}>{row['dest']}") for sign, rows in sides for row in rows]
+    return f"{delta.query}: {' '.join(names)}" if names else ""
 
 
 def _frame(engine: Engine, tables: dict[str, LiveTable], end: str, width: int, height: int) -> Frame:
     lines = [(f"The window that ends on {end} holds {len(engine.rows()):,} flights", "bold cyan")]
     for name in reversed(QUERIES):
         answer = engine.result(name)
-        order = np.argsort(answer["origin" if name == "worst" else "distance"], kind="stable")
+        order = np.argsort(answer[SORTED_BY[name]], kind="stable")
         room = max(height - len(lines) - 4, 1)
         lines += [("", ""), (TITLES[name], "cyan")]
         lines += tables[name].frame(_rows(answer.take(order[:room])), len(answer), width)
@@ -87,6 +92,8 @@ def _frame(engine: Engine, tables: dict[str, LiveTable], end: str, width: int, h
 
 
 def _rows(table: Table) -> Rows:
+    if "departure" not in table.columns:
+        return {name: plain_numbers(table[name]) for name in table.columns if name != "_score"}
     departures = [str(moment)[11:16] for moment in iso_dates(table["departure"], zoned=False)]
     return {"time": departures} | {name: plain_numbers(table[name]) for name in SHOWN}
 
