@@ -93,7 +93,7 @@ def _frame(engine: Engine, tables: dict[str, LiveTable], end: str, width: int, h
 
 def _rows(table: Table) -> Rows:
     if "departure" not in table.columns:
-        return {name: plain_numbers(table[name]) for name in table.columns if name != "_score"}
+        return {name: plain_numbers(table[name]) for name in ("_rank", "origin", "dest", "flights")}
     departures = [str(moment)[11:16] for moment in iso_dates(table["departure"], zoned=False)]
     return {"time": departures} | {name: plain_numbers(table[name]) for name in SHOWN}
 

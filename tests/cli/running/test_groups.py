@@ -93,7 +93,7 @@ def test_a_file_of_queries_mixes_groups_and_rows(thsub, emit):
     """)
     rows = thsub(f"run q.toml FILE --emit {emit}", TRIPS).rows
     assert [(row["zone"], row["fare"], row["at"], row["driver"], row["_seq"]) for row in rows] == [
-        ("007", 20, "2026-03-14 13:00+01:00", "cy", 3),
+        ("007", 20, "2026-03-14T12:00:00Z", "cy", 3),
         ("007", None, 2, None, None),
         (None, "2026-03-14T10:00:00Z", None, "bo", None),
     ]
