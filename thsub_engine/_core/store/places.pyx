@@ -3,6 +3,8 @@
 A latitude and longitude become a point in space, so that the poles and the date line are like anywhere else.
 """
 
+import sys
+
 import numpy as np
 
 from thsub_engine._core.store.derived import split_bound
@@ -83,6 +85,9 @@ cdef class PlaceColumn(Derived):
             self.views.push_back(&axis.view)
             axis.view.has_gaps |= is_geo
         self.view = Places(self.views.data(), self.views.size(), is_geo)
+
+    def __sizeof__(self):
+        return Derived.__sizeof__(self) + (sum(map(sys.getsizeof, self.axes)) if self.view.is_geo else 0)
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         return 0

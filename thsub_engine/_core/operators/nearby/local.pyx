@@ -4,6 +4,8 @@ That store has only the rows that reach this operator, in *local* slots, with a 
 with a radius costs in proportion to the rows in its circle.
 """
 
+import sys
+
 cimport cython
 from libc.math cimport isnan
 from libcpp.vector cimport vector
@@ -13,6 +15,7 @@ from thsub_engine._core.store.places cimport operand_of
 from thsub_engine._core.types cimport Change, Output, Step, query_t, slot_t
 from thsub_engine._core.util.distance cimport MOST_AXES, value_of
 from thsub_engine._core.util.memory cimport clear_and_cap, release
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, erase, forget_all, insert
 
 cdef enum:
@@ -46,6 +49,10 @@ cdef class LocalOperator(Operator):
 
     def remove(self, query_t query):
         self.inner.remove(query)
+
+    def __sizeof__(self):
+        size = bytes_of(self.local_of.cells, self.store_slots, self.values, self.tie_breaks, self.expiries, self.codes)
+        return Operator.__sizeof__(self) + size + bytes_of(self.free) + sys.getsizeof(self.inner)
 
     def check(self):
         """Assert every invariant."""

@@ -1,0 +1,274 @@
+"""The index of queries: R-trees over their origins, whose lanes also bound their radii, ranges, tags and thresholds.
+
+A top-k's weights are divided by their *norm*. A row then reaches the threshold only if
+
+    bias + sum of (weight * value) over the columns  >=  nearness * distance
+
+A query's features are its origin, the three below, a weight for each weighed column, and the two ends of each bounded
+column. Its bits are those that it does not need. docs/internals/distances.md proves the margins.
+"""
+
+from libc.math cimport INFINITY, fabs, ilogb, isnan, sin
+from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libcpp.vector cimport vector
+
+from thsub_engine._core.operators.nearby.features cimport (
+    Features, absolute_margin, clamped, describe_row, largest_feature, position_of, relative_margin, row_width,
+)
+from thsub_engine._core.operators.nearby.query cimport RANKED, UNUSED, Query, is_range, needed_bits
+from thsub_engine._core.operators.nearby.rtree cimport (
+    LANES, NO_NODE, Entries, Node, as_mask, build_tree, check_tree, erase_entry, highs, insert_entry, lanes_at_most,
+    lanes_that_overlap, lanes_with_bits, lows, node_at, prefetch_node, reset_forest, set_feature, squared_gaps,
+)
+from thsub_engine._core.store.conditions cimport Clause
+from thsub_engine._core.types cimport slot_t
+from thsub_engine._core.util.distance cimport arc_of, earth_radius
+from thsub_engine._core.util.platform cimport trailing_zeros
+from thsub_engine._core.util.slot_map cimport adapt
+
+# The features after the origin.
+cdef enum:
+    SQUARED_RADIUS
+    SQUARED_NEARNESS
+    BIAS
+    FIRST_WEIGHT
+
+# Size classes, besides those that count a radius's powers of 8.
+cdef enum:
+    NO_RADIUS = 1000
+    NO_BOUND = 1001  # no radius and no threshold either
+
+cdef double TAME_NORM = 1e50    # within this factor of 1, no score of a row that is tested overflows
+cdef double LEAST_BIAS = -1e30  # below minus any sum of a tested row's terms
+cdef float TINY = 1e-18         # covers every underflow, and has a square that does not underflow
+
+
+# Describing a query
+
+
+cdef inline int _query_width(const Features* features) noexcept nogil:
+    return row_width(features) + FIRST_WEIGHT + features.bounded.size()
+
+
+cdef double _norm(Query* query) noexcept nogil:
+    """The size of a top-k's weights, or 0 if the index cannot bound its score."""
+    cdef double columns = 0, own = 0
+    cdef int32_t j
+    if query.form != RANKED:
+        return 0
+    for j in range(<int32_t>query.operands.size()):
+        if query.operands[j].column != NULL:
+            columns += fabs(query.weights[j])
+        elif query.weights[j] > 0:
+            return 0
+        elif j == query.own:
+            own = -query.weights[j]
+    cdef double norm = columns or own
+    return norm if 1 / TAME_NORM < norm < TAME_NORM else 0
+
+
+cdef inline double _nearness(Query* query, double norm) noexcept nogil:
+    """What a unit of distance takes from the score. It may be understated, so that its square fits a float32."""
+    cdef double nearness = -query.weights[query.own] / norm if norm and query.own >= 0 else 0
+    return min(nearness, largest_feature()) if nearness > TINY else 0
+
+
+cdef float _bias(const Features* features, Query* query) noexcept nogil:
+    cdef double norm = _norm(query) if query.buffer.is_cut else 0
+    if not norm:
+        return INFINITY
+    cdef double bias = max(-query.buffer.threshold / norm, LEAST_BIAS)
+    cdef double shift = _nearness(query, norm) * absolute_margin(&query.origin)
+    return bias + shift + (fabs(bias) + shift) * relative_margin(features) + TINY
+
+
+cdef double _reach(const Features* features, Query* query) noexcept nogil:
+    """A bound on the float32 distance through space to any row within the radius."""
+    cdef double radius = max(query.farthest, 0.0), diameter = 2 * earth_radius()
+    if features.places.is_geo and radius < arc_of(diameter):
+        radius = diameter * sin(radius / diameter)
+    return (radius + absolute_margin(&query.origin)) * (1 + relative_margin(features))
+
+
+cdef uint64_t _describe(Features* features, Query* query, float* values) noexcept nogil:
+    """Write a query's features, and return its bits."""
+    cdef double norm = _norm(query), reach = _reach(features, query)
+    cdef double nearness = _nearness(query, norm) * (1 - 2 * relative_margin(features))
+    cdef size_t j
+    for j in range(<size_t>features.places.width):
+        values[j] = clamped(query.origin.point[j])
+    values += features.places.width
+    values[SQUARED_RADIUS], values[SQUARED_NEARNESS] = reach * reach, nearness * nearness
+    values[BIAS] = query.bias = _bias(features, query)
+    values += FIRST_WEIGHT
+    for j in range(features.weighed.size()):
+        values[j] = 0
+    for j in range(query.operands.size() if norm else 0):
+        if query.operands[j].column != NULL:
+            values[position_of(features.weighed, query.operands[j].column)] += query.weights[j] / norm
+    _describe_ranges(features, query, values + features.weighed.size())
+    return ~needed_bits(features, query)
+
+
+cdef void _describe_ranges(Features* features, Query* query, float* ends) noexcept nogil:
+    cdef const Clause* clause
+    cdef size_t i, at
+    for i in range(features.bounded.size()):
+        ends[2 * i], ends[2 * i + 1] = -INFINITY, INFINITY
+    for i in range(<size_t>query.clause_count):
+        clause = query.clauses + i
+        if is_range(clause):
+            at = 2 * position_of(features.bounded, clause.numbers)
+            ends[at], ends[at + 1] = max(ends[at], <float>clause.low), min(ends[at + 1], <float>clause.high)
+
+
+# Editing
+
+
+cdef int32_t _tree_for(QueryIndex* index, Query* query) except -1 nogil:
+    cdef double reach = _reach(index.features, query)
+    cdef int size_class = ilogb(reach) // 3 if reach < largest_feature() else NO_RADIUS if _norm(query) else NO_BOUND
+    cdef size_t i
+    for i in range(index.trees.size()):
+        if index.trees[i].size_class == size_class:
+            return i
+    index.trees.push_back(QueryTree(size_class, NO_NODE))
+    return index.trees.size() - 1
+
+
+cdef int index_all(QueryIndex* index, vector[Query]& queries) except -1 nogil:
+    cdef Entries entries
+    cdef size_t i
+    reset_forest(&index.forest, index.features.places.width, _query_width(index.features))
+    adapt(&index.forest.leaf_of, queries.size(), queries.size())
+    index.values.resize(index.forest.features)
+    index.trees.clear()
+    for i in range(queries.size()):
+        if queries[i].form != UNUSED:
+            queries[i].tree = _tree_for(index, &queries[i])
+    for i in range(index.trees.size()):
+        _list_entries(index, queries, i, entries)
+        index.trees[i].root = build_tree(&index.forest, entries)
+    return 0
+
+
+cdef int _list_entries(QueryIndex* index, vector[Query]& queries, int32_t tree, Entries& entries) except -1 nogil:
+    cdef size_t i
+    entries.ids.clear()
+    entries.bits.clear()
+    entries.features.clear()
+    for i in range(queries.size()):
+        if queries[i].form != UNUSED and queries[i].tree == tree:
+            entries.ids.push_back(i)
+            entries.bits.push_back(_describe(index.features, &queries[i], index.values.data()))
+            entries.features.insert(entries.features.end(), index.values.begin(), index.values.end())
+    return 0
+
+
+cdef int index_query(QueryIndex* index, Query* query, int32_t number) except -1 nogil:
+    cdef int32_t tree = _tree_for(index, query)
+    cdef uint64_t bits = _describe(index.features, query, index.values.data())
+    insert_entry(&index.forest, &index.trees[tree].root, number, index.values.data(), bits)
+    query.tree = tree
+    return 0
+
+
+cdef int unindex_query(QueryIndex* index, Query* query, int32_t number) except -1 nogil:
+    return erase_entry(&index.forest, &index.trees[query.tree].root, number)
+
+
+cdef void follow_threshold(QueryIndex* index, Query* query, int32_t number) noexcept nogil:
+    cdef float bias = _bias(index.features, query)
+    if bias != query.bias:
+        query.bias = bias
+        set_feature(&index.forest, number, index.forest.axes + BIAS, bias)
+
+
+cdef int check_index(QueryIndex* index, vector[Query]& queries) except -1:
+    cdef Entries entries
+    cdef size_t i
+    for i in range(index.trees.size()):
+        _list_entries(index, queries, i, entries)
+        check_tree(&index.forest, index.trees[i].root, entries)
+    return 0
+
+
+# Searching
+
+
+cdef int find_queries(QueryIndex* index, slot_t slot, vector[int32_t]& found) except -1 nogil:
+    """It goes level by level, so that the cache misses of a level's nodes overlap."""
+    cdef uint64_t absent = ~describe_row(index.features, slot, index.values.data())
+    cdef bint is_tame = _settle_missing(index.features, index.values.data() + index.forest.axes)
+    cdef const Node* node
+    cdef uint32_t lanes
+    cdef int32_t id
+    cdef size_t i
+    found.clear()
+    index.nodes.clear()
+    for i in range(index.trees.size()):
+        if index.trees[i].root != NO_NODE:
+            index.nodes.push_back(index.trees[i].root)
+    i = 0
+    while i < index.nodes.size():
+        node, i = node_at(&index.forest, index.nodes[i]), i + 1
+        lanes = _passing_lanes(index, node, absent, is_tame)
+        while lanes:
+            id, lanes = node.ids[trailing_zeros(lanes)], lanes & lanes - 1
+            if node.is_leaf:
+                found.push_back(id)
+            else:
+                index.nodes.push_back(id)
+                prefetch_node(&index.forest, id, index.forest.axes + FIRST_WEIGHT + 1)
+    return 0
+
+
+cdef inline bint _settle_missing(const Features* features, float* values) noexcept nogil:
+    """Replace a row's missing values by ones that pass the queries that ignore them. Say if its score can be tested."""
+    cdef bint is_tame = True
+    cdef size_t j
+    for j in range(features.weighed.size()):
+        values[j] = 0 if isnan(values[j]) else values[j]
+        is_tame &= fabs(values[j]) <= largest_feature()
+    values += features.weighed.size()
+    for j in range(features.bounded.size()):
+        values[j] = -INFINITY if isnan(values[j]) else values[j]
+    return is_tame
+
+
+cdef inline uint32_t _passing_lanes(QueryIndex* index, const Node* node, uint64_t absent, bint is_tame) noexcept nogil:
+    cdef float gaps[LANES]
+    cdef const float* row = index.values.data()
+    cdef int j, at, axes = index.forest.axes, weighed = index.features.weighed.size()
+    cdef float value
+    squared_gaps(&index.forest, node, row, gaps)
+    cdef uint32_t lanes = lanes_with_bits(node, absent)
+    lanes &= lanes_at_most(gaps, highs(&index.forest, node, axes + SQUARED_RADIUS))
+    if lanes and is_tame:
+        lanes &= _lanes_within_threshold(index, node, gaps)
+    for j in range(<int>index.features.bounded.size()):
+        if not lanes:
+            break
+        at, value = axes + FIRST_WEIGHT + weighed + 2 * j, row[axes + weighed + j]
+        lanes &= lanes_that_overlap(lows(node, at), highs(&index.forest, node, at + 1), value, value)
+    return lanes
+
+
+cdef inline uint32_t _lanes_within_threshold(QueryIndex* index, const Node* node, const float* gaps) noexcept nogil:
+    cdef float slack[LANES]
+    cdef uint32_t passes[LANES]
+    cdef int j, lane, at, axes = index.forest.axes
+    cdef const float* numbers = highs(&index.forest, node, axes + BIAS)
+    cdef float value, term, margin = relative_margin(index.features)
+    for lane in range(LANES):
+        slack[lane] = numbers[lane]
+    for j in range(<int>index.features.weighed.size()):
+        at, value = axes + FIRST_WEIGHT + j, index.values[axes + j]
+        numbers = lows(node, at) if value < 0 else highs(&index.forest, node, at)
+        for lane in range(LANES):
+            term = numbers[lane] * value
+            slack[lane] += term + margin * abs(term)
+    numbers = lows(node, axes + SQUARED_NEARNESS)
+    for lane in range(LANES):
+        passes[lane] = (slack[lane] >= 0) & (slack[lane] * slack[lane] >= numbers[lane] * gaps[lane])
+    return as_mask(passes)
