@@ -9,6 +9,8 @@ from thsub_engine.planning.columns import ColumnLease
 from thsub_engine.planning.terms import DistanceRangeTerm, Term, ValuesTerm
 from thsub_engine.queries.kinds import Query
 
+LARGEST_NEARBY_K = 2048  # its buffers are plain sorted lists, so a longer answer is kept as a leaderboard
+
 
 class NearbyTerms(NamedTuple):
     own: DistanceFrom  # the distance by which the query is indexed

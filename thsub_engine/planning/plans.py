@@ -14,15 +14,17 @@ Operators are imported on first use, which keeps `import thsub_engine` quick.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from thsub_engine._core.operators.base import Inputs
+from thsub_engine._core.operators.base import Inputs, Operator
 from thsub_engine._core.store.derived import CodeColumn, NumberColumn
 from thsub_engine._core.store.places import DistanceFrom
 from thsub_engine._core.store.store import Store
 from thsub_engine._core.table.scalars import NUMBERS
 from thsub_engine._core.window.span_rows import SpanRows
 from thsub_engine.planning.columns import ColumnLease, Order, Source
+from thsub_engine.planning.nearby import LARGEST_NEARBY_K, nearby_terms
 from thsub_engine.planning.terms import RangeTerm, Term, ValuesTerm, compiled
 from thsub_engine.queries.kinds import BoundedSum, Dominance, Leaderboard, Match, Query, TopK, TopKDominating
 
@@ -57,34 +59,52 @@ def plan(query: Query, inputs: QueryInputs) -> OperatorPlan:
         case Leaderboard():
             return _leaderboard(query, inputs)
         case TopK() if query.distances:
-            return _leaderboard(query, inputs)
+            return _nearby(query, inputs) if query.k <= LARGEST_NEARBY_K else _leaderboard(query, inputs)
         case TopK():
             return _top_k(query, inputs)
         case Dominance():
-            return _dominance(query, inputs)
+            return _nearby(query, inputs) if query.distances else _dominance(query, inputs)
         case BoundedSum():
             return _bounded_sum(query, inputs)
     raise NotImplementedError(f"there is no plan for a {type(query).__name__}")
 
 
 def _dominance(query: Dominance, inputs: QueryInputs) -> OperatorPlan:
+    def make() -> Operator:
+        columns = Inputs(inputs.store, _columns(inputs.ranked), [], inputs.grouping, None, inputs.order)
+        return _dominance_operator(query, columns)
+
+    maximize = [column in query.max for column in query.ranked]
+    key = Dominance, query.is_ranked, inputs.grouping, query.k, *inputs.ranked, *maximize
+    return OperatorPlan(key, inputs.terms, make)
+
+
+def _dominance_operator(query: Dominance, columns: Inputs) -> Operator:
     from thsub_engine._core.operators.dominance.dominating import DominatingOperator
     from thsub_engine._core.operators.dominance.skyband import SkybandOperator
 
     kind = DominatingOperator if isinstance(query, TopKDominating) else SkybandOperator
-    maximize = [column in query.max for column in query.ranked]
+    return kind(columns, query.k, [column in query.max for column in query.ranked])
 
-    def make() -> Any:
-        from thsub_engine._core.operators.nearby.local import LocalOperator
 
-        if _distances(inputs.ranked):
-            columns = Inputs(inputs.store, [], [], inputs.grouping, None)
-            return LocalOperator(columns, inputs.ranked, lambda local: kind(local, query.k, maximize))
-        return kind(
-            Inputs(inputs.store, _columns(inputs.ranked), [], inputs.grouping, None, inputs.order), query.k, maximize
-        )
+def _nearby(query: TopK | Dominance, inputs: QueryInputs) -> OperatorPlan:
+    from thsub_engine._core.operators.nearby.local import LocalOperator
+    from thsub_engine._core.operators.nearby.operator import NearbyOperator
 
-    return OperatorPlan((kind, inputs.grouping, query.k, *inputs.ranked, *maximize), inputs.terms, make)
+    own, ring, routed, tested = nearby_terms(query, inputs.terms, inputs.lease)
+    columns = partial(Inputs, inputs.store, [], [], inputs.grouping, None)
+    k, order, local = query.k, None, None
+    if isinstance(query, TopK):
+        ranked, weights = _score(query, inputs)
+        order = columns(inputs.order) if inputs.order else None
+    else:
+        ranked, weights = inputs.ranked, [1.0 if operand in query.max else -1.0 for operand in query.ranked]
+        local = LocalOperator(columns(inputs.order), ranked, partial(_dominance_operator, query))
+        k = 0 if isinstance(query, TopKDominating) else k
+    conditions = compiled(tested) if tested else None
+    arguments = k, own, ring, conditions, tuple(ranked), weights, query.is_scored, order, local
+    key = NearbyOperator, inputs.grouping, own.places
+    return OperatorPlan(key, routed, lambda: NearbyOperator(columns(), own.places), arguments, order)
 
 
 def _columns(sources: Sequence[Source]) -> list[NumberColumn]:

@@ -1,11 +1,20 @@
 cimport cython
-from libc.stdint cimport int64_t
+from cpython.ref cimport PyObject
+from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.base cimport Operator
 from thsub_engine._core.types cimport Codes, Numbers, RowFacts, code_t, slot_t
 from thsub_engine._core.util.distance cimport Operand
 from thsub_engine._core.util.slot_map cimport SlotMap
+
+
+# The local copy of a column that orders ties. The store keeps its texts alive.
+cdef cppclass TieColumn:
+    Numbers view
+    vector[double] values
+    vector[int32_t] rests
+    vector[PyObject*] texts
 
 
 @cython.final
@@ -18,6 +27,7 @@ cdef class LocalOperator(Operator):
     # By local slot.
     cdef vector[slot_t] store_slots
     cdef vector[vector[double]] values  # for each operand
+    cdef vector[TieColumn] ties         # for each term of `inputs.order`
     cdef vector[int64_t] tie_breaks
     cdef vector[int64_t] expiries
     cdef vector[code_t] codes           # of `per`

@@ -7,14 +7,15 @@ with a radius costs in proportion to the rows in its circle.
 import sys
 
 cimport cython
-from libc.math cimport isnan
+from cpython.ref cimport PyObject
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.store.places cimport operand_of
-from thsub_engine._core.types cimport Change, Output, Step, query_t, slot_t
+from thsub_engine._core.types cimport Change, Numbers, Output, Step, query_t, slot_t
 from thsub_engine._core.util.distance cimport MOST_AXES, value_of
 from thsub_engine._core.util.memory cimport clear_and_cap, release
+from thsub_engine._core.util.row_order cimport OrderTerm
 from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport adapt, contains, entry, erase, forget_all, insert
 
@@ -41,6 +42,9 @@ cdef class LocalOperator(Operator):
         local.grouping = &self.grouping if inputs.grouping != NULL else NULL
         for j in range(self.columns.size()):
             local.ranked.push_back(&self.columns[j])
+        self.ties.resize(inputs.order.terms.size())
+        for j in range(self.ties.size()):
+            local.order.terms.push_back(OrderTerm(&self.ties[j].view, inputs.order.terms[j].sign, NULL))
         self.inner = make(local)
         self.clear()
 
@@ -71,7 +75,7 @@ cdef class LocalOperator(Operator):
         cdef Step local = step[0]
         cdef size_t removed = out.removed.size(), added = out.added.size()
         _take_departures(self, step)
-        _take_arrivals(self, step, out)
+        _take_arrivals(self, step)
         local.arrivals, local.arrived = self.arrivals.data(), self.arrivals.size()
         local.departures, local.departed = self.departures.data(), self.departures.size()
         self.inner.run(&local, out)
@@ -107,34 +111,40 @@ cdef int _take_departures(LocalOperator op, const Step* step) except -1 nogil:
     return 0
 
 
-cdef int _take_arrivals(LocalOperator op, const Step* step, Output* out) except -1 nogil:
-    """Copy in each arrival that has every ranked value."""
+cdef int _take_arrivals(LocalOperator op, const Step* step) except -1 nogil:
+    """Copy in the arrivals, none of which lacks a ranked value."""
     cdef double point[MOST_AXES]
     cdef Py_ssize_t i
     cdef size_t j
     cdef slot_t slot, local
-    cdef bint lacks_one
     adapt(&op.local_of, op.local_of.count + step.arrived, op.facts.capacity)
     _make_room(op, step.arrived)
     for i in range(step.arrived):
-        slot, lacks_one = step.arrivals[i], False
+        slot = step.arrivals[i]
         for j in range(op.operands.size()):
             point[j] = value_of(&op.operands[j], slot)
-            lacks_one |= isnan(point[j])
-        if lacks_one:
-            out.skipped.push_back(slot)
-            continue
         local = op.free.back()
         op.free.pop_back()
         insert(&op.local_of, slot)[0] = local
-        op.store_slots[local] = slot
-        op.tie_breaks[local], op.expiries[local] = op.facts.tie_break[slot], op.facts.expiry[slot]
-        if op.inputs.grouping != NULL:
-            op.codes[local] = op.inputs.grouping.codes[slot]
-        for j in range(op.operands.size()):
-            op.values[j][local] = point[j]
+        _copy_row(op, slot, local, point)
         op.arrivals.push_back(local)
     return 0
+
+
+cdef inline void _copy_row(LocalOperator op, slot_t slot, slot_t local, const double* point) noexcept nogil:
+    cdef const Numbers* column
+    cdef size_t j
+    op.store_slots[local] = slot
+    op.tie_breaks[local], op.expiries[local] = op.facts.tie_break[slot], op.facts.expiry[slot]
+    if op.inputs.grouping != NULL:
+        op.codes[local] = op.inputs.grouping.codes[slot]
+    for j in range(op.operands.size()):
+        op.values[j][local] = point[j]
+    for j in range(op.ties.size()):
+        column = op.inputs.order.terms[j].column
+        op.ties[j].values[local] = column.values[slot]
+        op.ties[j].rests[local] = 0 if column.rests == NULL else column.rests[slot]
+        op.ties[j].texts[local] = <PyObject*>NULL if column.texts == NULL else column.texts[slot]
 
 
 cdef int _make_room(LocalOperator op, size_t count) except -1 nogil:
@@ -149,11 +159,21 @@ cdef int _make_room(LocalOperator op, size_t count) except -1 nogil:
     for j in range(op.values.size()):
         op.values[j].resize(capacity)
         op.columns[j].values = op.values[j].data()
+    for j in range(op.ties.size()):
+        _grow_ties(&op.ties[j], capacity)
     op.store_slots.resize(capacity)
     for j in range(capacity - old):
         op.free.push_back(capacity - 1 - j)
     op.local_facts.tie_break, op.local_facts.expiry = op.tie_breaks.data(), op.expiries.data()
     op.local_facts.capacity, op.grouping.codes = capacity, op.codes.data()
+    return 0
+
+
+cdef int _grow_ties(TieColumn* column, size_t capacity) except -1 nogil:
+    column.values.resize(capacity)
+    column.rests.resize(capacity)
+    column.texts.resize(capacity)
+    column.view = Numbers(column.values.data(), column.rests.data(), column.texts.data(), True)
     return 0
 
 

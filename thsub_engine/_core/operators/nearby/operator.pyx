@@ -100,7 +100,9 @@ cdef class NearbyOperator(Operator):
         query.id, query.k, query.tree, query.shows_scores = id, k, PENDING, shows_scores
         query.form = RANKED if local is None else BAND if k else LOCAL
         query.origin, query.own = own.origin, ranked.index(own) if own in ranked else -1
-        query.has_ring, (query.nearest, query.farthest) = ring is not None, ring or (-INFINITY, INFINITY)
+        query.has_ring, query.farthest = ring is not None, INFINITY
+        if query.has_ring:
+            query.nearest, query.farthest = ring
         query.spare = sized(2 + k // 4 + <int32_t>(2 * sqrt(k)), 1) if self.facts.keyed or self.facts.windowed else 1
         query.order, query.local = &(order or self.inputs).order, <PyObject*>local
         if conditions is not None:
@@ -223,7 +225,9 @@ cdef inline Buffer* _find_buffer(NearbyOperator op, Query* query, int32_t group)
     if op.inputs.grouping == NULL:
         return &query.buffer
     cdef BufferIterator found = query.by_group.find(group)
-    return NULL if found == query.by_group.end() else &dereference(found).second
+    if found == query.by_group.end():
+        return NULL
+    return &dereference(found).second
 
 
 cdef inline Buffer* _open_buffer(NearbyOperator op, Query* query, int32_t group) except NULL nogil:

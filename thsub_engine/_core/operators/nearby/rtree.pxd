@@ -7,6 +7,7 @@
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.slot_map cimport SlotMap
@@ -41,7 +42,7 @@ cdef cppclass RForest:
 
 # Entries from which a tree is built.
 cdef cppclass Entries:
-    vector[int32_t] ids
+    vector[slot_t] ids
     vector[float] features  # each entry's in turn
     vector[uint64_t] bits
 
@@ -51,7 +52,7 @@ cdef void reset_forest(RForest* forest, int axes, int features) noexcept nogil
 # Returns the root of a new tree, which is NO_NODE if there are no entries.
 cdef node_t build_tree(RForest* forest, Entries& entries) except -2 nogil
 cdef void drop_tree(RForest* forest, node_t root) noexcept nogil
-cdef int list_ids(RForest* forest, node_t root, vector[int32_t]& ids) except -1 nogil
+cdef int list_ids(RForest* forest, node_t root, vector[slot_t]& ids) except -1 nogil
 cdef int insert_entry(RForest* forest, node_t* root, int32_t id, const float* features, uint64_t bits) except -1 nogil
 cdef int erase_entry(RForest* forest, node_t* root, int32_t id) except -1 nogil
 # Changes a feature that is not part of the place.
@@ -88,14 +89,15 @@ cdef inline void squared_gaps(const RForest* forest, const Node* node, const flo
     cdef const float* low
     cdef const float* high
     cdef float total[LANES]
-    cdef float gap, x
+    cdef float gap, x, least, most
     cdef int axis, lane
     for lane in range(LANES):
         total[lane] = 0
     for axis in range(forest.axes):
         low, high, x = lows(node, axis), highs(forest, node, axis), point[axis]
         for lane in range(LANES):
-            gap = x - min(max(x, low[lane]), high[lane])
+            least, most = low[lane], high[lane]
+            gap = x - min(max(x, least), most)
             total[lane] += gap * gap
     for lane in range(LANES):
         sums[lane] = total[lane]

@@ -6,6 +6,7 @@ from libcpp.algorithm cimport nth_element
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
+from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.platform cimport trailing_zeros
 from thsub_engine._core.util.slot_map cimport entry, erase, forget_all, insert
 from thsub_engine._core.util.tuning cimport sized
@@ -213,7 +214,7 @@ cdef void drop_tree(RForest* forest, node_t root) noexcept nogil:
     _free_node(forest, root)
 
 
-cdef int list_ids(RForest* forest, node_t root, vector[int32_t]& ids) except -1 nogil:
+cdef int list_ids(RForest* forest, node_t root, vector[slot_t]& ids) except -1 nogil:
     if root == NO_NODE:
         return 0
     cdef Node* node = node_at(forest, root)
@@ -384,7 +385,7 @@ cdef void set_feature(RForest* forest, int32_t id, int feature, float value) noe
 
 
 cdef int check_tree(RForest* forest, node_t root, Entries& entries) except -1:
-    cdef vector[int32_t] ids
+    cdef vector[slot_t] ids
     cdef size_t i
     list_ids(forest, root, ids)
     assert sorted(ids) == sorted(entries.ids), "a tree has lost or kept an entry"
