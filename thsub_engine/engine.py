@@ -160,6 +160,10 @@ class Engine(OneRowCalls):
         with self._pipeline:
             return self._pipeline.clock.closed_window
 
+    @property
+    def _expiry_kind(self) -> str | None:
+        return feed.expiry_kind if (feed := self._pipeline.change_feed) else None
+
     def push(self, rows: Any, *, delete: Iterable[Any] | None = None, meta: Any = None) -> Changes:
         """Take a batch of rows, after deleting the keys in `delete`. Set `meta` with them, unless it is None.
 

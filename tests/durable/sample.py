@@ -1,6 +1,7 @@
 """Write a sample folder in the present format: python -m tests.durable.sample FOLDER
 
-Those that have been committed are never written again: every later release must open them.
+Those that have been committed are never written again: every later release must open them. Their test replays
+`story`, so give a new sample a new story rather than change that one.
 """
 
 import shutil

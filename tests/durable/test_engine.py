@@ -317,6 +317,21 @@ def test_pushes_go_on_between_the_pieces_of_a_compaction(tmp_path, monkeypatch):
         assert engine.rows() == rows
 
 
+def test_the_ticker_expires_rows_for_good(tmp_path):
+    async def main(engine):
+        async with asyncio.TaskGroup() as tasks, AsyncEngine(engine) as live:
+            await live.subscribe("q", Match())
+            await live.push_one({"until": datetime.now(UTC)})
+            watch = live.watch("q")
+            tasks.create_task(live.run_ticker(0.001))
+            assert [(await anext(watch)).reasons for _ in range(2)] == [[], ["expired"]]
+
+    with Engine.open(tmp_path, expires="until") as engine:
+        asyncio.run(main(engine))
+    with Engine.open(tmp_path) as engine:
+        assert not engine.rows()
+
+
 @pytest.mark.parametrize("fails", [False, True])
 def test_calls_queued_in_an_async_engine_share_a_sync_and_are_heard_only_after_it(tmp_path, monkeypatch, fails):
     syncs, heard, sync = [], [], getattr(os, LOG_SYNC)

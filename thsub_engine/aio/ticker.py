@@ -41,7 +41,7 @@ def _wall_clock(window: TimeWindow) -> Callable[[], Any]:
 
 def _expiry_clock(engine: Engine) -> datetime | None:
     """Return the time now, or None while no row has shown what kind of time the engine needs."""
-    kind = (feed := engine._pipeline.change_feed) and feed.expiry_kind
+    kind = engine._expiry_kind
     if kind == "number":
         raise QueryError("the expiry times are numbers of no known unit; give the ticker clock=, such as time.time")
     if kind == "naive":
