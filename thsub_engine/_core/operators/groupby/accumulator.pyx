@@ -4,13 +4,16 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 
 from thsub_engine._core.operators.groupby.columns cimport CellColumn
-from thsub_engine._core.operators.groupby.records cimport GroupRecord, Members, group_t
+from thsub_engine._core.operators.groupby.records cimport GroupRecord, Members, group_t, is_reaching, touch
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.dictionary cimport WHOLE, Dictionary
 from thsub_engine._core.table.column cimport Cells, read_cell, word_cells
 from thsub_engine._core.table.scalars cimport INT_TAG, INTEGER, MISSING, Reading
 from thsub_engine._core.types cimport MISSING_CODE, code_t
 from thsub_engine._core.util.array cimport Array
+
+cdef enum:
+    BLOCK = 256  # groups estimated at once
 
 
 cdef class Accumulator:
@@ -28,6 +31,19 @@ cdef class Accumulator:
     cdef int estimate(self, const group_t* groups, Py_ssize_t count, double* estimates) except -1:
         raise NotImplementedError
 
+    cdef int touch_reaching(self, Members members, double sign, double floor) except -1:
+        cdef double[BLOCK] estimates
+        cdef const GroupRecord* records = self.records.by_group.data()
+        cdef Py_ssize_t i, count, start = 0
+        while start < members.count:
+            count = min(members.count - start, <Py_ssize_t>BLOCK)
+            self.estimate(members.groups + start, count, estimates)
+            for i in range(count):
+                if is_reaching(&records[members.groups[start + i]], sign * estimates[i], floor):
+                    touch(self.records, members.groups[start + i])
+            start += count
+        return 0
+
     cdef Cells values_of(self, const group_t* groups, Py_ssize_t count):
         raise NotImplementedError
 
@@ -41,6 +57,17 @@ cdef Cells _integer_cells(Py_ssize_t count):
 @cython.final
 cdef class RowCount(Accumulator):
     """`Count()`, which the groups' records have already."""
+
+    def __cinit__(self):
+        self.direction = 1
+
+    cdef int touch_reaching(self, Members members, double sign, double floor) except -1:
+        cdef const GroupRecord* records = self.records.by_group.data()
+        cdef Py_ssize_t i
+        for i in range(members.count):
+            if is_reaching(&records[members.groups[i]], sign * records[members.groups[i]].rows, floor):
+                touch(self.records, members.groups[i])
+        return 0
 
     cdef int estimate(self, const group_t* groups, Py_ssize_t count, double* estimates) except -1:
         cdef const GroupRecord* records = self.records.by_group.data()
@@ -61,6 +88,9 @@ cdef class Counter(Accumulator):
     """The base of the aggregates that keep a count of their own."""
 
     cdef Array[int32_t] counts  # by group
+
+    def __cinit__(self):
+        self.direction = 1
 
     cdef int resize(self) except -1:
         self.counts.resize(self.extent)

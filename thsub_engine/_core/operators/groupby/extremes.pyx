@@ -58,6 +58,7 @@ cdef class ExtremeAccumulator(Accumulator):
     def __init__(self, ComparedColumn column not None, bint is_max):
         self.column, self.sign, self.node_of.words = column, 1 if is_max else -1, 1
         self.order.terms.push_back(OrderTerm(&column.order.view, -1 if is_max else 1, NULL))
+        self.direction = <int>self.sign
         self.clear()
 
     cdef int resize(self) except -1:

@@ -10,14 +10,17 @@ from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.numbering cimport GroupNumbering
 from thsub_engine._core.operators.groupby.records cimport (
-    LINGERS, MOST_SHORTLISTS, PUBLISHED, QUEUED, GroupRecord, GroupRecords, Members, enqueue, group_t,
+    LINGERS, MOST_SHORTLISTS, PUBLISHED, QUEUED, TOUCHED, GroupRecord, GroupRecords, Members, enqueue, group_t, touch,
 )
 from thsub_engine._core.operators.groupby.shortlist cimport Shortlist
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport Output, Step
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
+from thsub_engine._core.util.platform cimport prefetch
 
 cdef enum:
+    CACHED_GROUPS = 1 << 16  # with more, their records are prefetched
+    FAR_AHEAD = 32           # rows; each takes so little time that the usual distance is too short
     KEPT_SCRATCH = 1 << 16  # groups or rows, of room that a list keeps from one step to the next
 
 
@@ -51,7 +54,7 @@ cdef class GroupByOperator(Operator):
         assert self.records.touched.size() == 0 and self.records.queued.empty(), "a step is not published"
         for group in range(0 if self.has_new_needs else self.records.by_group.size()):
             record = self.records.by_group[group]
-            assert record.rows >= 0 and not record.is_touched, "a record is wrong"
+            assert record.rows >= 0 and not record.touch, "a record is wrong"
             is_needed = record.rows != 0 and (self.shortlists is None or record.chosen != 0)
             assert record.flags == (PUBLISHED if is_needed else record.flags and PUBLISHED | LINGERS), "a flag is wrong"
         for shortlist in () if self.has_new_needs else self.shortlists or ():
@@ -120,7 +123,7 @@ cdef class GroupByOperator(Operator):
         cdef const group_t* touched = self.records.touched.data()
         cdef size_t i
         for i in range(self.records.touched.size()):
-            records[touched[i]].is_touched = False
+            records[touched[i]].touch = 0
         if self.records.moves > KEPT_SCRATCH:
             reset(self.records.touched)
             reset(self.arrivals)
@@ -148,18 +151,41 @@ cdef int _make_room(GroupByOperator op) except -1:
 
 cdef int _update(GroupByOperator op, Members arrived) except -1:
     cdef Accumulator accumulator
-    _count_rows(&op.records, op.departed, -1)
-    _count_rows(&op.records, arrived, 1)
+    cdef Shortlist shortlist
+    op.records.moves += op.departed.count + arrived.count
+    if op.shortlists is None:
+        _count_touching_all(&op.records, op.departed, -1)
+        _count_touching_all(&op.records, arrived, 1)
+    else:
+        _count_touching_listed(&op.records, op.departed, -1)
+        _count_touching_listed(&op.records, arrived, 1)
     for accumulator in op.accumulators.values():
         accumulator.update(op.departed, -1)
         accumulator.update(arrived, 1)
+    if op.shortlists is not None and not op.has_new_needs:
+        for shortlist in op.shortlists:
+            shortlist.touch_risen(arrived, op.departed)
     if op.facts.keyed and op.departed.count and op.departed.slots != op.departures.slots.data():
         op.departures.slots.assign(op.departed.slots, op.departed.slots + op.departed.count)  # the route's will go
         op.departed.slots = op.departures.slots.data()
     return 0
 
 
-cdef inline int _count_rows(GroupRecords* records, Members members, int sign) except -1 nogil:
+cdef inline int _count_touching_listed(GroupRecords* records, Members members, int sign) except -1 nogil:
+    cdef GroupRecord* by_group = records.by_group.data()
+    cdef Py_ssize_t i, prefetched = members.count - FAR_AHEAD if records.by_group.size() > CACHED_GROUPS else 0
+    cdef GroupRecord* record
+    for i in range(members.count):
+        if i < prefetched:
+            prefetch(&by_group[members.groups[i + FAR_AHEAD]])
+        record = &by_group[members.groups[i]]
+        record.rows += sign
+        if record.listed > record.touch:
+            touch(records, members.groups[i])
+    return 0
+
+
+cdef inline int _count_touching_all(GroupRecords* records, Members members, int sign) except -1 nogil:
     """Count the rows in their groups, and list each group once as touched, without a branch."""
     cdef Py_ssize_t i, count = records.touched.size()
     records.touched.resize(count + members.count)
@@ -170,11 +196,10 @@ cdef inline int _count_rows(GroupRecords* records, Members members, int sign) ex
     for i in range(members.count):
         touched[count] = group = members.groups[i]
         record = &by_group[group]
-        count += 1 - record.is_touched
+        count += record.touch == 0
         record.rows += sign
-        record.is_touched = True
+        record.touch = TOUCHED
     records.touched.resize(count)
-    records.moves += members.count
     return 0
 
 

@@ -12,6 +12,7 @@ ctypedef int32_t group_t
 
 cdef enum:
     MOST_SHORTLISTS = 8  # each has a bit in `listed` and in `chosen`
+    TOUCHED = 255        # no `listed` is greater, so one comparison finds a listed group that is not yet touched
 
 # A group's flags.
 cdef enum:
@@ -22,7 +23,7 @@ cdef enum:
 
 cdef struct GroupRecord:
     int32_t rows
-    uint8_t is_touched  # it is in `GroupRecords.touched`
+    uint8_t touch       # TOUCHED if it is in `GroupRecords.touched`, and otherwise 0
     uint8_t flags
     uint8_t listed      # the shortlists that list it
     uint8_t chosen      # those whose threshold it reaches
@@ -30,7 +31,7 @@ cdef struct GroupRecord:
 
 cdef cppclass GroupRecords:
     Array[GroupRecord] by_group
-    Buffer[group_t] touched     # the groups that have gained or lost a row since the last publishing
+    Buffer[group_t] touched     # the groups that have gained or lost a row in this step, less those that no query needs
     vector[group_t] queued      # the groups whose published rows may have to change
     Py_ssize_t moves            # how many rows they have gained and lost
 
@@ -40,6 +41,19 @@ cdef struct Members:
     const group_t* groups
     const slot_t* slots
     Py_ssize_t count
+
+
+cdef inline int touch(GroupRecords* records, group_t group) except -1 nogil:
+    """Add a group that is not touched to those that are."""
+    records.touched.resize(records.touched.size() + 1)
+    records.touched[records.touched.size() - 1] = group
+    records.by_group[group].touch = TOUCHED
+    return 0
+
+
+cdef inline bint is_reaching(const GroupRecord* record, double score, double floor) noexcept nogil:
+    """Whether a group reaches a floor and is not touched. That is rare, though each half is common, so it is one test."""
+    return <int>(score >= floor) > record.touch
 
 
 cdef inline int enqueue(GroupRecords* records, group_t group) except -1 nogil:

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
-from thsub_engine._core.operators.groupby.records cimport GroupRecords, group_t
+from thsub_engine._core.operators.groupby.records cimport GroupRecords, Members, group_t
 
 
 @cython.final
@@ -28,5 +28,6 @@ cdef class Shortlist:
     cdef vector[double] scores, sorted_scores  # scratch
 
     cdef int start(self, GroupRecords* records, int number) except -1
+    cdef int touch_risen(self, Members arrived, Members departed) except -1
     cdef int update(self) except -1
     cdef int check(self) except -1

@@ -13,7 +13,7 @@ from libc.stdint cimport uint8_t
 from libcpp.algorithm cimport nth_element
 
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
-from thsub_engine._core.operators.groupby.records cimport GroupRecord, GroupRecords, enqueue, group_t
+from thsub_engine._core.operators.groupby.records cimport GroupRecord, GroupRecords, Members, enqueue, group_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.tuning cimport sized
 
@@ -38,6 +38,13 @@ cdef class Shortlist:
         self.chosen = self.spare = self.depth = self.listed_changes = self.moves = 0
         _scan(self)
         return _choose(self)
+
+    cdef int touch_risen(self, Members arrived, Members departed) except -1:
+        """Touch the step's groups that may have reached the floor. The listed ones are touched already."""
+        self.ranked.touch_reaching(arrived, self.sign, self.floor)
+        if self.bounds or self.ranked.direction != self.sign:
+            self.ranked.touch_reaching(departed, self.sign, self.floor)
+        return 0
 
     cdef int update(self) except -1:
         """Take the touched groups' new scores, and queue each group that is or was chosen and may have changed."""
@@ -73,8 +80,9 @@ cdef class Shortlist:
         return 0
 
 
-cdef int _estimate(Shortlist self, const group_t* groups, Py_ssize_t count, double* scores) except -1:
-    """Write the estimates of at most BLOCK groups, and NaN for those that are out of bounds."""
+cdef int _score(Shortlist self, const group_t* groups, Py_ssize_t count, double* scores) except -1:
+    """Write the scores of at most BLOCK groups, and NaN for those that take no part."""
+    cdef const GroupRecord* records = self.records.by_group.data()
     cdef double[BLOCK] counts
     cdef double low, high
     cdef Accumulator counter
@@ -84,40 +92,26 @@ cdef int _estimate(Shortlist self, const group_t* groups, Py_ssize_t count, doub
         counter.estimate(groups, count, counts)
         for i in range(count):
             scores[i] = scores[i] if low <= counts[i] <= high else NAN
-    return 0
-
-
-cdef int _score(Shortlist self, const group_t* groups, Py_ssize_t count, double* scores) except -1:
-    """Write the scores of at most BLOCK groups, and NaN for those that take no part."""
-    cdef const GroupRecord* records = self.records.by_group.data()
-    cdef Py_ssize_t i
-    _estimate(self, groups, count, scores)
     for i in range(count):
         scores[i] = self.sign * scores[i] if records[groups[i]].rows else NAN
     return 0
 
 
 cdef int _update_block(Shortlist self, const group_t* groups, Py_ssize_t count) except -1:
-    cdef double[BLOCK] estimates
-    cdef Py_ssize_t[BLOCK] near
+    cdef double[BLOCK] scores
     cdef GroupRecord* records = self.records.by_group.data()
     cdef GroupRecord* record
-    cdef double score, sign = self.sign, floor = self.floor
     cdef uint8_t bit = self.bit
-    cdef Py_ssize_t i, found = 0
-    _estimate(self, groups, count, estimates)
+    cdef Py_ssize_t i
+    _score(self, groups, count, scores)
     for i in range(count):
-        near[found] = i
-        found += (sign * estimates[i] >= floor) | (records[groups[i]].listed & bit != 0)
-    for i in near[:found]:
         record = &records[groups[i]]
-        score = sign * estimates[i] if record.rows else NAN
-        if score >= floor and not record.listed & bit:
+        if scores[i] >= self.floor and not record.listed & bit:
             self.listed.push_back(groups[i])
             record.listed |= bit
         if record.chosen & bit:
             enqueue(self.records, groups[i])
-        _set_chosen(self, groups[i], score >= self.threshold)
+        _set_chosen(self, groups[i], scores[i] >= self.threshold)
         self.listed_changes += record.listed & bit != 0
     return 0
 

@@ -1,10 +1,11 @@
 """`Sum` and `Mean` for every group. No step rounds, so taking a row out undoes adding it.
 
-A group's terms are kept in up to four parts. Each part takes no memory until some group has a term for it.
+A group's terms are kept in up to five parts. Each part takes no memory until some group has a term for it.
 
 | term | its exact value is in | its float is in |
 |---|---|---|
-| an integer that a float holds | `wholes` | `wholes` |
+| an integer from 0 to 2 ** 32 | `small` | `small` |
+| any other that a float holds | `wholes` | `wholes` |
 | a larger one, below 2 ** 95 | `large` | `reals` |
 | a larger one still | `huge` | `reals` |
 | any other number | | `reals` |
@@ -16,18 +17,21 @@ from numbers import Integral
 
 cimport cython
 from libc.math cimport INFINITY, NAN, isnan
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.columns cimport CellColumn
-from thsub_engine._core.operators.groupby.records cimport Members, group_t
+from thsub_engine._core.operators.groupby.records cimport GroupRecord, Members, group_t, is_reaching, touch
 from thsub_engine._core.operators.sums.exact_sum cimport WIDE_CELLS, ExactSum, add_term, rounded
 from thsub_engine._core.table.column cimport Cells, new_cells, read_cell, tag_at
 from thsub_engine._core.table.scalars cimport (
     FLOAT_TAG, HUGE, INT_TAG, INTEGER, OBJECT_TAG, REAL, Reading, as_real, as_word, kinds, wide,
 )
 from thsub_engine._core.util.array cimport Array
+
+cdef enum:
+    SMALL_BITS = 32  # so that the terms of 2 ** 31 rows fit in 63 bits
 
 cdef int64_t EXACT_INTEGERS = 1LL << 53  # float64 holds every integer up to this size
 cdef wide LARGEST_TERM = <wide>1 << 95   # so that the terms of 2 ** 31 rows fit in 127 bits
@@ -58,15 +62,18 @@ cdef class SumAccumulator(Accumulator):
     cdef CellColumn column
     cdef SumResult result
     cdef bint merges
-    cdef Array[wide] wholes, large  # by group, as are the next two; each is empty until it is needed
+    cdef Array[int64_t] small       # by group, as are the other arrays; each is empty until it is needed
+    cdef Array[wide] wholes, large
     cdef Array[RealSum] reals
     cdef Array[int64_t] missing     # its rows, less its values
     cdef dict huge                  # by group, unless that is 0
 
     def __init__(self, CellColumn column not None, SumResult result, bint merges=False):
         self.column, self.result, self.merges, self.huge = column, result, merges, {}
+        self.clear()
 
     cdef int resize(self) except -1:
+        self.small.resize(0 if self.small.empty() else self.extent)
         self.wholes.resize(0 if self.wholes.empty() else self.extent)
         self.large.resize(0 if self.large.empty() else self.extent)
         self.reals.resize(0 if self.reals.empty() else self.extent)
@@ -74,6 +81,8 @@ cdef class SumAccumulator(Accumulator):
         return 0
 
     cdef int clear(self) except -1:
+        self.direction = self.result == SUM and not self.merges
+        self.small.release()
         self.wholes.release()
         self.large.release()
         self.reals.release()
@@ -84,6 +93,8 @@ cdef class SumAccumulator(Accumulator):
     cdef int update(self, Members members, int sign) except -1 nogil:
         cdef Py_ssize_t i
         cdef bint is_uniform = self.column.cells.tags.empty() and not self.merges
+        if members.count == 0:
+            return 0
         if is_uniform and kinds[self.column.cells.tag].family == INTEGER:
             return _add_integers(self, members, sign)
         if is_uniform and kinds[self.column.cells.tag].family == REAL:
@@ -96,14 +107,24 @@ cdef class SumAccumulator(Accumulator):
         return 0
 
     cdef int estimate(self, const group_t* groups, Py_ssize_t count, double* estimates) except -1:
-        cdef const wide* wholes = self.wholes.data()
         cdef Py_ssize_t i
-        if self.result == SUM and self.reals.empty() and self.missing.empty() and not self.wholes.empty():
+        if _is_only_small(self):
             for i in range(count):
-                estimates[i] = _as_float(wholes[groups[i]])
+                estimates[i] = self.small[groups[i]]
         else:
             for i in range(count):
                 estimates[i] = _float_value(self, groups[i])
+        return 0
+
+    cdef int touch_reaching(self, Members members, double sign, double floor) except -1:
+        cdef const GroupRecord* records = self.records.by_group.data()
+        cdef const int64_t* small = self.small.data()
+        cdef Py_ssize_t i
+        if not _is_only_small(self):
+            return Accumulator.touch_reaching(self, members, sign, floor)
+        for i in range(members.count):
+            if is_reaching(&records[members.groups[i]], sign * small[members.groups[i]], floor):
+                touch(self.records, members.groups[i])
         return 0
 
     cdef Cells values_of(self, const group_t* groups, Py_ssize_t count):
@@ -121,6 +142,19 @@ cdef class SumAccumulator(Accumulator):
                 cells.append_word(FLOAT_TAG, as_word(value))
                 cells.families |= 1 << REAL
         return cells
+
+
+cdef inline bint _is_only_small(SumAccumulator sums) noexcept:
+    """Whether `small` has every group's value."""
+    if sums.result != SUM or sums.small.empty():
+        return False
+    return sums.wholes.empty() and sums.reals.empty() and sums.missing.empty()
+
+
+cdef inline int64_t* _small_sums(SumAccumulator sums) except NULL nogil:
+    if sums.small.empty():
+        sums.small.resize(sums.extent)
+    return sums.small.data()
 
 
 cdef inline wide* _part(SumAccumulator sums, Array[wide]* part, group_t group) except NULL nogil:
@@ -143,21 +177,24 @@ cdef inline int _add_missing(SumAccumulator sums, group_t group, int64_t change)
 
 
 cdef int _add_integers(SumAccumulator sums, Members members, int sign) except -1 nogil:
-    cdef wide* wholes = _part(sums, &sums.wholes, 0)
+    cdef int64_t* small = _small_sums(sums)
     cdef const int64_t* words = sums.column.cells.words
-    cdef uint64_t exact = EXACT_INTEGERS
     cdef int64_t term
     cdef Py_ssize_t i
     for i in range(members.count):
         term = words[members.slots[i]]
-        if <uint64_t>term + exact <= 2 * exact:
-            wholes[members.groups[i]] += sign * term
+        if term >> SMALL_BITS == 0:
+            small[members.groups[i]] += sign * term
         else:
             _add_integer(sums, members.groups[i], term, sign)
     return 0
 
 
 cdef int _add_integer(SumAccumulator sums, group_t group, wide term, int sign) except -1 nogil:
+    if term >> SMALL_BITS == 0:
+        _small_sums(sums)[group] += sign * <int64_t>term
+        return 0
+    sums.direction = 0
     if -EXACT_INTEGERS <= term <= EXACT_INTEGERS:
         _part(sums, &sums.wholes, group)[0] += sign * term
         return 0
@@ -169,6 +206,7 @@ cdef inline int _add_float(SumAccumulator sums, group_t group, double term, int 
     if term != term:
         return _add_missing(sums, group, sign)
     cdef RealSum* real = _real_sum(sums, group)
+    sums.direction &= term >= 0
     real.fractional += sign
     return _add_real(real, term, sign)
 
@@ -181,6 +219,7 @@ cdef inline int _add_real(RealSum* real, double term, int sign) except -1 nogil:
 
 
 cdef int _add_huge(SumAccumulator sums, group_t group, change) except -1:
+    sums.direction = 0
     if total := sums.huge.pop(group, 0) + change:
         sums.huge[group] = total
     return 0
@@ -220,6 +259,11 @@ cdef inline wide _read(Array[wide]* part, group_t group) noexcept:
     return 0 if part.empty() else part.data()[group]
 
 
+cdef inline wide _whole(SumAccumulator sums, group_t group) noexcept:
+    """Return the sum of the integers that a float holds."""
+    return _read(&sums.wholes, group) + (0 if sums.small.empty() else sums.small[group])
+
+
 cdef inline int64_t _values(SumAccumulator sums, group_t group) noexcept:
     return sums.records.by_group[group].rows - (0 if sums.missing.empty() else sums.missing[group])
 
@@ -229,7 +273,7 @@ cdef inline bint _is_fractional(SumAccumulator sums, group_t group) noexcept:
 
 
 cdef int _append_integer(SumAccumulator sums, group_t group, Cells cells) except -1:
-    cdef wide total = _read(&sums.wholes, group) + _read(&sums.large, group)
+    cdef wide total = _whole(sums, group) + _read(&sums.large, group)
     if sums.huge or total != <int64_t>total:
         return cells.append(sums.huge.get(group, 0) + <object>total)
     cells.families |= 1 << INTEGER
@@ -239,7 +283,7 @@ cdef int _append_integer(SumAccumulator sums, group_t group, Cells cells) except
 cdef inline double _float_value(SumAccumulator sums, group_t group) except? -1:
     """Return the group's sum or mean as a float, or NaN if it has none."""
     cdef int64_t values = _values(sums, group)
-    cdef wide whole = _read(&sums.wholes, group)
+    cdef wide whole = _whole(sums, group)
     cdef double total
     if values == 0:
         return NAN
@@ -269,7 +313,7 @@ cdef bytes _partial(SumAccumulator sums, group_t group):
     cdef ExactSum* total
     cdef bytes limbs = b""
     memset(&state, 0, sizeof(state))
-    state.values, state.whole, state.large = _values(sums, group), _read(&sums.wholes, group), _read(&sums.large, group)
+    state.values, state.whole, state.large = _values(sums, group), _whole(sums, group), _read(&sums.large, group)
     if not sums.reals.empty():
         total = &sums.reals[group].total
         state.fractional, state.high, state.low = sums.reals[group].fractional, total.high, total.low
