@@ -7,7 +7,7 @@ from thsub_engine._core.types cimport code_t
 
 
 cdef class CellColumn(Derived):
-    cdef Cells cells        # by slot
+    cdef Cells cells        # by slot: the store's own while that has a dense column, and otherwise a copy
     cdef Cells staged       # the batch's, or None
     cdef int refused        # a mask of the families that are an error
     cdef str problem        # what that error says

@@ -40,23 +40,31 @@ cdef class CellColumn(Derived):
                 read_cell(cells, i, &reading)
                 if self.refused & 1 << reading.family:
                     raise refuse(batch, i, self.name, f"{self.problem}, or None if it is missing")
-        if batch.size:
+        if batch.size and self.source is None:
             self.cells.accept(cells)
         self.staged = cells
         return 0
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
-        return self.cells.resize(capacity)
+        return self.cells.resize(capacity) if self.source is None else 0
+
+    cdef int follow(self, Cells stored) except -1:
+        """Read the store's cells. If the store is giving them up, they become the copy, and take the staged batch."""
+        self.cells = stored
+        return 0 if self.staged is None else stored.accept(self.staged)
 
     cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
-        fill_slots(self.cells, self.staged, start, piece)
+        if self.source is None:
+            fill_slots(self.cells, self.staged, start, piece)
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         self.staged = None
         return 0
 
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
-        return 0 if self.cells.objects is None else self.cells.drop_objects(slots, count)
+        if self.source is None and self.cells.objects is not None:
+            self.cells.drop_objects(slots, count)
+        return 0
 
 
 @cython.final
