@@ -5,7 +5,7 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 
-from thsub_engine import Desc, Leaderboard, Match, Not, Range, Skyline, TopK, TopKDominating
+from thsub_engine import CountDistinct, Desc, GroupBy, Leaderboard, Match, Not, Range, Skyline, TopK, TopKDominating
 
 ROWS = pa.table(
     {
@@ -51,4 +51,5 @@ CLOSE_VALUES = {
 # Each query that only an engine takes, with words of its error.
 ENGINE_ONLY = [
     (Leaderboard(1, max="id"), "is a Leaderboard"),
+    (Match(over=GroupBy("branch", n=CountDistinct("branch"))), "only an Engine"),
 ]

@@ -13,7 +13,25 @@ import pytest
 from benchmarks.support.loopback_ray import loopback_ray
 from benchmarks.versus.cluster_scaling import WINDOW, Source, standing_queries
 from tests.support.model import described
-from thsub_engine import InputError, Match, Skyline, ThsubError, TopK, TopKDominating
+from thsub_engine import (
+    All,
+    Count,
+    Desc,
+    Distance,
+    Engine,
+    GroupBy,
+    InputError,
+    Match,
+    Mean,
+    Min,
+    Not,
+    Range,
+    Skyline,
+    Sum,
+    ThsubError,
+    TopK,
+    TopKDominating,
+)
 from thsub_engine.distributed import Cluster, NodeLostError
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("ray")]
@@ -23,6 +41,8 @@ QUERIES = {
     "front": Skyline(max=["a", "b"]),
     "strong": TopKDominating(3, min=["a", "c"]),
     "each": TopK(1, max="a", per="t"),
+    "near": TopK(3, order_by=[Desc("t"), Distance({"a": 0.5, "b": 0.5})], where={"c": All(Range(0.1), Not(None))}),
+    "ticks": TopK(2, max="mean", over=GroupBy("t", mean=Mean("a"), least=Min("b"), n=Count())),
 }
 SOURCE = Source(nodes=2, shards=2, rows=500, ticks=24)
 
@@ -36,7 +56,7 @@ def ray():
 def play(backend, source=SOURCE, window=WINDOW, between_rounds=lambda cluster: None, protocol="cuts"):
     deltas = []
     with Cluster(2, window, key="id", backend=backend, protocol=protocol) as cluster:
-        cluster.subscribe_many(QUERIES)
+        cluster.subscribe_many(QUERIES | ({"recent": TopK(3, max="b", span=3)} if window else {}))
         for changes in cluster.feed(source):
             deltas += described(changes)
             between_rounds(cluster)
@@ -115,6 +135,26 @@ def test_pushed_rows_reach_two_machines_and_a_dead_node_is_named(ray):
             cluster.result("best")
         cluster.leave(0)
         assert cluster.result("all").tolist("id") == ["c"]
+
+
+def test_a_change_feed_and_its_updates_cross_to_the_nodes(ray):
+    settings = {"key": "id", "version": "v", "deleted": "gone", "expires": "ends"}
+    rows = [{"id": id, "v": 1, "tag": id % 2, "x": 0.1 * id, "ends": id} for id in range(9)]
+    updates = [{"id": 4, "v": 2, "x": 5}, {"id": 5, "v": 2, "tag": 7}, {"id": 6, "v": 0, "x": 9}]
+    with Cluster(2, backend="ray", **settings) as cluster:
+        found, expected = (
+            [
+                target.subscribe_many({"all": Match(), "tags": Match(over=GroupBy("tag", total=Sum("x")))}),
+                target.push(rows),
+                target.update([*updates, {"id": 7, "v": 2, "gone": True}], add="x"),
+                target.advance(2),
+                target.push(rows),
+            ]
+            for target in (cluster, Engine(**settings))
+        )
+        assert list(map(described, found)) == list(map(described, expected))
+        with pytest.raises(InputError, match=r"^row 1, column 'x'"):
+            cluster.update([{"id": 3, "v": 3, "x": 1}, {"id": 4, "v": 3, "x": "text"}], add="x")
 
 
 def test_a_reply_that_is_lost_with_its_machine_is_a_lost_node(ray):

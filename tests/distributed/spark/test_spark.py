@@ -17,17 +17,27 @@ from benchmarks.support.spark_session import local_spark
 from tests.distributed import awkward
 from tests.support import model
 from thsub_engine import (
+    All,
     BoundedSum,
+    Count,
+    CountDistinct,
     CountWindow,
+    Desc,
+    Distance,
     Engine,
+    GroupBy,
     InputError,
     LimitError,
     Match,
+    Max,
+    Mean,
+    Min,
     Not,
     QueryError,
     Range,
     Skyband,
     Skyline,
+    Sum,
     TimeWindow,
     TopK,
     TopKDominating,
@@ -40,6 +50,17 @@ from thsub_engine.distributed.spark import frames
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("spark")]
 
 DELAYS = ["dep_delay", "arr_delay"]
+PUNCTUAL = Distance(dict.fromkeys(DELAYS, 0))
+ROUTES = GroupBy(
+    ["origin", "dest"],
+    where={"distance": Range(high=2000)},
+    n=Count(),
+    delay=Mean("dep_delay"),
+    miles=Sum("distance"),
+    first=Min("departure"),
+    worst=Max("arr_delay"),
+    flights=CountDistinct("flight"),
+)
 HOURLY = TimeWindow("departure", "1h", "1h", on_late="admit")
 
 
@@ -135,6 +156,8 @@ def drain(writer, checkpoint):
         TopKDominating(3, min=DELAYS, per="origin", where={"distance": Range(high=1000)}),
         TopKDominating(3, min=DELAYS, where={"dest": "nowhere"}),
         Match({"departure": Range(high=datetime(2013, 7, 8, 7)), "origin": "JFK"}),
+        TopK(3, order_by=[Desc("dest"), PUNCTUAL], per="origin"),
+        TopKDominating(10, min=[PUNCTUAL, "air_time"], where={PUNCTUAL: Range(high=30)}),
     ],
     ids=repr,
 )
@@ -143,6 +166,44 @@ def test_a_frame_of_flights_gives_the_engines_answer(frame, flights, query):
     assert bag(found) == bag(expected)
     if not query.per and not isinstance(query, Match):
         assert [row["flight"] for row in found] == [row["flight"] for row in expected]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        Match(over=ROUTES),
+        TopK(20, order_by=["flights", Desc("_seq")], where={"n": Range(low=2)}, over=ROUTES),
+        TopKDominating(3, max=["n", "worst"], per="origin", over=ROUTES),
+    ],
+    ids=["match", "top-k", "dominating"],
+)
+def test_groups_of_flights_are_the_engines_to_the_bit(frame, flights, query):
+    found, expected = spark.evaluate(query, frame), evaluate(query, flights)
+    assert tuple(found.columns) == expected.columns
+    assert bag(collected(found)) == bag(expected)
+
+
+def test_paths_lead_into_structs_and_maps_and_lists_stand_for_their_elements(session):
+    rows = [
+        (0, (5.0, ["pool", "gym", "pool"]), {"stars": 3}),
+        (1, (2.0, ["pool"]), {}),
+        (2, None, None),
+        (3, (1e16, ["pool", None]), {"stars": 4}),
+        (4, (-1e16, ["pool"]), {"stars": 5}),
+    ]
+    frame = session.createDataFrame(rows, "id int, offer struct<price:double,tags:array<string>>, m map<string,int>")
+    cheap = spark.evaluate(TopK(1, min="offer.price", where={"offer.tags": All("pool", "gym"), "m.stars": 3}), frame)
+    assert cheap.columns == ["id", "offer", "m", "_score", "_rank"]
+    assert [(row["id"], row["_score"]) for row in collected(cheap)] == [(0, -5.0)]
+    tags = GroupBy("offer.tags", total=Sum("offer.price"), rated=Count("m.stars"))
+    found = [tuple(row.values()) for row in collected(spark.evaluate(TopK(3, order_by="total", over=tags), frame))]
+    assert found == [("gym", 5.0, 1, 1), ("pool", 7.0, 3, 2), (None, 1e16, 1, 3)]
+    for query, words in (
+        (Match({"offer.prize": 1}), "'offer.prize', which the stream does not have"),
+        (Match(over=GroupBy("offer")), "name one of its fields"),
+    ):
+        with pytest.raises(QueryError, match=words):
+            spark.evaluate(query, frame)
 
 
 @pytest.mark.parametrize("most_candidates", [1000, 1])
@@ -174,7 +235,7 @@ def test_conditions_on_missing_values_float32_and_decimals(session):
 
 
 @pytest.mark.parametrize(("query", "words"), awkward.FAULTS + awkward.ENGINE_ONLY, ids=repr)
-def test_a_query_on_lists_or_text_or_with_its_own_order_is_refused_before_any_job(session, query, words):
+def test_a_query_on_lists_or_text_or_for_ranks_is_refused_before_any_job(session, query, words):
     with pytest.raises(QueryError, match=words):
         spark.evaluate(query, session.createDataFrame(awkward.ROWS))
 
@@ -184,6 +245,15 @@ def test_fdtopk_sees_one_reading_of_a_frame_that_differs_each_time(session):
     found = collected(spark.evaluate(TopKDominating(10, max="x"), frame))
     assert [row["_score"] for row in found] == list(range(999, 989, -1))
     assert not frame.storageLevel.useMemory
+
+
+def test_a_stream_merges_the_groups_of_its_panes_and_micro_batches(session, flights, tmp_path):
+    query, window = TopK(4, max="n", over=ROUTES), TimeWindow("departure", "10h", "4h", on_late="admit")
+    write_files(tmp_path / "in", [flights[:300], flights[300:1500]])
+    answers = spark.evaluate_windows(query, read_files(session, tmp_path / "in"), window)
+    drain(answers.writeStream.format("memory").queryName("routes"), tmp_path / "state")
+    expected = window_answers(query, flights[:1500], window, flights["departure"][1499].as_py())
+    assert bag(collected(session.table("routes"))) == bag(expected) != bag([])
 
 
 def test_a_stream_of_flights_gives_each_window_once_across_a_restart(session, flights, tmp_path):
@@ -299,6 +369,10 @@ def test_a_row_without_a_time_fails_the_job(session):
         (Match({"origin": 3}), None, "compares the column 'origin'"),
         (TopK(1, max="distance"), "flihgt", "'flihgt'.*'flight'"),
         (BoundedSum(None, of="distance"), None, "on Spark"),
+        (TopK(1, order_by="_seq"), None, "no order of arrival"),
+        (Match(span="1h"), None, "no span="),
+        (Match(over=GroupBy("origin", total=Sum("departure"))), None, "type of column 'departure'"),
+        (TopK(1, max="n", over=ROUTES), "flight", "groups' rows do not have"),
     ],
 )
 def test_a_faulty_query_is_refused_before_any_job(frame, query, ties_by, message):
@@ -330,6 +404,8 @@ def test_the_wrong_kind_of_frame_is_refused(session, frame, flights):
         spark.evaluate(query, flights)
     with pytest.raises(QueryError, match="needs a window"):
         spark.evaluate(Skyline(min="value"), session.readStream.format("rate").load())
+    with pytest.raises(QueryError, match="needs a window"):
+        spark.evaluate(Match(over=GroupBy("value")), session.readStream.format("rate").load())
     marked = session.readStream.format("rate").load().withWatermark("timestamp", "1 minute")
     with pytest.raises(QueryError, match="already has a watermark"):
         spark.evaluate_windows(Skyline(min="value"), marked, TimeWindow("timestamp", "1h", "1h", on_late="admit"))

@@ -3,8 +3,9 @@
 Every partition is pruned by the compiled kernels, and only what survives is shuffled. Top-k dominating follows Chen
 and Wang's FDTop-k. The executors need this package installed.
 
-The public calls are here. `frames` lays out the stages, `tasks` is what runs on each partition, `windows` keeps a
-stream's rows in Spark's state store, and `restarts` ties that state to its query.
+The public calls are here. `schemas` checks a query against a frame, `frames` lays out the stages, and `tasks` and
+`groups` are what runs on each partition. `windows` keeps a stream's rows in Spark's state store, and `restarts` ties
+that state to its query.
 """
 
 from collections.abc import Callable, Iterator
@@ -34,16 +35,17 @@ def evaluate(query: Query, frame: "DataFrame", *, ties_by: Names = None) -> "Dat
     """The rows of the query's answer, with `_score` and `_rank` if it has scores.
 
     Of equal scores, the row that is less in the columns `ties_by` ranks first, and then the one that is less in the
-    other columns, from left to right. So the answer does not depend on how the frame is partitioned.
+    other columns, from left to right. So the answer does not depend on how the frame is partitioned. With `over=`
+    the rows are the groups', whose first columns are `by`.
 
     A `TopKDominating` query runs at once, and caches the frame meanwhile. The others are as lazy as any data frame.
     """
     rows = QueryFrame.checked(query, frame, ties_by)
-    if frame.isStreaming and not isinstance(query, Match):
+    if frame.isStreaming and (query.over or not isinstance(query, Match)):
         raise QueryError("a stream has no last row, so it needs a window; use evaluate_windows or for_each_window")
-    with _read_once(frame) if isinstance(query, TopKDominating) else nullcontext():
-        answer = rows.answer()
-    return answer.toDF(*frame.columns, *answer.columns[len(frame.columns) :])
+    rows = rows.over_groups()
+    with _read_once(rows.frame if query.over else frame) if isinstance(query, TopKDominating) else nullcontext():
+        return rows.labelled(rows.answer())
 
 
 def evaluate_windows(query: Query, frame: "DataFrame", window: TimeWindow, *, ties_by: Names = None) -> "DataFrame":
@@ -53,7 +55,7 @@ def evaluate_windows(query: Query, frame: "DataFrame", window: TimeWindow, *, ti
     """
     windows = SparkWindows(window, QueryFrame.checked(query, frame, ties_by))
     closed = windows.closed()
-    return windows.labelled(closed.frame if isinstance(query, Match) else closed.merged())
+    return windows.labelled(closed, closed.frame if isinstance(query, Match) else closed.merged())
 
 
 def for_each_window(
@@ -77,7 +79,7 @@ def for_each_window(
     def answer(frame: "DataFrame", batch_id: int) -> None:
         with _read_once(frame):
             if frame.count():  # unlike isEmpty, this runs every partition, which each must do to commit its state
-                handle(windows.labelled(replace(closed, frame=frame).answer()), batch_id)
+                handle(windows.labelled(closed, replace(closed, frame=frame).answer()), batch_id)
 
     return closed.frame.writeStream.foreachBatch(answer)
 

@@ -3,40 +3,31 @@
 Inside, columns are renamed by position, so that no name of the user's is ever parsed by Spark.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, types
+from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from thsub_engine._core.errors import InputError, QueryError, did_you_mean, short_repr
-from thsub_engine.distributed.rows import Ints
+from thsub_engine.distributed.partial_groups import split
+from thsub_engine.distributed.rows import Ints, changed
+from thsub_engine.distributed.spark import schemas
+from thsub_engine.distributed.spark.groups import GroupTask
 from thsub_engine.distributed.spark.tasks import PartitionTask, output_columns
-from thsub_engine.engine import Engine
-from thsub_engine.queries.kinds import Dominance, Leaderboard, Match, Names, Query, TopK, TopKDominating, column_names
-from thsub_engine.queries.order import column_of
+from thsub_engine.queries.groups import GroupBy
+from thsub_engine.queries.kinds import Match, Names, Query, TopK, TopKDominating, column_names
+from thsub_engine.queries.order import Desc, column_of
 
 # With `per` and more candidates than this, groups are many, and it is better to send each to one task.
 MOST_CANDIDATES = 200_000
 
 OUTPUT_TYPES = {"_score": types.DoubleType(), "_rank": types.LongType()}
-
-# A value of each kind of column, on which an engine can find a query's faults before any job starts.
-SAMPLES: dict[Any, object] = {
-    types.NullType: None,
-    types.NumericType: 0,
-    types.BooleanType: False,
-    (types.StringType, types.CharType, types.VarcharType): "1970-01-01",
-    types.BinaryType: b"",
-    types.DateType: date(1970, 1, 1),
-    types.TimestampType: datetime(1970, 1, 1, tzinfo=UTC),
-    types.TimestampNTZType: datetime(1970, 1, 1),
-    types.DayTimeIntervalType: timedelta(),
-}
 
 
 def alias(position: int) -> str:
@@ -49,25 +40,46 @@ class QueryFrame:
 
     frame: DataFrame
     task: PartitionTask
+    paths: tuple[str, ...] = ()  # those of the columns that were added for the query, and are not in its answer
 
     @classmethod
     def checked(cls, query: Query, frame: DataFrame, ties_by: Names) -> Self:
-        _check_kind(query)
+        schemas.check_kind(query)
         if not isinstance(frame, DataFrame):
             raise InputError(f"expected a Spark DataFrame, not a {type(frame).__name__}; use thsub_engine.evaluate")
-        names, ties = tuple(frame.columns), column_names(ties_by, "ties_by")
-        engine = Engine(columns=names)
-        engine.push_one({field.name: _sample(field.dataType) for field in frame.schema.fields})
-        engine.subscribe(type(query).__name__, query)
+        fields, ties = frame.schema.fields, column_names(ties_by, "ties_by")
+        frame = frame.toDF(*map(alias, range(len(fields))))
+        paths = _paths(query.stream_columns, fields)
+        if paths:
+            frame = frame.withColumns({alias(i): column for i, (column, _) in enumerate(paths.values(), len(fields))})
+            fields = [*fields, *(types.StructField(path, kind) for path, (_, kind) in paths.items())]
+        schemas.check_fit(query, fields)
+        names = tuple(field.name for field in fields)
+        has, subject = (query.over.columns, "the groups' rows do") if query.over else (names, "the frame does")
         for name in ties:
-            if name not in names:
-                raise QueryError(
-                    f"ties_by names {short_repr(name)}, which the frame does not have{did_you_mean(name, names)}"
-                )
-        return cls(frame.toDF(*map(alias, range(len(names)))), PartitionTask(query, names, ties))
+            if name not in has:
+                raise QueryError(f"ties_by names {short_repr(name)}, which {subject} not have{did_you_mean(name, has)}")
+        return cls(frame, PartitionTask(query, names, ties), tuple(paths))
 
     def alias_of(self, name: str) -> str:
         return alias(self.task.names.index(name))
+
+    def kinds(self) -> schemas.Types:
+        return dict(zip(self.task.names, (field.dataType for field in self.frame.schema.fields), strict=True))
+
+    def labelled(self, answer: DataFrame) -> DataFrame:
+        """Give an answer the user's names."""
+        names = [name for name in self.task.names if name not in self.paths]
+        own = list(output_columns(self.task.query))
+        return answer.select(*map(self.alias_of, names), *own).toDF(*names, *own)
+
+    def over_groups(self) -> "QueryFrame":
+        """The rows that the query reads: these, or the rows of its `GroupBy`."""
+        if (over := self.task.query.over) is None:
+            return self
+        stages = GroupStages(over, {name: self.kinds()[name] for name in over.named}, self.task)
+        partials = self.frame.select(*map(self.alias_of, over.named)).mapInArrow(stages.task.aggregate, stages.partials)
+        return stages.merged(partials)
 
     def answer(self) -> DataFrame:
         query = self.task.query
@@ -134,19 +146,50 @@ class QueryFrame:
         return counts
 
 
-def _check_kind(query: Query) -> None:
-    if not isinstance(query, Dominance | TopK | Match):
-        kinds = "a Skyline, Skyband, TopK, TopKDominating or Match"
-        raise QueryError(f"on Spark, a query must be {kinds}, not {short_repr(query)}")
-    if query.over:
-        raise QueryError("on Spark, a query takes no over=")
-    if isinstance(query, Leaderboard):
-        raise QueryError("the query is a Leaderboard, whose ranks need every row in one place; on Spark, use a TopK")
-    if query.span is not None:
-        raise QueryError(f"on Spark, a query takes no span={short_repr(query.span)}; give it a window of that size")
-    if isinstance(query, TopK) and "_seq" in map(column_of, query.order_by):
-        raise QueryError("order_by names '_seq', but a Spark frame has no order of arrival; name one of its columns")
+class GroupStages:
+    """Lays out a `GroupBy` over columns of these types, for the query of `reader`. Any `last` ones are in `by` too."""
+
+    def __init__(self, over: GroupBy, kinds: schemas.Types, reader: PartitionTask, last: tuple[str, ...] = ()) -> None:
+        over = changed(over, by=(*over.by, *last))
+        partials = {name: kind for part in split(over).parts for name, kind in schemas.group_types(part, kinds).items()}
+        partials, groups = (_schema(own, last) for own in (partials, schemas.group_types(over, kinds)))
+        self.task = GroupTask(over, tuple(kinds), to_arrow_schema(partials), to_arrow_schema(groups))
+        self.partials, self._groups = _aliased(partials), _aliased(groups)
+        self._reader = PartitionTask(_without_groups(reader.query), tuple(groups.names), reader.ties_by)
+
+    def merged(self, partials: DataFrame) -> QueryFrame:
+        """Shuffle the partial rows by group, and merge them. `by` comes first in the result, and so decides ties."""
+        keys = [alias(self.task.partial_schema.names.index(name)) for name in self.task.over.by]
+        return QueryFrame(partials.repartition(*keys).mapInArrow(self.task.merge, self._groups), self._reader)
 
 
-def _sample(kind: types.DataType) -> object:
-    return next((value for kinds, value in SAMPLES.items() if isinstance(kind, kinds)), [])
+def _schema(kinds: schemas.Types, last: tuple[str, ...]) -> types.StructType:
+    return types.StructType([types.StructField(name, kinds[name]) for name in sorted(kinds, key=last.__contains__)])
+
+
+def _aliased(schema: types.StructType) -> types.StructType:
+    return types.StructType([types.StructField(alias(i), field.dataType) for i, field in enumerate(schema.fields)])
+
+
+def _without_groups(query: Query) -> Query:
+    """The query as it reads a frame of its groups' rows. There `by` stands for `_seq`."""
+    assert query.over
+    if not isinstance(query, TopK):
+        return changed(query, over=None)
+    terms = {}
+    for term in query.order_by:
+        is_seq, descends = column_of(term) == "_seq", isinstance(term, Desc)
+        for name in query.over.by if is_seq else [column_of(term)]:
+            terms.setdefault(name, Desc(name) if descends else name)
+    return changed(query, over=None, order_by=tuple(terms.values()))
+
+
+def _paths(names: Iterable[str], fields: list[types.StructField]) -> dict[str, tuple[Column, types.DataType]]:
+    """For each name that is no column's but leads into one, its values and their type. The shortest column wins."""
+    roots = sorted(enumerate(fields), key=lambda root: len(root[1].name))
+    found = {}
+    for path in sorted(set(names) - {field.name for field in fields}):
+        ways = (way for i, root in roots for way in schemas.followed(path, sql.col(alias(i)), root.name, root.dataType))
+        if way := next(ways, None):
+            found[path] = way
+    return found

@@ -53,14 +53,14 @@ class PartitionTask:
     def prune(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         """The rows that can be in the answer, whatever other partitions hold. Not for a top-k dominating query."""
         if isinstance(self.query, Match):
-            for chunk in _chunks(batches):
+            for chunk in chunks(batches):
                 yield from self._survivors(chunk).to_batches()
         elif (kept := self._pruned(batches)) is not None:
             yield from kept.to_batches()
 
     def finish(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         """The answer, given every row that bears on it of each group that is here."""
-        rows = _joined(batches) if isinstance(self.query, TopKDominating) else self._pruned(batches)
+        rows = joined(batches) if isinstance(self.query, TopKDominating) else self._pruned(batches)
         if rows is not None:
             yield from self._answer(rows, output_columns(self.query)).to_batches()
 
@@ -88,7 +88,7 @@ class PartitionTask:
     def apply_filter(self, filter_points: Floats, batches: Batches) -> Iterator[pa.RecordBatch]:
         """Of the rows that `prune` has kept, yield those that fewer than k points of a filter dominate."""
         assert isinstance(self.query, Skyband)
-        for chunk in _chunks(batches):
+        for chunk in chunks(batches):
             points = self._oriented(chunk.rename_columns(self.names))
             yield from chunk.filter(count_dominators(points, filter_points, self.query.k) < self.query.k).to_batches()
 
@@ -104,7 +104,7 @@ class PartitionTask:
         """Yield each candidate's position, with how many of these rows it dominates, unless that is none."""
         by_group = self._points_by_group(candidates)
         counts = np.zeros(len(candidates), np.int64)
-        for chunk in _chunks(batches):
+        for chunk in chunks(batches):
             for group, (_, points) in self._points_by_group(chunk).items():
                 if group in by_group:
                     positions, probes = by_group[group]
@@ -132,7 +132,7 @@ class PartitionTask:
     def _pruned(self, batches: Batches) -> pa.Table | None:
         """Prune chunks as they come, each time that the rows at hand have doubled, so that the work stays linear."""
         parts, held, kept = [], 0, 0
-        for chunk in _chunks(batches):
+        for chunk in chunks(batches):
             parts.append(chunk)
             held += len(chunk)
             if held >= 2 * kept:
@@ -203,7 +203,8 @@ def _taken(rows: pa.Table, answer: Table, output: tuple[str, ...] = ()) -> pa.Ta
     return taken
 
 
-def _joined(batches: Batches) -> pa.Table | None:
+def joined(batches: Batches) -> pa.Table | None:
+    """Join batches into one table, or return None if they have no row."""
     filled = [batch for batch in batches if len(batch)]
     if not filled:
         return None
@@ -224,13 +225,14 @@ def _in_utc(field: pa.Field) -> pa.Field:
     return field.with_type(pa.list_(_in_utc(kind.value_field))) if pa.types.is_list(kind) else field
 
 
-def _chunks(batches: Batches) -> Iterator[pa.Table]:
+def chunks(batches: Batches) -> Iterator[pa.Table]:
+    """Join batches into tables of about `CHUNK_BYTES`."""
     waiting, size = [], 0
     for batch in batches:
         waiting.append(batch)
         size += batch.nbytes
-        if size >= CHUNK_BYTES and (chunk := _joined(waiting)) is not None:
+        if size >= CHUNK_BYTES and (chunk := joined(waiting)) is not None:
             yield chunk
             waiting, size = [], 0
-    if (rest := _joined(waiting)) is not None:
+    if (rest := joined(waiting)) is not None:
         yield rest

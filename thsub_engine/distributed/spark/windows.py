@@ -4,13 +4,16 @@ import math
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 
 from thsub_engine._core.errors import LimitError, QueryError, did_you_mean, short_repr
-from thsub_engine.distributed.spark.frames import QueryFrame, alias
+from thsub_engine.distributed.rows import changed
+from thsub_engine.distributed.spark.frames import GroupStages, QueryFrame, alias
+from thsub_engine.distributed.spark.groups import GroupTask
 from thsub_engine.distributed.spark.restarts import guarded
-from thsub_engine.distributed.spark.tasks import Batches, PartitionTask, checked_times, with_arguments
+from thsub_engine.distributed.spark.tasks import Batches, PartitionTask, checked_times, output_columns
 from thsub_engine.queries.kinds import Match, Query, TopKDominating
 from thsub_engine.windows import TimeWindow
 
@@ -37,33 +40,49 @@ class SparkWindows:
 
     def closed(self) -> QueryFrame:
         """The rows that bear on each closed window's answer, with its end as one more column to group by."""
-        columns, instant = self.rows.frame.columns, sql.col("instant")
+        query = self.rows.task.query
+        if query.over is None:
+            return QueryFrame(self._by_window(self._pruned()), self._grouped(query), self.rows.paths)
+        stages = GroupStages(query.over, self.rows.kinds() | {END: types.LongType()}, self._grouped(query), (END,))
+        return stages.merged(self._by_window(self._aggregated(stages)))
+
+    def labelled(self, closed: QueryFrame, answers: DataFrame) -> DataFrame:
+        """The answers to the query of `closed`, under the user's names and after their windows' bounds."""
+        names = [name for name in closed.task.names if name != END and name not in closed.paths]
+        end, own = sql.col(closed.alias_of(END)), output_columns(closed.task.query)
+        bounds = self._time(end - self.size), self._time(end)
+        return answers.select(*bounds, *map(closed.alias_of, names), *own).toDF("_start", "_end", *names, *own)
+
+    def _by_window(self, paned: DataFrame) -> DataFrame:
+        """Give each row once for each closed window that covers it, with that window's end in place of its pane."""
+        columns, instant = paned.columns[:-2], sql.col("instant")
         start = (self.offset - self.size) % self.slide
         window = sql.window(instant, *(f"{length} microseconds" for length in (self.size, self.slide, start)))
         time_slice = _floor(sql.unix_micros(instant), max(1, self.size // SLICES), 0)
-        pruned = guarded(self._pruned(), self._facts()) if self.rows.frame.isStreaming else self._pruned()
-        held = pruned.groupBy(window.alias("window"), time_slice.alias("slice"))  # checkpoints depend on this key
+        paned = guarded(paned, self._facts()) if self.rows.frame.isStreaming else paned
+        held = paned.groupBy(window.alias("window"), time_slice.alias("slice"))  # checkpoints depend on this key
         stored = held.agg(sql.collect_list(sql.struct(*columns)).alias("rows"))
-        end = sql.unix_micros("window.end").alias(alias(len(columns)))
-        return QueryFrame(stored.select(sql.inline("rows"), end), self._grouped(self.rows.task.query))
+        return stored.select(sql.inline("rows"), sql.unix_micros("window.end").alias(alias(len(columns))))
 
-    def labelled(self, answers: DataFrame) -> DataFrame:
-        """The answers to the query of `closed`, under the user's names and after their windows' bounds."""
-        count = len(self.rows.task.names)
-        end, own = sql.col(alias(count)), answers.columns[:count] + answers.columns[count + 1 :]
-        bounds = self._time(end - self.size), self._time(end)
-        return answers.select(*bounds, *own).toDF("_start", "_end", *self.rows.task.names, *own[count:])
-
-    def _pruned(self) -> DataFrame:
-        """Drop the rows that lose within their pane: a stretch of time that no window's edge divides."""
-        query = self.rows.task.query
+    def _paned(self) -> DataFrame:
+        """Add to each row its pane, a stretch of time that no window's edge divides, and then its instant."""
         timed = self.rows.frame.select("*", self._instant().alias("instant"))
         timed = timed.withWatermark("instant", f"{self.lateness} microseconds")
         pane = _floor(sql.unix_micros("instant"), math.gcd(self.size, self.slide), self.offset)
-        paned = timed.select(*self.rows.frame.columns, pane.alias("pane"), "instant")
+        return timed.select(*self.rows.frame.columns, pane.alias("pane"), "instant")
+
+    def _pruned(self) -> DataFrame:
+        """Drop the rows that lose within their pane."""
+        query, paned = self.rows.task.query, self._paned()
         # Any row may count towards a dominating score.
         task = self._grouped(Match(query.where) if isinstance(query, TopKDominating) else query)
         return paned.mapInArrow(partial(_prune_timed, task, self.window), paned.schema)
+
+    def _aggregated(self, stages: GroupStages) -> DataFrame:
+        """Replace the rows by each pane's partial rows, whose instant is the pane's start."""
+        paned = self._paned()
+        schema = types.StructType([*stages.partials.fields, paned.schema["instant"]])  # which carries the watermark
+        return paned.mapInArrow(partial(_aggregate_timed, stages.task, self.window), schema)
 
     def _facts(self) -> object:
         """All that the stored rows depend on."""
@@ -71,7 +90,7 @@ class SparkWindows:
         return task.query.to_dict(), task.ties_by, task.names, kinds, self.on, self.size, self.slide, self.offset
 
     def _grouped(self, query: Query) -> PartitionTask:
-        grouped = query if isinstance(query, Match) else with_arguments(query, per=[END, *query.per])
+        grouped = query if isinstance(query, Match) else changed(query, per=(END, *query.per))
         return replace(self.rows.task, query=grouped, names=(*self.rows.task.names, END))
 
     def _instant(self) -> Column:
@@ -89,6 +108,12 @@ class SparkWindows:
 
 def _prune_timed(task: PartitionTask, window: TimeWindow, batches: Batches) -> Batches:
     return task.prune(checked_times(batches, window))
+
+
+def _aggregate_timed(task: GroupTask, window: TimeWindow, batches: Batches) -> Batches:
+    without_instants = (batch.select(range(batch.num_columns - 1)) for batch in checked_times(batches, window))
+    for batch in task.aggregate(without_instants):
+        yield batch.append_column("instant", batch.column(END).cast(pa.timestamp("us", "UTC")))
 
 
 def _naive_epoch() -> Column:
@@ -120,7 +145,7 @@ def _check(window: TimeWindow, rows: QueryFrame) -> None:
     kind = rows.frame.schema[rows.alias_of(window.on)].dataType
     if not isinstance(kind, types.TimestampType | types.TimestampNTZType | types.DateType):
         raise QueryError(f"column {short_repr(window.on)} is of type {kind.typeName()}; convert it to a timestamp")
-    if clash := {"_start", END}.intersection(names):
+    if clash := {"_start", END}.intersection([*names, *(over.columns if (over := rows.task.query.over) else ())]):
         raise QueryError(f"column {min(clash)!r} has a name that the output uses; rename it")
     if rows.frame.isStreaming and window.on_late != "admit":
         raise QueryError("Spark lets a late row join the windows still open, and no others; give on_late='admit'")
