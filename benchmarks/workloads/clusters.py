@@ -3,8 +3,27 @@
 from heapq import merge
 from itertools import islice
 
-from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, posts, run, workload
-from thsub_engine import Table, TimeWindow, TopK
+import numpy as np
+
+from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, listings, posts, run, workload
+from thsub_engine import (
+    All,
+    Count,
+    CountDistinct,
+    Desc,
+    Engine,
+    GeoDistance,
+    GroupBy,
+    Match,
+    Max,
+    Mean,
+    Range,
+    Skyline,
+    Sum,
+    Table,
+    TimeWindow,
+    TopK,
+)
 from thsub_engine.distributed import Cluster
 
 NODES = 4
@@ -51,3 +70,95 @@ def windowed(n):
     batches = list(map(Table.from_rows, _batches(n, n // 10)))
     window = TimeWindow("at", f"{n // 5}s", f"{n // 20}s")
     return lambda: _clustered(batches, window), lambda: answer(run(QUERY, batches, window, key="id"), "id")
+
+
+NEAR = GeoDistance(59.91, 10.75)
+CITIES = GroupBy("city", n=Count(), price=Mean("price"), best=Max("rating"))
+SELLERS = GroupBy("seller", n=Count(), total=Sum("price"))
+# What each workload's query is, and the column that names the rows of its answer.
+QUERIES = {
+    "order_by": (TopK(10, order_by=["city", Desc("rating")]), "id"),
+    "the best of each seller": (TopK(1, order_by=Desc("rating"), per="seller"), "id"),
+    "tags": (Match({"tags": All("pool", "wifi")}), "id"),
+    "a distance": (TopK(10, {"price": -1, NEAR: -20}, where={NEAR: Range(high=30)}), "id"),
+    "a skyline with a distance": (Skyline(min=["price", NEAR]), "id"),
+    "a span": (TopK(10, WEIGHTS, span=2), "id"),
+    "50 groups": (TopK(10, max="price", over=CITIES), "city"),
+    "a group for every ten rows": (TopK(10, max="total", over=SELLERS), "seller"),
+    "distinct counts": (TopK(10, max="n", over=GroupBy("city", n=CountDistinct("seller"))), "city"),
+}
+TICKS = 20  # batches
+TICK_WINDOW = TimeWindow("tick", 5, 1)
+
+
+def offers(n):
+    """Columns of listings with a seller, a place, tags, and a tick that is the number of their batch."""
+    rng, tags = np.random.default_rng(3), [["pool"], ["pool", "wifi"], [], *(["wifi", str(i)] for i in range(17))]
+    return listings(n) | {
+        "id": np.arange(n),
+        "seller": rng.integers(0, n // 10, n),
+        "lat": rng.normal(59.9, 0.3, n),
+        "lon": rng.normal(10.7, 0.6, n),
+        "tags": [tags[i] for i in rng.integers(0, len(tags), n)],
+        "tick": np.arange(n) * TICKS // n,
+    }
+
+
+def _in_ticks(columns):
+    rows = Table.from_columns(columns)
+    return [rows.take(slice(len(rows) * tick // TICKS, len(rows) * (tick + 1) // TICKS)) for tick in range(TICKS)]
+
+
+def _against_engine(query, column, columns, take=lambda target, batch: target.push(batch), **settings):
+    batches = _in_ticks(columns)
+
+    def job(target):
+        target.subscribe("q", query)
+        for batch in batches:
+            if changes := take(target, batch):
+                changes.table["_op"]
+        return answer(target, column)
+
+    return lambda: job(Cluster(NODES, **settings)), lambda: job(Engine(**settings))
+
+
+def _windowed(query, column):
+    def make(n):
+        columns = {name: values for name, values in offers(n).items() if name in ("id", "tick", *query.stream_columns)}
+        return _against_engine(query, column, columns, window=TICK_WINDOW)
+
+    return make
+
+
+for _name, (_query, _column) in QUERIES.items():
+    workload(f"cluster: {_name}", "one `Engine`", 1000, 200_000)(_windowed(_query, _column))
+
+
+@workload("cluster: a change feed", "one `Engine`", 1000, 200_000)
+def change_feed(n):
+    rng = np.random.default_rng(5)
+    columns = listings(n, n // 4) | {"lsn": np.arange(n) + rng.integers(0, 100, n), "gone": rng.random(n) < 0.1}
+    columns["ends"] = np.arange(n) + rng.integers(0, n, n)
+
+    def take(target, batch):
+        target.advance(batch["lsn"][0])
+        return target.push(batch)
+
+    return _against_engine(QUERY["q"], "id", columns, take, key="id", version="lsn", deleted="gone", expires="ends")
+
+
+def _adding(take):
+    def make(n):
+        columns = {name: listings(n, n // 4)[name] for name in ("id", "price")}
+        return _against_engine(TopK(10, max="price"), "id", columns, take, key="id")
+
+    return make
+
+
+def _update_each(target, batch):
+    for row in batch:
+        target.update_one(row, add="price")
+
+
+workload("cluster: update", "one `Engine`", 1000, 200_000)(_adding(lambda target, rows: target.update(rows, "price")))
+workload("cluster: update_one", "one `Engine`", 1000, 10_000)(_adding(_update_each))

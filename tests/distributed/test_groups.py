@@ -58,7 +58,7 @@ def test_sums_have_an_engines_bits_however_the_rows_are_divided(values):
         ]
         delete = rng.integers(0, 15, 2).tolist()
         found, expected = (target.push(rows, delete=delete) for target in (cluster, engine))
-        assert spelled(found.table) == spelled(expected.table) or not expected
+        assert [spelled([*d.removed, *d.added]) for d in found] == [spelled([*d.removed, *d.added]) for d in expected]
         assert spelled(cluster.result("q")) == spelled(engine.result("q"))
 
 
@@ -147,7 +147,7 @@ def test_a_row_that_a_group_by_cannot_take_is_refused_before_or_after_subscribin
     late.push(rows)
     with pytest.raises(InputError, match=f"at node 1.*{words}"):
         late.subscribe("q", Match(over=over))
-    assert not (late.queries or len(early.result("q")))
+    assert (len(late.queries), len(early.result("q"))) == (0, 0)
 
 
 def test_a_sum_of_text_is_at_fault_alone():
