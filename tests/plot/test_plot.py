@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from thsub_engine import CountWindow, Desc, Engine, Match, QueryError, Range, Skyband, Skyline, TimeWindow, TopK, plot
+from thsub_engine import Count, Distance, GroupBy, TopKDominating, CountWindow, Desc, Engine, Match, QueryError, Range, Skyband, Skyline, TimeWindow, TopK, plot
 
 HOSTILE = r"_$\nosuch{$"
 
@@ -90,9 +90,19 @@ def test_a_query_that_ranks_nothing_has_no_front():
         front_of([{"x": 1}], Match())
 
 
-@pytest.mark.parametrize("query", [TopK(3, max="x"), TopK(3, max="tied"), TopK(3, order_by=[Desc("tied"), "name"])])
+@pytest.mark.parametrize(
+    "query",
+    [
+        TopK(3, max="x"),
+        TopK(3, max="tied"),
+        TopK(3, order_by=[Desc("tied"), "name"]),
+        TopK(3, order_by=Distance({"x": 0.5})),
+        TopK(3, max="n", over=GroupBy("id", n=Count()), span=6),
+        TopKDominating(3, max="n", over=GroupBy("id", n=Count())),
+    ],
+)
 def test_the_bars_of_a_ranking_are_the_engines_ranks(query):
-    engine = Engine(CountWindow(12, 3), key="id")
+    engine = Engine(CountWindow(12, 3), key=None if query.over else "id")
     deltas, expected = list(engine.subscribe("best", query)), {}
     dice = np.random.default_rng(3)
     for end in range(3, 90, 3):

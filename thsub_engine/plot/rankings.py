@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from datetime import date
-from itertools import cycle
 from typing import Any, Final
 
 import numpy as np
@@ -23,6 +22,7 @@ from thsub_engine.queries.kinds import Names, column_names
 
 MAX_RANKS: Final = 20
 MAX_PANELS: Final = 12
+TIME_BINS: Final = 200  # in which rows that show together are given different colours
 LETTERS_ACROSS: Final = 105  # how many letters of a label fit across a panel
 
 RankedRow = tuple[str, dict[str, Any], int]  # its label, its columns and its tie-break
@@ -87,7 +87,8 @@ class RankHistory:
 def ranking(changes: Iterable[Delta], label: str | None = None, *, per: Names = None) -> Figure:
     """Draw the ranks over time, from all the deltas of a top-k query since it was subscribed.
 
-    `label` is the column that names a row; by default it is the key, or `_seq`. Give `per` as the query has it.
+    `label` is the column that names a row; by default it is the key, a group's `by`, or `_seq`.
+    Give `per` as the query has it.
     Each query and group gets a panel, of the first 20 ranks.
     """
     deltas = list(changes)
@@ -156,9 +157,25 @@ def _extent(histories: Iterable[RankHistory]) -> tuple[float, float]:
     return first, last + ((last - first) / 25 or max(1, abs(last) * 1e-9))
 
 
+def _colours(periods: list[RankPeriod], extent: tuple[float, float]) -> dict[Hashable, str]:
+    """Give each row the colour that shows least while it does, and of those the least used."""
+    first, last = extent
+    scale = TIME_BINS / (last - first)
+    bins: dict[Hashable, set[int]] = defaultdict(set)
+    for period in periods:
+        end = last if period.end is None else period.end
+        bins[period.row_id].update(range(int((period.start - first) * scale), int((end - first) * scale) + 1))
+    uses, colours = np.zeros((len(COLOURS), TIME_BINS + 1), np.int64), {}
+    for row_id, own in sorted(bins.items(), key=lambda item: -len(item[1])):
+        choice = np.lexsort((uses.sum(axis=1), uses[:, list(own)].sum(axis=1)))[0]
+        uses[choice, list(own)] += 1
+        colours[row_id] = COLOURS[choice]
+    return colours
+
+
 def _draw(axes: Axes, history: RankHistory, extent: tuple[float, float], lowest_rank: int) -> None:
     first, last = extent
-    colours = dict(zip(dict.fromkeys(period.row_id for period in history.periods), cycle(COLOURS), strict=False))
+    colours = _colours(history.periods, extent)
 
     def bar(period: RankPeriod) -> list[tuple[float, int]]:
         """A period's line. It ends 1/80 of the width early, to leave room for the slope to the next rank."""

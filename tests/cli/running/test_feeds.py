@@ -28,6 +28,12 @@ def test_a_state_remembers_the_versions_of_deleted_keys(thsub):
     assert thsub("top 1 FILE --min price --key id --version lsn --state s").refuses("another --deleted")
 
 
+def test_a_json_file_may_have_no_deletions_or_only_those(thsub):
+    outcome = thsub(f"{COMMAND} --state s", '{"id": 1, "lsn": 1, "price": 5}\n', "a.jsonl")
+    assert (outcome.column("id"), outcome.err) == ([1], "thsub: no record has the field 'gone'\n")
+    assert thsub(f"{COMMAND} --state s", '{"id": 1, "lsn": 2, "gone": true}\n', "b.jsonl").rows == []
+
+
 def test_json_booleans_delete_and_other_words_are_refused(thsub):
     rows = '{"id": 1, "price": 5}\n{"id": 2, "price": 6, "gone": false}\n{"id": 1, "gone": true}\n'
     assert thsub("match - --key id --deleted gone", rows).column("id") == [2]

@@ -67,13 +67,11 @@ def plan_job(
         fields.add(column, FieldKind.TEXT if readable_keys else FieldKind.IDENTITY, "key")
     added = _added_columns(options, bool(window), key, fields)
     queries = _queries(specs, bare, fields)
-    copies = [field for field in fields.by_name.values() if field.column in added]
-    if any(field.kind not in (FieldKind.NUMBER, FieldKind.COUNTED) for field in copies):
-        raise UsageError("--add: a total is a number, so it cannot be tested or ordered as text or as a date")
-    if any(field.kind is FieldKind.COUNTED for field in copies):
-        raise UsageError("--add: a total is never missing, and its distinct values cannot be counted")
-    all_fields, add = list(fields.by_name.values()), [field.name for field in copies]
-    return QueryJob(queries, window, key, all_fields, add, settings, distances, now, options.unit)
+    add = _added_fields(added, fields)
+    # A file of a feed may have no row that expires or deletes, or only rows that delete.
+    optional = fields.by_name.keys() if "deleted" in settings else [settings.get("expires")]
+    read = [replace(field, is_optional=name in optional and not field.role) for name, field in fields.by_name.items()]
+    return QueryJob(queries, window, key, read, add, settings, distances, now, options.unit)
 
 
 def _planned_window(
@@ -159,6 +157,13 @@ def _added_columns(options: StreamOptions, has_window: bool, key: list[str], fie
         if column in key or fields.by_name[column].kind is not FieldKind.NUMBER:
             raise UsageError(f"--add: {short_repr(column)} cannot also be in --key or --per")
     return added
+
+
+def _added_fields(added: list[str], fields: FieldPlanner) -> list[str]:
+    copies = [field for field in fields.by_name.values() if field.column in added]
+    if any(field.kind is not FieldKind.NUMBER for field in copies):
+        raise UsageError("--add: a total is a number, so it cannot be read as text or as a date, and is never missing")
+    return [field.name for field in copies]
 
 
 def _queries(specs: Mapping[str, QuerySpec], bare: Mapping[str, Query], fields: FieldPlanner) -> dict[str, Query]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Final, Self
@@ -120,8 +120,10 @@ class InputReader:
             if fatal:
                 advice = "; --skip-bad-rows leaves such rows out" * fatal.skippable
                 raise InputError(f"{self.unit} {fatal.location}: {fatal.reason}{advice}")
-        if error := self._unknown_field():
+        if error := self._unknown_field(field.column for field in self._fields if not field.is_optional):
             raise error
+        if not self.stream.is_pipe and (error := self._unknown_field(self._wanted)):
+            self._note(str(error))
 
     def times(self) -> Iterator[InputBatch]:
         """Read only the time column, without the rows whose time cannot be read."""
@@ -149,13 +151,13 @@ class InputReader:
             self._context.separator = block.layout.separator
             self._rows += len(block.locations)
             self._paths |= block.paths
-            if self.stream.is_pipe and (error := self._unknown_field()):
+            if self.stream.is_pipe and (error := self._unknown_field(self._wanted)):
                 self._note(f"so far, {error}")
             yield block
 
-    def _unknown_field(self) -> InputError | None:
+    def _unknown_field(self, names: Iterable[str]) -> InputError | None:
         """Find a name that no JSON record has had. With no header, that is the only sign of a misspelling."""
-        for name in (name for name in self._wanted if name not in self._paths):
+        for name in (name for name in names if name not in self._paths):
             if self._rows and self.layout and self.layout.format == "json" and name not in self.layout.names:
                 return InputError(f"no record has the field {short_repr(name)}{did_you_mean(name, self.layout.names)}")
         return None

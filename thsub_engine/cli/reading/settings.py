@@ -50,6 +50,7 @@ class InputField:
     zoned: bool | None = None  # whether dates must have a time zone, if that is already known
     is_text: bool | None = None  # whether an ordered column holds text, if that is already known
     is_tested: bool = False  # by a condition
+    is_optional: bool = False  # it is no error if no JSON record has it
     takes_lists: bool = False  # a list's elements are converted, since it is only tested or grouped by
 
 
