@@ -28,6 +28,7 @@ FLAGS = ["-std=c++17", "-ffp-contract=off", "-pthread", "-Wno-psabi", *OPTIMISE,
 AVX2_MODULES = [
     "pareto/*",
     "operators/dominance/*",
+    "operators/nearby/*",
     "operators/topk/*",
     "operators/sums/exact_sum",
     "cluster/dominating_queries",

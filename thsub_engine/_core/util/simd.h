@@ -109,6 +109,23 @@ static inline FloatLanes plus(FloatLanes sums, float term) { return EACH_PART(su
 
 static inline FloatLanes times(FloatLanes one, FloatLanes other) { return EACH_PART(one.part[i] * other.part[i]); }
 
+static inline FloatLanes all_floats(float value) { return EACH_PART(value - Floats{}); }
+
+static inline FloatLanes sum_of(FloatLanes one, FloatLanes other) { return EACH_PART(one.part[i] + other.part[i]); }
+
+static inline FloatLanes minus(FloatLanes one, FloatLanes other) { return EACH_PART(one.part[i] - other.part[i]); }
+
+// The greater of each pair, neither of which may be NaN.
+static inline FloatLanes greater(FloatLanes one, FloatLanes other) {
+#ifdef __aarch64__
+    return EACH_PART(vmaxq_f32(one.part[i], other.part[i]));
+#else
+    return EACH_PART(one.part[i] > other.part[i] ? one.part[i] : other.part[i]);
+#endif
+}
+
+static inline void store_floats(float* at, FloatLanes floats) { std::memcpy(at, &floats, sizeof floats); }
+
 static inline Words to_int(Floats floats, float limit) {
     floats = floats > -limit ? floats : Floats{} - limit;
     return (Words)__builtin_convertvector(floats < limit ? floats : Floats{} + limit, Signed);
@@ -147,6 +164,17 @@ static inline uint32_t lane_bits(IntLanes flags) {
 static inline uint32_t lanes_at_least(FloatLanes sums, float least) {
     return lane_bits(EACH_PART((Words)(sums.part[i] >= least)));
 }
+
+// Flags: a lane is all ones where its test holds, and otherwise all zeros.
+static inline IntLanes at_most(FloatLanes one, FloatLanes other) {
+    return EACH_PART((Words)(one.part[i] <= other.part[i]));
+}
+
+static inline IntLanes has_bits(IntLanes lanes, uint32_t bits) {
+    return EACH_PART((Words)((bits & ~lanes.part[i]) == 0));
+}
+
+static inline IntLanes both(IntLanes one, IntLanes other) { return EACH_PART(one.part[i] & other.part[i]); }
 
 static inline Words shift_in_sign(Words bits, Words sums) {
 #ifdef __aarch64__

@@ -26,6 +26,16 @@ cdef extern from "util/simd.h" namespace "thsub" nogil:
     FloatLanes times(FloatLanes one, FloatLanes other)
     FloatLanes add_products(FloatLanes total, FloatLanes lanes, float factor)
     uint32_t lanes_at_least(FloatLanes lanes, float least)
+    FloatLanes all_floats(float value)
+    FloatLanes sum_of(FloatLanes one, FloatLanes other)
+    FloatLanes minus(FloatLanes one, FloatLanes other)
+    FloatLanes greater(FloatLanes one, FloatLanes other)
+    void store_floats(float* lanes, FloatLanes floats)
+
+    IntLanes at_most(FloatLanes one, FloatLanes other)
+    IntLanes has_bits(IntLanes lanes, uint32_t bits)
+    IntLanes both(IntLanes one, IntLanes other)
+    uint32_t lane_bits(IntLanes flags)
 
     bint has_dot_product()
     IntLanes zero_ints()

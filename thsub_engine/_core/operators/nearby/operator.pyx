@@ -10,7 +10,7 @@ import sys
 cimport cython
 from cpython.ref cimport PyObject
 from cython.operator cimport dereference, preincrement
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, NAN, sqrt
 from libc.stdint cimport int32_t, int64_t
 from libcpp.algorithm cimport sort
 from libcpp.map cimport map as ordered_map
@@ -23,9 +23,11 @@ from thsub_engine._core.operators.nearby.buffer cimport list_published, needs_se
 from thsub_engine._core.operators.nearby.checks cimport check_buffer, check_local
 from thsub_engine._core.operators.nearby.features cimport Features, row_width
 from thsub_engine._core.operators.nearby.local cimport LocalOperator
-from thsub_engine._core.operators.nearby.query cimport BAND, LOCAL, RANKED, UNUSED, Buffer, Query, count_uses, takes
+from thsub_engine._core.operators.nearby.query cimport (
+    BAND, LOCAL, RANKED, UNUSED, Buffer, Query, count_uses, prefetch_parts, prefetch_query, takes,
+)
 from thsub_engine._core.operators.nearby.query_index cimport (
-    QueryIndex, check_index, find_queries, follow_threshold, index_all, index_query, unindex_query,
+    Hit, QueryIndex, check_index, find_queries, follow_threshold, index_all, index_query, unindex_query,
 )
 from thsub_engine._core.operators.nearby.row_index cimport RowIndex, check_rows, edit_rows, rebuild_rows, reindex_rows
 from thsub_engine._core.operators.nearby.rtree cimport NO_NODE, reset_forest
@@ -36,7 +38,7 @@ from thsub_engine._core.types cimport Change, Output, Step, query_t, slot_t
 from thsub_engine._core.util.distance cimport MOST_AXES
 from thsub_engine._core.util.memory cimport clear_and_cap, release, reset
 from thsub_engine._core.util.netting cimport net_changes
-from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.platform cimport AHEAD
 from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport SlotMap, adapt, entry, erase, forget_all, insert
 from thsub_engine._core.util.tuning cimport sized
@@ -47,6 +49,9 @@ cdef enum:
     QUERIES_PER_BULK_ROW = 32  # and one for so many queries
     WIDEST_IN_CIRCLE = 48   # rows of a band, from which a `LocalOperator` keeps it
     WIDEST_ANYWHERE = 128   # the same without a radius, or the square root of all rows if that is more
+    HITS_AT_ONCE = 256      # enough for their cache misses to overlap
+    MOST_WAITING_HITS = 1 << 14  # of arrivals, while departures are applied
+    KEPT_HITS = 1 << 10
     KEPT_SCRATCH = 64       # rows for a `LocalOperator`
 
 ctypedef ordered_map[int32_t, Buffer].iterator BufferIterator
@@ -73,7 +78,8 @@ cdef class NearbyOperator(Operator):
 
     # Scratch for one step.
     cdef bint is_bulk               # it has more rows than the operator had
-    cdef vector[int32_t] found      # one row's queries
+    cdef vector[Hit] leaving        # departures that may be in a buffer
+    cdef vector[Hit] entering       # arrivals that may enter one
     cdef vector[Touched] touched    # one group's buffers that have changed
     cdef vector[int32_t] locals     # the queries that have rows for their `LocalOperator`, or need loading; with repeats
 
@@ -162,6 +168,8 @@ cdef class NearbyOperator(Operator):
         Operator.clear(self)
         reset_forest(&self.rows.forest, self.features.places.width, row_width(&self.features))
         release(self.rows.roots)
+        self.leaving.clear()
+        self.entering.clear()
         self.touched.clear()
         self.locals.clear()
         self.features.have_changed = self.needs_indexing = True
@@ -186,8 +194,7 @@ cdef class NearbyOperator(Operator):
             rebuild_rows(&self.rows, group, self.tallies[group].rows, step, out)
             return _search_all(self, group, out)
         edit_rows(&self.rows, group, step, out)
-        _dispatch_departures(self, group, step, out)
-        _dispatch_arrivals(self, group, step, out)
+        _dispatch(self, group, step, out)
         return _settle_touched(self, group, out)
 
     cdef int answer(self, query_t id, Output* out) except -1 nogil:
@@ -323,53 +330,66 @@ cdef void _forget_rows(Query* query) noexcept nogil:
 # A step
 
 
-cdef inline int _find(NearbyOperator op, slot_t slot) except -1 nogil:
-    """List a row's queries in `op.found`, and prefetch them."""
-    cdef int32_t number
-    find_queries(&op.index, slot, op.found)
-    for number in op.found:
-        prefetch(&op.queries[number])
-        prefetch(&op.queries[number].origin)
-        prefetch(&op.queries[number].weights)
+cdef int _dispatch(NearbyOperator op, int32_t group, const Step* step, Output* out) except -1 nogil:
+    """Take the departures out of the buffers, and then offer them the arrivals.
+
+    An arrival is looked up just after the departure in its position, which in an upsert has read the same nodes.
+    """
+    cdef Py_ssize_t i, found = 0
+    cdef size_t block = sized(HITS_AT_ONCE, 2), most = sized(MOST_WAITING_HITS, 6)
+    for i in range(step.departed):
+        find_queries(&op.index, step.departures[i], op.leaving)
+        if found < step.arrived and op.entering.size() < most:
+            find_queries(&op.index, step.arrivals[found], op.entering)
+            found += 1
+        if op.leaving.size() >= block:
+            _apply_hits(op, group, op.leaving, False, out)
+    _apply_hits(op, group, op.leaving, False, out)
+    for i in range(found, step.arrived):
+        if op.entering.size() >= block:
+            _apply_hits(op, group, op.entering, True, out)
+        find_queries(&op.index, step.arrivals[i], op.entering)
+    return _apply_hits(op, group, op.entering, True, out)
+
+
+cdef int _apply_hits(NearbyOperator op, int32_t group, vector[Hit]& hits, bint arrive, Output* out) except -1 nogil:
+    """Apply and clear them. The queries do not fit in cache, so each is prefetched, and then what it points to."""
+    cdef Py_ssize_t i, count = hits.size()
+    for i in range(-2 * AHEAD if count else 0, count):
+        if i + 2 * AHEAD < count:
+            prefetch_query(&op.queries[hits[i + 2 * AHEAD].number])
+        if 0 <= i + AHEAD < count:
+            prefetch_parts(&op.queries[hits[i + AHEAD].number], arrive)
+        if i >= 0 and arrive:
+            _arrive(op, hits[i].number, group, hits[i].slot, out)
+        elif i >= 0:
+            _depart(op, hits[i].number, group, hits[i].slot, out)
+    clear_and_cap(hits, KEPT_HITS)
     return 0
 
 
-cdef int _dispatch_departures(NearbyOperator op, int32_t group, const Step* step, Output* out) except -1 nogil:
-    cdef Query* query
-    cdef Buffer* buffer
-    cdef int32_t number
-    cdef slot_t slot
-    for slot in step.departures[:step.departed]:
-        _find(op, slot)
-        for number in op.found:
-            query = &op.queries[number]
-            if query.form == LOCAL:
-                _enqueue(op, number, query.departures, slot)
-            elif (buffer := _find_buffer(op, query, group)) != NULL and withdraw(query, buffer, slot, out):
-                _touch(op, number, buffer)
-    return 0
+cdef inline int _depart(NearbyOperator op, int32_t number, int32_t group, slot_t slot, Output* out) except -1 nogil:
+    cdef Query* query = &op.queries[number]
+    if query.form == LOCAL:
+        return _enqueue(op, number, query.departures, slot)
+    cdef Buffer* buffer = _find_buffer(op, query, group)
+    return _touch(op, number, buffer) if buffer != NULL and withdraw(query, buffer, slot, out) else 0
 
 
-cdef int _dispatch_arrivals(NearbyOperator op, int32_t group, const Step* step, Output* out) except -1 nogil:
+cdef inline int _arrive(NearbyOperator op, int32_t number, int32_t group, slot_t slot, Output* out) except -1 nogil:
     cdef double values[MOST_AXES]
-    cdef Query* query
-    cdef Buffer* buffer
-    cdef int32_t number
-    cdef slot_t slot
-    for slot in step.arrivals[:step.arrived]:
-        _find(op, slot)
-        for number in op.found:
-            query = &op.queries[number]
-            if query.needs_loading or not takes(query, slot, values):
-                continue
-            if query.form == LOCAL:
-                _enqueue(op, number, query.arrivals, slot)
-                continue
-            buffer = _open_buffer(op, query, group)
-            if offer(query, buffer, slot, values, query.spare, out) or buffer.rows.empty():
-                _touch(op, number, buffer)
-                _note_if_wide(op, number, buffer)
-                follow_threshold(&op.index, query, number)
+    cdef Query* query = &op.queries[number]
+    if query.needs_loading or not takes(query, slot, values):
+        return 0
+    if query.form == LOCAL:
+        return _enqueue(op, number, query.arrivals, slot)
+    cdef Buffer* buffer = _open_buffer(op, query, group)
+    cdef double threshold = buffer.threshold if buffer.is_cut else NAN
+    if offer(query, buffer, slot, values, query.spare, out) or buffer.rows.empty():
+        _touch(op, number, buffer)
+        _note_if_wide(op, number, buffer)
+        if buffer.is_cut and buffer.threshold != threshold:
+            follow_threshold(&op.index, query, number)
     return 0
 
 
@@ -383,7 +403,11 @@ cdef inline int _enqueue(NearbyOperator op, int32_t number, vector[slot_t]& slot
 cdef int _settle_touched(NearbyOperator op, int32_t group, Output* out) except -1 nogil:
     cdef Touched touched
     cdef bint searches
-    for touched in op.touched:
+    cdef size_t i
+    for i in range(op.touched.size()):
+        if i + AHEAD < op.touched.size():
+            prefetch_parts(&op.queries[op.touched[i + AHEAD].number], False)
+        touched = op.touched[i]
         searches = needs_search(&op.queries[touched.number], touched.buffer)
         _settle(op, touched.number, group, touched.buffer, searches, out)
         if searches:

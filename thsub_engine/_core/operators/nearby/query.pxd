@@ -11,6 +11,7 @@ from thsub_engine._core.store.conditions cimport Clause, satisfies_all
 from thsub_engine._core.store.lists cimport code_bit
 from thsub_engine._core.types cimport query_t, slot_t
 from thsub_engine._core.util.distance cimport Operand, Origin, distance_to, value_of
+from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.row_order cimport RowOrder
 
 
@@ -39,30 +40,53 @@ cdef cppclass Buffer:
     vector[double] points   # of a band: each row's values in turn, oriented so that less is better
 
 
+# The fields that each hit reads come first.
 cdef cppclass Query:
+    Buffer buffer                       # without `per`
     Form form
     int32_t k
-    Buffer buffer                       # without `per`
+    int32_t spare                       # rows that a top-k's search takes beyond k
+    query_t id
+    bint shows_scores
+    bint needs_loading                  # its `local` must be filled afresh
     Origin origin                       # of its *own* distance, the one by which it is indexed
     bint has_ring                       # it takes only rows whose own distance is from `nearest` to `farthest`
+    int32_t own                         # which operand is its own distance, or -1
     double nearest
     double farthest                     # infinite if it has no radius
     const Clause* clauses               # its other conditions
     int32_t clause_count
-    int32_t own                         # which operand is its own distance, or -1
     vector[Operand] operands            # that it ranks by
     vector[double] weights              # one for each; in a dominance query, 1 if more is better and otherwise -1
     const RowOrder* order               # of equal scores
-    query_t id
-    bint shows_scores
-    int32_t spare                       # rows that a top-k's search takes beyond k
+
     int32_t tree                        # which tree of queries has it, or -1 until its first search
     float bias                          # as that tree has it
-    bint needs_loading                  # its `local` must be filled afresh
     PyObject* local                     # the `LocalOperator` of a dominance query
     vector[slot_t] arrivals             # of this step, for `local`
     vector[slot_t] departures
     ordered_map[int32_t, Buffer] by_group  # with `per`; a group in which it takes no row has none
+
+
+cdef inline void prefetch_query(const Query* query) noexcept nogil:
+    _prefetch_between(query, &query.order)
+
+
+cdef inline void prefetch_parts(Query* query, bint for_arrival) noexcept nogil:
+    """Prefetch the start of a query's buffer, and all else that testing an arrival reads."""
+    _prefetch_between(query.buffer.rows.data(), query.buffer.rows.data() + min(query.buffer.rows.size(), <size_t>32))
+    if for_arrival:
+        prefetch(query.origin.point)
+        prefetch(query.operands.data())
+        prefetch(query.weights.data())
+        _prefetch_between(query.clauses, query.clauses + min(query.clause_count, 4))
+
+
+cdef inline void _prefetch_between(const void* start, const void* stop) noexcept nogil:
+    cdef size_t line = <size_t>start & ~<size_t>63
+    while line < <size_t>stop:
+        prefetch(<const void*>line)
+        line += 64
 
 
 cdef inline bint takes(Query* query, slot_t slot, double* values) noexcept nogil:

@@ -13,6 +13,11 @@ cdef struct QueryTree:
     node_t root
 
 
+cdef struct Hit:
+    int32_t number  # of a query
+    slot_t slot
+
+
 # Finds the queries whose buffers a row may enter or be in. Its ids are their positions in the operator's list.
 cdef cppclass QueryIndex:
     Features* features
@@ -28,6 +33,6 @@ cdef int index_query(QueryIndex* index, Query* query, int32_t number) except -1 
 cdef int unindex_query(QueryIndex* index, Query* query, int32_t number) except -1 nogil
 # Brings the index up to date with the threshold of the query's own buffer.
 cdef void follow_threshold(QueryIndex* index, Query* query, int32_t number) noexcept nogil
-# Lists every query that takes the row and whose threshold it reaches, and a few others.
-cdef int find_queries(QueryIndex* index, slot_t slot, vector[int32_t]& found) except -1 nogil
+# Appends every query that takes the row and whose threshold it reaches, and a few others.
+cdef int find_queries(QueryIndex* index, slot_t slot, vector[Hit]& hits) except -1 nogil
 cdef int check_index(QueryIndex* index, vector[Query]& queries) except -1

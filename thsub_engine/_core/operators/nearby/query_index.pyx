@@ -17,13 +17,16 @@ from thsub_engine._core.operators.nearby.features cimport (
 )
 from thsub_engine._core.operators.nearby.query cimport RANKED, UNUSED, Query, is_range, needed_bits
 from thsub_engine._core.operators.nearby.rtree cimport (
-    LANES, NO_NODE, Entries, Node, as_mask, build_tree, check_tree, erase_entry, highs, insert_entry, lanes_at_most,
-    lanes_that_overlap, lanes_with_bits, lows, node_at, prefetch_node, reset_forest, set_feature, squared_gaps,
+    NO_NODE, Entries, Node, RForest, build_tree, check_tree, erase_entry, have_bits, highs, insert_entry, lows, node_at,
+    overlap, prefetch_node, reset_forest, set_feature, squared_gaps,
 )
 from thsub_engine._core.store.conditions cimport Clause
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.distance cimport arc_of, earth_radius
 from thsub_engine._core.util.platform cimport trailing_zeros
+from thsub_engine._core.util.simd cimport (
+    FloatLanes, IntLanes, all_floats, at_most, both, greater, lane_bits, load_floats, minus, sum_of, times,
+)
 from thsub_engine._core.util.slot_map cimport adapt
 
 # The features after the origin.
@@ -37,6 +40,9 @@ cdef enum:
 cdef enum:
     NO_RADIUS = 1000
     NO_BOUND = 1001  # no radius and no threshold either
+
+cdef enum:
+    PREFETCHED_FEATURES = 10
 
 cdef double TAME_NORM = 1e50    # within this factor of 1, no score of a row that is tested overflows
 cdef double LEAST_BIAS = -1e30  # below minus any sum of a tested row's terms
@@ -196,7 +202,7 @@ cdef int check_index(QueryIndex* index, vector[Query]& queries) except -1:
 # Searching
 
 
-cdef int find_queries(QueryIndex* index, slot_t slot, vector[int32_t]& found) except -1 nogil:
+cdef int find_queries(QueryIndex* index, slot_t slot, vector[Hit]& hits) except -1 nogil:
     """It goes level by level, so that the cache misses of a level's nodes overlap."""
     cdef uint64_t absent = ~describe_row(index.features, slot, index.values.data())
     cdef bint is_tame = _settle_missing(index.features, index.values.data() + index.forest.axes)
@@ -204,7 +210,6 @@ cdef int find_queries(QueryIndex* index, slot_t slot, vector[int32_t]& found) ex
     cdef uint32_t lanes
     cdef int32_t id
     cdef size_t i
-    found.clear()
     index.nodes.clear()
     for i in range(index.trees.size()):
         if index.trees[i].root != NO_NODE:
@@ -216,10 +221,10 @@ cdef int find_queries(QueryIndex* index, slot_t slot, vector[int32_t]& found) ex
         while lanes:
             id, lanes = node.ids[trailing_zeros(lanes)], lanes & lanes - 1
             if node.is_leaf:
-                found.push_back(id)
+                hits.push_back(Hit(id, slot))
             else:
                 index.nodes.push_back(id)
-                prefetch_node(&index.forest, id, index.forest.axes + FIRST_WEIGHT + 1)
+                prefetch_node(&index.forest, id, min(index.forest.features, <int>PREFETCHED_FEATURES))
     return 0
 
 
@@ -237,38 +242,31 @@ cdef inline bint _settle_missing(const Features* features, float* values) noexce
 
 
 cdef inline uint32_t _passing_lanes(QueryIndex* index, const Node* node, uint64_t absent, bint is_tame) noexcept nogil:
-    cdef float gaps[LANES]
+    cdef const RForest* forest = &index.forest
     cdef const float* row = index.values.data()
-    cdef int j, at, axes = index.forest.axes, weighed = index.features.weighed.size()
+    cdef int j, at, weighed = index.features.weighed.size()
+    cdef FloatLanes gaps = squared_gaps(forest, node, row)
+    cdef IntLanes passes = at_most(gaps, load_floats(highs(forest, node, forest.axes + SQUARED_RADIUS)))
     cdef float value
-    squared_gaps(&index.forest, node, row, gaps)
-    cdef uint32_t lanes = lanes_with_bits(node, absent)
-    lanes &= lanes_at_most(gaps, highs(&index.forest, node, axes + SQUARED_RADIUS))
-    if lanes and is_tame:
-        lanes &= _lanes_within_threshold(index, node, gaps)
+    passes = both(passes, have_bits(node, absent))
+    if not node.used & lane_bits(passes):
+        return 0
+    if is_tame:
+        passes = both(passes, _reach_threshold(index, node, gaps))
     for j in range(<int>index.features.bounded.size()):
-        if not lanes:
-            break
-        at, value = axes + FIRST_WEIGHT + weighed + 2 * j, row[axes + weighed + j]
-        lanes &= lanes_that_overlap(lows(node, at), highs(&index.forest, node, at + 1), value, value)
-    return lanes
+        at, value = forest.axes + FIRST_WEIGHT + weighed + 2 * j, row[forest.axes + weighed + j]
+        passes = both(passes, overlap(lows(node, at), highs(forest, node, at + 1), value, value))
+    return node.used & lane_bits(passes)
 
 
-cdef inline uint32_t _lanes_within_threshold(QueryIndex* index, const Node* node, const float* gaps) noexcept nogil:
-    cdef float slack[LANES]
-    cdef uint32_t passes[LANES]
-    cdef int j, lane, at, axes = index.forest.axes
-    cdef const float* numbers = highs(&index.forest, node, axes + BIAS)
-    cdef float value, term, margin = relative_margin(index.features)
-    for lane in range(LANES):
-        slack[lane] = numbers[lane]
+cdef inline IntLanes _reach_threshold(QueryIndex* index, const Node* node, FloatLanes gaps) noexcept nogil:
+    cdef int j, at, axes = index.forest.axes
+    cdef FloatLanes term, zero = all_floats(0), margin = all_floats(relative_margin(index.features))
+    cdef FloatLanes slack = load_floats(highs(&index.forest, node, axes + BIAS))
+    cdef float value
     for j in range(<int>index.features.weighed.size()):
         at, value = axes + FIRST_WEIGHT + j, index.values[axes + j]
-        numbers = lows(node, at) if value < 0 else highs(&index.forest, node, at)
-        for lane in range(LANES):
-            term = numbers[lane] * value
-            slack[lane] += term + margin * abs(term)
-    numbers = lows(node, axes + SQUARED_NEARNESS)
-    for lane in range(LANES):
-        passes[lane] = (slack[lane] >= 0) & (slack[lane] * slack[lane] >= numbers[lane] * gaps[lane])
-    return as_mask(passes)
+        term = times(load_floats(lows(node, at) if value < 0 else highs(&index.forest, node, at)), all_floats(value))
+        slack = sum_of(slack, sum_of(term, times(margin, greater(term, minus(zero, term)))))
+    term = times(load_floats(lows(node, axes + SQUARED_NEARNESS)), gaps)
+    return both(at_most(zero, slack), at_most(term, times(slack, slack)))

@@ -7,28 +7,46 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.nearby.features cimport describe_row, drop_unused, row_width
 from thsub_engine._core.operators.nearby.rtree cimport (
-    Entries, RForest, build_tree, check_tree, drop_tree, erase_entry, insert_entry, list_ids, node_t, reset_forest,
+    Entries, RForest, build_tree, check_tree, drop_tree, erase_entry, insert_entry, list_ids, node_t, prefetch_node,
+    replace_entry, reset_forest,
 )
 from thsub_engine._core.types cimport Output, Step, slot_t
 from thsub_engine._core.util.platform cimport AHEAD
-from thsub_engine._core.util.slot_map cimport adapt, fetch
+from thsub_engine._core.util.slot_map cimport adapt, entry, fetch
 
 
 cdef int edit_rows(RowIndex* index, int32_t group, const Step* step, Output* out) except -1 nogil:
-    cdef uint64_t bits
-    cdef slot_t slot
-    _erase_departures(index, group, step)
-    for slot in step.arrivals[:step.arrived]:
-        _describe(index, slot, &bits, out)
-        insert_entry(&index.forest, &index.roots[group], slot, index.values.data(), bits)
+    """Upserts list their old and new rows in the same order, and one that stays in its place keeps its lane."""
+    cdef RForest* forest = &index.forest
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t i
+    for i in range(max(step.arrived, step.departed)):
+        _prefetch_departures(forest, step, i)
+        if i < step.arrived:
+            _describe(index, step.arrivals[i], &bits, out)
+        if i < step.departed:
+            if i < step.arrived and replace_entry(forest, step.departures[i], step.arrivals[i], &index.values[0], bits):
+                continue
+            erase_entry(forest, &index.roots[group], step.departures[i])
+        if i < step.arrived:
+            insert_entry(forest, &index.roots[group], step.arrivals[i], &index.values[0], bits)
     return 0
+
+
+cdef inline void _prefetch_departures(RForest* forest, const Step* step, Py_ssize_t i) noexcept nogil:
+    if i + AHEAD < step.departed:
+        fetch(&forest.leaf_of, step.departures[i + AHEAD])
+    if i + AHEAD // 2 < step.departed:
+        prefetch_node(forest, entry(&forest.leaf_of, step.departures[i + AHEAD // 2])[0], forest.features)
 
 
 cdef int rebuild_rows(RowIndex* index, int32_t group, Py_ssize_t rows, const Step* step, Output* out) except -1 nogil:
     cdef vector[slot_t] slots
     cdef Entries entries
+    cdef slot_t slot
     if step.departed < rows:
-        _erase_departures(index, group, step)
+        for slot in step.departures[:step.departed]:
+            erase_entry(&index.forest, &index.roots[group], slot)
         list_ids(&index.forest, index.roots[group], slots)
     drop_tree(&index.forest, index.roots[group])
     slots.insert(slots.end(), step.arrivals, step.arrivals + step.arrived)
@@ -67,15 +85,6 @@ cdef int check_rows(RowIndex* index, int32_t group, vector[slot_t]& slots) excep
     list_ids(&index.forest, index.roots[group], slots)
     _describe_all(index, slots, entries, &unread)
     return check_tree(&index.forest, index.roots[group], entries)
-
-
-cdef int _erase_departures(RowIndex* index, int32_t group, const Step* step) except -1 nogil:
-    cdef Py_ssize_t i
-    for i in range(step.departed):
-        if i + AHEAD < step.departed:
-            fetch(&index.forest.leaf_of, step.departures[i + AHEAD])
-        erase_entry(&index.forest, &index.roots[group], step.departures[i])
-    return 0
 
 
 cdef inline int _describe(RowIndex* index, slot_t slot, uint64_t* bits, Output* out) except -1 nogil:

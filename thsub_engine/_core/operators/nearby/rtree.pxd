@@ -10,13 +10,16 @@ from libcpp.vector cimport vector
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.simd cimport (
+    LANES, FloatLanes, IntLanes, all_floats, at_most, both, greater, has_bits, load_floats, load_ints, minus, sum_of,
+    times,
+)
 from thsub_engine._core.util.slot_map cimport SlotMap
 
 ctypedef int32_t node_t  # where a node starts in its forest, in cache lines
 
 cdef enum:
     NO_NODE = -1
-    LANES = 16          # a cache line holds one number for each
     HEADER_LINES = 4    # of a Node
 
 
@@ -55,6 +58,8 @@ cdef void drop_tree(RForest* forest, node_t root) noexcept nogil
 cdef int list_ids(RForest* forest, node_t root, vector[slot_t]& ids) except -1 nogil
 cdef int insert_entry(RForest* forest, node_t* root, int32_t id, const float* features, uint64_t bits) except -1 nogil
 cdef int erase_entry(RForest* forest, node_t* root, int32_t id) except -1 nogil
+# Gives an entry a new id, features and bits, and returns True; or does nothing and returns False if its place differs.
+cdef bint replace_entry(RForest* forest, int32_t old, int32_t id, const float* features, uint64_t bits) except -1 nogil
 # Changes a feature that is not part of the place.
 cdef void set_feature(RForest* forest, int32_t id, int feature, float value) noexcept nogil
 # Asserts that a tree holds exactly these entries, and that every lane bounds those under it.
@@ -84,56 +89,24 @@ cdef inline void prefetch_node(RForest* forest, node_t node, int features) noexc
         prefetch(node_at(forest, node + line))
 
 
-cdef inline void squared_gaps(const RForest* forest, const Node* node, const float* point, float* sums) noexcept nogil:
-    """Write the squared distance from a point to the nearest part of each lane's box."""
-    cdef const float* low
-    cdef const float* high
-    cdef float total[LANES]
-    cdef float gap, x, least, most
-    cdef int axis, lane
-    for lane in range(LANES):
-        total[lane] = 0
+cdef inline FloatLanes squared_gaps(const RForest* forest, const Node* node, const float* point) noexcept nogil:
+    """The squared distance from a point to the nearest part of each lane's box."""
+    cdef FloatLanes gap, x, zero = all_floats(0), total = zero
+    cdef int axis
     for axis in range(forest.axes):
-        low, high, x = lows(node, axis), highs(forest, node, axis), point[axis]
-        for lane in range(LANES):
-            least, most = low[lane], high[lane]
-            gap = x - min(max(x, least), most)
-            total[lane] += gap * gap
-    for lane in range(LANES):
-        sums[lane] = total[lane]
+        x = all_floats(point[axis])
+        gap = minus(load_floats(lows(node, axis)), x)
+        if not node.is_leaf:
+            gap = greater(greater(gap, minus(x, load_floats(highs(forest, node, axis)))), zero)
+        total = sum_of(total, times(gap, gap))
+    return total
 
 
-cdef inline uint32_t lanes_with_bits(const Node* node, uint64_t wanted) noexcept nogil:
-    """The lanes in use that have all of these bits."""
-    cdef uint32_t passes[LANES]
-    cdef uint32_t low = <uint32_t>wanted, high = wanted >> 32
-    cdef int lane
-    for lane in range(LANES):
-        passes[lane] = (low & ~node.low_bits[lane] | high & ~node.high_bits[lane]) == 0
-    return node.used & as_mask(passes)
+cdef inline IntLanes have_bits(const Node* node, uint64_t bits) noexcept nogil:
+    """Flag the lanes that have all of these bits."""
+    return both(has_bits(load_ints(node.low_bits), <uint32_t>bits), has_bits(load_ints(node.high_bits), bits >> 32))
 
 
-cdef inline uint32_t lanes_at_most(const float* lanes, const float* limits) noexcept nogil:
-    cdef uint32_t passes[LANES]
-    cdef int lane
-    for lane in range(LANES):
-        passes[lane] = lanes[lane] <= limits[lane]
-    return as_mask(passes)
-
-
-cdef inline uint32_t lanes_that_overlap(const float* low, const float* high, float least, float most) noexcept nogil:
-    """The lanes whose range from `low` to `high` meets that from `least` to `most`."""
-    cdef uint32_t passes[LANES]
-    cdef int lane
-    for lane in range(LANES):
-        passes[lane] = (low[lane] <= most) & (high[lane] >= least)
-    return as_mask(passes)
-
-
-cdef inline uint32_t as_mask(const uint32_t* passes) noexcept nogil:
-    """Pack each lane's 0 or 1 into a bit."""
-    cdef uint32_t mask = 0
-    cdef int lane
-    for lane in range(LANES):
-        mask |= passes[lane] << lane
-    return mask
+cdef inline IntLanes overlap(const float* low, const float* high, float least, float most) noexcept nogil:
+    """Flag the lanes whose range from `low` to `high` meets that from `least` to `most`."""
+    return both(at_most(load_floats(low), all_floats(most)), at_most(all_floats(least), load_floats(high)))

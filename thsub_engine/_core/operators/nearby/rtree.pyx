@@ -8,6 +8,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.platform cimport trailing_zeros
+from thsub_engine._core.util.simd cimport LANES, FloatLanes, all_floats, at_most, lane_bits, load_floats, store_floats
 from thsub_engine._core.util.slot_map cimport entry, erase, forget_all, insert
 from thsub_engine._core.util.tuning cimport sized
 
@@ -35,11 +36,10 @@ cdef inline int _count(const Node* node) noexcept nogil:
 
 
 cdef inline int _lane_of(const Node* node, int32_t id) noexcept nogil:
-    cdef uint32_t passes[LANES]
-    cdef int lane
-    for lane in range(LANES):
-        passes[lane] = node.ids[lane] == id
-    return trailing_zeros(node.used & as_mask(passes))
+    cdef uint32_t rest = node.used
+    while rest & rest - 1 and node.ids[trailing_zeros(rest)] != id:
+        rest &= rest - 1
+    return trailing_zeros(rest)
 
 
 cdef inline void _set_bits(Node* node, int lane, uint64_t bits) noexcept nogil:
@@ -264,7 +264,7 @@ cdef inline int _nearest_lane(RForest* forest, const Node* node, const float* po
     cdef float gaps[LANES]
     cdef uint32_t rest = node.used
     cdef int lane, best = trailing_zeros(rest)
-    squared_gaps(forest, node, point, gaps)
+    store_floats(gaps, squared_gaps(forest, node, point))
     rest &= rest - 1
     while rest:
         lane, rest = trailing_zeros(rest), rest & rest - 1
@@ -368,17 +368,44 @@ cdef void _detach(RForest* forest, node_t* root, node_t number) noexcept nogil:
     _tighten(forest, child)
 
 
-cdef void set_feature(RForest* forest, int32_t id, int feature, float value) noexcept nogil:
-    cdef node_t leaf = entry(&forest.leaf_of, id)[0], number = leaf
+cdef bint replace_entry(RForest* forest, int32_t old, int32_t id, const float* features, uint64_t bits) except -1 nogil:
+    cdef node_t leaf = entry(&forest.leaf_of, old)[0]
     cdef Node* node = node_at(forest, leaf)
+    cdef int feature, lane = _lane_of(node, old)
+    for feature in range(forest.axes):
+        if lows(node, feature)[lane] != features[feature]:
+            return False
+    insert(&forest.leaf_of, id)[0] = leaf
+    erase(&forest.leaf_of, old)
+    node.ids[lane] = id
+    for feature in range(forest.axes, forest.features):
+        _write_feature(forest, leaf, lane, feature, features[feature])
+    if bits != bits_at(node, lane):
+        _set_bits(node, lane, bits)
+        _tighten(forest, leaf)
+    _count_edit(forest, leaf)
+    return True
+
+
+cdef void set_feature(RForest* forest, int32_t id, int feature, float value) noexcept nogil:
+    cdef node_t leaf = entry(&forest.leaf_of, id)[0]
+    _write_feature(forest, leaf, _lane_of(node_at(forest, leaf), id), feature, value)
+    _count_edit(forest, leaf)
+
+
+cdef inline void _write_feature(RForest* forest, node_t number, int lane, int feature, float value) noexcept nogil:
+    """Write to a leaf's lane, and widen the lanes above, unless another entry of the leaf shows that they hold it."""
+    cdef Node* node = node_at(forest, number)
+    cdef FloatLanes old = load_floats(lows(node, feature)), new = all_floats(value)
     cdef Node* parent
-    lows(node, feature)[_lane_of(node, id)] = value
+    lows(node, feature)[lane] = value
+    if node.used & lane_bits(at_most(old, new)) and node.used & lane_bits(at_most(new, old)):
+        return
     while node.parent != NO_NODE:
         parent = node_at(forest, node.parent)
         if not _widen(forest, parent, _lane_of(parent, number), feature, value):
             break
         number, node = node.parent, parent
-    _count_edit(forest, leaf)
 
 
 # Checking
@@ -401,7 +428,7 @@ cdef int _check_path(RForest* forest, node_t root, int32_t id, const float* feat
     while number != NO_NODE:
         node = node_at(forest, number)
         lane = _lane_of(node, id)
-        assert lane < LANES and node.ids[lane] == id, "a link is broken"
+        assert node.ids[lane] == id, "a link is broken"
         assert not bits & ~bits_at(node, lane), "a lane lacks a bit"
         for feature in range(forest.features):
             if not isnan(features[feature]):

@@ -17,14 +17,14 @@ from thsub_engine._core.operators.nearby.features cimport absolute_margin, clamp
 from thsub_engine._core.operators.nearby.query cimport BAND, RANKED, Buffer, Query, is_range, needed_bits, takes
 from thsub_engine._core.operators.nearby.row_index cimport RowIndex
 from thsub_engine._core.operators.nearby.rtree cimport (
-    LANES, NO_NODE, Node, highs, lanes_that_overlap, lanes_with_bits, lows, node_at, node_t, prefetch_node,
-    squared_gaps,
+    NO_NODE, Node, have_bits, highs, lows, node_at, node_t, overlap, prefetch_node, squared_gaps,
 )
 from thsub_engine._core.store.conditions cimport Clause
 from thsub_engine._core.types cimport Change, Output, slot_t
 from thsub_engine._core.util.distance cimport MOST_AXES, arc_of, earth_radius
 from thsub_engine._core.util.platform cimport trailing_zeros
 from thsub_engine._core.util.score cimport score_point
+from thsub_engine._core.util.simd cimport LANES, IntLanes, both, lane_bits, store_floats
 
 cdef double NEARLY_FLAT = 50        # km of chord; up to this it is within 3 parts in a million of its arc
 cdef double MAYBE_CLAMPED = 1e11    # a distance, with its margin, from which a coordinate may have been clamped
@@ -119,7 +119,7 @@ cdef int _read_node(RowIndex* index, Search* search, const Node* node) except -1
     cdef double nearest, promise
     cdef uint32_t lanes = _lanes_that_may_meet(index, search, node)
     cdef int lane
-    squared_gaps(&index.forest, node, search.origin, gaps)
+    store_floats(gaps, squared_gaps(&index.forest, node, search.origin))
     while lanes:
         lane, lanes = trailing_zeros(lanes), lanes & lanes - 1
         nearest = _least_distance(index, search, gaps[lane])
@@ -146,14 +146,14 @@ cdef inline int _take_row(Search* search, slot_t slot) except -1 nogil:
 
 
 cdef inline uint32_t _lanes_that_may_meet(RowIndex* index, Search* search, const Node* node) noexcept nogil:
-    cdef uint32_t lanes = lanes_with_bits(node, search.bits)
+    cdef IntLanes passes = have_bits(node, search.bits)
     cdef const Clause* clause
     cdef int32_t i, at
     for i in range(search.query.clause_count):
         clause, at = search.query.clauses + i, index.positions[search.query.operands.size() + i]
         if is_range(clause):
-            lanes &= lanes_that_overlap(lows(node, at), highs(&index.forest, node, at), clause.low, clause.high)
-    return lanes
+            passes = both(passes, overlap(lows(node, at), highs(&index.forest, node, at), clause.low, clause.high))
+    return node.used & lane_bits(passes)
 
 
 cdef inline bint _is_promising(
