@@ -7,7 +7,23 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from thsub_engine import Count, Distance, GroupBy, TopKDominating, CountWindow, Desc, Engine, Match, QueryError, Range, Skyband, Skyline, TimeWindow, TopK, plot
+from thsub_engine import (
+    Count,
+    CountWindow,
+    Desc,
+    Distance,
+    Engine,
+    GroupBy,
+    Match,
+    QueryError,
+    Range,
+    Skyband,
+    Skyline,
+    TimeWindow,
+    TopK,
+    TopKDominating,
+    plot,
+)
 
 HOSTILE = r"_$\nosuch{$"
 

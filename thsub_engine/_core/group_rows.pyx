@@ -65,9 +65,6 @@ cdef class GroupSet(GroupStages):
     def __init__(self):
         self.by_operator, self.due, self.unflushed, self.sealed = {}, [], [], []
 
-    def __len__(self):
-        return len(self.by_operator)
-
     def add(self, GroupRows rows not None, ChangeLog log not None):
         """Add the rows of an operator that has had no step yet. `log` is the stream's."""
         rows.serial, rows.operator.due, rows.pipeline.log.parent = self.added, self.due, log

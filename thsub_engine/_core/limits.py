@@ -13,6 +13,7 @@ MAX_K: Final = 1_000_000_000
 MAX_QUERIES: Final = 10_000_000
 MAX_SPANS: Final = 1000  # different ones in an engine; each step visits them all
 MAX_LISTED_VALUES: Final = 10_000_000  # in one condition
+MAX_COMBINATIONS: Final = 100_000  # groups that one row joins, where several columns of `by` hold lists
 # An iterator may be endless, so a batch that has no length is cut off while that still takes only seconds.
 MAX_ITERATOR_ROWS: Final = 5_000_000
 MAX_ITERATOR_VALUES: Final = 30_000_000

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from thsub_engine._core.group_rows import GroupRows, GroupSet
 from thsub_engine._core.operators.base import Inputs, Operator
 from thsub_engine._core.operators.groupby.accumulator import Accumulator, DistinctCount, RowCount, ValueCount
-from thsub_engine._core.operators.groupby.columns import ByColumn, CellColumn, ComparedColumn
+from thsub_engine._core.operators.groupby.columns import ByColumn, CellColumn, CombinationCheck, ComparedColumn
 from thsub_engine._core.operators.groupby.extremes import ExtremeAccumulator
 from thsub_engine._core.operators.groupby.numbering import GroupNumbering
 from thsub_engine._core.operators.groupby.operator import GroupByOperator, set_tie_terms
@@ -41,8 +41,10 @@ SUMS: dict[type[Aggregate], tuple[SumResult, bool]] = {
 def plan_groups(over: GroupBy, lease: ColumnLease, shared: SharedColumns, rows: Store | SpanRows) -> OperatorPlan:
     """Plan the operator that keeps the aggregates. `shared` has the stream's columns, of which `lease` takes some."""
     has_lists = {name: name in over.expanded and shared.families.get(name, 0) & LISTS for name in sorted(over.by)}
-    coded = [lease.use(*((CodeListColumn, n, False) if lists else (ValueColumn, n))) for n, lists in has_lists.items()]
+    coded = [lease.use(*((CodeListColumn, n, False) if has_lists[n] else (ValueColumn, n))) for n in has_lists]
     by = [lease.use(ByColumn, column, shared.judges_rows) for column in coded]
+    if shared.judges_rows and len(lists := [column for column in coded if isinstance(column, CodeListColumn)]) > 1:
+        lease.use(CombinationCheck, *lists)
     numbers = None if over.where or any(has_lists.values()) else lease.grouping(over.by)
     read = {name: _column_for(aggregate, lease, shared.judges_rows) for name, aggregate in over.aggregates.items()}
 

@@ -165,7 +165,7 @@ class GroupBy:
         """Raise unless the groups' rows have these columns, which the query called `label` names."""
         for name in names:
             if name not in self.columns:
-                advice = did_you_mean(name, self.columns) or "; aggregate it, or test it in the GroupBy's own where="
+                advice = "; name one of those, or test the stream's rows in the GroupBy's own where="
                 has = f"the groups' rows have only {short_repr(list(self.columns))}"
                 raise QueryError(f"{label} names the column {short_repr(name)}, and {has}{advice}")
 

@@ -1,5 +1,7 @@
 """The derived columns that a `GroupBy` reads: the cells that it aggregates, and the values behind its codes."""
 
+from thsub_engine._core.errors import InputError, short_repr
+from thsub_engine._core.limits import MAX_COMBINATIONS
 from thsub_engine._core.store.order_column import OrderColumn
 
 cimport cython
@@ -138,6 +140,45 @@ cdef class ByColumn(Derived):
             else:
                 values.append(dictionary.objects[code])
         return values
+
+
+@cython.final
+cdef class CombinationCheck(Derived):
+    """Refuses a row whose lists in these columns have too many combinations. It is staged after them."""
+
+    cdef tuple columns
+
+    def __init__(self, *columns):
+        self.columns = columns
+        if self._first_excess(False) >= 0:
+            raise self._error("a held row", None)
+
+    cdef int resize(self, Py_ssize_t capacity) except -1:
+        return 0
+
+    cdef int stage(self, Cells cells, Table batch, dict families) except -1:
+        if (row := self._first_excess(True)) >= 0:
+            raise self._error(f"row {row}", row)
+        return 0
+
+    cdef Py_ssize_t _first_excess(self, bint is_staged) except -2:
+        cdef CodeListColumn column = self.columns[0]
+        cdef Py_ssize_t i, count = column.staged_rows.size() if is_staged else column.rows.size()
+        cdef double combinations, most = MAX_COMBINATIONS
+        cdef size_t size, longest
+        for i in range(count):
+            combinations, longest = 1, 0
+            for column in self.columns:
+                size = column.staged_rows[i].size() if is_staged else column.rows[i].size()
+                combinations, longest = combinations * size, max(longest, size)
+            if combinations > max(most, <double>longest):
+                return i
+        return -1
+
+    cdef object _error(self, str label, row):
+        names = [column.name for column in self.columns]
+        problem = f"its lists in {short_repr(names)} would put it in more than {MAX_COMBINATIONS:,} groups"
+        return InputError(f"{label}: {problem}; shorten them, or group by fewer", row, names[0])
 
 
 cdef inline bint _is_plain(Cells cells) noexcept:

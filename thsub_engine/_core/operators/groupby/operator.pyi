@@ -1,0 +1,16 @@
+from typing import final
+
+from thsub_engine._core.operators.base import Inputs, Operator
+from thsub_engine._core.operators.groupby.accumulator import Accumulator
+from thsub_engine._core.operators.groupby.numbering import GroupNumbering
+from thsub_engine._core.operators.groupby.shortlist import Shortlist
+
+@final
+class GroupByOperator(Operator):
+    def __init__(self, inputs: Inputs, numbering: GroupNumbering, accumulators: dict[str, Accumulator]) -> None: ...
+    @property
+    def accumulators(self) -> dict[str, Accumulator]: ...
+    def set_needs(self, shortlists: list[Shortlist] | None) -> None: ...
+    def check(self) -> None: ...
+
+def set_tie_terms(operator: Operator, count: int) -> None: ...

@@ -1,0 +1,9 @@
+from typing import final
+
+from thsub_engine._core.operators.groupby.accumulator import Accumulator
+
+@final
+class Shortlist:
+    def __init__(
+        self, ranked: Accumulator, is_max: bool, k: int, bounds: list[tuple[Accumulator, float, float]]
+    ) -> None: ...
