@@ -70,7 +70,7 @@ class Market:
         return self.named("front", count, lambda d: Skyline(["price", d], where=km and {d: Range(high=km)}, per=per))
 
     def dominating(self, count, km):
-        return self.named("best", count, lambda near: TopKDominating(5, ["price", near], where={near: Range(high=km)}))
+        return self.named("best", count, lambda d: TopKDominating(5, min=["price", d], where={d: Range(high=km)}))
 
     def named(self, prefix, count, make):
         return {f"{prefix} {i}": make(near) for i, near in enumerate(self.distances(count))}
