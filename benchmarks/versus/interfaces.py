@@ -5,17 +5,25 @@ import os
 import re
 import subprocess
 import sys
+from time import perf_counter
 from timeit import Timer
 
 from benchmarks.workloads import WORKLOADS
 
 
-def best_seconds(calls):
-    """The calls take turns, so that a busy spell of the machine slows them alike."""
+def timed(call):
+    start = perf_counter()
+    result = call()
+    return result, perf_counter() - start
+
+
+def best_seconds(calls, first_times):
+    """The calls take turns, so that a busy spell of the machine slows them alike. Slow ones take fewer."""
     timers = [Timer(call, "import gc; gc.enable()") for call in calls]
-    repeats = [max(1, int(0.03 / timer.timeit(1))) for timer in timers]
-    rounds = [[timer.timeit(n) / n for timer, n in zip(timers, repeats, strict=True)] for _ in range(3)]
-    return [min(times) for times in zip(*rounds, strict=True)]
+    repeats = [max(1, int(0.01 / seconds)) for seconds in first_times]
+    turns = range(3 if sum(first_times) < 0.3 else 1)
+    rounds = [[timer.timeit(n) / n for timer, n in zip(timers, repeats, strict=True)] for _ in turns]
+    return [min(times) for times in zip(first_times, *rounds, strict=True)]
 
 
 def import_share():
@@ -30,10 +38,11 @@ def import_share():
 
 def measure(name, n):
     make, against, _ = WORKLOADS[name]
-    ours, theirs = make(n)
-    if ours() != theirs():
+    calls = make(n)
+    (ours, theirs), first_times = zip(*map(timed, calls), strict=True)
+    if ours != theirs:
         raise SystemExit(f"{name}: the answers differ")
-    return name, n, against, *best_seconds([ours, theirs])
+    return name, n, against, *best_seconds(calls, first_times)
 
 
 def main():

@@ -3,7 +3,7 @@
 Each workload takes a number of rows, and returns two functions that do the job and give the same answer.
 """
 
-from benchmarks.workloads import clusters, command, pushing, reading, service
+from benchmarks.workloads import clusters, command, crossed, pushing, reading, service
 from benchmarks.workloads.common import WORKLOADS
 
-__all__ = ["WORKLOADS", "clusters", "command", "pushing", "reading", "service"]
+__all__ = ["WORKLOADS", "clusters", "command", "crossed", "pushing", "reading", "service"]

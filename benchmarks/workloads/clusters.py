@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 
+from benchmarks.workloads.additions import NEAR, TICKS, WINDOW, offers
 from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, listings, posts, run, workload
 from thsub_engine import (
     All,
@@ -12,7 +13,6 @@ from thsub_engine import (
     CountDistinct,
     Desc,
     Engine,
-    GeoDistance,
     GroupBy,
     Match,
     Max,
@@ -72,7 +72,6 @@ def windowed(n):
     return lambda: _clustered(batches, window), lambda: answer(run(QUERY, batches, window, key="id"), "id")
 
 
-NEAR = GeoDistance(59.91, 10.75)
 CITIES = GroupBy("city", n=Count(), price=Mean("price"), best=Max("rating"))
 SELLERS = GroupBy("seller", n=Count(), total=Sum("price"))
 # What each workload's query is, and the column that names the rows of its answer.
@@ -80,6 +79,7 @@ QUERIES = {
     "order_by": (TopK(10, order_by=["city", Desc("rating")]), "id"),
     "the best of each seller": (TopK(1, order_by=Desc("rating"), per="seller"), "id"),
     "tags": (Match({"tags": All("pool", "wifi")}), "id"),
+    "a path": (TopK(10, min="offer.price"), "id"),
     "a distance": (TopK(10, {"price": -1, NEAR: -20}, where={NEAR: Range(high=30)}), "id"),
     "a skyline with a distance": (Skyline(min=["price", NEAR]), "id"),
     "a span": (TopK(10, WEIGHTS, span=2), "id"),
@@ -87,21 +87,6 @@ QUERIES = {
     "a group for every ten rows": (TopK(10, max="total", over=SELLERS), "seller"),
     "distinct counts": (TopK(10, max="n", over=GroupBy("city", n=CountDistinct("seller"))), "city"),
 }
-TICKS = 20  # batches
-TICK_WINDOW = TimeWindow("tick", 5, 1)
-
-
-def offers(n):
-    """Columns of listings with a seller, a place, tags, and a tick that is the number of their batch."""
-    rng, tags = np.random.default_rng(3), [["pool"], ["pool", "wifi"], [], *(["wifi", str(i)] for i in range(17))]
-    return listings(n) | {
-        "id": np.arange(n),
-        "seller": rng.integers(0, n // 10, n),
-        "lat": rng.normal(59.9, 0.3, n),
-        "lon": rng.normal(10.7, 0.6, n),
-        "tags": [tags[i] for i in rng.integers(0, len(tags), n)],
-        "tick": np.arange(n) * TICKS // n,
-    }
 
 
 def _in_ticks(columns):
@@ -124,8 +109,10 @@ def _against_engine(query, column, columns, take=lambda target, batch: target.pu
 
 def _windowed(query, column):
     def make(n):
-        columns = {name: values for name, values in offers(n).items() if name in ("id", "tick", *query.stream_columns)}
-        return _against_engine(query, column, columns, window=TICK_WINDOW)
+        columns = {
+            name: offers(n)[name] for name in ("id", "tick", *(path.split(".")[0] for path in query.stream_columns))
+        }
+        return _against_engine(query, column, columns, window=WINDOW)
 
     return make
 

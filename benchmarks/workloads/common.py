@@ -1,5 +1,7 @@
 """The register of workloads, their rows, and the leaderboard that a user would write."""
 
+import os
+import pickle
 from datetime import UTC, datetime, timedelta
 
 import moocore
@@ -34,6 +36,11 @@ def as_dicts(columns):
     return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
 
 
+def slices(columns, step):
+    n = len(next(iter(columns.values())))
+    return [{name: column[a : a + step] for name, column in columns.items()} for a in range(0, n, step)]
+
+
 def posts(n):
     """Dicts with a text key that comes about twice, a text of their own, and a zoned time."""
     start = datetime(2026, 1, 1, tzinfo=UTC)
@@ -64,6 +71,17 @@ def run(queries, batches, window=None, key=None, method="push"):
 
 def answer(engine, column="_seq"):
     return sorted(engine.result("q").tolist(column))
+
+
+def dump_safely(state, path):
+    """Pickle to a file, as safely from a power cut as `Engine.save` writes."""
+    with (draft := path.with_suffix(".draft")).open("wb") as file:
+        pickle.dump(state, file, pickle.HIGHEST_PROTOCOL)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    os.fsync(folder := os.open(path.parent, os.O_RDONLY))
+    os.close(folder)
 
 
 class Leaderboard:

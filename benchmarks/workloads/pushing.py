@@ -12,17 +12,12 @@ import polars as pl
 import pyarrow as pa
 
 from benchmarks.support.shapes import points
-from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, as_dicts, front, listings, run, workload
+from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, as_dicts, front, listings, run, slices, workload
 from thsub_engine import CountWindow, Skyline, TimeWindow, TopK
 
 
 def numbered(p):
     return {f"c{j}": column.copy() for j, column in enumerate(p.T)}
-
-
-def slices(columns, step):
-    n = len(next(iter(columns.values())))
-    return [{name: column[a : a + step] for name, column in columns.items()} for a in range(0, n, step)]
 
 
 def _frames(convert):

@@ -1,12 +1,11 @@
 """An engine in a service: behind asyncio, and in a checkpoint."""
 
 import asyncio
-import os
 import pickle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, posts, run, workload
+from benchmarks.workloads.common import WEIGHTS, Leaderboard, answer, dump_safely, posts, run, workload
 from thsub_engine import Engine, TopK
 from thsub_engine.aio import AsyncEngine
 
@@ -77,21 +76,14 @@ class _Saved:
     def __init__(self, n):
         rows, self.folder = posts(n), TemporaryDirectory()
         self.engine, self.board = run(QUERY, [rows], key="id"), Leaderboard().take([rows])
-        self.ours, self.theirs, self.draft = (Path(self.folder.name, name) for name in ("ours", "theirs", "draft"))
+        self.ours, self.theirs = Path(self.folder.name, "ours"), Path(self.folder.name, "theirs")
 
     def save(self):
         self.engine.save(self.ours)
         return self.engine.stats().held
 
     def pickle(self):
-        """As safe from a power cut as `save`."""
-        with self.draft.open("wb") as file:
-            pickle.dump(self.board, file, pickle.HIGHEST_PROTOCOL)
-            file.flush()
-            os.fsync(file.fileno())
-        self.draft.replace(self.theirs)
-        os.fsync(folder := os.open(self.folder.name, os.O_RDONLY))
-        os.close(folder)
+        dump_safely(self.board, self.theirs)
         return len(self.board.held)
 
 
