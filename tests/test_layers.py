@@ -17,7 +17,7 @@ LAYERS = [
     {"rejection"},
     {"pipeline"},
     {"answers", "snapshot", "invariants", "group_rows", "cluster", "__init__"},
-    {"journal", "placement"},
+    {"journal", "placement", "shrinking"},
 ]
 LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names}
 IMPORT = re.compile(r"^\s*from thsub_engine(\S*) c?import \(?\s*(\w+)", re.MULTILINE)

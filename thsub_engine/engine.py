@@ -1,8 +1,10 @@
 """`Engine`: checks a caller's arguments, and passes rows to the compiled pipeline and queries to the planner."""
 
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
@@ -15,6 +17,7 @@ from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.output.group_changes import without_seq
 from thsub_engine._core.pipeline import OneRowCalls, Pipeline
+from thsub_engine._core.shrinking import shrink
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock
 from thsub_engine.facade import (
@@ -86,6 +89,7 @@ class Engine(OneRowCalls):
         # A window, a key or an expiry time drops rows, so there a batch may be larger than `max_rows`.
         self._largest_batch = max(settings.max_rows, DEFAULT_MAX_ROWS if window or settings.key or expires else 0)
         self._planner = Planner(self._pipeline, window=window)
+        self._pipeline.shrink = partial(shrink, weakref.proxy(self._planner), settings.new_pipeline)
         self._schema_checker = self._pipeline.review = SchemaChecker(self._planner.queries)
         self._meta: Any = None
         self._pushed_meta: Any = None  # the last that came with rows

@@ -8,6 +8,7 @@ from thsub_engine._core.output.changes cimport Changes
 from thsub_engine._core.routing.router cimport Router
 from thsub_engine._core.routing.spans cimport SpanRouter, SpanSet
 from thsub_engine._core.store.derived cimport CodeColumn
+from thsub_engine._core.store.row_writer cimport RowWriter
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.table.one_row cimport OneRow
 from thsub_engine._core.types cimport Output, slot_t
@@ -55,12 +56,16 @@ cdef class Pipeline:
     cdef readonly list rejections   # of the push under way, or None
     cdef public object replan       # if set, called with the columns' new families before a batch is staged
     cdef public object review       # if set, called with the columns' families before a push changes them
+    cdef public object shrink       # if set, called when most of the room for rows is unused; see shrinking.pyx
+    cdef Py_ssize_t kept_room       # slots or codes that the last such call left
 
     cdef Output output              # of the step being run
     cdef ChangeBuffer change_buffer  # changes not yet returned to the caller, or None
     cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
     cdef Changes nothing            # reused by each call that changes nothing (3x on `push_one`); or None
     cdef OneRow one_row             # the batch of `push_one` and `update_one`
+    cdef RowWriter writer           # of that batch
+    cdef bint took_one_row          # the last call was one of those, and succeeded
     cdef vector[slot_t] slots       # of the chunk being taken
 
     cdef EngineLock lock

@@ -22,6 +22,7 @@ class Pipeline:
     groups: GroupStages | None
     replan: Callable[[dict[str, int]], None] | None
     review: Callable[[Mapping[str, int]], None] | None
+    shrink: Callable[[], None] | None
     overdue: Changes | None
     skips_errors: bool
     def __init__(

@@ -18,6 +18,7 @@ from thsub_engine._core.routing.router cimport Router
 from thsub_engine._core.routing.spans cimport SpanRouter, SpanSet
 from thsub_engine._core.store.derived cimport PairColumn, ValueColumn, refuse
 from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
+from thsub_engine._core.store.row_writer cimport RowWriter, fits_plan, write_row
 from thsub_engine._core.store.store cimport SKIPPED, Store
 from thsub_engine._core.table.column cimport Cells, read_cell
 from thsub_engine._core.table.one_row cimport OneRow, empty_row, fill_row
@@ -42,6 +43,8 @@ cdef enum:
     ROWS_WITHOUT_GIL = 128  # fewer keep the GIL, which is 1.2x on `push_one`
     CACHED_ROWS = 1 << 14   # with more, a single row's upsert prefetches
     KEPT_OUTPUT = 1 << 17   # changes, of room that is kept from one step to the next
+    SHRINK_FACTOR = 16      # a pipeline is shrunk when it has this many times the room that its rows and queries need,
+    SHRUNK_ROOM = 1 << 16   # and this many slots or codes more
 
 
 cdef class GroupStages:
@@ -79,7 +82,7 @@ cdef class Pipeline:
         if self.store.facts.windowed and not key:  # rows leave only as they expire
             self.router.facts = &self.store.facts
         reset_output(&self.output)
-        self.lock, self.one_row = EngineLock(), OneRow((), None, ())
+        self.lock, self.one_row, self.writer = EngineLock(), OneRow((), None, ()), RowWriter(self.store)
 
     def __enter__(self):
         _enter(self)
@@ -121,6 +124,7 @@ cdef class Pipeline:
             raise InputError("forget() drops the versions of deleted keys; make the engine with version=")
         with self:
             self.change_feed.forget(before)
+            _shrink_if_sparse(self)
 
     def evict(self, list keys not None):
         """Remove the live rows of these keys, and leave their waiting ones."""
@@ -273,9 +277,11 @@ cdef Changes _pending(Pipeline pipeline):
     return Changes.of([*overdue, *fresh], Table.concat([overdue.late, fresh.late]))
 
 
-cdef inline int _enter(Pipeline pipeline) except -1:
+cdef inline int _enter(Pipeline pipeline, bint takes_one_row=False) except -1:
     """Take the lock, and recover if the last call was cut short."""
     enter(pipeline.lock)
+    if pipeline.is_cut_short or not takes_one_row:
+        pipeline.took_one_row = pipeline.writer.is_planned = False
     if pipeline.is_cut_short:
         try:
             _recover(pipeline)
@@ -289,16 +295,61 @@ cdef inline int _enter(Pipeline pipeline) except -1:
 
 cdef inline Changes _push_one(Pipeline pipeline, dict row, tuple add):
     """Take one row, through a batch that is reused while the rows have the same fields."""
-    _enter(pipeline)
+    _enter(pipeline, True)
     try:
+        if pipeline.took_one_row and not pipeline.writer.is_planned and _suits_writer(pipeline):
+            pipeline.writer.plan()
+        pipeline.took_one_row = False
         while not fill_row(pipeline.one_row, row):
+            pipeline.writer.is_planned = False
             pipeline.one_row = OneRow(row, pipeline.declared, pipeline.key)
         if pipeline.one_row.key is not None and pipeline.timeline.held > sized(CACHED_ROWS, 2):
             prefetch_holder(pipeline.timeline, pipeline.one_row.key)
-        return _push(pipeline, pipeline.one_row.batch, None, False, add)
+        if fits_plan(pipeline.writer) and pipeline.timeline.held < pipeline.max_rows:
+            changes = _push_like_last(pipeline, pipeline.one_row.batch, add)
+        else:
+            changes = _push(pipeline, pipeline.one_row.batch, None, False, add)
+        pipeline.took_one_row = True
+        return changes
     finally:
-        empty_row(pipeline.one_row)
+        if pipeline.one_row.has_objects:
+            empty_row(pipeline.one_row)
         leave(pipeline.lock)
+
+
+cdef inline bint _suits_writer(Pipeline pipeline) noexcept:
+    if pipeline.change_feed is not None or not pipeline.spans.active.empty():
+        return False
+    return pipeline.store.columns.batch is pipeline.one_row.batch
+
+
+cdef inline Changes _push_like_last(Pipeline pipeline, Table batch, tuple add):
+    """`_push` for one row whose fields have the types of the last row's, so that only their values can be wrong."""
+    cdef ClockState state
+    cdef Py_ssize_t written = 0
+    cdef Table merged
+    cdef bint stages = not pipeline.writer.copies_words
+    try:
+        if add is not None:
+            merged = pipeline.merger.merge(batch, add, pipeline.one_row)
+            if merged is not batch:
+                return _push(pipeline, merged, None, False, None)
+        if stages:
+            pipeline.store.stage(batch, pipeline.store.families)
+        if pipeline.clock.measure == BY_TIME:
+            state = pipeline.clock.state
+            pipeline.clock.plan(batch, &state)
+        pipeline.is_cut_short = pipeline.damaged = True
+        write_row(pipeline.writer, pipeline.clock.state.pushed, pipeline.slots)
+        written = 1
+        _admit_chunk(pipeline, 0, 1)
+        if pipeline.clock.measure == NO_WINDOW:
+            _run_step(pipeline)
+        pipeline.is_cut_short = pipeline.damaged = False
+    finally:
+        if stages:
+            pipeline.store.unstage(written)
+    return _finish_call(pipeline)
 
 
 cdef Changes _push_good_rows(Pipeline pipeline, rows, list deleted, bint rehearse, tuple add):
@@ -379,6 +430,7 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse, 
     cdef Py_ssize_t written = 0
     cdef dict families = pipeline.store.families
     cdef Table stored = batch
+    pipeline.writer.is_planned = False
     if deleted is not None:
         _find_keys(pipeline, deleted, codes)
     if pipeline.finished and (batch.size or deleted is None):
@@ -405,7 +457,37 @@ cdef Changes _push(Pipeline pipeline, Table batch, list deleted, bint rehearse, 
         pipeline.is_cut_short = False
     finally:
         _unstage(pipeline, written)
+    return _finish_call(pipeline)
+
+
+cdef inline Changes _finish_call(Pipeline pipeline):
+    """Return the changes of a call that may have removed rows."""
+    _shrink_if_sparse(pipeline)
     return pipeline.hand_over()
+
+
+cdef inline int _shrink_if_sparse(Pipeline pipeline) except -1:
+    cdef Py_ssize_t needed = pipeline.timeline.held, factor = sized(SHRINK_FACTOR, 4)
+    cdef Py_ssize_t room = _room(pipeline) - sized(SHRUNK_ROOM, 8)
+    if room <= factor * needed or room <= pipeline.kept_room or pipeline.shrink is None:
+        return 0
+    _flush(pipeline)
+    if pipeline.keys is not None:  # deleted keys' versions, and conditions, hold codes too
+        needed = max(needed, len(pipeline.keys.dictionary))
+    if room > factor * (needed + pipeline.log.listed):
+        try:
+            pipeline.shrink()
+        except MemoryError:
+            pass  # nothing has changed, and `kept_room` keeps it from being tried in every call
+        pipeline.kept_room = _room(pipeline)
+    return 0
+
+
+cdef inline Py_ssize_t _room(Pipeline pipeline) noexcept:
+    """How many slots there are, or key codes if those are more."""
+    if pipeline.keys is None:
+        return pipeline.store.facts.capacity
+    return max(pipeline.store.facts.capacity, <Py_ssize_t>pipeline.keys.dictionary.entries.size())
 
 
 cdef inline int _unstage(Pipeline pipeline, Py_ssize_t written) except -1:
@@ -539,25 +621,31 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
             pipeline.damaged = True
         pipeline.store.write(start, count, pipeline.clock.state.pushed, pipeline.slots)
         written[0] += count
-        pipeline.timeline.make_room(count)
-        if not pipeline.spans.active.empty():
-            pipeline.spans.mark(pipeline.slots, start, pipeline.clock.state.pushed)
-        if pipeline.change_feed is not None:
-            pipeline.change_feed.admit(pipeline.slots.data(), count)
-        elif not windowed:
-            pipeline.timeline.admit_unwindowed(pipeline.slots.data(), count)
-        elif count < ROWS_WITHOUT_GIL or pipeline.groups is not None:  # each step of groups takes the GIL
-            _admit(pipeline, start, count)
-        else:
-            with nogil:
-                _admit(pipeline, start, count)
+        _admit_chunk(pipeline, start, count)
     if not windowed:
         _run_step(pipeline)
     pipeline.damaged = False
     return 0
 
 
-cdef int _admit(Pipeline pipeline, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+cdef inline int _admit_chunk(Pipeline pipeline, Py_ssize_t start, Py_ssize_t count) except -1:
+    """Admit the rows that the store has just written, which are the batch's from `start` on."""
+    pipeline.timeline.make_room(count)
+    if not pipeline.spans.active.empty():
+        pipeline.spans.mark(pipeline.slots, start, pipeline.clock.state.pushed)
+    if pipeline.change_feed is not None:
+        pipeline.change_feed.admit(pipeline.slots.data(), count)
+    elif pipeline.clock.measure == NO_WINDOW:
+        pipeline.timeline.admit_unwindowed(pipeline.slots.data(), count)
+    elif count < ROWS_WITHOUT_GIL or pipeline.groups is not None:  # each step of groups takes the GIL
+        _admit(pipeline, start, count)
+    else:
+        with nogil:
+            _admit(pipeline, start, count)
+    return 0
+
+
+cdef inline int _admit(Pipeline pipeline, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
     """Give a chunk to the timeline, and run each step as its window closes."""
     cdef Py_ssize_t done = 0
     while done < count:
@@ -586,7 +674,7 @@ cdef inline int _run_step(Pipeline pipeline) except -1 nogil:
     return 0
 
 
-cdef int _log_step(Pipeline pipeline) except -1 nogil:
+cdef inline int _log_step(Pipeline pipeline) except -1 nogil:
     """Give the timeline's step to the operators, and log what they change."""
     cdef Output* out = &pipeline.output
     cdef Step step = Step(
@@ -626,10 +714,10 @@ cdef Changes _follow_clock(Pipeline pipeline):
         with nogil:
             _run_due_steps(pipeline)
     pipeline.is_cut_short = pipeline.damaged = False
-    return pipeline.hand_over()
+    return _finish_call(pipeline)
 
 
-cdef int _flush(Pipeline pipeline) except -1:
+cdef inline int _flush(Pipeline pipeline) except -1:
     """Copy the logged and late rows out of the store, and then free the slots of retired rows."""
     cdef size_t late = pipeline.timeline.late.size()
     if late or not pipeline.log.steps.empty() or (pipeline.groups is not None and pipeline.groups.has_logged):

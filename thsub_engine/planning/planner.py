@@ -84,13 +84,17 @@ class Planner:
     def __init__(self, pipeline: Pipeline, judges_rows: bool = True, window: Window = None) -> None:
         self.pipeline = pipeline
         self.queries: dict[str, Query] = {}
+        self._judges_rows, self._window = judges_rows, window
+        self._forget_plans()
+        pipeline.replan = partial(Planner._replan, weakref.proxy(self))  # a cycle would keep a dropped engine's rows
+
+    def _forget_plans(self) -> None:
         self._registrations: dict[str, Registration] = {}
         self._routes: dict[Hashable, SharedRoute] = {}
-        self._columns = SharedColumns(pipeline, self.queries, judges_rows)
-        self._spans = SharedSpans(pipeline, window)
+        self._columns = SharedColumns(self.pipeline, self.queries, self._judges_rows)
+        self._spans = SharedSpans(self.pipeline, self._window)
         self._selectivity = Selectivity()
         self._groups: SharedGroups | None = None
-        pipeline.replan = partial(Planner._replan, weakref.proxy(self))  # a cycle would keep a dropped engine's rows
 
     def subscribe(self, queries: Mapping[str, Query], quietly: bool = False) -> Changes:
         """Register all the queries or none, and return their first answers unless `quietly`."""
@@ -163,6 +167,11 @@ class Planner:
         """Register a checkpoint's queries, whose answers have been reported already."""
         self._columns.families = self.pipeline.store.families
         self._reregister(queries, announced)
+
+    def start_again(self, announced: Mapping[str, float | None]) -> None:
+        """Register every query anew, in a pipeline whose parts have been replaced by ones that hold only rows."""
+        self._forget_plans()
+        self.restore(dict(self.queries), announced)
 
     def _replan(self, families: dict[str, int]) -> None:
         """Plan again the queries on each column whose type is about to change. No answer changes by that."""
