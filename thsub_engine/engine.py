@@ -16,7 +16,8 @@ from thsub_engine._core.limits import DEFAULT_MAX_ROWS, MAX_ROWS
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.output.group_changes import without_seq
-from thsub_engine._core.pipeline import OneRowCalls, Pipeline
+from thsub_engine._core.pipeline.one_row_calls import OneRowCalls
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.shrinking import shrink
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock

@@ -8,7 +8,7 @@ from typing import Any, Self
 from thsub_engine import ingest
 from thsub_engine._core.errors import InputError, LimitError, QueryError, UnknownQueryError, did_you_mean, short_repr
 from thsub_engine._core.limits import MAX_QUERIES, MAX_ROWS, OUTPUT_NAMES
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.table import scalars
 from thsub_engine._core.window.clock import Clock
 from thsub_engine.queries.kinds import BoundedSum, Names, Query, TopKDominating, checked_count, column_names

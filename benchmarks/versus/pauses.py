@@ -12,18 +12,28 @@ from time import thread_time
 
 import numpy as np
 
+import thsub_engine as ts
 from benchmarks.versus.memory import resident
-from thsub_engine import Count, CountWindow, Engine, GroupBy, Leaderboard, Skyline, Sum, TimeWindow, TopK
 
 SMALL, LARGE, LEFT = 100, 10_000, 20
+GROUPS = ts.GroupBy("group", n=ts.Count(), total=ts.Sum("a"))
+EXTREMES = ts.GroupBy("group", most=ts.Max("a"), kinds=ts.CountDistinct("t"))
 QUERIES = {
-    "top-k": TopK(10, {"a": 1, "b": 2}),
-    "leaderboard": Leaderboard(10, max="a"),
-    "skyline": Skyline(min=["a", "b"]),
-    "per": TopK(3, max="a", per="group"),
-    "groups": TopK(10, max="n", over=GroupBy("group", n=Count(), total=Sum("a"))),
+    "top-k": ts.TopK(10, {"a": 1, "b": 2}),
+    "order": ts.TopK(10, order_by=[ts.Desc("group"), "a"]),
+    "per": ts.TopK(3, max="a", per="group"),
+    "leaderboard": ts.Leaderboard(10, max="a"),
+    "skyline": ts.Skyline(min=["a", "b"]),
+    "skyband": ts.Skyband(3, min=["a", "b"]),
+    "dominating": ts.TopKDominating(3, min=["a", "b"]),
+    "nearby": ts.TopK(10, {ts.Distance({"a": 0.3, "b": 0.6}): -1}),
+    "match": ts.Match({"a": ts.Range(0, 0.01)}),
+    "sum": ts.BoundedSum(of="a", within=100),
+    "groups": ts.TopK(10, max="n", over=GROUPS),
+    "extremes": ts.TopK(10, max="most", over=EXTREMES),
 }
-CASES = ["top-k/none/none", "top-k/integer/count", "skyline/none/count", "groups/none/time"]
+CASES = ["top-k/none/none", "top-k/text/time", *(f"{query}/integer/count" for query in QUERIES), "groups/none/time"]
+BURSTS = [("text", "none"), ("integer", "none"), ("text", "time"), ("none", "time")]
 
 
 def batch(rng, ids, key, times):
@@ -47,8 +57,8 @@ def pushes(engine, rng, key, start, stop, known):
 
 def pauses(case, rows):
     query, key, window = case.split("/")
-    windows = {"none": None, "count": CountWindow(rows, SMALL), "time": TimeWindow("t", rows, SMALL)}
-    engine, rng = Engine(windows[window], key=None if key == "none" else "id"), np.random.default_rng(0)
+    windows = {"none": None, "count": ts.CountWindow(rows, SMALL), "time": ts.TimeWindow("t", rows, SMALL)}
+    engine, rng = ts.Engine(windows[window], key=None if key == "none" else "id"), np.random.default_rng(0)
     engine.subscribe("q", QUERIES[query])
     filling = pushes(engine, rng, key, 0, rows, 0)
     after = pushes(engine, rng, key, rows, rows + rows // 2 // LARGE * LARGE, 0 if key == "none" else rows)
@@ -62,7 +72,7 @@ def pauses(case, rows):
 
 def burst(key, window, rows):
     """Megabytes that the process has grown by: with the burst held, and once 20 rows, drawn at random, are left."""
-    engine = Engine(TimeWindow("t", 10, 1, lateness=20) if window == "time" else None, key=None if key == "none" else "id")
+    engine = ts.Engine(ts.TimeWindow("t", 10, 1, lateness=20) if window == "time" else None, key=None if key == "none" else "id")
     engine.subscribe_many(QUERIES)
     rng = np.random.default_rng(0)
     left, before = rng.choice(rows, LEFT, replace=False), resident()
@@ -95,7 +105,7 @@ def main():
     for case in options.cases:
         if case != "burst":
             pauses(case, options.rows)
-    for key, window in [("text", "none"), ("none", "time")] if "burst" in options.cases else []:
+    for key, window in BURSTS if "burst" in options.cases else []:
         full, after = measured_burst(key, window, options.rows // LARGE * 3 // 10 * LARGE)
         print(f"\nA burst with key {key} and window {window} takes {full:.0f} MB, and leaves {after:.0f} MB.")
 

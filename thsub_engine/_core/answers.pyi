@@ -2,7 +2,7 @@ from typing import Any, final
 
 from thsub_engine._core.operators.leaderboard.operator import LeaderboardOperator
 from thsub_engine._core.output.changes import Changes
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.routing.router import Route
 from thsub_engine._core.store.derived import CodeColumn
 from thsub_engine._core.table.table import Table

@@ -9,7 +9,7 @@ from thsub_engine._core.operators.base cimport Operator
 from thsub_engine._core.operators.leaderboard.operator cimport LeaderboardOperator
 from thsub_engine._core.operators.leaderboard.rank_tree cimport NO_NODE, count_rows, node_t
 from thsub_engine._core.output.change_log cimport Line
-from thsub_engine._core.pipeline cimport Pipeline, reset_output
+from thsub_engine._core.pipeline.pipeline cimport Pipeline, reset_output
 from thsub_engine._core.routing.router cimport Route
 from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.store.derived cimport CodeColumn

@@ -3,7 +3,7 @@ from typing import final
 
 from thsub_engine._core.operators.groupby.operator import GroupByOperator
 from thsub_engine._core.output.change_log import ChangeLog
-from thsub_engine._core.pipeline import GroupStages, Pipeline
+from thsub_engine._core.pipeline.pipeline import GroupStages, Pipeline
 
 @final
 class GroupRows:

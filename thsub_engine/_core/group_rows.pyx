@@ -18,7 +18,7 @@ from thsub_engine._core.output.change_log cimport ChangeLog, Line
 from thsub_engine._core.output.delta cimport CHANGED, DELETED, EXPIRED
 from thsub_engine._core.output.group_changes cimport GroupChanges
 from thsub_engine._core.output.reasons cimport reason_for
-from thsub_engine._core.pipeline cimport GroupStages, Pipeline, reset_output
+from thsub_engine._core.pipeline.pipeline cimport GroupStages, Pipeline, reset_output
 from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.store.store cimport RETIRED, WAITING
 from thsub_engine._core.table.column cimport empty_like

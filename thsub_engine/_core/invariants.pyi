@@ -1,3 +1,3 @@
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 
 def check(pipeline: Pipeline) -> None: ...

@@ -2,7 +2,7 @@
 
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.store.derived cimport CodeColumn
 from thsub_engine._core.store.store cimport ARRIVING, FREE, LIVE, PHASE, RETIRED, WAITING, Store

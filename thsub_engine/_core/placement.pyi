@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence, Sized
 from typing import Any, TypeVar, final
 
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 
 _T = TypeVar("_T")
 

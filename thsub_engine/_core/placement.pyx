@@ -12,7 +12,7 @@ from thsub_engine._core.limits import MAX_KNOWN_COLUMNS
 
 cimport cython
 
-from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.table.records cimport as_dict
 from thsub_engine._core.window.clock cimport BY_COUNT, BY_TIME, Clock, ClockState
 

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 
 def shrink(planner: Any, new_pipeline: Callable[[], Pipeline]) -> None: ...

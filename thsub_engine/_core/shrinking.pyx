@@ -6,7 +6,7 @@ compiled so that Ctrl-C cannot strike between putting the new parts in and takin
 
 from thsub_engine._core.snapshot import restore, restore_counts, take
 
-from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.util.array cimport trim_heap
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.store.columns cimport StoredColumn
 from thsub_engine._core.store.families cimport restored_families
 from thsub_engine._core.store.store cimport LIVE, PHASE, SKIPPED, WAITING, Store

@@ -12,7 +12,7 @@ import numpy as np
 
 from thsub_engine._core.errors import InputError, LimitError
 from thsub_engine._core.limits import MAX_ROWS, MAX_SPANS
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.rejection import renumbered
 from thsub_engine._core.store.rank_values import points_of
 from thsub_engine._core.table.table import Table

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from thsub_engine._core.errors import short_repr
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.store.conditions import rounded_number
 from thsub_engine._core.store.derived import (
     CodeColumn,

@@ -14,7 +14,7 @@ from thsub_engine._core.operators.groupby.numbering import GroupNumbering
 from thsub_engine._core.operators.groupby.operator import GroupByOperator, set_tie_terms
 from thsub_engine._core.operators.groupby.shortlist import Shortlist
 from thsub_engine._core.operators.groupby.sums import SumAccumulator, SumResult
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.store.derived import ValueColumn
 from thsub_engine._core.store.lists import CodeListColumn
 from thsub_engine._core.store.store import Store

@@ -14,7 +14,7 @@ from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.output.group_changes import without_seq
 from thsub_engine._core.output.netting import OrderTerms
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.routing.router import Route
 from thsub_engine._core.routing.spans import SpanRouter
 from thsub_engine._core.table.table import Table

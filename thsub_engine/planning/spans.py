@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from thsub_engine._core.errors import InputError, LimitError, QueryError, short_repr
 from thsub_engine._core.limits import MAX_SPANS
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.routing.spans import SpanRouter
 from thsub_engine._core.window import span as core
 from thsub_engine._core.window.clock import Clock

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine._core.operators.base import Operator
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.store.derived import Derived
 from thsub_engine._core.table.table import Table
 

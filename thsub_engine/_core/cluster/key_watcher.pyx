@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.base cimport Inputs, Operator
-from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.store.derived cimport CodeColumn, Derived
 from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
 from thsub_engine._core.store.store cimport Store

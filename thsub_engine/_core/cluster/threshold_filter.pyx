@@ -14,7 +14,7 @@ from libcpp.utility cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.base cimport Inputs, Operator
-from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.types cimport NO_SLOT, Output, Step, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap

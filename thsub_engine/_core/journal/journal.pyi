@@ -7,7 +7,7 @@ from typing_extensions import disjoint_base
 from thsub_engine._core.errors import InputError
 from thsub_engine._core.journal.log_writer import CommitGroup, LogWriter
 from thsub_engine._core.output.changes import Changes
-from thsub_engine._core.pipeline import Pipeline
+from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.lock import EngineLock
 

@@ -14,7 +14,7 @@ from libc.stdint cimport int64_t
 
 from thsub_engine._core.journal.log_writer cimport CommitGroup, LogWriter
 from thsub_engine._core.output.changes cimport Changes
-from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.util.lock cimport EngineLock, enter, leave
 from thsub_engine._core.window.clock cimport ANY_JUMP, JumpRule

@@ -14,7 +14,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcmp, memcpy
 from libcpp.vector cimport vector
 
-from thsub_engine._core.pipeline cimport Pipeline
+from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.store.store cimport FREE, LIVE, PHASE, WAITING, Store
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.tuning cimport sized

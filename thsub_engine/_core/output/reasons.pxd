@@ -35,12 +35,19 @@ cdef inline void note_reasons(ChangeLog log, Timeline timeline, SpanSet spans) n
     cdef size_t i, steps = log.steps.size(), first = log.steps[steps - 2].stop if steps > 1 else 0
     cdef const Line* lines = log.lines.data()
     cdef uint8_t* reasons = log.reasons.data()
-    for i in range(first, log.lines.size()):
-        if not lines[i].key & 1:
-            reasons[i] = CHANGED if lines[i].slot == NO_SLOT else reason_for(timeline, lines[i].slot)
-    for i in range(first, first if spans.active.empty() else log.lines.size()):
-        if reasons[i] == OUTRANKED and _left_span(spans, item_of(<PyObject*>log.spans, lines[i].key >> 1), lines[i].slot):
-            reasons[i] = EXPIRED
+    cdef const uint8_t* states = timeline.store.states.data()
+    cdef size_t stop = log.lines.size()
+    if timeline.keys is None and not log.has_sums:  # with no branch, and so for added lines too: 1.1x on matches
+        for i in range(first, stop):
+            reasons[i] = OUTRANKED if states[lines[i].slot] & PHASE == LIVE else EXPIRED
+    else:
+        for i in range(first, stop):
+            if not lines[i].key & 1:
+                reasons[i] = CHANGED if lines[i].slot == NO_SLOT else reason_for(timeline, lines[i].slot)
+    for i in range(first, first if spans.active.empty() else stop):
+        if reasons[i] == OUTRANKED and not lines[i].key & 1:
+            if _left_span(spans, item_of(<PyObject*>log.spans, lines[i].key >> 1), lines[i].slot):
+                reasons[i] = EXPIRED
 
 
 cdef inline bint _left_span(SpanSet spans, PyObject* span, slot_t slot) noexcept nogil:

@@ -18,6 +18,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 
 from thsub_engine._core.table.column cimport Cells, empty_like, new_cells, same_value
+from thsub_engine._core.table.scalars cimport OTHER, UNHASHABLE
 from thsub_engine._core.table.sparse cimport SparseCells, new_sparse, rows_at, values_of
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
@@ -76,6 +77,7 @@ cdef class ColumnSet:
         """Allocate all that the matched batch needs. The store has `rows` rows, in the slots that are `occupied`."""
         cdef StoredColumn column
         cdef Cells source
+        cdef int families
         if not self.is_declared and (not self.is_regular or (self.varies and rows == 0)):
             _rearrange(self, occupied, rows)
         for column in self.dense:
@@ -89,7 +91,8 @@ cdef class ColumnSet:
                 self.has_moved = True
                 column.cells.accept(source)
             if column.cells.objects is not None:
-                set_collected(column.cells.objects, column.cells.example is not None)
+                families = column.cells.families | (0 if source is None else source.families)
+                set_collected(column.cells.objects, families & (1 << OTHER | 1 << UNHASHABLE))
         return 0
 
     cdef int unmatch(self) except -1:

@@ -3,7 +3,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.store.store cimport RETIRED, Store, free_count
+from thsub_engine._core.store.store cimport FREE, RETIRED, Store, free_count
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.types cimport slot_t
 
@@ -49,10 +49,20 @@ cdef inline int write_row(RowWriter writer, int64_t seq, vector[slot_t]& slots) 
     cdef int64_t* seqs = writer.store.seqs.data()
     cdef uint8_t* states = writer.store.states.data()
     cdef slot_t slot = writer.store.free.back()  # the last to be freed, which is likely to be in the cache
-    slots.resize(1)
+    if slots.size() != 1:
+        slots.resize(1)
     writer.store.free.pop_back()
     slots[0], seqs[slot], states[slot] = slot, seq, RETIRED
     while copy != end:
         copy.words[slot] = (<Cells>copy.source).words[0]
         copy += 1
+    return 0
+
+
+cdef inline int recycle_row(RowWriter writer, vector[slot_t]& retired) except -1:
+    """Do as `Store.recycle` does, if the list has one row and that is only its words. The next row takes its slot."""
+    if writer.copies_words and retired.size() == 1:
+        writer.store.free.push_back(retired[0])
+        writer.store.states[retired[0]] = FREE
+        retired.clear()
     return 0

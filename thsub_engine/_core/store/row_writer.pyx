@@ -35,6 +35,4 @@ cdef class RowWriter:
 
 cdef bint _reads_in_place(Derived column) noexcept:
     """Whether staging and committing a float that is not NaN would do nothing."""
-    if not isinstance(column, RankColumn) or column.has_work_to_undo:
-        return False
-    return (<RankColumn>column).shared and (<RankColumn>column).view.rests == NULL
+    return isinstance(column, RankColumn) and (<RankColumn>column).shared and (<RankColumn>column).view.rests == NULL
