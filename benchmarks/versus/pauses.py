@@ -72,7 +72,9 @@ def pauses(case, rows):
 
 def burst(key, window, rows):
     """Megabytes that the process has grown by: with the burst held, and once 20 rows, drawn at random, are left."""
-    engine = ts.Engine(ts.TimeWindow("t", 10, 1, lateness=20) if window == "time" else None, key=None if key == "none" else "id")
+    engine = ts.Engine(
+        ts.TimeWindow("t", 10, 1, lateness=20) if window == "time" else None, key=None if key == "none" else "id"
+    )
     engine.subscribe_many(QUERIES)
     rng = np.random.default_rng(0)
     left, before = rng.choice(rows, LEFT, replace=False), resident()

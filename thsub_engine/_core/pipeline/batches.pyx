@@ -9,7 +9,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.output.changes cimport Changes, with_rejected
 from thsub_engine._core.pipeline.calls cimport finish_call
 from thsub_engine._core.pipeline.pipeline cimport Pipeline
-from thsub_engine._core.pipeline.steps cimport CHUNK_ROWS, admit_chunk, flush, run_step
+from thsub_engine._core.pipeline.steps cimport CHUNK_ROWS, admit_chunk, copy_out, run_step
 from thsub_engine._core.store.derived cimport ValueColumn, refuse
 from thsub_engine._core.store.dictionary cimport UNKNOWN_CODE
 from thsub_engine._core.table.column cimport Cells, read_cell
@@ -202,7 +202,7 @@ cdef int _commit(Pipeline pipeline, Table batch, vector[code_t]& deleted, Py_ssi
         start, count = written[0], min(chunk, batch.size - written[0])
         if start:
             pipeline.damaged = False
-            flush(pipeline)
+            copy_out(pipeline)
             PyErr_CheckSignals()
             pipeline.damaged = True
         pipeline.store.write(start, count, pipeline.clock.state.pushed, pipeline.slots)

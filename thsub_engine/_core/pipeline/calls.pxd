@@ -3,7 +3,7 @@
 from thsub_engine._core.output.changes cimport Changes
 from thsub_engine._core.pipeline.pipeline cimport Pipeline
 from thsub_engine._core.pipeline.recovery cimport recover
-from thsub_engine._core.pipeline.steps cimport flush
+from thsub_engine._core.pipeline.steps cimport copy_out
 from thsub_engine._core.util.lock cimport enter, leave
 from thsub_engine._core.util.tuning cimport sized
 
@@ -39,7 +39,7 @@ cdef inline int shrink_if_sparse(Pipeline pipeline) except -1:
     cdef Py_ssize_t room = _room(pipeline) - sized(SHRUNK_ROOM, 8)
     if room <= factor * needed or room <= pipeline.kept_room or pipeline.shrink is None:
         return 0
-    flush(pipeline)
+    copy_out(pipeline)
     if pipeline.keys is not None:  # deleted keys' versions, and conditions, hold codes too
         needed = max(needed, len(pipeline.keys.dictionary))
     if room > factor * (needed + pipeline.log.listed):

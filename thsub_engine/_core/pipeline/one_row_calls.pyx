@@ -90,7 +90,7 @@ cdef inline bint _suits_writer(Pipeline pipeline) noexcept:
 
 
 cdef inline Changes _push_like_last(Pipeline pipeline, Table batch, tuple add):
-    """`push_batch` for one row whose fields have the types of the last row's, so that only their values can be wrong."""
+    """`push_batch` for a row whose fields have the last row's types, so that only their values can be wrong."""
     cdef ClockState state
     cdef Py_ssize_t written = 0
     cdef Table merged

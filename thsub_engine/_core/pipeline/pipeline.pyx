@@ -18,7 +18,7 @@ from thsub_engine._core.output.change_log cimport ChangeLog
 from thsub_engine._core.output.changes cimport Changes, changes_in
 from thsub_engine._core.pipeline.batches cimport find_keys, push_batch, push_good_rows, rehearse_batch
 from thsub_engine._core.pipeline.calls cimport begin_call, finish_call, shrink_if_sparse
-from thsub_engine._core.pipeline.steps cimport flush, run_due_steps, run_step
+from thsub_engine._core.pipeline.steps cimport copy_out, run_due_steps, run_step
 from thsub_engine._core.routing.router cimport Router
 from thsub_engine._core.routing.spans cimport SpanRouter, SpanSet
 from thsub_engine._core.store.derived cimport PairColumn, ValueColumn
@@ -203,7 +203,7 @@ cdef class Pipeline:
 
     cdef Changes hand_over(self):
         """Return all pending changes, and forget them."""
-        flush(self)
+        copy_out(self)
         if self.change_buffer is not None or self.overdue is not None:
             changes = _pending(self)
             PyErr_CheckSignals()  # now, or Ctrl-C would strike as the call returns, and the changes be lost

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.pipeline.pipeline cimport Pipeline, reset_output
-from thsub_engine._core.pipeline.steps cimport flush, run_due_steps, run_step
+from thsub_engine._core.pipeline.steps cimport copy_out, run_due_steps, run_step
 from thsub_engine._core.routing.spans cimport SpanRouter
 from thsub_engine._core.types cimport Output, slot_t
 
@@ -26,7 +26,7 @@ cdef int recover(Pipeline pipeline) except -1:
     run_step(pipeline)
     run_due_steps(pipeline)
     pipeline.is_cut_short = pipeline.damaged = False
-    return flush(pipeline)
+    return copy_out(pipeline)
 
 
 cdef int _reload_operators(Pipeline pipeline) except -1:

@@ -91,7 +91,7 @@ cdef inline bint has_rows_to_copy(Pipeline pipeline) noexcept:
     return pipeline.groups is not None and pipeline.groups.has_logged
 
 
-cdef inline int flush(Pipeline pipeline) except -1:
+cdef inline int copy_out(Pipeline pipeline) except -1:
     """Copy the logged and late rows out of the store, and then free the slots of retired rows."""
     cdef size_t late = pipeline.timeline.late.size()
     if has_rows_to_copy(pipeline):
