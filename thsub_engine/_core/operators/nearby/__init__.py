@@ -9,6 +9,8 @@
     rtree         the tree from which both are made
     row_index     keeps the tree of rows
     query_index   finds a row's queries
+    pivot         what that index knows of a band
+    group_indexes gives a busy group of `per` its own index of the queries
     search        finds a query's rows
     local         runs an ordinary dominance operator on the rows of one query
 """

@@ -1,7 +1,7 @@
 # The rows that a query keeps of one group. Between steps:
 #
-# - A top-k's buffer is the best of the rows that it takes, in order. Unless it `is_cut` it has them all. If it is, it has
-#   at least k, no row in it scores under `threshold`, and no other row that the query takes scores over that.
+# - A top-k's buffer is the best of the rows that it takes, in order. Unless it `is_cut` it has them all. If it is, it
+#   has at least k, no row in it scores under `threshold`, and no other row that the query takes scores over that.
 # - A band's buffer is exactly the rows that fewer than k rows dominate, each with its count of those.
 #
 # A row that leaves a buffer is reported at once if it was published. `publish` reports all else at the end of a step.
@@ -36,10 +36,18 @@ cdef inline bint offer(
     cdef BufferedRow row = BufferedRow(score_point(query.weights.data(), query.weights.size(), values), slot, 0, 0)
     if isnan(row.score) or (buffer.is_cut and not _beats_threshold(query, buffer, &row)):
         return False
+    _make_room(buffer, <size_t>query.k + query.spare + slack + 1)
     buffer.rows.insert(buffer.rows.begin() + _position(query, buffer, &row), row)
     if <Py_ssize_t>buffer.rows.size() > query.k + query.spare + slack:
         _cut(query, buffer, out)
     return True
+
+
+cdef inline int _make_room(Buffer* buffer, size_t most) except -1 nogil:
+    """Make room for one more row, and not for more than `most`."""
+    if buffer.rows.size() == buffer.rows.capacity():
+        buffer.rows.reserve(min(max(2 * buffer.rows.size(), <size_t>8), most))
+    return 0
 
 
 cdef inline bint ranks_before(const Query* query, const BufferedRow* row, const BufferedRow* other) noexcept nogil:

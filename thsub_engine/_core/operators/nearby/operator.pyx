@@ -22,12 +22,13 @@ from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.operators.nearby.buffer cimport list_published, needs_search, offer, publish, withdraw
 from thsub_engine._core.operators.nearby.checks cimport check_buffer, check_local
 from thsub_engine._core.operators.nearby.features cimport Features, row_width
+from thsub_engine._core.operators.nearby.group_indexes cimport QueryIndexes, count_hits, drop_index, index_for
 from thsub_engine._core.operators.nearby.local cimport LocalOperator
 from thsub_engine._core.operators.nearby.query cimport (
-    BAND, LOCAL, RANKED, UNUSED, Buffer, Query, count_uses, prefetch_parts, prefetch_query, takes,
+    BAND, LOCAL, NO_GROUP, RANKED, UNUSED, Buffer, Query, buffer_of, count_uses, prefetch_parts, prefetch_query, takes,
 )
 from thsub_engine._core.operators.nearby.query_index cimport (
-    Hit, QueryIndex, check_index, find_queries, follow_threshold, index_all, index_query, unindex_query,
+    Hit, QueryIndex, check_index, find_queries, follow_buffer, index_all, index_query, unindex_query,
 )
 from thsub_engine._core.operators.nearby.row_index cimport RowIndex, check_rows, edit_rows, rebuild_rows, reindex_rows
 from thsub_engine._core.operators.nearby.rtree cimport NO_NODE, reset_forest
@@ -44,7 +45,6 @@ from thsub_engine._core.util.slot_map cimport SlotMap, adapt, entry, erase, forg
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
-    PENDING = -1            # as a query's tree
     LEAST_BULK = 256        # arrivals and departures, for which the trees are built and searched afresh;
     QUERIES_PER_BULK_ROW = 32  # and one for so many queries
     WIDEST_IN_CIRCLE = 48   # rows of a band, from which a `LocalOperator` keeps it
@@ -67,33 +67,37 @@ cdef class NearbyOperator(Operator):
     cdef PlaceColumn places
     cdef Features features
     cdef RowIndex rows
-    cdef QueryIndex index
+    cdef QueryIndexes indexes
     cdef vector[Query] queries      # by *number*
     cdef list owners                # by number: what keeps alive all that the query points to
     cdef list spare_numbers
     cdef SlotMap number_of          # by the query's id
     cdef vector[int32_t] pending    # numbers; some may have left since
-    cdef bint needs_indexing        # `index` must be built afresh
+    cdef bint needs_indexing        # `indexes` must be built afresh
     cdef int64_t now                # the last step's
 
     # Scratch for one step.
     cdef bint is_bulk               # it has more rows than the operator had
+    cdef QueryIndex* index          # of the queries, for the group at hand
+    cdef int64_t hits               # that it has found
     cdef vector[Hit] leaving        # departures that may be in a buffer
     cdef vector[Hit] entering       # arrivals that may enter one
     cdef vector[Touched] touched    # one group's buffers that have changed
-    cdef vector[int32_t] locals     # the queries that have rows for their `LocalOperator`, or need loading; with repeats
+    cdef vector[int32_t] locals     # queries with rows for their `LocalOperator`, or that need loading; with repeats
 
     def __init__(self, Inputs inputs not None, PlaceColumn places not None):
         super().__init__(inputs)
         self.places, self.owners, self.spare_numbers, self.number_of.words = places, [], [], 1
         self.features.places = &places.view
-        self.rows.features = self.index.features = &self.features
+        self.indexes.all.resize(1)
+        self.rows.features = self.indexes.all[0].features = &self.features
+        self.indexes.all[0].group = NO_GROUP
         forget_all(&self.number_of)
         self.clear()
 
     def add(
-        self, query_t id, int32_t k, DistanceFrom own not None, tuple ring, Conditions conditions, tuple ranked not None,
-        weights, bint shows_scores, Inputs order, LocalOperator local,
+        self, query_t id, int32_t k, DistanceFrom own not None, tuple ring, Conditions conditions,
+        tuple ranked not None, weights, bint shows_scores, Inputs order, LocalOperator local,
     ):
         """Register a query, which ranks by the columns and distances of `ranked`, and is indexed by the distance `own`.
 
@@ -103,7 +107,7 @@ cdef class NearbyOperator(Operator):
         """
         cdef Query query
         reset(query)
-        query.id, query.k, query.tree, query.shows_scores = id, k, PENDING, shows_scores
+        query.id, query.k, query.is_pending, query.shows_scores = id, k, True, shows_scores
         query.form = RANKED if local is None else BAND if k else LOCAL
         query.origin, query.own = own.origin, ranked.index(own) if own in ranked else -1
         query.has_ring, query.farthest = ring is not None, INFINITY
@@ -123,9 +127,12 @@ cdef class NearbyOperator(Operator):
     def remove(self, query_t id):
         cdef int32_t number = entry(&self.number_of, id)[0]
         cdef Query* query = &self.queries[number]
-        if query.tree != PENDING and not self.needs_indexing:
+        cdef size_t i
+        if not (query.is_pending or self.needs_indexing):
             self.needs_indexing = True  # in case this fails
-            unindex_query(&self.index, query, number)
+            for i in range(self.indexes.all.size()):
+                if self.indexes.all[i].features != NULL:
+                    unindex_query(&self.indexes.all[i], number)
             self.needs_indexing = False
         count_uses(&self.features, query, -1)
         erase(&self.number_of, id)
@@ -135,7 +142,9 @@ cdef class NearbyOperator(Operator):
 
     def __sizeof__(self):
         cdef size_t number, size = bytes_of(self.rows.forest.cells, self.rows.forest.leaf_of.cells, self.rows.roots)
-        size += bytes_of(self.index.forest.cells, self.index.forest.leaf_of.cells, self.queries, self.number_of.cells)
+        size += bytes_of(self.indexes.all, self.indexes.hits, self.queries, self.number_of.cells)
+        for number in range(self.indexes.all.size()):
+            size += bytes_of(self.indexes.all[number].forest.cells, self.indexes.all[number].forest.leaf_of.cells)
         for number in range(self.queries.size()):
             size += _bytes_of_query(&self.queries[number])
         return Operator.__sizeof__(self) + size
@@ -146,7 +155,9 @@ cdef class NearbyOperator(Operator):
         cdef vector[slot_t] slots, every_slot
         cdef size_t group, number
         _catch_up(self, &unread)
-        check_index(&self.index, self.queries)
+        for number in range(self.indexes.all.size()):
+            if self.indexes.all[number].features != NULL:
+                check_index(&self.indexes.all[number], self.queries)
         for group in range(self.tallies.size()):
             check_rows(&self.rows, group, slots)
             assert <int32_t>slots.size() == self.tallies[group].rows, "a tree has lost or kept a row"
@@ -162,6 +173,9 @@ cdef class NearbyOperator(Operator):
         if <size_t>group >= self.rows.roots.size():
             self.rows.roots.resize(group + 1, NO_NODE)
         return 0
+
+    cdef void close_group(self, int32_t group) noexcept nogil:
+        drop_index(&self.indexes, group)
 
     cdef void clear(self) noexcept nogil:
         cdef size_t number
@@ -194,8 +208,12 @@ cdef class NearbyOperator(Operator):
             rebuild_rows(&self.rows, group, self.tallies[group].rows, step, out)
             return _search_all(self, group, out)
         edit_rows(&self.rows, group, step, out)
+        self.index, self.hits = index_for(&self.indexes, group), 0
         _dispatch(self, group, step, out)
-        return _settle_touched(self, group, out)
+        _settle_touched(self, group, out)
+        if self.inputs.grouping != NULL and self.index.group == NO_GROUP:
+            count_hits(&self.indexes, group, self.hits, self.queries)
+        return 0
 
     cdef int answer(self, query_t id, Output* out) except -1 nogil:
         _catch_up(self, out)
@@ -229,12 +247,7 @@ cdef size_t _bytes_of_query(Query* query) except? 0:
 
 
 cdef inline Buffer* _find_buffer(NearbyOperator op, Query* query, int32_t group) noexcept nogil:
-    if op.inputs.grouping == NULL:
-        return &query.buffer
-    cdef BufferIterator found = query.by_group.find(group)
-    if found == query.by_group.end():
-        return NULL
-    return &dereference(found).second
+    return buffer_of(query, NO_GROUP if op.inputs.grouping == NULL else group)
 
 
 cdef inline Buffer* _open_buffer(NearbyOperator op, Query* query, int32_t group) except NULL nogil:
@@ -301,6 +314,7 @@ cdef int _search_all(NearbyOperator op, int32_t group, Output* out) except -1 no
     for number in range(op.queries.size()):
         _search_one(op, number, group, out)
     op.needs_indexing |= op.inputs.grouping == NULL  # every threshold has moved
+    drop_index(&op.indexes, group)
     return 0
 
 
@@ -338,9 +352,9 @@ cdef int _dispatch(NearbyOperator op, int32_t group, const Step* step, Output* o
     cdef Py_ssize_t i, found = 0
     cdef size_t block = sized(HITS_AT_ONCE, 2), most = sized(MOST_WAITING_HITS, 6)
     for i in range(step.departed):
-        find_queries(&op.index, step.departures[i], op.leaving)
+        find_queries(op.index, step.departures[i], op.leaving)
         if found < step.arrived and op.entering.size() < most:
-            find_queries(&op.index, step.arrivals[found], op.entering)
+            find_queries(op.index, step.arrivals[found], op.entering)
             found += 1
         if op.leaving.size() >= block:
             _apply_hits(op, group, op.leaving, False, out)
@@ -348,7 +362,7 @@ cdef int _dispatch(NearbyOperator op, int32_t group, const Step* step, Output* o
     for i in range(found, step.arrived):
         if op.entering.size() >= block:
             _apply_hits(op, group, op.entering, True, out)
-        find_queries(&op.index, step.arrivals[i], op.entering)
+        find_queries(op.index, step.arrivals[i], op.entering)
     return _apply_hits(op, group, op.entering, True, out)
 
 
@@ -364,6 +378,7 @@ cdef int _apply_hits(NearbyOperator op, int32_t group, vector[Hit]& hits, bint a
             _arrive(op, hits[i].number, group, hits[i].slot, out)
         elif i >= 0:
             _depart(op, hits[i].number, group, hits[i].slot, out)
+    op.hits += count
     clear_and_cap(hits, KEPT_HITS)
     return 0
 
@@ -389,7 +404,7 @@ cdef inline int _arrive(NearbyOperator op, int32_t number, int32_t group, slot_t
         _touch(op, number, buffer)
         _note_if_wide(op, number, buffer)
         if buffer.is_cut and buffer.threshold != threshold:
-            follow_threshold(&op.index, query, number)
+            follow_buffer(op.index, query, number)
     return 0
 
 
@@ -410,8 +425,8 @@ cdef int _settle_touched(NearbyOperator op, int32_t group, Output* out) except -
         touched = op.touched[i]
         searches = needs_search(&op.queries[touched.number], touched.buffer)
         _settle(op, touched.number, group, touched.buffer, searches, out)
-        if searches:
-            follow_threshold(&op.index, &op.queries[touched.number], touched.number)
+        if searches or op.queries[touched.number].form == BAND:
+            follow_buffer(op.index, &op.queries[touched.number], touched.number)
     op.touched.clear()
     return 0
 
@@ -420,6 +435,7 @@ cdef int _catch_up(NearbyOperator op, Output* out) except -1 nogil:
     """Bring the indexes up to date with the queries. Only skipped rows are written. If it fails, it can run again."""
     cdef bint indexes_all = op.needs_indexing or op.features.have_changed
     cdef int32_t number
+    cdef size_t i
     if not indexes_all and op.pending.empty():
         return 0
     indexes_all |= 2 * <Py_ssize_t>op.pending.size() > op.number_of.count
@@ -428,12 +444,15 @@ cdef int _catch_up(NearbyOperator op, Output* out) except -1 nogil:
         reindex_rows(&op.rows, op.facts.capacity, out)
         op.features.have_changed = False
     for number in op.pending:
-        if op.queries[number].form != UNUSED and op.queries[number].tree == PENDING:
+        if op.queries[number].is_pending:
             _start_query(op, number)
-            if not indexes_all:
-                index_query(&op.index, &op.queries[number], number)
+            op.queries[number].is_pending = False
+            for i in range(0 if indexes_all else op.indexes.all.size()):
+                if op.indexes.all[i].features != NULL:
+                    index_query(&op.indexes.all[i], &op.queries[number], number)
     if indexes_all:
-        index_all(&op.index, op.queries)
+        op.indexes.all.resize(1)
+        index_all(&op.indexes.all[0], op.queries)
     release(op.pending)
     op.needs_indexing = False
     return 0
@@ -465,6 +484,7 @@ cdef bint _run_locals(NearbyOperator op, const Step* step, Output* out) except -
         if query.needs_loading:
             has_loaded = True
             _load_local(op, query, out)
+            _drop_pivots(op, number)
         elif not (query.arrivals.empty() and query.departures.empty()):
             own.arrivals, own.arrived = query.arrivals.data(), query.arrivals.size()
             own.departures, own.departed = query.departures.data(), query.departures.size()
@@ -473,6 +493,14 @@ cdef bint _run_locals(NearbyOperator op, const Step* step, Output* out) except -
             clear_and_cap(query.departures, KEPT_SCRATCH)
     op.locals.clear()
     return has_loaded
+
+
+cdef int _drop_pivots(NearbyOperator op, int32_t number) except -1 nogil:
+    cdef size_t i
+    for i in range(op.indexes.all.size()):
+        if op.indexes.all[i].features != NULL:
+            follow_buffer(&op.indexes.all[i], &op.queries[number], number)
+    return 0
 
 
 cdef int _load_local(NearbyOperator op, Query* query, Output* out) except -1 nogil:

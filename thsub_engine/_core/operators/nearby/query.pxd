@@ -1,6 +1,7 @@
 # One query of the shared operator, and the exact test of a row against it.
 
 from cpython.ref cimport PyObject
+from cython.operator cimport dereference
 from libc.math cimport isnan
 from libc.stdint cimport int32_t, uint16_t, uint64_t
 from libcpp.map cimport map as ordered_map
@@ -13,6 +14,9 @@ from thsub_engine._core.types cimport query_t, slot_t
 from thsub_engine._core.util.distance cimport Operand, Origin, distance_to, value_of
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.row_order cimport RowOrder
+
+cdef enum:
+    NO_GROUP = -1  # stands for all rows
 
 
 # How a query keeps its answer.
@@ -60,12 +64,21 @@ cdef cppclass Query:
     vector[double] weights              # one for each; in a dominance query, 1 if more is better and otherwise -1
     const RowOrder* order               # of equal scores
 
-    int32_t tree                        # which tree of queries has it, or -1 until its first search
-    float bias                          # as that tree has it
+    bint is_pending                     # it has had no search yet, and is in no index
     PyObject* local                     # the `LocalOperator` of a dominance query
     vector[slot_t] arrivals             # of this step, for `local`
     vector[slot_t] departures
     ordered_map[int32_t, Buffer] by_group  # with `per`; a group in which it takes no row has none
+
+
+cdef inline Buffer* buffer_of(Query* query, int32_t group) noexcept nogil:
+    """A query's buffer for a group, or NULL if it has none."""
+    if group == NO_GROUP:
+        return &query.buffer
+    cdef ordered_map[int32_t, Buffer].iterator found = query.by_group.find(group)
+    if found == query.by_group.end():
+        return NULL
+    return &dereference(found).second
 
 
 cdef inline void prefetch_query(const Query* query) noexcept nogil:

@@ -1,8 +1,8 @@
 # R-trees of 16-way nodes, which index both the rows and the queries. The trees of one kind share an `RForest`.
 #
 # An *entry* is an id, some float32 *features* and 64 bits. The first features are its place, by which entries are
-# grouped. A *lane* is one of a node's children, and in a leaf it is one entry. A lane bounds each feature of the entries
-# under it from both sides, leaving out NaN, and has the OR of their bits. Bounds may be looser than they need to be.
+# grouped. A *lane* is one of a node's children, and in a leaf it is one entry. A lane bounds each feature of the
+# entries under it from both sides, leaving out NaN, and has the OR of their bits. Bounds may be loose.
 
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
@@ -54,14 +54,15 @@ cdef cppclass Entries:
 cdef void reset_forest(RForest* forest, int axes, int features) noexcept nogil
 # Returns the root of a new tree, which is NO_NODE if there are no entries.
 cdef node_t build_tree(RForest* forest, Entries& entries) except -2 nogil
+cdef node_t root_above(RForest* forest, int32_t id) noexcept nogil
 cdef void drop_tree(RForest* forest, node_t root) noexcept nogil
 cdef int list_ids(RForest* forest, node_t root, vector[slot_t]& ids) except -1 nogil
 cdef int insert_entry(RForest* forest, node_t* root, int32_t id, const float* features, uint64_t bits) except -1 nogil
 cdef int erase_entry(RForest* forest, node_t* root, int32_t id) except -1 nogil
 # Gives an entry a new id, features and bits, and returns True; or does nothing and returns False if its place differs.
 cdef bint replace_entry(RForest* forest, int32_t old, int32_t id, const float* features, uint64_t bits) except -1 nogil
-# Changes a feature that is not part of the place.
-cdef void set_feature(RForest* forest, int32_t id, int feature, float value) noexcept nogil
+# Changes `count` features from the `first`, which are not part of the place.
+cdef void set_features(RForest* forest, int32_t id, int first, int count, const float* values) noexcept nogil
 # Asserts that a tree holds exactly these entries, and that every lane bounds those under it.
 cdef int check_tree(RForest* forest, node_t root, Entries& entries) except -1
 

@@ -201,6 +201,13 @@ cdef void _cut(
     nth_element(order, order + first, order + count)
 
 
+cdef node_t root_above(RForest* forest, int32_t id) noexcept nogil:
+    cdef node_t number = entry(&forest.leaf_of, id)[0]
+    while node_at(forest, number).parent != NO_NODE:
+        number = node_at(forest, number).parent
+    return number
+
+
 cdef void drop_tree(RForest* forest, node_t root) noexcept nogil:
     if root == NO_NODE:
         return
@@ -387,10 +394,16 @@ cdef bint replace_entry(RForest* forest, int32_t old, int32_t id, const float* f
     return True
 
 
-cdef void set_feature(RForest* forest, int32_t id, int feature, float value) noexcept nogil:
+cdef void set_features(RForest* forest, int32_t id, int first, int count, const float* values) noexcept nogil:
     cdef node_t leaf = entry(&forest.leaf_of, id)[0]
-    _write_feature(forest, leaf, _lane_of(node_at(forest, leaf), id), feature, value)
-    _count_edit(forest, leaf)
+    cdef int i, lane = _lane_of(node_at(forest, leaf), id)
+    cdef bint has_changed = False
+    for i in range(count):
+        if lows(node_at(forest, leaf), first + i)[lane] != values[i]:
+            _write_feature(forest, leaf, lane, first + i, values[i])
+            has_changed = True
+    if has_changed:
+        _count_edit(forest, leaf)
 
 
 cdef inline void _write_feature(RForest* forest, node_t number, int lane, int feature, float value) noexcept nogil:
