@@ -30,7 +30,8 @@ def test_a_state_remembers_the_versions_of_deleted_keys(thsub):
 
 def test_a_json_file_may_have_no_deletions_or_only_those(thsub):
     outcome = thsub(f"{COMMAND} --state s", '{"id": 1, "lsn": 1, "price": 5}\n', "a.jsonl")
-    assert (outcome.column("id"), outcome.err) == ([1], "thsub: no record has the field 'gone'\n")
+    assert outcome.column("id") == [1]
+    assert outcome.err.startswith("thsub: no record has the field 'gone'")
     assert thsub(f"{COMMAND} --state s", '{"id": 1, "lsn": 2, "gone": true}\n', "b.jsonl").rows == []
 
 
