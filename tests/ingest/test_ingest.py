@@ -444,3 +444,13 @@ def test_an_answer_can_be_pushed_as_it_is():
     answer = evaluate(TopK(2, max="v"), {"v": [1, 3, 2]})
     assert list(held(answer).select(["v"])) == [{"v": 3}, {"v": 2}]
     assert list(evaluate(TopK(1, min="v"), answer)) == [{"v": 2, "_seq": 1, "_score": -2, "_rank": 1}]
+
+
+@pytest.mark.parametrize("convert", [pa.table, pl.from_arrow, lambda rows: rows.to_pandas(types_mapper=pd.ArrowDtype)])
+@pytest.mark.parametrize("cells", [["a", "", "é"], [2**53 + 1, 0, -1], [0.5, -math.inf, 2.0]], ids=repr)
+@pytest.mark.parametrize("shapes", [[[0, 1], [], None, [None], [2, None, 0]], [[], None]], ids=["mixed", "empty"])
+def test_a_long_column_of_lists_comes_back_as_it_was(convert, cells, shapes):
+    lists = [shape and [None if i is None else cells[i] for i in shape] for shape in shapes] * 3000
+    array = pa.array(lists, pa.list_(pa.array(cells).type))
+    frame = convert(pa.table({"tags": pa.chunked_array([array[3:700], array[700:-1]])}))
+    assert evaluate(Match({}), frame).tolist("tags") == lists[3:-1]
