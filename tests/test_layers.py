@@ -10,13 +10,13 @@ LAYERS = [
     {"limits", "util"},
     {"table", "pareto"},
     {"store", "csv"},
-    {"window", "intervals"},
+    {"window", "intervals", "matching"},
     {"operators"},
     {"routing"},
     {"output"},
     {"rejection"},
     {"pipeline"},
-    {"answers", "snapshot", "invariants", "group_rows", "cluster", "__init__"},
+    {"answers", "snapshot", "invariants", "group_rows", "scan", "cluster", "__init__"},
     {"journal", "placement", "shrinking"},
 ]
 LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names}

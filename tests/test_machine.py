@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests import soak
 from tests.support.inputs import LARGE, MEDIUM, SMALL
 from tests.support.machine import play
+from tests.support.nested import NestedInputs
 from thsub_engine import Engine
 
 
@@ -25,6 +26,11 @@ def test_short_streams_that_hypothesis_can_shrink(random, calls):
 def test_seeded_streams(scale, streams):
     for seed in range(soak.SEEDS, soak.SEEDS + streams):
         assert play(Random(seed), scale)["calls"] == scale.calls
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_streams_with_lists_and_paths(seed):
+    assert play(Random(seed), replace(SMALL, calls=50), NestedInputs)["calls"] == 50
 
 
 def test_the_soak_makes_a_million_calls():

@@ -1,22 +1,27 @@
 """Answers over rows that are all at hand, without an engine: `evaluate` for a query, and functions for points."""
 
 from collections.abc import Collection, Sequence, Set
-from typing import Any, Literal, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thsub_engine import ingest
+from thsub_engine._core import scan
 from thsub_engine._core.errors import QueryError, short_repr
 from thsub_engine._core.pareto import arrays
 from thsub_engine._core.store.store import check_names
+from thsub_engine._core.table.paths import sources_of, with_paths
 from thsub_engine._core.table.table import Table
 from thsub_engine.facade import EngineSettings, check_query
 from thsub_engine.ingest.points import PointsLike, as_points, named_columns
 from thsub_engine.planning.planner import Planner
-from thsub_engine.planning.schema_checker import check_fit
+from thsub_engine.planning.schema_checker import check_fit, fault
 from thsub_engine.queries.distances import BaseDistance
-from thsub_engine.queries.kinds import BoundedSum, Query, TopK, checked_k
+from thsub_engine.queries.kinds import BoundedSum, Match, Query, TopK, checked_k
+
+if TYPE_CHECKING:
+    from thsub_engine.ingest.frames import DataFrameReader
 
 Maximize: TypeAlias = bool | np.bool_ | Sequence[bool] | NDArray[np.bool_] | Collection[str]
 
@@ -26,28 +31,49 @@ def evaluate(query: Query, rows: Any) -> Table:
     check_query(None, query, key=())
     source = ingest.source_of(rows)
     check_names(source.columns)
-    named = query.stream_columns
-    # Only the columns that decide the answer go through the core. If one is absent, the error needs them all.
-    deciding = named if named and set(named) <= set(source.columns) else source.columns
-    answer = _answer(query, source.select(deciding))
-    if isinstance(query, BoundedSum) or query.over or (deciding == source.columns and len(answer)):
+    deciding = _deciding_columns(query, source)
+    if isinstance(query, Match) and query.over is None and query.span is None:
+        positions = _matching_positions(query, deciding)
+        return source.take(positions).beside(Table.from_columns({"_seq": positions}))
+    answer = _answer(query, deciding)
+    if isinstance(query, BoundedSum) or query.over or (deciding.columns == source.columns and len(answer)):
         return answer
-    extra = answer.select([name for name in answer.columns if name not in deciding])
+    extra = answer.select([name for name in answer.columns if name not in deciding.columns])
     return source.take(answer["_seq"]).beside(extra)
 
 
 def distances_of(rows: Table, distance: BaseDistance) -> NDArray[np.float64]:
     """Return each row's distance as queries compute it, or NaN where a coordinate is missing."""
-    values = np.full(len(rows), np.nan)
+    values, rows = np.full(len(rows), np.nan), with_paths(rows, distance.columns)
     if len(rows) and set(distance.columns) <= set(rows.columns):
         scored = evaluate(TopK(len(rows), max=distance), rows.select(distance.columns))
         values[scored["_seq"]] = scored["_score"]
     return values
 
 
+def _deciding_columns(query: Query, source: "Table | DataFrameReader") -> Table:
+    """Read only the columns and paths that decide the answer. If one is absent, the error needs them all."""
+    named, present = query.stream_columns, set(source.columns)
+    needed = dict.fromkeys(own for name in named for own in sources_of(name) if own in present)
+    if needed and set(named) <= set((rows := with_paths(source.select([*needed]), named)).columns):
+        return rows.select(named).rebased()
+    return with_paths(source.select(source.columns), named).rebased()
+
+
+def _matching_positions(query: Match, rows: Table) -> NDArray[np.int64]:
+    """Test the rows without storing them."""
+    pipeline = EngineSettings().new_pipeline()
+    scan.note_families(pipeline, rows)
+    if problem := fault(None, query, pipeline.store.families, len(rows) > 0):
+        raise QueryError(problem)
+    planner = Planner(pipeline)
+    planner.subscribe({"query": query}, quietly=True)
+    return scan.matching_positions(pipeline, rows)
+
+
 def _answer(query: Query, rows: Table) -> Table:
     pipeline = EngineSettings().new_pipeline()
-    pipeline.push(rows.rebased())
+    pipeline.push(rows)
     check_fit(None, query, pipeline.store, len(rows) > 0)
     planner = Planner(pipeline)
     planner.subscribe({"query": query}, quietly=not isinstance(query, BoundedSum))  # a sum's value is the one announced

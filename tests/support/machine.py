@@ -14,6 +14,7 @@ import pytest
 from tests.support.groups import GroupedInputs
 from tests.support.inputs import TIME_STEPS, Inputs
 from tests.support.model import Late, Model, described, group_rows, grouped, identity_of, listed, ranking
+from tests.support.nested import NestedInputs
 from tests.support.places import PlacedInputs
 from thsub_engine import Engine, InputError, LateRowError, Leaderboard, TimeWindow
 from thsub_engine._core.util import threads, tuning
@@ -27,7 +28,8 @@ def play(random, scale, inputs=None):
     tuning.shrink(shrunk)
     threads.set_thread_count(random.choice([1, 2]))
     try:
-        return Machine((inputs or random.choice([Inputs] * 4 + [PlacedInputs, GroupedInputs]))(random, scale), shrunk).run()
+        kind = inputs or random.choice([Inputs] * 4 + [PlacedInputs, GroupedInputs, NestedInputs])
+        return Machine(kind(random, scale), shrunk).run()
     finally:
         tuning.shrink(False)
         threads.set_thread_count(None)
@@ -47,7 +49,7 @@ def as_columns(names, rows):
 
 def as_arrays(names, rows):
     columns = as_columns(names, rows)
-    for name in columns.keys() - {"id", "part", "city", "tags"}:
+    for name in columns.keys() - {"id", "part", "city", "tags", "offer"}:
         columns[name] = np.array([math.nan if value is None else value for value in columns[name]], float)
     return columns
 

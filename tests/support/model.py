@@ -78,10 +78,13 @@ def meets(value, condition):
 
 
 def value_of(row, operand):
-    """A row's value in a column, or its distance from a point."""
+    """A row's value in a column or at a path, or its distance from a point."""
     if isinstance(operand, str):
-        return row.get(operand)
-    coordinates = tuple(map(row.get, operand.columns))
+        if operand in row or "." not in operand:
+            return row.get(operand)
+        first, _, rest = operand.partition(".")
+        return value_of(row[first], rest) if isinstance(row.get(first), dict) else None
+    coordinates = tuple(value_of(row, name) for name in operand.columns)
     if any(map(is_missing, coordinates)):
         return None
     if operand.is_geo:
@@ -162,7 +165,7 @@ def ranking(query, rows):
 
 
 def group_of(row, query):
-    return tuple([None if is_missing(row.get(name)) else row[name] for name in query.per])
+    return tuple([None if is_missing(value := value_of(row, name)) else value for name in query.per])
 
 
 def in_order(items, query):
@@ -210,7 +213,7 @@ def sum_answer(query, rows, key, last):
 def aggregate_of(aggregate, rows):
     if aggregate.column is None:
         return len(rows)
-    values = [row[aggregate.column] for row in rows if not is_missing(row.get(aggregate.column))]
+    values = [value for row in rows if not is_missing(value := value_of(row, aggregate.column))]
     if isinstance(aggregate, Count | CountDistinct):
         return len(values if isinstance(aggregate, Count) else set(values))
     if not values or isinstance(aggregate, Min | Max):
@@ -231,7 +234,8 @@ def group_rows(over, rows):
     members = defaultdict(list)
     for row in rows:
         if all(meets(value_of(row, name), condition) for name, condition in over.where.items()):
-            cells = [cell if is_list(cell) and type(cell) is not tuple else [cell] for cell in map(row.get, over.by)]
+            cells = [value_of(row, name) for name in over.by]
+            cells = [cell if is_list(cell) and type(cell) is not tuple else [cell] for cell in cells]
             for group in product(*({None if is_missing(value) else value for value in cell} for cell in cells)):
                 members[group].append(row)
     for group, own in members.items():

@@ -25,13 +25,13 @@ from thsub_engine._core.store.lists import CodeListColumn, NumberListColumn
 from thsub_engine._core.store.order_column import OrderColumn, SeqColumn
 from thsub_engine._core.store.places import CoordinateCheck, DistanceFrom, PlaceColumn, closed_ends
 from thsub_engine._core.table import scalars
+from thsub_engine.planning.sharing import Sharing, SharingChooser
 from thsub_engine.planning.terms import (
     DistanceRangeTerm,
     DistanceValuesTerm,
     ListRangeTerm,
     NegationTerm,
     RangeTerm,
-    SetCounter,
     Term,
     ValuesTerm,
 )
@@ -75,7 +75,7 @@ class SharedColumns:
         self.judges_rows = judges_rows
         self.checks_held_rows = True
         self.families = self.store.families  # those that the plans were made for
-        self.sets = SetCounter()
+        self.chooser = SharingChooser()
         self.by_key: dict[Hashable, Derived] = {(ValueColumn, c.name): c for c in pipeline.key_columns}
         self.keys = {column: key for key, column in self.by_key.items()}
         self.users = dict.fromkeys(self.keys, 1)  # the pipeline uses its key's columns
@@ -121,18 +121,18 @@ def _ranker(queries: Mapping[str, Query], key: tuple[Any, ...]) -> str:
 class ColumnLease:
     """One query's hold on derived columns and dictionary codes, until `release`."""
 
-    __slots__ = ("_columns", "_counted_set", "_distances", "_pins", "_shared")
+    __slots__ = ("_columns", "_distances", "_pins", "_shared", "_sharing")
 
     def __init__(self, shared: SharedColumns) -> None:
         self._shared = shared
         self._columns: list[Derived] = []
         self._pins: list[Pins] = []
-        self._counted_set: ValuesTerm | None = None
+        self._sharing: Sharing | None = None
         self._distances: tuple[DistanceFrom, ...] = ()
 
     def release(self) -> None:
-        if self._counted_set:
-            self._shared.sets.leave(self._counted_set)
+        if self._sharing:
+            self._shared.chooser.leave(self._sharing)
         for pins in self._pins:
             pins.release()
         for column in reversed(self._columns):  # a pair goes before its parts
@@ -219,17 +219,18 @@ class ColumnLease:
         else:
             column = self.use(MixedValueColumn, name, True, False) if width == MIXED else self.use(ValueColumn, name)
         values = [equal for value in test for equal in _equal_values(value, width, bool(families & LISTS))]
-        return ValuesTerm(column, frozenset(self.codes(column, values)), len(test), negated)
+        is_flag = len(test) == 1 and type(values[0]) is bool
+        return ValuesTerm(column, frozenset(self.codes(column, values)), len(test), negated, is_flag)
 
     def codes(self, column: CodeColumn, values: Iterable[object]) -> list[int]:
         """Pin the dictionary codes of these values."""
         self._pins.append(Pins(column, values))
         return self._pins[-1].codes
 
-    def is_rare(self, term: ValuesTerm) -> bool:
-        """Count a top-k query's set of values, and say whether to route by it."""
-        self._counted_set = term
-        return self._shared.sets.enter(term)
+    def sharing(self, ranking: Hashable, terms: list[Term]) -> Sharing:
+        """Choose which of a top-k query's conditions set its operator apart."""
+        self._sharing = self._shared.chooser.enter(ranking, terms)
+        return self._sharing
 
     def use(self, *key: Any) -> Any:
         """Use the column `key[0](*key[1:])`."""

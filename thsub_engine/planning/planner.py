@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -24,7 +24,7 @@ from thsub_engine.planning.first_deltas import first_delta, in_subscription_orde
 from thsub_engine.planning.plans import OperatorPlan, QueryInputs, plan
 from thsub_engine.planning.schema_checker import group_families
 from thsub_engine.planning.spans import SharedSpans
-from thsub_engine.planning.terms import Selectivity, Term, compiled
+from thsub_engine.planning.terms import cheapest_first, compiled
 from thsub_engine.queries.groups import GroupBy
 from thsub_engine.queries.kinds import BoundedSum, Leaderboard, Query
 from thsub_engine.windows import Window
@@ -40,7 +40,6 @@ class SharedRoute:
     pipeline: Pipeline
     key: Hashable
     route: Route
-    terms: Sequence[Term]
     span: SpanRouter | None  # None for the whole window
     users: int = 0
 
@@ -93,11 +92,11 @@ class Planner:
         self._routes: dict[Hashable, SharedRoute] = {}
         self._columns = SharedColumns(self.pipeline, self.queries, self._judges_rows)
         self._spans = SharedSpans(self.pipeline, self._window)
-        self._selectivity = Selectivity()
         self._groups: SharedGroups | None = None
 
     def subscribe(self, queries: Mapping[str, Query], quietly: bool = False) -> Changes:
         """Register all the queries or none, and return their first answers unless `quietly`."""
+        self._follow_paths(queries)
         self._replan(self.pipeline.store.families)
         if quietly or not any(self._involves_groups(name, query) for name, query in queries.items()):
             self._register_all(queries, quietly)
@@ -165,6 +164,7 @@ class Planner:
 
     def restore(self, queries: Mapping[str, Query], announced: Mapping[str, float | None]) -> None:
         """Register a checkpoint's queries, whose answers have been reported already."""
+        self._follow_paths(queries)
         self._columns.families = self.pipeline.store.families
         self._reregister(queries, announced)
 
@@ -172,6 +172,9 @@ class Planner:
         """Register every query anew, in a pipeline whose parts have been replaced by ones that hold only rows."""
         self._forget_plans()
         self.restore(dict(self.queries), announced)
+
+    def _follow_paths(self, queries: Mapping[str, Query]) -> None:
+        self.pipeline.store.follow_paths(name for query in queries.values() for name in query.stream_columns)
 
     def _replan(self, families: dict[str, int]) -> None:
         """Plan again the queries on each column whose type is about to change. No answer changes by that."""
@@ -289,11 +292,9 @@ class Planner:
         shared = self._routes.get(key)
         if shared is None:
             operator = planned.make and planned.make()
-            conditions = compiled(self._selectivity.enter(planned.routed))
+            conditions = compiled(cheapest_first(planned.routed))
             route = Route(conditions, operator, registration.id if operator is None else -1)
-            shared = self._routes[key] = SharedRoute(
-                registration.pipeline, key, route, planned.routed, registration.span
-            )
+            shared = self._routes[key] = SharedRoute(registration.pipeline, key, route, registration.span)
             new_routes.append(shared)
         shared.users += 1
         return shared
@@ -304,6 +305,8 @@ class Planner:
         for shared in new_routes:
             if shared.pipeline is self.pipeline:
                 self.pipeline.spans.add(shared.route, shared.span)
+        for span in {shared.span for shared in new_routes}:
+            (span.router if span else self.pipeline.router).build_index()
         feeders = self._start_groups(new, new_routes)
         routes = [own.route for own in new_routes if own.pipeline is self.pipeline and own not in feeders]
         of_groups = []
@@ -355,7 +358,6 @@ class Planner:
             shared.users -= 1
             if not shared.users:
                 shared.pipeline.spans.remove(shared.route)
-                self._selectivity.leave(shared.terms)
                 del self._routes[shared.key]
             elif registration.is_in_operator:
                 cast(Any, shared.route.target).remove(registration.id)

@@ -25,7 +25,7 @@ from thsub_engine._core.table.scalars import NUMBERS
 from thsub_engine._core.window.span_rows import SpanRows
 from thsub_engine.planning.columns import ColumnLease, Order, Source
 from thsub_engine.planning.nearby import LARGEST_NEARBY_K, nearby_terms
-from thsub_engine.planning.terms import RangeTerm, Term, ValuesTerm, compiled
+from thsub_engine.planning.terms import Term, ValuesTerm, cheapest_first, compiled
 from thsub_engine.queries.kinds import BoundedSum, Dominance, Leaderboard, Match, Query, TopK, TopKDominating
 
 
@@ -139,17 +139,11 @@ def _leaderboard(query: TopK, inputs: QueryInputs) -> OperatorPlan:
 def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
     from thsub_engine._core.operators.topk.operator import TopKOperator
 
-    # Only equalities and sets of rare values are routed, and the operator tests the rest for each query. If each
-    # price range had an operator of its own, each would hold its own index of the rows.
-    sets = [term for term in inputs.terms if isinstance(term, ValuesTerm) and not term.negated]
-    routed: list[Term] = [term for term in sets if term.size == 1]
-    smallest = min((term for term in sets if term.size > 1), key=lambda term: term.size, default=None)
-    if smallest and inputs.lease.is_rare(smallest):
-        routed.append(smallest)
-    ranges = [term for term in inputs.terms if isinstance(term, RangeTerm) and not term.negated]
-    own = [*ranges, *(term for term in inputs.terms if term not in routed and term not in ranges)]
-    range_tested = [term.column for term in ranges]
     scored, weights = _score(query, inputs)
+    ranking = inputs.store, inputs.grouping, query.is_scored, *scored, None, *inputs.order
+    routed, ranges, *_ = inputs.lease.sharing(ranking, inputs.terms)
+    own = [*ranges, *cheapest_first(term for term in inputs.terms if term not in routed and term not in ranges)]
+    range_tested = [term.column for term in ranges]
 
     def make() -> TopKOperator:
         # A range on a ranked column also bounds that column's part of the score.
@@ -158,9 +152,10 @@ def _top_k(query: TopK, inputs: QueryInputs) -> OperatorPlan:
         columns = Inputs(inputs.store, _columns(scored), range_tested, inputs.grouping, None, inputs.order)
         return TopKOperator(columns, ranked_positions, query.is_scored)
 
-    tests_sets = len(routed) < len(sets)  # kept apart, since one such query would turn off the others' batched scoring
-    key = TopK, inputs.grouping, tests_sets, query.is_scored, *scored, *range_tested, *inputs.order
-    return OperatorPlan(key, routed, make, (query.k, weights, compiled(own) if own else None))
+    # Queries with sets are kept apart, since one such query would turn off the others' batched scoring.
+    tests_sets = any(isinstance(term, ValuesTerm) and not term.negated for term in own)
+    key = TopK, ranking, tests_sets, *range_tested
+    return OperatorPlan(key, [*routed], make, (query.k, weights, compiled(own) if own else None))
 
 
 def _bounded_sum(query: BoundedSum, inputs: QueryInputs) -> OperatorPlan:

@@ -25,6 +25,7 @@ def check_fit(name: str | None, query: Query, store: Store, complete: bool) -> N
     """Raise a `QueryError` if the query is at fault now. The arguments are those of `fault`."""
     if not fault(name, query, store.families, complete):
         return
+    store.follow_paths(query.stream_columns)
     for column in columns_with_lists(query, store.families):
         store.recheck_lists(column)
     if problem := fault(name, query, store.families, complete):

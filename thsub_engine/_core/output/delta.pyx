@@ -6,7 +6,9 @@ cimport cython
 
 from thsub_engine._core.store.dictionary cimport Dictionary
 from thsub_engine._core.table.column cimport Cells
+from thsub_engine._core.table.paths cimport with_paths
 from thsub_engine._core.table.table cimport Table
+from thsub_engine._core.types cimport MISSING_CODE
 
 REASONS = "resubscribed", "outranked", "changed", "expired", "deleted"
 
@@ -91,5 +93,7 @@ def row_codes(tables, names):
 
 cdef list _codes(Table table, name, Dictionary dictionary):
     cdef Py_ssize_t i
-    cdef Cells cells = table.column(name)
+    cdef Cells cells = with_paths(table, [name]).column(name)
+    if cells is None:
+        return [MISSING_CODE] * table.size
     return [dictionary.code_of_cell(cells, i, True) for i in range(table.size)]

@@ -82,9 +82,9 @@ def _answer_positions(table: Table, per: tuple[str, ...], order: OrderTerms, tie
 
 
 def _by_group(table: Table, per: tuple[str, ...], positions: list[int]) -> list[int]:
-    if not (names := tuple(name for name in per if name in table.columns)):
+    if not per:
         return positions
-    (groups,) = row_codes([table], names)
+    (groups,) = row_codes([table], per)
     members = defaultdict(list)
     for position in positions:
         members[groups[position]].append(position)

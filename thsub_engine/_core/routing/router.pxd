@@ -3,6 +3,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.matching.condition_index cimport ConditionIndex
 from thsub_engine._core.operators.base cimport Operator
 from thsub_engine._core.store.conditions cimport Clause, Conditions
 from thsub_engine._core.types cimport Change, Codes, Numbers, Output, RowFacts, Step, query_t, slot_t
@@ -10,7 +11,7 @@ from thsub_engine._core.types cimport Change, Codes, Numbers, Output, RowFacts, 
 
 @cython.final
 cdef class Route:
-    cdef Conditions conditions      # the first is the one to index
+    cdef Conditions conditions
     cdef readonly Operator target   # None for a Match
     cdef query_t query              # of a Match; otherwise -1
     cdef vector[slot_t] arrivals, departures    # the step's rows that meet the conditions, for `target`
@@ -19,15 +20,11 @@ cdef class Route:
 # What testing a row needs of a route. These lie in one array, so that a hit in an index touches little memory.
 cdef struct RouteTest:
     const Clause* clauses
-    const double* const* second_values  # the column of the second clause, if that is a range; or NULL
-    float second_low                    # that range, rounded outwards
-    float second_high
     query_t query                       # as in Route
-    short count                         # of clauses
-    short hit_suffices                  # 1 if a hit proves the first clause for any value whose rest is 0
+    int32_t count                       # of clauses
 
 
-# The index of the routes whose first clause is on one column.
+# The index of the routes whose one clause is a range or a set on one column.
 cdef struct ColumnIndex:
     const Numbers* numbers  # one of these two is NULL
     const Codes* codes
@@ -52,7 +49,8 @@ cdef class Router:
     cdef vector[int32_t] scanned        # the routes that are not indexed, and test every row
     cdef dict lists_by_column           # a column's address -> its HashedLists
     cdef vector[ColumnIndex] indexes
-    cdef readonly Py_ssize_t candidates  # how many times a row has been tested against a route; for tests
+    cdef ConditionIndex conjunctions    # of all other indexed routes, tagged with route numbers
+    cdef Py_ssize_t tested              # how many times a row has been tested against a route that is not in it
 
     # The match cache. It is used only while every indexed route is a Match.
     cdef const RowFacts* facts          # NULL if rows can depart early, which turns the cache off

@@ -1,18 +1,22 @@
 """Sends a step's rows to the operators and matches whose conditions they meet, and runs only those operators.
 
-Each route is indexed on its first condition, in one interval index for each column. A listed value is an interval of
-one point, its dictionary code. A departing row is routed again, unless the matches of its step have been cached.
+A route with one range or one set is in its column's interval index, where a listed value is an interval of one point,
+its dictionary code. Other routes are in one `ConditionIndex`. A departing row is routed again, unless the matches of
+its step have been cached.
 """
 
 cimport cython
 from cpython.ref cimport PyObject
-from libc.math cimport INFINITY, NAN, nextafter, nextafterf
+from libc.math cimport INFINITY, NAN, nextafter
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.intervals.hashed_lists cimport HashedLists, stab_many
+from thsub_engine._core.matching.condition_index cimport (
+    NO_HANDLE, add_conjunction, find_satisfied, remove_conjunction, update_tiers,
+)
 from thsub_engine._core.operators.base cimport Operator
-from thsub_engine._core.store.conditions cimport Clause, Conditions, satisfies_all
+from thsub_engine._core.store.conditions cimport Clause, Conditions, satisfies, satisfies_all
 from thsub_engine._core.types cimport Change, Output, Step, query_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.slot_ranges cimport all_equal
@@ -26,6 +30,8 @@ cdef enum:
     FEWEST_CACHED = 32      # rows in a step whose matches are worth caching
     MOST_SCANNED = 3        # scanning so few routes is 1.8 to 2.4 times as fast as an index
     THREADED_ROWS = 40_000  # over all of a step's operators; two threads then gain 1.2 to 1.3 times on 20 to 50
+
+cdef object ALL_COLUMNS = object()  # as the column of a route in the `ConditionIndex`
 
 
 @cython.final
@@ -44,7 +50,7 @@ cdef class Router:
             self.add(route)
 
     def add(self, Route route not None):
-        cdef RouteTest test = _test_of(route)
+        cdef RouteTest test = RouteTest(route.conditions.clauses.data(), route.query, route.conditions.clauses.size())
         _clear_cache(self)
         if not self.spare_numbers:
             self.tests.resize(len(self.routes) + 1)
@@ -55,15 +61,23 @@ cdef class Router:
         cdef int32_t number = self.spare_numbers.pop()
         self.routes[number], self.tests[number] = route, test
         self.owners[number] = <PyObject*>route
-        self.sure_matches[number] = test.query if test.count == 1 and test.hit_suffices else -1
-        cdef bint takes_most = test.count == 0 or test.clauses.test != NULL or (
-            test.clauses.codes != NULL and test.clauses.negated
-        )
-        if takes_most or len(self.entries) < sized(MOST_SCANNED, 1):
+        self.sure_matches[number] = test.query if test.count == 1 and _hit_suffices(test.clauses) else -1
+        if test.count == 0 or len(self.entries) < sized(MOST_SCANNED, 1):
             self.entries[route] = number, None, self.scanned.size()
             self.scanned.push_back(number)
-        else:
+        elif test.count == 1 and _has_intervals(test.clauses):
             _index(self, route, number)
+        else:
+            _index_conjunction(self, route, number)
+
+    def build_index(self):
+        """Index the routes that have been added now, so that the next step need not."""
+        update_tiers(&self.conjunctions)
+
+    @property
+    def candidates(self):
+        """How many times a row has been tested against a route. For tests."""
+        return self.tested + self.conjunctions.candidates
 
     def remove(self, Route route not None):
         """Remove a route, if it is here."""
@@ -79,6 +93,9 @@ cdef class Router:
                 self.scanned.pop_back()
                 if last != number:
                     self.entries[self.routes[last]] = last, None, where
+        elif column is ALL_COLUMNS:
+            if where[0] != NO_HANDLE:
+                remove_conjunction(&self.conjunctions, where[0])
         elif column in self.lists_by_column:
             index = self.lists_by_column[column]
             for handle in where:
@@ -103,7 +120,7 @@ cdef class Router:
             else:
                 _scan(self, number, step.departures, step.departed, matches.removed, False)
                 _scan(self, number, step.arrivals, step.arrived, matches.added, True)
-        if not self.indexes.empty():
+        if self.conjunctions.count or not self.indexes.empty():
             _look_up_step(self, step, matches)
         if self.active.size() > 1 and _is_heavy(self) and thread_count() > 1:
             return _run_on_threads(self, out)
@@ -124,21 +141,13 @@ cdef class Router:
         return 0
 
 
-cdef RouteTest _test_of(Route route) noexcept:
-    cdef RouteTest test
-    cdef const Clause* clauses = route.conditions.clauses.data()
-    test.clauses, test.count, test.query = clauses, route.conditions.clauses.size(), route.query
-    test.second_values = NULL
-    test.second_low = test.second_high = test.hit_suffices = 0
-    if test.count:
-        test.hit_suffices = not clauses.negated and clauses.by_width == NULL and (
-            clauses.low_rest <= 0 <= clauses.high_rest
-        )
-    if test.count > 1 and clauses[1].numbers != NULL and not clauses[1].negated:
-        test.second_values = &clauses[1].numbers.values
-        test.second_low = nextafterf(<float>clauses[1].low, -INFINITY)
-        test.second_high = nextafterf(<float>clauses[1].high, INFINITY)
-    return test
+cdef inline bint _has_intervals(const Clause* clause) noexcept:
+    return clause.numbers != NULL or (clause.codes != NULL and not clause.negated)
+
+
+cdef inline bint _hit_suffices(const Clause* clause) noexcept:
+    """Whether a hit in an interval index proves the clause, for any value whose rest is 0."""
+    return not clause.negated and clause.by_width == NULL and clause.low_rest <= 0 <= clause.high_rest
 
 
 cdef list _intervals(const Clause* clause):
@@ -165,6 +174,14 @@ cdef int _index(Router router, Route route, int32_t number) except -1:
             router.lists_by_column[column] = index = HashedLists()
             router.indexes.push_back(ColumnIndex(clause.numbers, clause.codes, <PyObject*>index))
         handles.append(index.insert(low, high, number))
+    return 0
+
+
+cdef int _index_conjunction(Router router, Route route, int32_t number) except -1:
+    handles = [NO_HANDLE]
+    router.entries[route] = number, ALL_COLUMNS, handles
+    router.indexed_operators += route.target is not None
+    handles[0] = add_conjunction(&router.conjunctions, router.tests[number].clauses, router.tests[number].count, number)
     return 0
 
 
@@ -205,7 +222,7 @@ cdef int _scan(
     cdef Py_ssize_t i
     cdef const double* values
     cdef double low, high
-    router.candidates += count
+    router.tested += count
     if test.count and test.clauses.numbers != NULL and not test.clauses.negated:
         # Testing the range from registers first gains 1.3 to 1.5 times, if it takes 1% of the rows.
         values, low, high = test.clauses.numbers.values, test.clauses.low, test.clauses.high
@@ -222,12 +239,11 @@ cdef int _scan(
 
 cdef int _look_up_step(Router router, const Step* step, Output* matches) except -1 nogil:
     """Route a step through the indexes. The cache gains 1.4 times on 10,000 ranges, and 1.7 on as many boxes."""
-    cdef size_t i, first = matches.added.size()
+    cdef size_t first = matches.added.size()
+    update_tiers(&router.conjunctions)
     if not _take_cached(router, step, matches.removed):
-        for i in range(router.indexes.size()):
-            _look_up(router, &router.indexes[i], step.departures, step.departed, matches.removed, False)
-    for i in range(router.indexes.size()):
-        _look_up(router, &router.indexes[i], step.arrivals, step.arrived, matches.added, True)
+        _look_up_rows(router, step.departures, step.departed, matches.removed, False)
+    _look_up_rows(router, step.arrivals, step.arrived, matches.added, True)
     if router.facts != NULL and step.arrived >= sized(FEWEST_CACHED, 1):
         _cache_matches(router, step, matches.added, first)
     return 0
@@ -273,22 +289,35 @@ cdef void _clear_cache(Router router) noexcept:
     router.first_step = router.first_match = 0
 
 
+cdef int _look_up_rows(
+    Router router, const slot_t* slots, Py_ssize_t count, vector[Change]& matches, bint arriving
+) except -1 nogil:
+    cdef Py_ssize_t i
+    cdef int32_t number
+    for i in range(<Py_ssize_t>router.indexes.size()):
+        _look_up(router, &router.indexes[i], slots, count, matches, arriving)
+    for i in range(count if router.conjunctions.count else 0):
+        router.hits.clear()
+        find_satisfied(&router.conjunctions, slots[i], router.hits)
+        for number in router.hits:
+            _deliver(router, number, slots[i], matches, arriving)
+    return 0
+
+
 cdef int _look_up(
     Router router, const ColumnIndex* column, const slot_t* slots, Py_ssize_t count, vector[Change]& matches,
     bint arriving,
 ) except -1 nogil:
-    """Stab one column's index with these rows, and test each hit against the rest of its route's clauses."""
+    """Stab one column's index with these rows, and test each hit that is not sure."""
     cdef double[STAB_BLOCK] values
     cdef size_t[STAB_BLOCK] ends
     cdef Py_ssize_t start = 0, size, i
     cdef size_t hit
     cdef const RouteTest* tests = router.tests.data()
-    cdef const RouteTest* test
     cdef const query_t* sure_matches = router.sure_matches.data()
     cdef const int32_t* hits
     cdef slot_t slot
-    cdef short proven, exact
-    cdef double second
+    cdef bint exact
     while start < count:
         size = min(count - start, <Py_ssize_t>STAB_BLOCK)
         for i in range(size):
@@ -297,7 +326,7 @@ cdef int _look_up(
         router.hits.clear()
         stab_many(<HashedLists>column.lists, values, size, router.hits, ends)
         hits, hit = router.hits.data(), 0
-        router.candidates += router.hits.size()
+        router.tested += router.hits.size()
         for i in range(size):
             slot = slots[start + i]
             exact = column.numbers == NULL or column.numbers.rests[slot] == 0
@@ -307,13 +336,7 @@ cdef int _look_up(
                 if exact and sure_matches[hits[hit - 1]] >= 0:
                     matches.push_back(Change(sure_matches[hits[hit - 1]], slot, NAN))
                     continue
-                test = &tests[hits[hit - 1]]
-                if test.second_values != NULL:  # gains 2 times on 10,000 boxes
-                    second = test.second_values[0][slot]
-                    if not ((second >= test.second_low) & (second <= test.second_high)):
-                        continue
-                proven = test.hit_suffices & exact
-                if satisfies_all(test.clauses + proven, test.count - proven, slot):
+                if satisfies(tests[hits[hit - 1]].clauses, slot):
                     _deliver(router, hits[hit - 1], slot, matches, arriving)
         start += size
     return 0

@@ -8,8 +8,9 @@ from libcpp.algorithm cimport binary_search
 from libcpp.vector cimport vector
 
 from thsub_engine._core.store.derived cimport FLOAT16_REST, FLOAT32_REST
-from thsub_engine._core.store.lists cimport CodeLists
+from thsub_engine._core.store.lists cimport CodeLists, ExactNumber
 from thsub_engine._core.types cimport MISSING_CODE, Codes, Numbers, code_t, slot_t
+from thsub_engine._core.util.array cimport Array
 
 ctypedef bint (*RowTest)(const Clause* clause, slot_t slot) noexcept nogil
 
@@ -30,6 +31,7 @@ cdef struct Clause:
     const void* data        # what `test` reads
     const CodeLists* lists  # the column, if `test` is that of a set of values on cells that may be lists; or NULL
     uint64_t signature      # with `lists`: the `code_bit` of each member
+    Array[vector[ExactNumber]]* number_lists   # the column, if `test` is that of a range on such cells; or NULL
 
 
 cdef inline bint pair_in_range(const Clause* clause, double value, const int32_t* rest) noexcept nogil:

@@ -36,7 +36,7 @@ cdef class Conditions:
     def add_list_range(self, NumberListColumn column not None, bounds, bint negated):
         """Add a `Range` that any element of a cell may meet."""
         cdef Clause clause = _range_of_widths(self, bounds, 64, column.converter.marks_widths)
-        clause.test, clause.data, clause.negated = _has_element_in_range, &column.rows, negated
+        clause.test, clause.number_lists, clause.negated = _has_element_in_range, &column.rows, negated
         self.owned.append(column)
         self.clauses.push_back(clause)
 
@@ -93,7 +93,7 @@ cdef bint _intersect(const code_t* one, size_t size, const code_t* other, size_t
 
 
 cdef bint _has_element_in_range(const Clause* clause, slot_t slot) noexcept nogil:
-    cdef vector[ExactNumber]* row = (<vector[vector[ExactNumber]]*>clause.data).data() + slot
+    cdef vector[ExactNumber]* row = clause.number_lists.data() + slot
     cdef size_t i
     for i in range(row.size()):
         if pair_in_range(clause, row[0][i].value, &row[0][i].rest):

@@ -25,6 +25,7 @@ from thsub_engine._core.store.derived cimport (
 )
 from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.table.column cimport Cells, read_cell, tag_at, value_at
+from thsub_engine._core.table.paths cimport with_paths
 from thsub_engine._core.table.scalars cimport (
     BEGAN_WITH_TEXT_BIT, HUGE, INTEGER, MISSING, OBJECT_TAG, REAL, TEXT, Reading, wide,
 )
@@ -222,6 +223,7 @@ def sorted_positions(Table rows not None, order, const int64_t[::1] tie_breaks n
         return []
     facts.tie_break, row_order.facts, columns = &tie_breaks[0], &facts, []
     for name, descends in order:
+        rows = with_paths(rows, [name])
         if name in rows.cells or not isinstance(name, str):
             column = OrderColumn("", True)
             cells = rows.column(name) if isinstance(name, str) else _distance_cells(rows, name)

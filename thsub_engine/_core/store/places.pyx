@@ -19,6 +19,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.store.conditions cimport Clause, Conditions
 from thsub_engine._core.store.derived cimport Derived, RangeColumn, refuse
 from thsub_engine._core.table.column cimport Cells, read_cell
+from thsub_engine._core.table.paths cimport with_paths
 from thsub_engine._core.table.scalars cimport HUGE, INTEGER, MISSING, REAL, Reading, kinds
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
@@ -232,6 +233,7 @@ def closed_ends(bounds):
 
 def distance_values(Table rows not None, distance):
     """Return each row's distance as an engine computes it, with NaN where a coordinate is missing or is not valid."""
+    rows = with_paths(rows, distance.columns)
     cdef Table batch = rows.select([name for name in distance.columns if name in rows.cells]).filled()
     cdef RangeColumn column
     cdef vector[slot_t] slots

@@ -18,7 +18,7 @@ cdef class RowWriter:
         cdef StoredColumn column
         self.is_planned, self.copies_words = False, True
         self.copies.clear()
-        if not self.store.columns.is_ready():
+        if self.store.paths or not self.store.columns.is_ready():
             return 0
         for column in self.store.columns.dense:
             self.copies.push_back(

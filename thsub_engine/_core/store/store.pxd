@@ -28,6 +28,8 @@ cdef class Store:
     cdef ColumnSet columns          # as they were pushed
     cdef list derived               # the columns that queries need, each after those that it is made from
     cdef readonly dict families     # for each name seen, held or not: a mask of the families of the values it has had
+    cdef dict paths                 # for each name with dots that is followed: how many derived columns read it
+    cdef Table followed             # while there are any, the matched batch with a column for each
     cdef list staged_cells          # keeps alive what derived columns may borrow from until `unstage`
     cdef bint is_reusable           # the matched batch will be filled again
     cdef bint is_ready              # and it needs no adopting

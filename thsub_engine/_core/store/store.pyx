@@ -24,6 +24,7 @@ from thsub_engine._core.store.copied_rows cimport CopiedRows
 from thsub_engine._core.store.derived cimport CodeColumn, Derived, NumberColumn, PairColumn, note_gaps
 from thsub_engine._core.store.families cimport merged_families, without_departed_lists
 from thsub_engine._core.table.column cimport Cells, fill_slots, same_value, word_cells
+from thsub_engine._core.table.paths cimport MAPPINGS, is_path, sources_of, with_paths
 from thsub_engine._core.table.scalars cimport INT_TAG
 from thsub_engine._core.table.sparse cimport values_of
 from thsub_engine._core.table.table cimport Table, new_table
@@ -45,7 +46,7 @@ cdef class Store:
     def __init__(self, bint keyed, bint windowed, declared):
         self.facts.keyed, self.facts.windowed = keyed, windowed
         self.columns, self.derived, self.staged_cells = ColumnSet(declared), [], []
-        self.families = dict.fromkeys(declared, 0)
+        self.families, self.paths = dict.fromkeys(declared, 0), {}
         _grow(self, 1)
 
     def derive(self, Derived column not None, bint checked=True):
@@ -57,10 +58,22 @@ cdef class Store:
         else:
             _fill(self, column, self.families if checked else None)
         self.derived.append(column)
+        if is_path(column.name):
+            self.paths[column.name] = self.paths.get(column.name, 0) + 1
         return column
 
     def forget(self, Derived column not None):
         self.derived.remove(column)
+        if column.name in self.paths:
+            self.paths[column.name] -= 1
+
+    def follow_paths(self, names):
+        """Add to `families` what the held rows have at each name that is a path, unless that is up to date."""
+        if self.columns.is_declared or any([mask & MAPPINGS for mask in self.families.values()]):
+            for name in names:
+                if name not in self.paths and is_path(name):
+                    _note_path(self, name)
+                    self.paths[name] = 0
 
     def recheck_lists(self, name):
         """Take the kinds of list that no held row has any more out of a column's families. It reads every row."""
@@ -80,23 +93,18 @@ cdef class Store:
 
         A `reusable` batch is filled again and again, so its pairing is kept, which gains 15% on `push_one`.
         """
-        cdef StoredColumn column
         _drop_unheld(self)
         if batch is not self.columns.batch:
             self.columns.match(batch)
         self.is_reusable, self.is_ready = reusable, reusable and self.columns.is_ready()
-        if self.is_ready:
-            return self.families
-        if not self.columns.is_regular:
-            return _families_after(self, batch)
-        for column in self.columns.dense:
-            if (<Cells>column.given).families & ~column.cells.families:
-                return _families_after(self, batch)
-        return self.families
+        cdef dict families = self.families if self.is_ready or _adds_nothing(self) else _families_after(self, batch)
+        return _match_paths(self, batch, families) if self.paths else families
 
     cdef int stage(self, Table batch, dict families) except -1:
         """Have each derived column convert the matched batch, and raise whatever is wrong with it."""
         cdef Derived column
+        if self.followed is not None:
+            batch = self.followed
         for column in self.derived:
             cells = None if column.source is None else (<StoredColumn>column.source).given
             if type(cells) is not Cells and (cells := batch.column(column.name)) is not None:
@@ -147,7 +155,7 @@ cdef class Store:
     cdef int unstage(self, Py_ssize_t committed) except -1:
         """Let go of the batch, of which the first `committed` rows were written."""
         cdef Py_ssize_t i
-        self.is_writing = False
+        self.is_writing, self.followed = False, None
         if not self.is_reusable:
             self.columns.unmatch()
         if self.staged_cells:
@@ -244,6 +252,48 @@ cdef int _check_name(name, Py_ssize_t others) except -1:
     return 0
 
 
+cdef inline bint _adds_nothing(Store store) except -1:
+    """Whether the matched batch has only the dense columns, and only families that they have had."""
+    cdef StoredColumn column
+    if not store.columns.is_regular:
+        return False
+    for column in store.columns.dense:
+        if (<Cells>column.given).families & ~column.cells.families:
+            return False
+    return True
+
+
+cdef dict _match_paths(Store store, Table batch, dict families):
+    """Follow the paths into the batch, and add what they lead to to the families, in a copy if any is new."""
+    if 0 in store.paths.values():
+        store.paths = {name: readers for name, readers in store.paths.items() if readers}
+    store.followed = with_paths(batch, store.paths)
+    for name in () if store.followed is batch else store.paths:
+        if (column := store.followed.cells.get(name)) is not None:
+            mask = merged_families(families.get(name, 0), values_of(column))
+            families = families if mask == families.get(name) else families | {name: mask}
+    return families
+
+
+cdef int _note_path(Store store, str name) except -1:
+    """Make a path known if a held row has it, if its column is declared, or if the mappings there have all left."""
+    cdef vector[slot_t] slots
+    roots = [root for root in sources_of(name) if root != name and root in store.families]
+    if not roots:
+        return 0
+    store.slots_in(WAITING, LIVE, slots)
+    cdef Table held = _held_columns(store, sources_of(name), slots)
+    cdef int has_had = 0, has_now = 0, mask = store.families.get(name, 0)
+    for root in roots:
+        has_had |= store.families[root]
+        has_now |= values_of(held.cells[root]).families if root in held.cells else 0
+    if (column := with_paths(held, [name]).cells.get(name)) is not None:
+        store.families = store.families | {name: merged_families(mask, values_of(column))}
+    elif store.columns.is_declared or has_had & ~has_now & MAPPINGS:
+        store.families = store.families | {name: mask}
+    return 0
+
+
 cdef dict _families_after(Store store, Table batch):
     """Check the batch's new names, and add its families to the store's, in a copy if any is new."""
     cdef dict families = store.families, stored = store.columns.by_name
@@ -290,7 +340,7 @@ cdef inline int _follow_all(Store store) except -1:
 cdef int _follow(Store store, Derived column) except -1:
     """Point a derived column at its dense column, whose floats it may be reading in place."""
     cdef StoredColumn old = <StoredColumn>column.source, current = store.columns.by_name.get(column.name)
-    if current is not None and current.is_rare:
+    if current is not None and (current.is_rare or is_path(column.name)):  # a path has values that are not there
         current = None
     if old is not None and (current is None or current.cells is not old.cells):
         old.cells.accept(None)  # so that it takes a copy
@@ -416,15 +466,20 @@ cdef int _fill(Store store, Derived column, dict families) except -1:
 
 
 cdef Table _one_column(Store store, name, vector[slot_t]& slots):
-    """Copy out one column, if the store has it, with a cell for each of these slots; and `_seq`."""
+    """Copy out one column or path, if the store has it, with a cell for each of these slots; and `_seq`."""
+    return with_paths(_held_columns(store, sources_of(name) if is_path(name) else [name], slots), [name]).filled()
+
+
+cdef Table _held_columns(Store store, list names, vector[slot_t]& slots):
     cdef Cells seqs = word_cells(INT_TAG, slots.size())
     cdef size_t i
     for i in range(slots.size()):
         seqs.words[i] = store.seqs[slots[i]]
     cdef dict cells = {"_seq": seqs}
-    if name in store.columns.by_name and not slots.empty():
-        cells[name] = store.columns.column_at(name, slots.data(), slots.size())
-    return new_table(cells, 0, slots.size()).filled()
+    for name in names:
+        if name in store.columns.by_name and not slots.empty():
+            cells[name] = store.columns.column_at(name, slots.data(), slots.size())
+    return new_table(cells, 0, slots.size())
 
 
 cdef int _stage_pair(PairColumn column, vector[slot_t]& slots) except -1:

@@ -14,10 +14,12 @@ docs/internals/top-k.md gives the algorithm and why it is exact. Then read, in t
 The rest only makes those faster:
 
     query_index       finds the few queries whose threshold a row may beat; `query_tree` is its tree
+    selective         has rows find a query by its conditions instead, if few rows meet those
     batch             the same search for many rows at once
     tie_cache.pxd     skips that search for a row equal to one that lost a tie
     block_order.pxd   a scattered order of reading rows
     small_group       a group of a few rows, with no buffers or indexes
+    listed_group      the same for a group in which few of many queries have rows
 
 `q` is a query's position in the `QuerySet`. A comment that ends like "(1.3x, k = 100)" gives a fast path's measured
 gain and the workload.

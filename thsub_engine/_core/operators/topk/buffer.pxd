@@ -1,5 +1,5 @@
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.topk.order cimport (
@@ -17,6 +17,7 @@ cdef cppclass QueryBuffer:
     int32_t pending             # one more than its position in `StepScratch.pending`, or 0
     int32_t size
     int32_t published           # so many of the first entries are the answer as the subscriber knows it
+    uint16_t tries, taken       # arrivals tried on it and taken, since selective.pyx last looked
     EntryChunk only_chunk       # the entries, best first
     vector[EntryChunk] chunks   # instead, if they are many; none is empty
 

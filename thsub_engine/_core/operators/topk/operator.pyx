@@ -13,9 +13,12 @@ from thsub_engine._core.operators.topk.buffer cimport (
     QueryBuffer, check_buffer, chunks_of, clear_threshold, count_chunks, write_ranks,
 )
 from thsub_engine._core.operators.topk.group_state cimport GroupState, StepScratch
+from thsub_engine._core.operators.topk.listed_group cimport (
+    GroupLister, ListedGroup, answer_listed_group, list_query, step_listed_group, unlist_query,
+)
 from thsub_engine._core.operators.topk.order cimport TopKEntry, beats, insert_sorted, prefetch_entries
 from thsub_engine._core.operators.topk.query_index cimport (
-    QueryIndex, add_to_index, find_queries, rebuild_index, remove_from_index,
+    QueryIndex, add_to_index, find_queries, is_selective, rebuild_index, remove_from_index,
 )
 from thsub_engine._core.operators.topk.query_set cimport (
     QuerySet, SetColumn, TopKQuery, accepts, qindex_t, refresh_columns, score_row, set_filter_of, ties_of,
@@ -24,6 +27,7 @@ from thsub_engine._core.operators.topk.query_tree cimport check_query_tree
 from thsub_engine._core.operators.topk.row_index cimport (
     BUFFERED, add_rows, check_tree, free_tree, list_rows, row_ref_t, slot_of,
 )
+from thsub_engine._core.operators.topk.selective cimport forget_selective, guess_selective
 from thsub_engine._core.operators.topk.small_group cimport (
     INLINE_ROWS, SMALL_GROUP_ROWS, SmallGroup, answer_small_group, check_small_group, clear_small_group,
     fill_small_group, list_slots, step_small_group,
@@ -36,10 +40,14 @@ from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.row_order cimport RowOrder
 from thsub_engine._core.util.tuning cimport sized
 
+cdef enum:
+    MOST_FOR_SMALL = 32  # queries, with which a group may be a `SmallGroup`
+
 
 cdef cppclass TopKGroup:
     GroupState* state   # NULL while the group has few rows and few queries
     SmallGroup small    # its rows, until then
+    ListedGroup* listed  # or, if not NULL, this has them
 
 
 cdef class TopKOperator(Operator):
@@ -51,6 +59,7 @@ cdef class TopKOperator(Operator):
 
     cdef QuerySet queries
     cdef StepScratch scratch
+    cdef GroupLister lister     # used only with `per`
     cdef Array[TopKGroup] by_group
     cdef unordered_map[query_t, qindex_t] q_of
     cdef list conditions        # by q; owns the queries' clauses
@@ -62,7 +71,7 @@ cdef class TopKOperator(Operator):
     def __init__(self, Inputs inputs not None, list ranked_positions not None, bint shows_scores=True):
         super().__init__(inputs)
         self.conditions, self.shows_scores = [], shows_scores
-        self.scratch.queries = &self.queries
+        self.scratch.queries = self.lister.queries = &self.queries
         self.queries.facts, self.queries.ties = inputs.facts, &inputs.order
         self.queries.columns.assign(inputs.ranked.begin(), inputs.ranked.end())
         self.queries.ranked = inputs.ranked.size()
@@ -76,6 +85,7 @@ cdef class TopKOperator(Operator):
         cdef size_t group
         for group in range(self.by_group.size()):
             _free_state(self.by_group[group].state)
+            del self.by_group[group].listed
         _free_state(self.idle)
 
     def add(self, query_t query, int32_t k, list weights not None, Conditions conditions):
@@ -110,6 +120,9 @@ cdef class TopKOperator(Operator):
         if self.idle != NULL:
             _remove_buffer(self.idle, q)
         _count_set_user(&self.queries, self.queries.set_filters[q].column, -1)
+        self.queries.conditioned -= self.queries.members[q].clause_count > 0
+        if self.inputs.grouping != NULL:
+            unlist_query(&self.lister, q)
         self.q_of[self.queries.members[last].id] = q
         self.queries.members[q] = self.queries.members[last]
         self.queries.set_filters[q] = self.queries.set_filters[last]
@@ -128,6 +141,7 @@ cdef class TopKOperator(Operator):
         for number in range(self.tallies.size()):
             group = &self.by_group[number]
             held = group.small.size if group.state == NULL else group.state.rows.count
+            held += 0 if group.listed == NULL else group.listed.rows.size()
             assert held <= self.tallies[number].rows, "a group holds a departed row"
             assert held == self.tallies[number].rows or has_gaps(self.inputs.range_tested), "a group has lost a row"
             if group.state != NULL:
@@ -144,6 +158,7 @@ cdef class TopKOperator(Operator):
     cdef void close_group(self, int32_t group) noexcept nogil:
         self._drop_state(&self.by_group[group])
         clear_small_group(&self.by_group[group].small)
+        _drop_list(&self.by_group[group])
 
     cdef int step_group(self, int32_t group, const Step* step, Output* out) except -1 nogil:
         cdef size_t removed = out.removed.size(), added = out.added.size()
@@ -181,6 +196,9 @@ cdef class TopKOperator(Operator):
         cdef size_t added = out.added.size()
         if state != NULL:
             write_ranks(&state.buffers[q], 0, state.buffers[q].published, query, out.added)
+        elif self.by_group[group].listed != NULL:
+            refresh_columns(&self.queries)
+            answer_listed_group(self.by_group[group].listed, &self.lister, q, out)
         else:
             refresh_columns(&self.queries)
             answer_small_group(&self.by_group[group].small, &self.queries, q, out)
@@ -198,9 +216,12 @@ cdef class TopKOperator(Operator):
             for weight in weights:
                 self.queries.weights.push_back(weight)
             _count_set_user(&self.queries, self.queries.set_filters[q].column, 1)
+            if self.inputs.grouping != NULL:
+                list_query(&self.lister, q)
         except BaseException:
             self._truncate_queries(query.id, q)
             raise
+        self.queries.conditioned += query.clause_count > 0
         return 0
 
     cdef int _truncate_queries(self, query_t removed, Py_ssize_t remaining) except -1:
@@ -232,8 +253,10 @@ cdef class TopKOperator(Operator):
 
     cdef inline int _step(self, TopKGroup* group, const Step* step, Output* out) except -1 nogil:
         if group.state == NULL:
-            if self._is_small(group.small.size + step.arrived - step.departed):
+            if group.listed == NULL and self._is_small(group.small.size + step.arrived - step.departed):
                 return step_small_group(&group.small, &self.queries, step, out)
+            if self._make_list(group) and step_listed_group(group.listed, &self.lister, step, out):
+                return 0
             self._promote(group, step.now)
         run_step(group.state, &self.scratch, step, out)
         if group.state.rows.count < SMALL_GROUP_ROWS:
@@ -243,13 +266,26 @@ cdef class TopKOperator(Operator):
     cdef inline bint _is_small(self, Py_ssize_t rows) noexcept nogil:
         """Whether a `SmallGroup` suits so many rows. Each query after the first ranks them all in each step."""
         cdef Py_ssize_t count = self.queries.members.size()
-        return rows <= sized(SMALL_GROUP_ROWS if count == 1 else SMALL_GROUP_ROWS // 2, 3) and count <= sized(32, 4)
+        cdef Py_ssize_t most = sized(SMALL_GROUP_ROWS if count == 1 else SMALL_GROUP_ROWS // 2, 3)
+        return rows <= most and count <= sized(MOST_FOR_SMALL, 4)
+
+    cdef bint _make_list(self, TopKGroup* group) except -1 nogil:
+        """Make a small group a `ListedGroup` if that suits the queries, and return whether it is one."""
+        cdef slot_t slots[SMALL_GROUP_ROWS]
+        cdef Py_ssize_t count
+        cdef bint suits = self.inputs.grouping != NULL and self.queries.conditioned > sized(MOST_FOR_SMALL, 4)
+        if group.listed == NULL and suits:
+            group.listed = new ListedGroup()
+            count = list_slots(&group.small, slots)
+            group.listed.rows.insert(group.listed.rows.end(), &slots[0], &slots[0] + count)
+            clear_small_group(&group.small)
+        return group.listed != NULL
 
     cdef int _promote(self, TopKGroup* group, int64_t now) except -1 nogil:
-        """Move a small group's rows to a `GroupState`."""
+        """Move a small or listed group's rows to a `GroupState`."""
         cdef slot_t slots[SMALL_GROUP_ROWS]
         cdef Py_ssize_t count = list_slots(&group.small, slots)
-        if self.idle != NULL and count == 0:
+        if self.idle != NULL and count == 0 and (group.listed == NULL or group.listed.rows.empty()):
             group.state = self.idle
             self.idle = NULL
         else:
@@ -260,7 +296,10 @@ cdef class TopKOperator(Operator):
         if count:
             _sort_by_tie_break(slots, count, self.facts)
             add_rows(&group.state.rows, slots, count)
+        if group.listed != NULL and not group.listed.rows.empty():
+            add_rows(&group.state.rows, group.listed.rows.data(), group.listed.rows.size())
         clear_small_group(&group.small)
+        _drop_list(group)
         return _add_buffers(group.state, &self.scratch)
 
     cdef int _demote(self, TopKGroup* group) except -1 nogil:
@@ -284,6 +323,11 @@ cdef class TopKOperator(Operator):
         self.states -= group.state != NULL
         _free_state(group.state)
         group.state = NULL
+
+
+cdef inline void _drop_list(TopKGroup* group) noexcept nogil:
+    del group.listed
+    group.listed = NULL
 
 
 cdef inline void _erase_scores(vector[Change]& changes, size_t start) noexcept nogil:
@@ -347,9 +391,12 @@ cdef int _add_buffers(GroupState* state, StepScratch* scratch) except -1 nogil:
             fill_new_buffer(state, scratch, q)
         if state.index != NULL:
             add_to_index(state.index, queries, q, state.buffers[q].threshold.score)
+            guess_selective(state.index, queries, q)
     if state.index == NULL and <Py_ssize_t>state.buffers.size() > _most_unindexed():
         state.index = new QueryIndex()
         rebuild_index(state.index, queries, state.buffers.data(), &state.rows)
+        for q in range(<qindex_t>state.buffers.size()):
+            guess_selective(state.index, queries, q)
     return 0
 
 
@@ -362,6 +409,7 @@ cdef void _remove_buffer(GroupState* state, qindex_t q) noexcept nogil:
         state.index = NULL
     elif state.index != NULL:
         remove_from_index(state.index, q)
+        forget_selective(state.index, q, state.buffers.size())
 
 
 cdef void _free_state(GroupState* state) noexcept nogil:
@@ -427,7 +475,7 @@ cdef dict _expected_scores(GroupState* state, const QuerySet* queries, qindex_t 
         if beats(score, slot, state.buffers[q].threshold, ties_of(queries)) and accepts(&queries.members[q], slot):
             scores[slot] = score
             assert ref & BUFFERED, "a buffered row is not marked"
-            if state.index != NULL:
+            if state.index != NULL and not is_selective(state.index, q):
                 end = state.index.found.data() + find_queries(state.index, queries, slot)
                 assert find(state.index.found.data(), end, q) != end, "the index misses a query"
     return scores

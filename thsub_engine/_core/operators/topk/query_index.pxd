@@ -1,6 +1,7 @@
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
+from thsub_engine._core.matching.condition_index cimport NO_HANDLE, ConditionIndex
 from thsub_engine._core.operators.topk.buffer cimport QueryBuffer
 from thsub_engine._core.operators.topk.query_set cimport QuerySet, qindex_t
 from thsub_engine._core.operators.topk.query_tree cimport QueryTree
@@ -43,6 +44,13 @@ cdef cppclass QueryIndex:
     vector[int32_t] frontier        # the nodes of one level to test,
     vector[PassedLanes] passed      # and those that passed
 
+    # For selective.pyx.
+    ConditionIndex selective        # of the queries that rows find by their conditions, tagged with q
+    vector[int32_t] handles         # in it, by q; NO_HANDLE, or past the end, for any other query
+    vector[int32_t] satisfied       # the result of its search
+    Py_ssize_t arrivals, misses     # since the last review: rows, and tries that took no row
+    int reviews
+
 
 cdef int rebuild_index(
     QueryIndex* index, const QuerySet* queries, const QueryBuffer* buffers, RowIndex* rows
@@ -57,6 +65,10 @@ cdef void update_threshold(
     QueryIndex* index, const QuerySet* queries, int32_t point, qindex_t q, double threshold
 ) noexcept nogil
 cdef Py_ssize_t find_queries(QueryIndex* index, const QuerySet* queries, slot_t slot) noexcept nogil
+
+
+cdef inline bint is_selective(const QueryIndex* index, qindex_t q) noexcept nogil:
+    return <size_t>q < index.handles.size() and index.handles[q] != NO_HANDLE
 
 
 cdef inline double scaled(const Scaling* scaling, double value) noexcept nogil:

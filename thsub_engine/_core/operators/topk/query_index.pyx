@@ -47,11 +47,13 @@ cdef int rebuild_index(
     cdef qindex_t q, count = queries.members.size()
     cdef vector[float] points
     cdef vector[uint64_t] signatures
+    cdef double threshold
     _fit_scalings(index, queries, rows)
     _centre_on_buffers(index, queries, buffers)
     points.resize(count * width)
     for q in range(count):
-        _write_features(index, queries, q, buffers[q].threshold.score, &points[q * width])
+        threshold = INFINITY if is_selective(index, q) else buffers[q].threshold.score
+        _write_features(index, queries, q, threshold, &points[q * width])
         signatures.push_back(query_signature(&queries.members[q]))
     index.tree.width = width
     build_tree(&index.tree, points.data(), signatures.data(), count)
@@ -100,7 +102,8 @@ cdef void update_threshold(
     QueryIndex* index, const QuerySet* queries, int32_t point, qindex_t q, double threshold
 ) noexcept nogil:
     """Set a query's threshold. Its `point` is `q`, except in a subindex."""
-    set_feature(&index.tree, point, 2 * queries.ranked, _bias(index, queries, weights_of(queries, q), threshold))
+    if not is_selective(index, q):
+        set_feature(&index.tree, point, 2 * queries.ranked, _bias(index, queries, weights_of(queries, q), threshold))
 
 
 cdef inline Py_ssize_t _least_rebuild_work() noexcept nogil:

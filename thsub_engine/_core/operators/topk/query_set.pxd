@@ -45,6 +45,7 @@ cdef cppclass QuerySet:
     vector[int32_t] range_columns   # the column that each query's first clauses test
     vector[SetColumn] set_columns
     vector[TopKQuery] members       # by q
+    Py_ssize_t conditioned          # how many queries have conditions
     vector[SetFilter] set_filters   # by q
     vector[double] weights          # by q, then by ranked column
     TopKQuery deepest               # the query with the greatest k so far, even if it has been removed

@@ -10,6 +10,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp.algorithm cimport max_element, min_element
 
+from thsub_engine._core.matching.condition_index cimport find_satisfied, update_tiers
 from thsub_engine._core.operators.topk.batch cimport (
     BATCH_ROWS, CandidatePair, RowBatch, add_block, find_pairs, full_batch,
 )
@@ -23,14 +24,17 @@ from thsub_engine._core.operators.topk.group_state cimport (
 )
 from thsub_engine._core.operators.topk.order cimport BEST_TIE, SortKey, Ties, TopKEntry, beats, sort_entries, tie_after
 from thsub_engine._core.operators.topk.query_index cimport (
-    QueryIndex, find_queries, needs_rebuild, rebuild_index, update_threshold,
+    QueryIndex, find_queries, is_selective, needs_rebuild, rebuild_index, update_threshold,
 )
 from thsub_engine._core.operators.topk.query_set cimport (
     QuerySet, TopKQuery, accepts, has_ranges_or_sets, passes_set_filter, qindex_t, score_row, score_rows, ties_of,
     weights_of,
 )
 from thsub_engine._core.operators.topk.refill cimport refill
-from thsub_engine._core.operators.topk.row_index cimport BUFFERED, add_rows, remove_rows, row_ref_t, shrink_queue
+from thsub_engine._core.operators.topk.row_index cimport (
+    BUFFERED, add_rows, remove_rows, row_ref_t, shrink_queue, slot_of,
+)
+from thsub_engine._core.operators.topk.selective cimport count_try, review_selective
 from thsub_engine._core.operators.topk.tie_cache cimport cache_rejected_tie, forget_rejected_ties
 from thsub_engine._core.types cimport NEVER, Change, Output, Step, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap, release
@@ -128,6 +132,7 @@ cdef int _dispatch_departures(StepScratch* scratch, const slot_t* slots, Py_ssiz
         while next_block(&order):
             _try_block_on_all(scratch, &scratch.departures[order.start], NULL, order.stop - order.start)
     else:
+        update_tiers(&group.index.selective)
         for slot in scratch.departures:
             _try_row_by_index(scratch, slot, False)
     return 0
@@ -136,7 +141,6 @@ cdef int _dispatch_departures(StepScratch* scratch, const slot_t* slots, Py_ssiz
 cdef int _dispatch_arrivals(StepScratch* scratch, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     cdef row_ref_t* refs = add_rows(&scratch.group.rows, slots, count)
     cdef qindex_t q
-    cdef Py_ssize_t i
     if count == 1 and scratch.group.index == NULL:  # (1.1x, one query with a slide of 1)
         for q in range(<qindex_t>scratch.group.buffers.size()):
             refs[0] |= _try_row(scratch, q, slots[0], True) & TAKEN
@@ -149,14 +153,15 @@ cdef int _dispatch_arrivals(StepScratch* scratch, const slot_t* slots, Py_ssize_
             _try_block_on_all(scratch, slots + order.start, refs + order.start, order.stop - order.start)
             continue
         _update_index(scratch)
-        for i in range(order.stop - 1, order.start - 1, -1):
-            refs[i] |= _try_row_by_index(scratch, slots[i], True) & TAKEN
+        _try_arrivals_by_index(scratch, refs + order.start, order.stop - order.start)
     return 0
 
 
 cdef inline bint _suits_batches(const StepScratch* scratch, Py_ssize_t rows) noexcept nogil:
     """Whether to search the index for many rows at once. Ranges and sets would send each row its own way."""
-    return scratch.group.index != NULL and not has_ranges_or_sets(scratch.queries) and rows >= sized(8, 2)
+    if scratch.group.index == NULL or scratch.group.index.selective.count:
+        return False
+    return not has_ranges_or_sets(scratch.queries) and rows >= sized(8, 2)
 
 
 cdef inline bint _suits_expiry_purge(const StepScratch* scratch, Py_ssize_t departed) noexcept nogil:
@@ -223,11 +228,16 @@ cdef int _dispatch_many_arrivals(StepScratch* scratch, row_ref_t* refs, Py_ssize
     cdef BatchDispatch dispatch
     dispatch.scratch, dispatch.arrives, dispatch.batch.newest_first = scratch, True, True
     while count:
+        _update_index(scratch)
+        if scratch.group.index.selective.count and next_block(&order):  # a review has just found some
+            _try_arrivals_by_index(scratch, refs + order.start, order.stop - order.start)
+            count -= order.stop - order.start
+            continue
         dispatch.batch.count = 0
         while dispatch.batch.count + BLOCK_ROWS <= most and next_block(&order):
             add_block(&dispatch.batch, refs + order.start, order.stop - order.start)
         count -= dispatch.batch.count
-        _update_index(scratch)
+        scratch.group.index.arrivals += dispatch.batch.count
         _try_batch_by_index(&dispatch)
         most = BATCH_ROWS
     return 0
@@ -241,6 +251,9 @@ cdef inline int _update_index(StepScratch* scratch) except -1 nogil:
         pending_of(scratch, q).raised = False
         update_threshold(group.index, scratch.queries, q, q, group.buffers[q].threshold.score)
     scratch.raised.clear()
+    if scratch.queries.conditioned:
+        review_selective(group.index, scratch.queries, group.buffers.data())
+        update_tiers(&group.index.selective)
     if needs_rebuild(group.index):
         rebuild_index(group.index, scratch.queries, group.buffers.data(), &group.rows)
     return 0
@@ -304,24 +317,66 @@ cdef inline int _try_block_on_all(
     return 0
 
 
+cdef inline int _try_arrivals_by_index(StepScratch* scratch, row_ref_t* refs, Py_ssize_t count) except -1 nogil:
+    cdef Py_ssize_t i
+    scratch.group.index.arrivals += count
+    for i in range(count - 1, -1, -1):
+        refs[i] |= _try_row_by_index(scratch, slot_of(refs[i]), True) & TAKEN
+    return 0
+
+
 cdef inline int _try_row_by_index(StepScratch* scratch, slot_t slot, bint arrives) except -1 nogil:
-    """Try a row on the queries that the index finds. Returns its outcomes."""
+    """Try a row on the queries that its score finds, and on those that its conditions do. Returns its outcomes."""
     cdef QueryIndex* index = scratch.group.index
-    cdef Py_ssize_t i, count, found = find_queries(index, scratch.queries, slot)
-    cdef qindex_t* candidates = index.found.data()
     cdef int outcomes = OUTSCORED
+    if index.selective.count < <Py_ssize_t>scratch.group.buffers.size():
+        outcomes = _try_row_by_score(scratch, slot, arrives)
+    if index.selective.count:
+        index.satisfied.clear()
+        find_satisfied(&index.selective, slot, index.satisfied)
+        outcomes |= _try_candidates(scratch, index.satisfied.data(), index.satisfied.size(), slot, arrives)
+    return outcomes
+
+
+cdef inline int _try_row_by_score(StepScratch* scratch, slot_t slot, bint arrives) except -1 nogil:
+    cdef QueryIndex* index = scratch.group.index
+    cdef Py_ssize_t count, found = find_queries(index, scratch.queries, slot)
+    cdef qindex_t* candidates = index.found.data()
+    if index.selective.count:
+        found = _drop_selective(index, candidates, found)
     count = found if scratch.queries.set_columns.empty() else _filter_by_sets(scratch.queries, candidates, found, slot)
+    cdef int outcomes = _try_candidates(scratch, candidates, count, slot, arrives)
+    # Cache a row that lost ties with over two queries, unless a set filter kept it from one that may take its equal.
+    if arrives and outcomes == LOST_TIE and count == found and found > 2:
+        cache_rejected_tie(&index.rejected_ties, scratch.queries, slot)
+    return outcomes
+
+
+cdef inline int _try_candidates(
+    StepScratch* scratch, const qindex_t* candidates, Py_ssize_t count, slot_t slot, bint arrives
+) except -1 nogil:
+    cdef Py_ssize_t i
+    cdef int outcome, outcomes = OUTSCORED
     for i in range(-DISPATCH_AHEAD if count else 0, count):
         if i + DISPATCH_AHEAD < count:
             _prefetch_query(scratch, candidates[i + DISPATCH_AHEAD])
         if not arrives and 0 <= i + DISPATCH_AHEAD // 2 < count:
             prefetch_buffer(&scratch.group.buffers[candidates[i + DISPATCH_AHEAD // 2]])
         if i >= 0:
-            outcomes |= _try_row(scratch, candidates[i], slot, arrives)
-    # Cache a row that lost ties with over two queries, unless a set filter kept it from one that may take its equal.
-    if arrives and outcomes == LOST_TIE and count == found and found > 2:
-        cache_rejected_tie(&index.rejected_ties, scratch.queries, slot)
+            outcome = _try_row(scratch, candidates[i], slot, arrives)
+            outcomes |= outcome
+            if arrives and scratch.queries.conditioned:
+                count_try(scratch.group.index, &scratch.group.buffers[candidates[i]], outcome == TAKEN)
     return outcomes
+
+
+cdef inline Py_ssize_t _drop_selective(const QueryIndex* index, qindex_t* candidates, Py_ssize_t count) noexcept nogil:
+    """Keep the candidates that are not selective, and count them. Only extreme rows and weights find any that are."""
+    cdef Py_ssize_t i, kept = 0
+    for i in range(count):
+        candidates[kept] = candidates[i]
+        kept += not is_selective(index, candidates[i])
+    return kept
 
 
 cdef inline Py_ssize_t _filter_by_sets(
@@ -365,6 +420,8 @@ cdef int _try_pairs(void* context, const CandidatePair* pairs, Py_ssize_t count)
         outcome = _try_row(scratch, pairs[i].point, dispatch.batch.slots[pairs[i].row], dispatch.arrives)
         dispatch.outcomes[pairs[i].row] |= outcome
         false_positives += outcome == OUTSCORED
+        if dispatch.arrives and scratch.queries.conditioned:
+            count_try(scratch.group.index, &scratch.group.buffers[pairs[i].point], outcome == TAKEN)
     return false_positives
 
 
