@@ -8,14 +8,17 @@ import asyncio
 import random
 import socket
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import uvicorn
 
-from thsub_engine import CheckpointError
+from thsub_engine import ThsubError
 
-from .marketplace import Marketplace
+from .marketplace import OSLO, Marketplace, open_marketplace
 from .web import make_app
+
+TAGS = ["wifi", "pool", "sauna", "pets"]
 
 
 class Server(uvicorn.Server):
@@ -29,49 +32,53 @@ class Server(uvicorn.Server):
 
 
 def invented_listing(number: int) -> dict[str, object]:
-    rating = round(random.uniform(2, 5), 1)
+    """The same room in the same place each time, at a new price."""
+    room = random.Random(number)
+    north, east, rating = room.uniform(-1, 1), room.uniform(-1, 1), round(room.uniform(2, 5), 1)
     return {
         "id": f"demo-{number}",
-        "title": f"{['Harbour', 'Garden', 'Old town', 'Station', 'Hill'][number % 5]} room {number}",
-        "city": ["Oslo", "Rome", "Lisbon"][number % 3],
-        "price": round(10 + rating**3 * random.uniform(0.9, 2.5)),
+        "title": f"{room.choice(['Harbour', 'Garden', 'Old town', 'Station', 'Hill'])} room {number}",
+        "lat": OSLO[0] + 0.04 * north,
+        "lon": OSLO[1] + 0.08 * east,
+        "tags": room.sample(TAGS, room.randint(1, 3)),
         "rating": rating,
+        "price": round((2.2 - abs(north) - abs(east)) ** 2 * 9 * rating * random.uniform(0.8, 1.3)) + 20,
+        "gone": random.random() < 0.05,
+        "ends": datetime.now(UTC) + timedelta(seconds=random.uniform(10, 120)),
     }
 
 
 async def post_invented_listings(market: Marketplace) -> None:
-    numbers = list(range(60))
+    numbers = list(range(200))
     while True:
         await market.post([invented_listing(number) for number in numbers])
         await asyncio.sleep(1)
-        numbers = random.sample(range(60), 5)
+        numbers = random.sample(range(200), 10)
 
 
-async def serve(state: Path, port: int, demo: bool) -> None:
-    market = Marketplace(state)
-    listener = socket.create_server(("127.0.0.1", port))
-    print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
-    async with market.live, asyncio.TaskGroup() as tasks:
-        background = [tasks.create_task(market.live.run_ticker(every=0.1, grace=0))]
+async def serve(folder: Path, listener: socket.socket, demo: bool) -> None:
+    async with open_marketplace(folder) as market:
+        print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
+        jobs = [market.live.run_ticker(), market.send_notifications(), market.forget_old_versions()]
         if demo:
-            background.append(tasks.create_task(post_invented_listings(market)))
-        await Server(market).serve([listener])
-        for task in background:
-            task.cancel()
+            jobs.append(post_invented_listings(market))
+        async with asyncio.TaskGroup() as tasks:
+            background = [tasks.create_task(job) for job in jobs]
+            await Server(market).serve([listener])
+            for task in background:
+                task.cancel()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument(
-        "--state", type=Path, default=Path("searches.thsub"), help="the checkpoint to start from and keep"
-    )
+    parser.add_argument("--state", type=Path, default=Path("searches"), help="the folder to start from and keep")
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free one")
     parser.add_argument("--demo", action="store_true", help="post invented listings every second")
     options = parser.parse_args()
     try:
-        with suppress(KeyboardInterrupt):
-            asyncio.run(serve(options.state, options.port, options.demo))
-    except (CheckpointError, OSError) as error:
+        with suppress(KeyboardInterrupt), socket.create_server(("127.0.0.1", options.port)) as listener:
+            asyncio.run(serve(options.state, listener, options.demo))
+    except (ThsubError, OSError) as error:
         parser.exit(1, f"{error}\n")
 
 

@@ -1,58 +1,49 @@
-"""The service's state: the listings of the last hour and the saved searches, kept in a checkpoint."""
+"""The service's state: the listings and the saved searches, in a durable engine."""
 
 import asyncio
-from datetime import UTC, datetime
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from thsub_engine import Engine, Query, Skyline, TimeWindow, TopK
+from thsub_engine import Changes, Delta, Engine, GeoDistance, Skyline, TopK
 from thsub_engine.aio import AsyncEngine, Watch
 
-COLUMNS = ["id", "title", "city", "price", "rating", "seen"]
+SETTINGS: dict[str, Any] = {
+    "key": "id",
+    "columns": ["id", "changed", "gone", "ends", "title", "city", "price", "rating", "lat", "lon", "tags"],
+    "version": "changed",
+    "deleted": "gone",
+    "expires": "ends",
+    "on_error": "skip",
+    "keep_changes": True,
+    "max_rows": 1_000_000,
+}
+LIFETIME = timedelta(hours=1)  # of a listing that names no end
+LONGEST_REPLAY = timedelta(days=1)  # for which a withdrawn listing's version is kept
+OSLO = 59.91, 10.75
 FIRST_SEARCHES = {
-    "everything.skyline": Skyline(min="price", max="rating"),
-    "everything.ranking": TopK(8, {"rating": 40, "price": -1}),
+    "everything.skyline": Skyline(min=["price", GeoDistance(*OSLO)]),
+    "everything.ranking": TopK(8, {"rating": 40, "price": -1, GeoDistance(*OSLO): -10}),
 }
 
 
-def open_engine(path: Path) -> Engine:
-    try:
-        return Engine.load(path)
-    except FileNotFoundError:
-        # A listing lapses unless it is posted again. "admit" covers a wall clock that is set back.
-        window = TimeWindow("seen", size="1h", slide="100ms", on_late="admit")
-        engine = Engine(window, key="id", columns=COLUMNS, max_rows=1_000_000)
-        engine.subscribe_many(FIRST_SEARCHES)
-        return engine
-
-
 class Marketplace:
-    """Keeps the listings and searches. Each change is saved before its method returns, so a kill cannot lose it."""
+    """Each change is on disk when its call returns, and so is its notification until that has been sent."""
 
-    def __init__(self, path: Path) -> None:
-        self.live = AsyncEngine(open_engine(path))
-        self._path = path
-        self._saving = asyncio.Lock()
-        self._changes_made = self._changes_saved = 0
+    def __init__(self, engine: Engine) -> None:
+        self._has_changed = asyncio.Event()
         self._watches: WeakSet[Watch] = WeakSet()
+        self.live = AsyncEngine(engine, on_changes=lambda _: self._has_changed.set())
 
-    async def post(self, listings: list[dict[str, Any]]) -> None:
+    async def post(self, listings: list[dict[str, Any]], offset: int | None = None) -> Changes:
+        """Take a part of a change feed, and store its `offset` together with it."""
         now = datetime.now(UTC)
-        await self.live.push([{**listing, "seen": now} for listing in listings])
-        await self._commit()
-
-    async def withdraw(self, key: str) -> None:
-        await self.live.delete([key])
-        await self._commit()
-
-    async def save_search(self, name: str, query: Query) -> None:
-        await self.live.subscribe(name, query)
-        await self._commit()
-
-    async def drop_search(self, name: str) -> None:
-        await self.live.unsubscribe(name)
-        await self._commit()
+        rows = [{"changed": now, "ends": now + LIFETIME} | listing for listing in listings]
+        return await self.live.push(rows, meta=offset)
 
     def watch(self, name: str) -> Watch:
         self._watches.add(watch := self.live.watch(name))
@@ -62,11 +53,38 @@ class Marketplace:
         for watch in list(self._watches):
             await watch.aclose()
 
-    async def _commit(self) -> None:
-        """Wait until a checkpoint holds the caller's change. Changes made during one save share the next."""
-        own = self._changes_made = self._changes_made + 1
-        async with self._saving:
-            if self._changes_saved < own:
-                covered = self._changes_made
-                await self.live.save(self._path)
-                self._changes_saved = covered
+    async def send_notifications(self) -> None:
+        """Print what a real service would mail. After a crash one may go out again, under the same number."""
+        while True:
+            self._has_changed.clear()
+            if pending := await self.live.pending():
+                lines = [f"{json.dumps(message)}\n" for changes in pending for message in notifications(changes)]
+                await asyncio.to_thread(print, "".join(lines), end="", flush=True)
+                await self.live.confirm(pending[-1].number or 0)
+            await self._has_changed.wait()
+
+    async def forget_old_versions(self) -> None:
+        while True:
+            await self.live.forget(datetime.now(UTC) - LONGEST_REPLAY)
+            await asyncio.sleep(LIFETIME.total_seconds())
+
+
+@asynccontextmanager
+async def open_marketplace(folder: Path) -> AsyncIterator[Marketplace]:
+    with Engine.open(folder, **SETTINGS) as engine:
+        if not (engine.queries or engine.stats().pushed):
+            engine.subscribe_many(FIRST_SEARCHES)
+        market = Marketplace(engine)
+        async with market.live:
+            yield market
+
+
+def notifications(changes: Changes) -> Iterator[dict[str, Any]]:
+    for delta in changes:
+        if delta.entered or delta.left:
+            entered = delta.entered.tolist("id")
+            yield {"number": changes.number, "search": delta.query, "entered": entered, "left": reasons_by_id(delta)}
+
+
+def reasons_by_id(delta: Delta) -> dict[str, str]:
+    return dict(zip(delta.left.tolist("id"), delta.reasons, strict=True))

@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +13,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import StreamingResponse
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from thsub_engine import CheckpointError, Table, ThsubError, query_from_dict
 
-from .marketplace import Marketplace
+from .marketplace import Marketplace, reasons_by_id
 
 LARGEST_BODY = 4_000_000
 HEARTBEAT_SECONDS = 15
@@ -25,11 +26,19 @@ routes = APIRouter()
 
 
 class Listing(BaseModel):
-    id: str = Field(min_length=1, max_length=100)
-    title: str = Field(max_length=200)
-    city: str = Field(max_length=100)
-    price: float = Field(ge=0, le=1e9)
-    rating: float = Field(ge=0, le=5)
+    """One event of the feed. The engine rejects it alone if it has no `id`, or a latitude that no search can use."""
+
+    id: str | None = Field(None, min_length=1, max_length=100)
+    changed: AwareDatetime | None = None
+    gone: bool = False
+    ends: AwareDatetime | None = None
+    title: str = Field("", max_length=200)
+    city: str | None = Field(None, max_length=100)
+    price: float | None = Field(None, ge=0, le=1e9)
+    rating: float | None = Field(None, ge=0, le=5)
+    lat: float | None = None
+    lon: float | None = None
+    tags: list[Annotated[str, Field(max_length=40)]] = Field([], max_length=20)
 
 
 async def market_of(request: Request) -> Marketplace:
@@ -39,29 +48,41 @@ async def market_of(request: Request) -> Marketplace:
 TheMarket = Annotated[Marketplace, Depends(market_of)]
 
 
-@routes.post("/listings", status_code=204)
-async def post_listings(listings: list[Listing], market: TheMarket) -> None:
-    await market.post([listing.model_dump() for listing in listings])
+@routes.post("/listings")
+async def post_listings(listings: list[Listing], market: TheMarket, offset: int | None = None) -> Response:
+    changes = await market.post([listing.model_dump(exclude_none=True) for listing in listings], offset)
+    return reply(200, {"rejected": [{"position": at, "detail": str(error)} for at, error in changes.rejected]})
 
 
 @routes.delete("/listings/{key:path}", status_code=204)
 async def withdraw_listing(key: str, market: TheMarket) -> None:
-    await market.withdraw(key)
+    await market.post([{"id": key, "gone": True}])
 
 
 @routes.put("/searches/{name}", status_code=204)
 async def save_search(name: str, form: Annotated[dict[str, Any], Body()], market: TheMarket) -> None:
-    await market.save_search(name, query_from_dict(form))
+    await market.live.subscribe(name, query_from_dict(form))
 
 
 @routes.delete("/searches/{name}", status_code=204)
 async def drop_search(name: str, market: TheMarket) -> None:
-    await market.drop_search(name)
+    await market.live.unsubscribe(name)
 
 
 @routes.get("/searches/{name}")
 async def answer(name: str, market: TheMarket) -> Response:
     return reply(200, json_rows(await market.live.result(name)))
+
+
+@routes.get("/searches/{name}/plan")
+async def plan(name: str, market: TheMarket) -> Response:
+    text = await market.live.explain(name)
+    return reply(200, {"query": market.live.engine.queries[name].to_dict(), "plan": text})
+
+
+@routes.get("/stats")
+async def stats(market: TheMarket) -> Response:
+    return reply(200, asdict(await market.live.stats()) | {"offset": market.live.engine.meta})
 
 
 @routes.get("/searches/{name}/events")
@@ -85,7 +106,8 @@ async def stream(market: Marketplace, name: str) -> AsyncIterator[str]:
             continue
         if delta is None:
             return
-        yield f"data: {as_json({'removed': json_rows(delta.removed), 'added': json_rows(delta.added)})}\n\n"
+        event = {"removed": json_rows(delta.removed), "added": json_rows(delta.added), "left": reasons_by_id(delta)}
+        yield f"data: {as_json(event)}\n\n"
 
 
 def json_rows(table: Table) -> list[dict[str, Any]]:

@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 
 
 class Service:
-    """The saved-search example in a process of its own. It keeps its port and its checkpoint across restarts."""
+    """The saved-search example in a process of its own. It keeps its port and its folder across restarts."""
 
     def __init__(self, state):
         self.state, self.port, self.process = state, 0, None
@@ -31,10 +32,18 @@ class Service:
         self.client.close()
         return errors
 
-    def post(self, *listings):
-        names = "title", "city", "price", "rating"
-        rows = [{"id": listing[0], **dict(zip(names, listing, strict=True))} for listing in listings]
-        self.client.post("listings", json=rows).raise_for_status()
+    def post(self, *listings, **query):
+        """Returns what was rejected."""
+        return self.client.post("listings", json=listings, params=query).raise_for_status().json()["rejected"]
+
+    def notification(self, search):
+        messages = map(json.loads, self.process.stdout)
+        return next(message for message in messages if message["search"] == search)
+
+
+def listing(id, price, north=0.0, **more):
+    """A listing so many kilometres north of the middle of Oslo."""
+    return {"id": id, "title": id, "price": price, "rating": 4, "lat": 59.91 + north / 111.195, "lon": 10.75} | more
 
 
 @pytest.fixture

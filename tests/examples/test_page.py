@@ -8,6 +8,8 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
+from tests.examples.conftest import listing
+
 pytestmark = pytest.mark.browser
 
 MARKUP = '<img src=x onerror="document.title=1"> &amp; <b>'
@@ -54,29 +56,35 @@ def wait_for_titles(browser, skyline, ranking):
 
 def test_the_page_follows_changes_keeps_text_and_survives_a_restart(service, browser):
     service.start()
-    service.post(("Loft", "Oslo", 100, 4), ("Cellar", "Oslo", 120, 2))
+    service.post(listing("Loft", 100, 1), listing("Cellar", 120, 2))
     browser.get(service.url)
     wait_for_titles(browser, ["Loft"], ["Loft", "Cellar"])
 
-    service.post((MARKUP, "Rome", 30, 3))
-    wait_for_titles(browser, [MARKUP, "Loft"], [MARKUP, "Loft", "Cellar"])
-    assert texts(browser, "#ranking tr:first-child td") == [MARKUP, "Rome", "30", "3", "90"]
-    assert (len(texts(browser, "circle")), texts(browser, "img, b"), browser.title) == (2, [], "Saved searches")
+    service.post(listing(MARKUP, 30, 3, tags=[MARKUP, "pool"]))
+    wait_for_titles(browser, ["Loft", MARKUP], [MARKUP, "Loft", "Cellar"])
+    assert texts(browser, "#ranking tr:first-child td") == [MARKUP, f"{MARKUP}, pool", "30", "3", "4", "100"]
 
     service.stop()
     wait_for(browser, "#status", ["reconnecting"])
     service.start()
-    service.client.delete("listings/Loft").raise_for_status()
-    wait_for_titles(browser, [MARKUP], [MARKUP, "Cellar"])
     wait_for(browser, "#status", ["live"])
+    wait_for_titles(browser, ["Loft", MARKUP], [MARKUP, "Loft", "Cellar"])
+    service.post({"id": MARKUP, "gone": True})
+    wait_for_titles(browser, ["Loft"], ["Loft", "Cellar"])
+    assert texts(browser, "#left li") == [f"{MARKUP}: deleted"]
+    assert (len(texts(browser, "circle")), texts(browser, "img, b"), browser.title) == (1, [], "Saved searches")
 
 
 def test_the_form_saves_a_search(service, browser, tmp_path):
     service.start("--demo")
     browser.get(service.url)
-    for name, typed in {"search": "<i>Rome?#", "city": "Rome", "price": "1000"}.items():
+    wait_for(browser, "#status", ["live"])
+    for name, typed in {"search": "<i>Pool?#", "km": "4", "tags": "pool, wifi", "price": "1000"}.items():
         browser.find_element(By.NAME, name).send_keys(typed)
     browser.find_element(By.TAG_NAME, "button").click()
-    wait_for(browser, "#name", ["<i>Rome?#"])
-    wait_for(browser, "#ranking td:nth-child(2)", ["Rome"] * 8)
+    wait_for(browser, "#name", ["<i>Pool?#"])
+    WebDriverWait(browser, 60, 0.05).until(lambda _: len(texts(browser, "#ranking tr")) == 8)
+    assert all("pool" in tags and "wifi" in tags for tags in texts(browser, "td:nth-child(2)"))
+    assert all(float(km) <= 4 for km in texts(browser, "td:nth-child(4)"))
+    assert "tags" in texts(browser, "#plan")[0]
     browser.save_screenshot(tmp_path / "page.png")
