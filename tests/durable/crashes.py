@@ -45,6 +45,10 @@ def kill_one(folder, first_step, seed, random):
         return heard + reports.readall()
 
 
+def differences(found, wanted):
+    return {part: (found[part], wanted[part]) for part in wanted if found[part] != wanted[part]}
+
+
 def crash_folder(scratch, kills, seed):
     folder, twin, step, seen, random = scratch / "engine", Twin(), 0, Counter(), Random(seed)
     folder.mkdir()
@@ -55,11 +59,14 @@ def crash_folder(scratch, kills, seed):
             step += 1
         is_compacting = len(list(folder.glob("*.log"))) > 1 or any(folder.glob(".*.saving"))
         seen["in opening" if OPENED not in reports else "in compaction" if is_compacting else "elsewhere"] += 1
-        if (found := state_in(folder, scratch / "copy")) != state(twin):
+        found = state_in(folder, scratch / "copy")
+        if before := differences(found, state(twin)):
             make_call(twin, step, seed)
             step += 1
             seen["that kept the call under way"] += 1
-            assert found == state(twin), f"seed {seed}: the folder has neither {step - 1} calls nor {step}"
+            after = differences(found, state(twin))
+            nearer = min(before, after, key=len)
+            assert not after, f"seed {seed}: the folder has neither {step - 1} calls nor {step}: {nearer!r:.3000}"
     return seen + Counter(calls=step)
 
 

@@ -10,7 +10,7 @@ import pytest
 from tests.durable.story import Twin, compacting_often, create, make_call, state, told
 from tests.support import machine
 from tests.support.inputs import SMALL
-from thsub_engine import Engine
+from thsub_engine import Engine, Match, Skyline, TopK
 
 STREAMS = int(os.environ.get("THSUB_DURABLE_STREAMS", 10))
 
@@ -63,13 +63,30 @@ def test_both_laws_hold_across_reopenings(tmp_path, monkeypatch, least_bytes):
 
 
 @pytest.mark.parametrize("least_bytes", [1500, 1 << 20], ids=["compacted", "replayed"])
+@pytest.mark.parametrize("seed", [2, 3], ids=["plain queries", "groups, distances, lists and paths"])
 @pytest.mark.usefixtures("any_blocks")
-def test_a_change_feed_goes_on_as_if_it_had_never_been_closed(tmp_path, least_bytes):
+def test_a_change_feed_goes_on_as_if_it_had_never_been_closed(tmp_path, least_bytes, seed):
     twin = Twin()
     with compacting_often(least_bytes):
         for start in range(0, 125, 25):
             with create(tmp_path, sync=False) as engine:
                 assert state(engine) == state(twin)
                 for step in range(start, start + 25):
-                    assert told(make_call(engine, step, least_bytes)) == told(make_call(twin, step, least_bytes))
+                    assert told(make_call(engine, step, seed)) == told(make_call(twin, step, seed))
     assert min(state(twin)["counts"]) > 0
+
+
+@pytest.mark.parametrize(
+    "remove", [lambda engine: engine.unsubscribe("q"), lambda engine: engine.subscribe("q", Match({}))]
+)
+def test_a_row_that_a_removed_query_skipped_is_not_counted_again_after_reopening(tmp_path, remove):
+    with Engine.open(tmp_path, sync=False) as engine:
+        for _ in range(2):
+            engine.subscribe("q", TopK(1, max="x"))
+            engine.push([{"x": 1, "y": None}, {"x": None, "y": 1}])
+            remove(engine)
+    with Engine.open(tmp_path, sync=False) as engine:
+        engine.subscribe("q", TopK(1, max="x"))
+        assert engine.stats().skipped == 2
+        engine.subscribe("q", Skyline(min=["x", "y"]))
+        assert engine.stats().skipped == 4

@@ -132,10 +132,12 @@ class DurableEngine(Engine):
 
     def subscribe_many(self, queries: Mapping[str, Query]) -> Changes:
         queries = checked_queries(queries, self._settings.key)
-        return self._call(encode("subscribe", queries_as_text(queries)), attrgetter("subscribe_many"), queries)
+        record = encode("subscribe", queries_as_text(queries))
+        return self._call(record, attrgetter("subscribe_many"), queries, names=queries)
 
     def unsubscribe(self, name: str) -> None:
-        self._call(encode("unsubscribe", str.__str__(checked_name(name))), attrgetter("unsubscribe"), name)
+        record = encode("unsubscribe", str.__str__(checked_name(name)))
+        self._call(record, attrgetter("unsubscribe"), name, names=[name])
         self._journal.compact_if_shrunk()
 
     def pending(self) -> list[Changes]:
@@ -169,8 +171,10 @@ class DurableEngine(Engine):
     def __reduce__(self) -> NoReturn:
         raise TypeError("a durable Engine cannot be pickled or copied; close it, and use Engine.open() elsewhere")
 
-    def _call(self, record: bytes, find: Callable[[Engine], Callable[..., Any]], *arguments: Any) -> Changes:
-        return self._journal.call(record, find, arguments, None, self._thread.group)
+    def _call(
+        self, record: bytes, find: Callable[[Engine], Any], *arguments: Any, names: Iterable[str] | None = None
+    ) -> Changes:
+        return self._journal.call(record, find, arguments, None, self._thread.group, None, names)
 
     def _without_waiting(self, call: Callable[[], T]) -> Callable[[], T]:
         """Make a call, and return a function that waits until it is in the log, and then gives its result.

@@ -16,7 +16,7 @@ import numpy as np
 
 from thsub_engine import checkpoint
 from thsub_engine._core.errors import CheckpointError
-from thsub_engine._core.journal.journal import call_unjudged, restore_kept, set_counts
+from thsub_engine._core.journal.journal import call_unjudged, mark_skipped, restore_kept, set_counts
 from thsub_engine._core.output.changes import Changes
 from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.table.table import Table
@@ -180,7 +180,7 @@ class Replay:
 
     def _replay(self, log: Log) -> None:
         for kind, *fields in self._records(log.chunks):
-            self.calls += kind != "outcome"
+            self.calls += kind not in ("outcome", "skipped")
             changes = self.CALLS[kind](self, *fields)
             if self._is_wanted and kind != "outcome":
                 self._keep(changes)
@@ -193,6 +193,7 @@ class Replay:
         self._confirmed = max((record[1] for record in records if record[0] == "confirm"), default=0)
         self.pending = saved.pending and [kept for kept in saved.pending if (kept.number or 0) > self._confirmed]
         self.number, self._counts = saved.number, (snapshot.facts["skipped"], snapshot.facts["dominance_tests"])
+        self._skipped_seqs = bytearray()
         self._is_wanted = False  # the changes of the next call are pending
         self._deferred: dict[str, Query] | None = dict(snapshot.queries)  # all queries, until they are registered
         self.engine = Engine._from_snapshot(replace(snapshot, queries=_sums(snapshot.queries)))
@@ -202,6 +203,8 @@ class Replay:
     def _finish(self) -> None:
         self._register_deferred()
         set_counts(self._pipeline, *self._counts)
+        if self._skipped_seqs:
+            mark_skipped(self._pipeline, np.frombuffer(self._skipped_seqs, np.int64))
         self._pipeline.review = checker = self.engine._schema_checker
         checker.warned.clear()
         if self.engine._has_had_rows():
@@ -226,6 +229,9 @@ class Replay:
         self.number, self._counts = number, (skipped, dominance_tests)
         if self._is_wanted:
             self._register_deferred()
+
+    def skipped(self, seqs: bytes) -> None:
+        self._skipped_seqs += seqs
 
     def push(self, rows: Table, deleted: list[Any] | None, meta: Any, rejected: Any = ()) -> Changes:
         return self._taken(self._pipeline.push(rows, deleted, False, decode_rejected(rejected)), meta, rejected)
@@ -271,6 +277,7 @@ class Replay:
         call.__name__: call
         for call in (
             outcome,
+            skipped,
             push,
             update,
             push_one,

@@ -6,15 +6,19 @@ written, the engine in memory is ahead of the log: it is dropped, and the next c
 
 from collections import deque
 
+import numpy as np
+
 from thsub_engine._core.errors import QueryWarning, ThsubError
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
 
 from thsub_engine._core.journal.log_writer cimport CommitGroup, LogWriter
 from thsub_engine._core.output.changes cimport Changes
 from thsub_engine._core.pipeline.pipeline cimport Pipeline
+from thsub_engine._core.store.store cimport LIVE, PHASE, SKIPPED, Store
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.util.lock cimport EngineLock, enter, leave
 from thsub_engine._core.window.clock cimport ANY_JUMP, JumpRule
@@ -37,6 +41,8 @@ cdef class Journal:
     cdef readonly object pending    # a deque of numbered Changes, or None if they are not kept
     cdef readonly int64_t number    # the last that was given
     cdef int64_t skipped, dominance_tests  # as the log has them
+    cdef object logged_seqs         # of the skipped rows that the log has listed,
+    cdef int64_t logged_skipped     # and the count of skipped rows then
 
     # Compaction is due when the log passes one of these limits, or the engine holds fewer rows.
     cdef public int64_t logged_bytes, logged_calls, most_bytes, most_calls, least_rows
@@ -49,6 +55,7 @@ cdef class Journal:
         pending = None if pending is None else deque(pending)
         self.engine, self.pipeline, self.pending, self.number = engine, <Pipeline?>engine._pipeline, pending, number
         self.skipped, self.dominance_tests = self.pipeline.skipped, self.pipeline.dominance_tests
+        self.logged_seqs, self.logged_skipped = np.empty(0, np.int64), 0
 
     def rebuild(self):
         """Read the folder, and `adopt` what it holds."""
@@ -82,18 +89,24 @@ cdef class Journal:
     def __exit__(self, *error):
         leave(self.lock)
 
-    def call(self, bytes record not None, find, tuple arguments not None, meta=None, list group=None, revise=None):
+    def call(
+        self, bytes record not None, find, tuple arguments not None, meta=None, list group=None, revise=None, names=None
+    ):
         """Call `find(engine)(*arguments)`, set `meta` unless it is None, and return once `record` is in the log.
 
         With `group`, return sooner. The result holds only if `commit(group)` then returns. If the call rejects rows,
-        `revise(rejected)` gives the record to log instead.
+        `revise(rejected)` gives the record to log instead. `names` are those of the queries that it may remove.
         """
         cdef CommitGroup joined
+        cdef bint removes_queries
         _enter(self)
         try:
+            removes_queries = names is not None and not self.engine.queries.keys().isdisjoint(names)
             result = _apply(self, record, find, arguments)
             if revise is not None and result.rejected:
                 record = revise(result.rejected)
+            if removes_queries:
+                record += _skipped_record(self)
             joined = _append(self, record, result)
             if meta is not None:
                 self.engine._meta = meta
@@ -132,6 +145,15 @@ def restore_kept(Changes changes not None, int64_t number, Table table=None):
 
 def set_counts(Pipeline pipeline not None, int64_t skipped, int64_t dominance_tests):
     pipeline.skipped, pipeline.dominance_tests = skipped, dominance_tests
+
+
+def mark_skipped(Pipeline pipeline not None, seqs):
+    """Mark the rows with these `_seq`s as already counted in `skipped`."""
+    cdef Store store = pipeline.store
+    cdef Py_ssize_t slot
+    for slot in np.flatnonzero(np.isin(_as_array(store.seqs.data(), store.facts.capacity), seqs)):
+        if store.states[slot] & PHASE == LIVE:
+            store.states[slot] |= SKIPPED
 
 
 def count_tombstones(Pipeline pipeline not None):
@@ -186,6 +208,29 @@ cdef object _apply(Journal journal, bytes record, find, tuple arguments):
         raise
     finally:
         journal.pipeline.overdue = None
+
+
+cdef bytes _skipped_record(Journal journal):
+    """List the rows that have been skipped since the last such record.
+
+    A row counts as skipped only once. A replay finds such rows by its last queries, so it would miss a removed one's.
+    """
+    cdef Store store = journal.pipeline.store
+    cdef vector[int64_t] found
+    cdef Py_ssize_t slot
+    if journal.logged_skipped == journal.pipeline.skipped:
+        return b""
+    for slot in range(store.facts.capacity):
+        if store.states[slot] & (PHASE | SKIPPED) == LIVE | SKIPPED:
+            found.push_back(store.seqs[slot])
+    seqs = _as_array(found.data(), found.size())
+    new = seqs[np.isin(seqs, journal.logged_seqs, invert=True)]
+    journal.logged_seqs, journal.logged_skipped = seqs, journal.pipeline.skipped
+    return journal.encode("skipped", new.tobytes()) if len(new) else b""
+
+
+cdef object _as_array(const int64_t* numbers, Py_ssize_t count):
+    return np.frombuffer((<const char*>numbers)[:count * sizeof(int64_t)] if count else b"", np.int64)
 
 
 cdef CommitGroup _append(Journal journal, bytes record, result):
