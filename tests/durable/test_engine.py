@@ -211,6 +211,19 @@ def test_rows_are_not_judged_again_by_a_clock_that_has_gone_back(tmp_path, monke
 
 
 @pytest.mark.usefixtures("any_blocks")
+def test_rows_after_a_burst_are_not_judged_again_either(tmp_path, monkeypatch):
+    now = datetime.now(UTC)
+    with Engine.open(tmp_path, TimeWindow("t", "1h", "1m")) as engine:
+        engine.push([{"t": now}] * 500)
+        engine.advance(now + timedelta(hours=2))
+        monkeypatch.setattr(clock, "time_ns", lambda: int((now + timedelta(9)).timestamp() * 1e9))
+        engine.push([{"t": now + timedelta(9)}])
+    monkeypatch.setattr(clock, "time_ns", lambda: 0)
+    with Engine.open(tmp_path) as engine:
+        assert engine.stats().held == 1
+
+
+@pytest.mark.usefixtures("any_blocks")
 def test_values_come_back_from_the_log_and_from_the_checkpoint(tmp_path):
     deep, shared = [], ["x" * 1000]
     for _ in range(60):

@@ -166,11 +166,12 @@ def count_tombstones(Pipeline pipeline not None):
 def call_unjudged(Pipeline pipeline not None, call):
     """Make a call that pushes rows which were accepted once, whatever the machine's clock says now."""
     cdef JumpRule rule = pipeline.clock.jump_rule
-    pipeline.clock.jump_rule = ANY_JUMP
+    shrink = pipeline.shrink  # which would bring a new clock
+    pipeline.clock.jump_rule, pipeline.shrink = ANY_JUMP, None
     try:
         call()
     finally:
-        pipeline.clock.jump_rule = rule
+        pipeline.clock.jump_rule, pipeline.shrink = rule, shrink
 
 
 cdef inline int _enter(Journal journal) except -1:
