@@ -382,7 +382,8 @@ cdef void _compact_schedule(Feed feed) noexcept:
 cdef inline void _prefetch_key(Feed feed, code_t code) noexcept:
     prefetch(&feed.timeline.by_key[code])
     if not feed.marks.empty():
-        prefetch(&feed.marks[code])
+        prefetch(&feed.marks[code].version)
+        prefetch(&feed.marks[code].due)  # which may be in the next cache line
 
 
 cdef inline void _prefetch_holder(Feed feed, code_t code) noexcept:
