@@ -16,7 +16,7 @@ LAYERS = [
     {"output"},
     {"rejection"},
     {"pipeline"},
-    {"answers", "snapshot", "invariants", "group_rows", "scan", "cluster", "__init__"},
+    {"answers", "snapshot", "inspection", "invariants", "group_rows", "scan", "cluster", "__init__"},
     {"journal", "placement", "shrinking"},
 ]
 LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names}

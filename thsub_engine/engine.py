@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from types import MappingProxyType
@@ -39,6 +39,7 @@ from thsub_engine.windows import Window
 if TYPE_CHECKING:
     from thsub_engine.checkpoint.manifest import Snapshot
     from thsub_engine.durable import DurableEngine
+    from thsub_engine.planning.inspection import MemoryMeter
 
 NO_ROWS = Table()
 
@@ -57,6 +58,11 @@ class Stats:
     """Rows that changed nothing, because their key had had a later version."""
     rejected: int = 0
     """Bad rows that `on_error="skip"` left out. They are not among those pushed."""
+    queries: int = 0
+    operators: int = field(default=0, compare=False)
+    """The structures that keep answers. Many queries may share one."""
+    bytes: int = field(default=0, compare=False)
+    """An estimate of the memory of the rows, the indexes and the operators."""
 
 
 class Engine(OneRowCalls):
@@ -67,7 +73,7 @@ class Engine(OneRowCalls):
     call one engine.
 
     Without a window, three more columns can be named for a change feed: a row whose `version` is older than its key's
-    changes nothing, one that is true in `deleted` deletes its key, and `advance` removes a row at the time in `expires`.
+    changes nothing, one that is true in `deleted` deletes its key, and `advance` removes a row at its `expires` time.
     With `on_error="skip"`, a batch's good rows are taken, and the others are listed in `changes.rejected`.
     """
 
@@ -92,6 +98,7 @@ class Engine(OneRowCalls):
         self._planner = Planner(self._pipeline, window=window)
         self._pipeline.shrink = partial(shrink, weakref.proxy(self._planner), settings.new_pipeline)
         self._schema_checker = self._pipeline.review = SchemaChecker(self._planner.queries)
+        self._meter: MemoryMeter | None = None
         self._meta: Any = None
         self._pushed_meta: Any = None  # the last that came with rows
         self._saving, self._meta_lock = EngineLock(), EngineLock()
@@ -287,12 +294,26 @@ class Engine(OneRowCalls):
             return answers.row_of(self._pipeline, key)
 
     def stats(self) -> Stats:
+        """Count the rows, the queries and the memory."""
         with self._pipeline:
+            if self._meter is None:
+                from thsub_engine.planning import inspection
+
+                self._meter = inspection.MemoryMeter(self._planner)
             feed = self._pipeline.change_feed
-            return Stats(*self._pipeline.counts(), feed.stale if feed else 0, self._pipeline.rejected)
+            rows = *self._pipeline.counts(), feed.stale if feed else 0, self._pipeline.rejected
+            return Stats(*rows, len(self._planner.queries), *self._meter.read())
+
+    def explain(self, name: str) -> str:
+        """Describe how a query is answered: its indexed and tested conditions, its operator, its rows and its bytes."""
+        from thsub_engine.planning.inspection import explain
+
+        with self._pipeline:
+            registered_query(name, self._planner.queries)
+            return explain(self._planner, name)
 
     def save(self, path: str | PathLike[str], meta: Any = None) -> None:
-        """Write a checkpoint, atomically. `meta` is the caller's own JSON; by default, that of the last push with any."""
+        """Write a checkpoint, atomically. `meta` is the caller's own JSON; by default, the last that came with rows."""
         from thsub_engine import checkpoint
 
         # One save at a time, so that an older state never lands on a newer one. Pushes wait only for the copy.
@@ -412,6 +433,11 @@ class Engine(OneRowCalls):
 
     def _check_fit(self, name: str, query: Query) -> None:
         check_fit(name, query, self._pipeline.store, self._columns is not None or self._has_had_rows())
+
+    def _pushed_and_held(self) -> tuple[int, int]:
+        """Two of `stats()`, without the cost of adding up the memory."""
+        with self._pipeline:
+            return self._pipeline.counts()[:2]
 
     def _has_had_rows(self) -> bool:
         """Whether the stream's columns are known. A row that deletes its key does not show them."""

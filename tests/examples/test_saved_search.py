@@ -27,7 +27,9 @@ def test_events_go_on_after_a_kill_and_ctrl_c_ends_quietly(service):
     service.client.put("searches/cheap", json=CHEAP.to_dict()).raise_for_status()
     with service.client.stream("GET", "searches/cheap/events") as response:
         events = deltas(response)
-        service.post(listing("a", 90, 4, tags=TAGS), listing("far", 10, 6, tags=TAGS), listing("dry", 10, tags=["wifi"]))
+        service.post(
+            listing("a", 90, 4, tags=TAGS), listing("far", 10, 6, tags=TAGS), listing("dry", 10, tags=["wifi"])
+        )
         assert next(events) == (["a"], {})
         service.post(listing("c/1", 80, tags=TAGS), offset=7)
         assert next(events) == (["c/1"], {"a": "outranked"})
@@ -42,7 +44,10 @@ def test_events_go_on_after_a_kill_and_ctrl_c_ends_quietly(service):
         assert next(events) == (["a"], {"c/1": "deleted"})
         assert [(row["id"], row["_rank"]) for row in service.client.get("searches/cheap").json()] == [("a", 1)]
 
-        replayed, ending = listing("c/1", 80, tags=TAGS, changed=from_now(-60)), listing("a", 9, tags=TAGS, ends=from_now(1))
+        replayed, ending = (
+            listing("c/1", 80, tags=TAGS, changed=from_now(-60)),
+            listing("a", 9, tags=TAGS, ends=from_now(1)),
+        )
         rejected = service.post(replayed, {"title": "no id"}, listing("pole", 1, 9000), ending)
         assert [error["position"] for error in rejected] == [1, 2]
         assert next(left for _, left in events if left) == {"a": "expired"}

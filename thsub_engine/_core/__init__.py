@@ -4,8 +4,8 @@ Read `types.pxd`, and then `pipeline`, which takes a row through the folders in 
 
     table/ -> store/ -> window/ -> routing/ -> operators/ -> output/
 
-`answers`, `snapshot` and `invariants` read a pipeline between calls, and `shrinking` rebuilds one. `pareto/` and
-`intervals/` are kernels that also stand alone; `cluster/` and `csv/` serve the cluster and the command.
+`answers`, `snapshot`, `inspection` and `invariants` read a pipeline between calls, and `shrinking` rebuilds one.
+`pareto/` and `intervals/` are kernels that also stand alone; `cluster/` and `csv/` serve the cluster and the command.
 See docs/internals/architecture.md.
 """
 

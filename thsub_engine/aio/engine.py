@@ -139,6 +139,9 @@ class AsyncEngine:
     async def stats(self) -> Stats:
         return await self._call(self._engine.stats)
 
+    async def explain(self, name: str) -> str:
+        return await self._call(partial(self._engine.explain, name))
+
     async def pending(self) -> list[Changes]:
         return await self._call(self._durable("pending").pending)
 

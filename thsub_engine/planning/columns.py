@@ -130,6 +130,15 @@ class ColumnLease:
         self._sharing: Sharing | None = None
         self._distances: tuple[DistanceFrom, ...] = ()
 
+    @property
+    def shared(self) -> SharedColumns:
+        return self._shared
+
+    @property
+    def pruning_ranges(self) -> list[RangeTerm]:
+        """The ranges by which a top-k query's operator prunes."""
+        return self._sharing.ranges if self._sharing else []
+
     def release(self) -> None:
         if self._sharing:
             self._shared.chooser.leave(self._sharing)

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -38,10 +38,15 @@ class SharedRoute:
     """A route, with the operator at its end if it has one, and how many queries use it."""
 
     pipeline: Pipeline
-    key: Hashable
+    key: tuple[Hashable, ...]
     route: Route
     span: SpanRouter | None  # None for the whole window
     users: int = 0
+
+    @property
+    def routed(self) -> tuple[object, ...]:
+        """The terms that the router tests."""
+        return self.key[3:]
 
 
 @dataclass(slots=True, eq=False)
@@ -83,6 +88,7 @@ class Planner:
     def __init__(self, pipeline: Pipeline, judges_rows: bool = True, window: Window = None) -> None:
         self.pipeline = pipeline
         self.queries: dict[str, Query] = {}
+        self.edits = 0  # goes up whenever a query is registered or removed
         self._judges_rows, self._window = judges_rows, window
         self._forget_plans()
         pipeline.replan = partial(Planner._replan, weakref.proxy(self))  # a cycle would keep a dropped engine's rows
@@ -108,6 +114,7 @@ class Planner:
 
     def unsubscribe(self, name: str) -> None:
         del self.queries[name]
+        self.edits += 1
         self._unregister(self._registrations.pop(name))
         answers.tidy(self.pipeline)
 
@@ -152,6 +159,12 @@ class Planner:
         """What reads a leaderboard's ranks and pages, and from which pipeline; or None for another kind of query."""
         registration = self._registrations[name]
         return registration.standings and (registration.standings, registration.pipeline)
+
+    def registration(self, name: str) -> Registration:
+        return self._registrations[name]
+
+    def routes(self) -> Iterable[SharedRoute]:
+        return self._routes.values()
 
     def pipelines(self) -> list[Pipeline]:
         """The stream's pipeline, and that of each `GroupBy`."""
@@ -211,6 +224,7 @@ class Planner:
     def _register_all(self, queries: Mapping[str, Query], quietly: bool) -> None:
         new: dict[str, Registration] = {}
         new_routes: list[SharedRoute] = []
+        self.edits += 1
         try:
             for name, query in queries.items():
                 new[name] = Registration(query, self.pipeline, ColumnLease(self._columns))
@@ -338,7 +352,7 @@ class Planner:
         return first_delta(before, Delta(name, *self._bounds(new), no_rows, no_rows), ())
 
     def _start_groups(self, new: Mapping[str, Registration], new_routes: list[SharedRoute]) -> set[SharedRoute | None]:
-        """Load the window into each new `GroupBy`, and the groups into their new routes. Returns the former's routes."""
+        """Load the window into each new `GroupBy`, and the groups into new routes. Returns the former's routes."""
         feeders = {own.feeder.shared for own in new.values() if own.feeder}
         if self._groups is None or not feeders:
             return feeders

@@ -10,7 +10,6 @@ import numpy as np
 
 from thsub_engine._core.errors import QueryWarning, ThsubError
 
-cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector

@@ -21,6 +21,7 @@ from thsub_engine._core.table.scalars cimport FLOAT16_TAG, FLOAT32_TAG, OBJECT_T
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport MISSING_CODE, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece
 
 cdef object ARRAY = np.ndarray
@@ -87,6 +88,9 @@ cdef class CodeListColumn(ValueColumn):
     def __init__(self, str name not None, bint for_conditions):
         self.name, self.for_conditions, self.element = name, for_conditions, new_cells()
         self.lists.is_exact = True
+
+    def __sizeof__(self):
+        return ValueColumn.__sizeof__(self) + bytes_of(self.rows, self.staged_rows, self.signatures)
 
     cdef code_t pin(self, key) except -1:
         cdef code_t code = ValueColumn.pin(self, key)
@@ -196,6 +200,9 @@ cdef class NumberListColumn(Derived):
     def __init__(self, str name not None, int domain):
         self.name, self.has_work_to_undo = name, True
         self.converter = RangeColumn(name, domain, domain & 1 << REAL)
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.rows, self.staged_rows)
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i

@@ -34,6 +34,7 @@ from thsub_engine._core.types cimport RowFacts, slot_t
 from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.memory cimport clear_and_cap, set_collected
 from thsub_engine._core.util.row_order cimport OrderTerm, RowOrder, RowToSort, sort_ties
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece, fill, scatter
 
 cdef enum:
@@ -59,6 +60,9 @@ cdef class OrderColumn(RankColumn):
     def __init__(self, str name not None, bint takes_text, ranker=None):
         super().__init__(name, EXACT, ranker)
         self.takes_text = takes_text
+
+    def __sizeof__(self):
+        return RankColumn.__sizeof__(self) + bytes_of(self.rests, self.staged_rests) + self.texts.__sizeof__()
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i

@@ -66,7 +66,7 @@ class _EachCountWindow(CallPlanner):
 
     def calls(self, batch: InputBatch) -> Iterator[EngineCall]:
         while len(batch):
-            pushed = self._engine.stats().pushed
+            pushed, _ = self._engine._pushed_and_held()
             room = self._clock.end_after(pushed) - pushed
             yield EngineCall(batch[:room])
             batch = batch[room:]
@@ -95,7 +95,7 @@ class _EachTimeWindow(CallPlanner):
                 batch, start = batch[start + 1 :], 0
                 greatest = np.maximum.accumulate(comparable(batch.columns[self._column]))
                 continue
-            elif not self._engine.stats().held:
+            elif not self._engine._pushed_and_held()[1]:
                 self._next_end = max(self._next_end, self._clock.first_open_end(first))  # past the empty windows
             stop = bisect_left(greatest, self._clock.closes_at(self._next_end), lo=start, key=self._ticks)
             yield EngineCall(batch[start:stop]) if stop > start else self._close()

@@ -1,5 +1,7 @@
 """`Accumulator`, which keeps one aggregate of every group, and the three that count."""
 
+from sys import getsizeof
+
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
@@ -11,6 +13,7 @@ from thsub_engine._core.table.column cimport Cells, read_cell, word_cells
 from thsub_engine._core.table.scalars cimport INT_TAG, INTEGER, MISSING, Reading
 from thsub_engine._core.types cimport MISSING_CODE, code_t
 from thsub_engine._core.util.array cimport Array
+from thsub_engine._core.util.sizes cimport bytes_of
 
 cdef enum:
     BLOCK = 256  # groups estimated at once
@@ -92,6 +95,9 @@ cdef class Counter(Accumulator):
     def __cinit__(self):
         self.direction = 1
 
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.counts)
+
     cdef int resize(self) except -1:
         self.counts.resize(self.extent)
         return 0
@@ -142,6 +148,9 @@ cdef class DistinctCount(Counter):
 
     def __init__(self, CodeColumn column not None):
         self.column, self.pairs = column, Dictionary()
+
+    def __sizeof__(self):
+        return Counter.__sizeof__(self) + getsizeof(self.pairs)
 
     cdef int clear(self) except -1:
         self.pairs = Dictionary()

@@ -1,5 +1,7 @@
 """The derived columns that a `GroupBy` reads: the cells that it aggregates, and the values behind its codes."""
 
+from sys import getsizeof
+
 from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.limits import MAX_COMBINATIONS
 from thsub_engine._core.store.order_column import OrderColumn
@@ -33,6 +35,9 @@ cdef class CellColumn(Derived):
         self.name, self.cells, self.has_work_to_undo = name, new_cells(), True
         self.refused = (OBJECTS | TIMES) * refuses
         self.problem = "is not a number, and a GroupBy takes this column's Sum or Mean; push a number"
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + (getsizeof(self.cells) if self.source is None else 0)
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
@@ -78,6 +83,9 @@ cdef class ComparedColumn(CellColumn):
         self.order, self.refused = OrderColumn(name, False), OBJECTS * refuses
         self.problem = "is not a number or a time, and a GroupBy takes this column's Min or Max; push one of those"
 
+    def __sizeof__(self):
+        return CellColumn.__sizeof__(self) + getsizeof(self.order)
+
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         CellColumn.stage(self, cells, batch, families)
         return self.order.stage(cells, batch, None)
@@ -109,6 +117,9 @@ cdef class ByColumn(Derived):
     def __init__(self, CodeColumn coded not None, bint refuses):
         self.name, self.coded, self.refuses, self.examples = coded.name, coded, refuses, new_cells()
         self.has_lists = isinstance(coded, CodeListColumn)
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + getsizeof(self.examples)
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
         return 0

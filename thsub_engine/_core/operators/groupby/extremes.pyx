@@ -16,6 +16,7 @@ from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.util.row_order cimport OrderTerm, RowOrder, compare_terms
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_map cimport SlotMap, adapt, contains, entry, erase, fetch, forget_all, insert
 
 ctypedef int32_t node_t
@@ -60,6 +61,9 @@ cdef class ExtremeAccumulator(Accumulator):
         self.order.terms.push_back(OrderTerm(&column.order.view, -1 if is_max else 1, NULL))
         self.direction = <int>self.sign
         self.clear()
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.ends, self.nodes, self.node_of.cells)
 
     cdef int resize(self) except -1:
         self.ends.resize(self.extent)

@@ -4,6 +4,8 @@ Where every row is in one group, the number is the code that the store has for t
 the numbers come from dictionaries of its own, so that memory follows the groups that have rows.
 """
 
+from sys import getsizeof
+
 cimport cython
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
@@ -15,6 +17,7 @@ from thsub_engine._core.store.dictionary cimport Dictionary
 from thsub_engine._core.store.lists cimport CodeListColumn
 from thsub_engine._core.types cimport code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport is_range
 
 cdef enum:
@@ -32,6 +35,9 @@ cdef class GroupNumbering:
             shared = (<PairColumn>shared).left
         self.dictionaries.insert(0, None)  # the first column's code is its number
         self.clear()
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.spent) + sum(map(getsizeof, self.dictionaries))
 
     cdef int clear(self) except -1:
         """Forget every group."""

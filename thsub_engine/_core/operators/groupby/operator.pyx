@@ -3,6 +3,8 @@
 It writes no output. After each step `_core/group_rows.pyx` calls `list_changes`, `rows_of` and `finish_step`.
 """
 
+from sys import getsizeof
+
 cimport cython
 from libcpp.vector cimport vector
 
@@ -17,6 +19,7 @@ from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport Output, Step
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
 from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.sizes cimport bytes_of
 
 cdef enum:
     CACHED_GROUPS = 1 << 16  # with more, their records are prefetched
@@ -32,6 +35,21 @@ cdef class GroupByOperator(Operator):
         self.numbering, self.accumulators, self.due, self.shortlists = numbering, accumulators, [], []
         for accumulator in accumulators.values():
             accumulator.facts, accumulator.records = self.facts, &self.records
+
+    @property
+    def row_count(self):
+        """How many rows the groups have. A row with a list in `by` counts once for each of its groups."""
+        cdef Py_ssize_t rows = 0
+        cdef size_t group
+        for group in range(self.records.by_group.size()):
+            rows += self.records.by_group[group].rows
+        return rows
+
+    def __sizeof__(self):
+        size = bytes_of(self.records.by_group, self.records.touched, self.records.queued, self.lingering)
+        size += bytes_of(self.arrivals.groups, self.arrivals.slots, self.departures.groups, self.departures.slots)
+        parts = self.numbering, *self.accumulators.values(), *(self.shortlists or ())
+        return Operator.__sizeof__(self) + size + sum(map(getsizeof, parts))
 
     def set_needs(self, list shortlists):
         """Publish only the groups that these shortlists choose, from the next publishing on. None stands for all."""

@@ -15,6 +15,7 @@ from libcpp.algorithm cimport nth_element
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.records cimport GroupRecord, GroupRecords, Members, enqueue, group_t
 from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
@@ -30,6 +31,9 @@ cdef class Shortlist:
 
     def __init__(self, Accumulator ranked not None, bint is_max, Py_ssize_t k, list bounds not None):
         self.ranked, self.sign, self.k, self.bounds = ranked, 1 if is_max else -1, k, bounds
+
+    def __sizeof__(self):
+        return object.__sizeof__(self) + bytes_of(self.listed, self.scores, self.sorted_scores)
 
     cdef int start(self, GroupRecords* records, int number) except -1:
         """Choose among all groups. No record has this list's bit yet."""

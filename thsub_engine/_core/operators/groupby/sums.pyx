@@ -29,6 +29,7 @@ from thsub_engine._core.table.scalars cimport (
     FLOAT_TAG, HUGE, INT_TAG, INTEGER, OBJECT_TAG, REAL, Reading, as_real, as_word, kinds, wide,
 )
 from thsub_engine._core.util.array cimport Array
+from thsub_engine._core.util.sizes cimport bytes_of
 
 cdef enum:
     SMALL_BITS = 32  # so that the terms of 2 ** 31 rows fit in 63 bits
@@ -71,6 +72,10 @@ cdef class SumAccumulator(Accumulator):
     def __init__(self, CellColumn column not None, SumResult result, bint merges=False):
         self.column, self.result, self.merges, self.huge = column, result, merges, {}
         self.clear()
+
+    def __sizeof__(self):
+        arrays = bytes_of(self.small, self.wholes, self.large, self.reals, self.missing)
+        return object.__sizeof__(self) + arrays + self.huge.__sizeof__()
 
     cdef int resize(self) except -1:
         self.small.resize(0 if self.small.empty() else self.extent)

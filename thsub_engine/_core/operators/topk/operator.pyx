@@ -8,6 +8,7 @@ from libcpp.unordered_map cimport unordered_map
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
+from thsub_engine._core.matching.sizes cimport index_bytes
 from thsub_engine._core.operators.base cimport Inputs, Operator, has_gaps, keep_complete
 from thsub_engine._core.operators.topk.buffer cimport (
     QueryBuffer, check_buffer, chunks_of, clear_threshold, count_chunks, write_ranks,
@@ -28,6 +29,7 @@ from thsub_engine._core.operators.topk.row_index cimport (
     BUFFERED, add_rows, check_tree, free_tree, list_rows, row_ref_t, slot_of,
 )
 from thsub_engine._core.operators.topk.selective cimport forget_selective, guess_selective
+from thsub_engine._core.operators.topk.sizes cimport shared_bytes, state_bytes
 from thsub_engine._core.operators.topk.small_group cimport (
     INLINE_ROWS, SMALL_GROUP_ROWS, SmallGroup, answer_small_group, check_small_group, clear_small_group,
     fill_small_group, list_slots, step_small_group,
@@ -38,6 +40,7 @@ from thsub_engine._core.types cimport NEVER, Change, Codes, Output, RowFacts, St
 from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.row_order cimport RowOrder
+from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
@@ -88,6 +91,16 @@ cdef class TopKOperator(Operator):
             del self.by_group[group].listed
         _free_state(self.idle)
 
+    def __sizeof__(self):
+        cdef size_t group, size = shared_bytes(&self.queries, &self.scratch) + state_bytes(self.idle, &self.queries)
+        for group in range(self.by_group.size()):
+            size += state_bytes(self.by_group[group].state, &self.queries)
+            if self.by_group[group].listed != NULL:
+                size += sizeof(ListedGroup) + bytes_of(self.by_group[group].listed.rows)
+            size += bytes_of(self.by_group[group].small.spilled)
+        size += bytes_of(self.by_group, self.q_of, self.lister.handles) + index_bytes(&self.lister.index)
+        return Operator.__sizeof__(self) + size
+
     def add(self, query_t query, int32_t k, list weights not None, Conditions conditions):
         """Register a query. `conditions` starts with one range for each range-tested column, in order.
 
@@ -131,6 +144,21 @@ cdef class TopKOperator(Operator):
             self.queries.weights[q * ranked + column] = self.queries.weights[last * ranked + column]
         self.queries.first_query_version += q == 0
         self._truncate_queries(query, last)
+
+    def found_by(self, query_t query):
+        """How rows find a query: by its "conditions" in some group, else by its "threshold", or None if by no index."""
+        cdef size_t group
+        cdef GroupState* state
+        cdef bint has_index = False
+        for group in range(self.by_group.size()):
+            state = self.by_group[group].state
+            if self.by_group[group].listed != NULL:
+                return "conditions"
+            if state != NULL and state.index != NULL:
+                if is_selective(state.index, self.q_of.at(query)):
+                    return "conditions"
+                has_index = True
+        return "threshold" if has_index else None
 
     def check(self):
         """Assert every invariant, by brute force."""

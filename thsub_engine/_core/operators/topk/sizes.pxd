@@ -1,5 +1,6 @@
 # The memory of a top-k operator's parts, in bytes.
 
+from thsub_engine._core.matching.sizes cimport index_bytes
 from thsub_engine._core.operators.topk.group_state cimport GroupState, StepScratch
 from thsub_engine._core.operators.topk.query_index cimport QueryIndex
 from thsub_engine._core.operators.topk.query_set cimport QuerySet
@@ -34,4 +35,4 @@ cdef inline size_t _index_bytes(QueryIndex* index) noexcept:
         return 0
     cdef size_t size = sizeof(QueryIndex) + bytes_of(index.tree.nodes, index.tree.features, index.tree.leaf_lanes)
     size += bytes_of(index.rejected_ties.cells, index.rejected_ties.values, index.quantized, index.quantized_ends)
-    return size + bytes_of(index.found, index.frontier, index.passed)
+    return size + bytes_of(index.found, index.frontier, index.passed, index.handles) + index_bytes(&index.selective)
