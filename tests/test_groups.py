@@ -30,6 +30,7 @@ from thsub_engine import (
     QueryError,
     QueryWarning,
     Range,
+    Skyline,
     Sum,
     TopK,
     TopKDominating,
@@ -145,6 +146,22 @@ def test_a_list_joins_the_group_of_each_distinct_element():
     cells = [["a", "b", "a"], {"b"}, np.array(["c", "b"]), [], None, math.nan, "a"]
     rows = [tuple(row.values()) for row in evaluate(Match(over=COUNTS), {"g": cells})]
     assert rows == [("a", 2), ("b", 3), ("c", 1), (None, 2)]
+
+
+def test_groups_take_paths_and_distances():
+    rows = [{"shop": {"city": city}, "offer": {"price": price}} for city, price in [("a", 1), ("b", 4), ("a", 6)]]
+    over = GroupBy("shop.city", price=Sum("offer.price"), top=Max("offer.price"))
+    assert next(iter(evaluate(Match(over=over), rows))) == {"shop.city": "a", "price": 7, "top": 6}
+    assert evaluate(TopK(1, min=Distance({"price": 3}), over=over), rows).tolist("shop.city") == ["b"]
+    assert evaluate(TopK(2, min=Distance({"price": 5.5}), over=over), rows[::-1]).tolist("shop.city") == ["a", "b"]
+    assert evaluate(Skyline([Distance({"price": 3})], ["top"], over=over), rows[1:]).tolist("shop.city") == ["a", "b"]
+
+
+def test_an_array_of_objects_is_grouped_whatever_its_stride_and_its_values():
+    cells = np.array(["a", "b"] * 200, object)
+    assert evaluate(Match(over=COUNTS), {"g": cells[::-2]}).tolist("n") == [200]
+    cells[-1] = None
+    assert evaluate(Match(over=COUNTS), {"g": cells}).tolist("n") == [200, 199, 1]
 
 
 def test_an_unchanged_group_gives_no_delta():

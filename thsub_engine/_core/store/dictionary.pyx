@@ -34,7 +34,8 @@ cdef extern from "Python.h":
         Py_hash_t hash  # -1 until it is first asked for
 
 cdef enum:
-    BLOCK = 128         # rows in each pass
+    BLOCK = 256         # rows in each pass
+    LAG = 24            # rows from a prefetch to its read; the processor drops most prefetches of a longer burst
     FEWEST_IN_BLOCK = 4  # fewer rows are quicker one by one
     CACHE_SIZE = 1024   # entries in a batch's cache of codes
     TEXT_OFFSET = 56    # bytes from the start of a `str` to within its first characters
@@ -224,13 +225,14 @@ cdef inline void _guess_block(
     cdef uint32_t hashes[BLOCK]
     cdef const CodeEntry* entries = dictionary.entries.data()
     cdef Py_ssize_t i
-    for i in range(count):
-        hashes[i] = _hash(words[i])
-        homes[i] = home_bucket(&dictionary.table, hashes[i])
-        prefetch(homes[i])
-    for i in range(count):
-        guesses[i] = guess_code(homes[i], hashes[i])
-        prefetch(entries + guesses[i])
+    for i in range(count + LAG):
+        if i < count:
+            hashes[i] = _hash(words[i])
+            homes[i] = home_bucket(&dictionary.table, hashes[i])
+            prefetch(homes[i])
+        if i >= LAG:
+            guesses[i - LAG] = guess_code(homes[i - LAG], hashes[i - LAG])
+            prefetch(entries + guesses[i - LAG])
 
 
 cdef int _acquire_word_block(Dictionary dictionary, const int64_t* words, Py_ssize_t count, code_t* codes) except -1:
@@ -264,15 +266,21 @@ cdef int _acquire_text_block(
     cdef PyObject* other
     cdef int i, is_right, misses = 0, listed = len(dictionary.objects)
     for i in range(count):
+        if i + LAG < count:
+            prefetch(&(<PyASCIIObject*>values[i + LAG]).hash)
         words[i] = _hash_of_text(values[i])
     _guess_block(dictionary, words, count, guesses)
     for i in range(count):
+        if i + LAG < count and guesses[i + LAG] < listed:
+            prefetch(known + guesses[i + LAG])
         other = known[guesses[i]] if guesses[i] < listed else NULL
         is_right = (other == values[i]) & (words[i] != 0)
         entries[guesses[i]].references += is_right
         codes[i], missed[misses] = guesses[i] & -is_right, i
         misses += 1 - is_right
-        _prefetch_text(other)
+    for i in missed[:misses]:
+        if guesses[i] < listed:
+            _prefetch_text(known[guesses[i]])
     for i in missed[:misses]:
         if words[i]:
             codes[i] = _look_up(dictionary, HASHED, words[i], <object>values[i], True)
@@ -286,11 +294,12 @@ cdef int _release_block(Dictionary dictionary, const code_t* by_slot, const slot
     cdef CodeEntry* entries = dictionary.entries.data()
     cdef code_t code
     cdef Py_ssize_t i, unheld = 0
+    for i in range(min(count, <Py_ssize_t>LAG)):
+        prefetch(entries + by_slot[slots[i]])
     for i in range(count):
-        codes[i] = by_slot[slots[i]]
-        prefetch(entries + codes[i])
-    for i in range(count):
-        code = codes[unheld] = codes[i]
+        if i + LAG < count:
+            prefetch(entries + by_slot[slots[i + LAG]])
+        code = codes[unheld] = by_slot[slots[i]]
         entries[code].references -= code != MISSING_CODE
         unheld += (entries[code].references == 0) & (code != MISSING_CODE)
     for code in codes[:unheld]:

@@ -12,7 +12,7 @@ from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.numbering cimport GroupNumbering
 from thsub_engine._core.operators.groupby.records cimport (
-    LINGERS, MOST_SHORTLISTS, PUBLISHED, QUEUED, TOUCHED, GroupRecord, GroupRecords, Members, enqueue, group_t, touch,
+    LINGERS, MOST_SHORTLISTS, PUBLISHED, QUEUED, TOUCHED, GroupRecord, GroupRecords, Members, enqueue, group_t,
 )
 from thsub_engine._core.operators.groupby.shortlist cimport Shortlist
 from thsub_engine._core.table.table cimport Table, new_table
@@ -22,7 +22,7 @@ from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.sizes cimport bytes_of
 
 cdef enum:
-    CACHED_GROUPS = 1 << 16  # with more, their records are prefetched
+    CACHED_GROUPS = 1 << 14  # with more, their records are prefetched
     FAR_AHEAD = 32           # rows; each takes so little time that the usual distance is too short
     KEPT_SCRATCH = 1 << 16  # groups or rows, of room that a list keeps from one step to the next
 
@@ -171,12 +171,8 @@ cdef int _update(GroupByOperator op, Members arrived) except -1:
     cdef Accumulator accumulator
     cdef Shortlist shortlist
     op.records.moves += op.departed.count + arrived.count
-    if op.shortlists is None:
-        _count_touching_all(&op.records, op.departed, -1)
-        _count_touching_all(&op.records, arrived, 1)
-    else:
-        _count_touching_listed(&op.records, op.departed, -1)
-        _count_touching_listed(&op.records, arrived, 1)
+    _count_rows(&op.records, op.departed, -1, op.shortlists is None)
+    _count_rows(&op.records, arrived, 1, op.shortlists is None)
     for accumulator in op.accumulators.values():
         accumulator.update(op.departed, -1)
         accumulator.update(arrived, 1)
@@ -189,34 +185,24 @@ cdef int _update(GroupByOperator op, Members arrived) except -1:
     return 0
 
 
-cdef inline int _count_touching_listed(GroupRecords* records, Members members, int sign) except -1 nogil:
-    cdef GroupRecord* by_group = records.by_group.data()
-    cdef Py_ssize_t i, prefetched = members.count - FAR_AHEAD if records.by_group.size() > CACHED_GROUPS else 0
-    cdef GroupRecord* record
-    for i in range(members.count):
-        if i < prefetched:
-            prefetch(&by_group[members.groups[i + FAR_AHEAD]])
-        record = &by_group[members.groups[i]]
-        record.rows += sign
-        if record.listed > record.touch:
-            touch(records, members.groups[i])
-    return 0
-
-
-cdef inline int _count_touching_all(GroupRecords* records, Members members, int sign) except -1 nogil:
-    """Count the rows in their groups, and list each group once as touched, without a branch."""
+cdef inline int _count_rows(GroupRecords* records, Members members, int sign, bint touches_all) except -1 nogil:
+    """Count the rows in their groups, and touch the listed groups or else all. No branch depends on a group."""
     cdef Py_ssize_t i, count = records.touched.size()
+    cdef Py_ssize_t prefetched = members.count - FAR_AHEAD if records.by_group.size() > CACHED_GROUPS else 0
     records.touched.resize(count + members.count)
     cdef GroupRecord* by_group = records.by_group.data()
     cdef group_t* touched = records.touched.data()
     cdef GroupRecord* record
-    cdef group_t group
+    cdef int is_new
     for i in range(members.count):
-        touched[count] = group = members.groups[i]
-        record = &by_group[group]
-        count += record.touch == 0
+        if i < prefetched:
+            prefetch(&by_group[members.groups[i + FAR_AHEAD]])
+        record = &by_group[members.groups[i]]
+        touched[count] = members.groups[i]
+        is_new = (record.listed | touches_all) > record.touch
+        count += is_new
         record.rows += sign
-        record.touch = TOUCHED
+        record.touch |= TOUCHED * is_new
     records.touched.resize(count)
     return 0
 
