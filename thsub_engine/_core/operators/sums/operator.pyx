@@ -13,6 +13,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.operators.base cimport Operator
 from thsub_engine._core.operators.sums.exact_sum cimport ExactSum, add_term, clear_sum, rounded
 from thsub_engine._core.types cimport NO_SLOT, Change, Output, Step, code_t, query_t
+from thsub_engine._core.util.array cimport Array
 from thsub_engine._core.util.memory cimport release
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.sizes cimport bytes_of
@@ -68,7 +69,7 @@ cdef class SumOperator(Operator):
 
     cdef ExactSum total_of_all                         # the sum of all rows
     cdef unordered_map[query_t, double] bounds_of_all  # the bound of each query that asks for that sum
-    cdef vector[SummedKey] keys                        # those that have a row or a term
+    cdef Array[SummedKey] keys                         # those that have a row or a term
     cdef SlotMap key_of                                # from a dictionary code to an index in `keys`
     cdef code_t greatest_code
     cdef vector[WeightedSum] sums
