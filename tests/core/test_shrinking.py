@@ -54,6 +54,16 @@ def test_deleting_most_rows_changes_no_delta(left):
     assert_go_on_alike(engine, other)
 
 
+def test_an_engine_that_is_drained_slowly_shrinks_more_than_once():
+    engine, stores, count = Engine(key="id"), [], 2_000_000
+    engine.push({"id": np.arange(count)})
+    for ids in np.arange(count).reshape(-1, 20_000):
+        engine.delete(ids)
+        if engine._pipeline.store not in stores:
+            stores.append(engine._pipeline.store)
+    assert len(stores) == 3
+
+
 def test_expiry_of_most_rows_changes_no_delta():
     engine, other = (after_a_burst(shrinks, window=TimeWindow("t", 10, 1)) for shrinks in (True, False))
     store = engine._pipeline.store

@@ -12,8 +12,11 @@ from thsub_engine._core.util.array cimport trim_heap
 
 def shrink(planner, new_pipeline):
     """Rebuild a planner's pipeline and queries, all or nothing. The caller holds the lock, and no step is under way."""
-    _rebuild(planner.pipeline, planner, new_pipeline())
+    cdef Pipeline pipeline = planner.pipeline
+    _rebuild(pipeline, planner, new_pipeline())
     trim_heap()
+    if pipeline.overdue is not None:
+        pipeline.overdue.trims_heap = True
 
 
 cdef int _rebuild(Pipeline pipeline, planner, Pipeline spare) except -1:

@@ -13,6 +13,7 @@ cdef class Changes:
     cdef Table whole
     cdef Table late_rows
     cdef list rejections             # or None
+    cdef bint trims_heap             # when it is freed, since it has the last rows of a burst
 
 
 cdef Changes changes_in(ChangeBuffer change_buffer)

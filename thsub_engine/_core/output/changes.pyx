@@ -10,6 +10,7 @@ from thsub_engine._core.output.change_buffer cimport ChangeBuffer
 from thsub_engine._core.output.delta cimport Delta
 from thsub_engine._core.output.group_changes cimport GroupChanges
 from thsub_engine._core.table.table cimport Table, new_table, stacked
+from thsub_engine._core.util.array cimport trim_heap
 
 
 @cython.final
@@ -21,6 +22,11 @@ cdef class Changes:
 
     def __init__(self):
         self.deltas, self.late_rows = [], Table.from_columns({"_seq": np.empty(0, np.int64)})
+
+    def __dealloc__(self):
+        if self.trims_heap:
+            self.change_buffer = self.deltas = self.whole = self.late_rows = None
+            trim_heap()
 
     @staticmethod
     def of(deltas, Table late=None, rejected=()):

@@ -47,7 +47,8 @@ cdef inline int shrink_if_sparse(Pipeline pipeline) except -1:
             pipeline.shrink()
         except MemoryError:
             pass  # nothing has changed, and `kept_room` keeps it from being tried in every call
-        pipeline.kept_room = _room(pipeline)
+        room = _room(pipeline) - sized(SHRUNK_ROOM, 8)
+        pipeline.kept_room = room if room > factor * needed else 0
     return 0
 
 

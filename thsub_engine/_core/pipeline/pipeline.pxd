@@ -57,7 +57,7 @@ cdef class Pipeline:
     cdef public object replan       # if set, called with the columns' new families before a batch is staged
     cdef public object review       # if set, called with the columns' families before a push changes them
     cdef public object shrink       # if set, called when most of the room for rows is unused; see shrinking.pyx
-    cdef Py_ssize_t kept_room       # slots or codes that the last such call left
+    cdef Py_ssize_t kept_room       # slots or codes that the last such call failed to give back
 
     cdef Output output              # of the step being run
     cdef ChangeBuffer change_buffer  # changes not yet returned to the caller, or None
