@@ -9,7 +9,7 @@ import pytest
 
 from tests.distributed.awkward import ANSWERS, CLOSE_VALUES, ENGINE_ONLY, FAULTS, ROWS
 from tests.distributed.harness import EVERY_PROTOCOL, tiny_protocols
-from thsub_engine import Engine, InputError, Match, QueryError, QueryWarning, TimeWindow, TopK, TopKDominating
+from thsub_engine import Desc, Engine, InputError, Match, QueryError, QueryWarning, TimeWindow, TopK, TopKDominating
 from thsub_engine.distributed import Cluster
 
 
@@ -208,3 +208,20 @@ def test_a_query_that_needs_every_row_in_one_place_is_refused(query, words):
     with pytest.raises(QueryError, match=words):
         cluster.subscribe_many({"fine": Match(), "q": query})
     assert not cluster.queries
+
+
+@either_way
+@pytest.mark.parametrize("protocol", EVERY_PROTOCOL)
+def test_a_path_is_followed_whenever_its_query_comes(protocol, give):
+    rows = [{"id": i, "offer": {"n": 2**53 + i % 2, "name": "a"}} for i in range(5)] + [{"id": 5, "offer": None}]
+    with Cluster(3, key="id", protocol=protocol) as cluster:
+        cluster.subscribe("before", TopK(3, max="offer.n"))
+        give(cluster, rows)
+        cluster.subscribe("after", TopK(3, order_by=["offer.name", Desc("offer.n")]))
+        assert cluster.result("before").tolist("id") == cluster.result("after").tolist("id") == [1, 3, 0]
+        assert cluster.result("after").columns == ("id", "offer", "_seq", "_rank")
+        for query, words in (Match({"offer.m": 1}), "does not have"), (TopK(1, max="offer.name"), "began with text"):
+            with pytest.raises(QueryError, match=words):
+                cluster.subscribe("bad", query)
+        with pytest.raises(InputError, match=r"offer\.n"):
+            cluster.push([{"id": 9, "offer": {"n": "many"}}], node=2)

@@ -9,6 +9,7 @@ from tests.distributed.harness import EXAMPLES, ClusterModel, assert_same, tiny_
 from tests.support.groups import GroupedInputs
 from tests.support.inputs import SMALL, TIME_STEPS, Inputs
 from tests.support.model import Late, described, listed
+from tests.support.nested import NestedInputs
 from tests.support.places import PlacedInputs
 from thsub_engine import CountDistinct, LateRowError, Leaderboard
 from thsub_engine.distributed import Cluster
@@ -69,7 +70,7 @@ class Stream:
         assert not self.cluster.push([])
 
 
-@pytest.mark.parametrize("kind", [Inputs, PlacedInputs, GroupedInputs])
+@pytest.mark.parametrize("kind", [Inputs, PlacedInputs, GroupedInputs, NestedInputs])
 @pytest.mark.parametrize("seed", range(EXAMPLES // 3))
 def test_a_cluster_agrees_with_the_model(kind, seed):
     with tiny_protocols():

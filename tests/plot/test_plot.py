@@ -19,9 +19,11 @@ from thsub_engine import (
     Range,
     Skyband,
     Skyline,
+    Table,
     TimeWindow,
     TopK,
     TopKDominating,
+    evaluate,
     plot,
 )
 
@@ -170,3 +172,15 @@ def test_what_cannot_be_ranked_is_explained(query, options, message):
 def test_pyplot_is_not_imported():
     script = "import sys; from thsub_engine import plot; plot.ranking([]); print('matplotlib.pyplot' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_paths_are_drawn_as_columns_are():
+    rows = [
+        {"offer": {"price": price, "name": name}, "x": -price} for price, name in zip((3, 1, 2), "abc", strict=True)
+    ]
+    query, engine = Skyline(min=["offer.price", "x"], where={"offer.price": Range(high=2)}), Engine()
+    (axes,) = plot.front(Table.from_rows(rows), evaluate(query, rows), query).axes
+    assert axes.get_title("left") == "Skyline: 2 of 2 rows"
+    engine.subscribe("q", TopK(2, order_by="offer.price"))
+    (axes,) = plot.ranking(engine.push(rows), "offer.name").axes
+    assert [text.get_text() for text in axes.texts] == ["b", "c"]

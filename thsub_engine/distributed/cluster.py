@@ -120,7 +120,7 @@ class Cluster:
             self._prepare()
             check_query_count(len(self.queries) + sum(name not in self.queries for name in queries))
             for name, query in queries.items():
-                self._session.recheck_lists(query)
+                self._session.recheck_columns(query)
                 self._coordinator.check(name, query)
                 self._session.check_span(name, query.span)
             self._session.driver.check_sendable(queries)
@@ -138,7 +138,7 @@ class Cluster:
         with self._lock:
             self._prepare()
             subscription = self._subscription(name)
-            self._session.recheck_lists(subscription.spec)
+            self._session.recheck_columns(subscription.spec)
             return self._coordinator.result(subscription)
 
     def rank(self, name: str, key: Any) -> int | None:
@@ -343,7 +343,7 @@ class Cluster:
     def _standings(self, name: str, call: str) -> Engine:
         self._prepare()
         subscription = self._subscription(name)
-        self._session.recheck_lists(subscription.spec)
+        self._session.recheck_columns(subscription.spec)
         return self._coordinator.standings(subscription, call)
 
     def _subscription(self, name: str) -> Subscription:

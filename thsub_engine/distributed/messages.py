@@ -91,8 +91,8 @@ class CheckHeld(NamedTuple):
     families: dict[str, int]
 
 
-class RecheckLists(NamedTuple):
-    """Reply with `ColumnFamilies`, less the lists that these columns no longer hold."""
+class RecheckColumns(NamedTuple):
+    """Reply with `ColumnFamilies`, with those of these names that are paths, and less the lists that have left them."""
 
     columns: list[str]
 
@@ -458,7 +458,7 @@ class PartialGroups(NamedTuple):
     rows: Any  # a `Table` of the new and the changed rows
 
 
-CheckRequest: TypeAlias = CheckPush | CheckUpdate | Checks | CheckHeld | RecheckLists
+CheckRequest: TypeAlias = CheckPush | CheckUpdate | Checks | CheckHeld | RecheckColumns
 ChangeRequest: TypeAlias = Push | Update | Expire | Forget
 RowRequest: TypeAlias = ChangeRequest | CheckRequest | OpenSource | ReadBatch | CloseWindows | CountRows | Reset
 KeyRequest: TypeAlias = WatchKeys | LookUpKeys | EvictKeys | LocateKeys | ListKeys

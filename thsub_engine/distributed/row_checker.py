@@ -14,7 +14,8 @@ from thsub_engine._core.errors import InputError, LimitError
 from thsub_engine._core.limits import MAX_ROWS, MAX_SPANS
 from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.rejection import renumbered
-from thsub_engine._core.store.rank_values import points_of
+from thsub_engine._core.store.rank_values import families_after, points_of
+from thsub_engine._core.table.paths import is_path, with_paths
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CheckHeld, Checks
 from thsub_engine.distributed.rows import changed
@@ -90,6 +91,7 @@ class RowChecker:
     def __init__(self, settings: EngineSettings, checks: Checks) -> None:
         self.checks = checks
         self._deleted = settings.deleted
+        self._paths = {name for query in checks.queries.values() for name in query.stream_columns if is_path(name)}
         # Only a calendar refuses a row for its time. The watermarks judge lateness and jumps.
         window, queries = settings.window, checks.queries
         if isinstance(window, TimeWindow) and any(isinstance(query.span, Calendar) for query in queries.values()):
@@ -112,6 +114,10 @@ class RowChecker:
         self.pipeline.push(rows, None, True)
         return rows
 
+    def families_after(self, rows: Table, families: dict[str, int]) -> dict[str, int]:
+        """`check` some rows, and return what the columns and the checked paths will have held once they are taken."""
+        return families_after(with_paths(self.check(rows), self._paths), families)
+
     def check_sums(self, rows: Table, add: tuple[str, ...], holder: Pipeline) -> None:
         """Raise what is wrong with an update, given the pipeline that holds its keys' rows."""
         merged = holder.merged(rows, add)
@@ -124,6 +130,7 @@ class RowChecker:
 
 def check_held_rows(pipeline: Pipeline, window: Window, checks: CheckHeld) -> None:
     """Raise what `Engine.subscribe` would for a node's rows, if the columns had begun as they have in the cluster."""
+    pipeline.store.follow_paths([name for query in checks.queries.values() for name in query.stream_columns])
     families = pipeline.store.families
     own = families.copy()
     families.update((column, checks.families[column]) for column in own.keys() & checks.families.keys())

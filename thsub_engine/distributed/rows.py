@@ -12,6 +12,7 @@ from thsub_engine._core.cluster.key_directory import comparable_values
 from thsub_engine._core.output.netting import OrderTerms
 from thsub_engine._core.store.places import distance_values
 from thsub_engine._core.store.rank_values import points_of
+from thsub_engine._core.table.paths import is_path, sources_of, with_paths
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CountScores, Row
 from thsub_engine.queries.groups import GroupBy
@@ -38,6 +39,15 @@ def keys_of(rows: Table, key: tuple[str, ...]) -> list[Hashable]:
 
 def key_of(row: Row, key: tuple[str, ...]) -> Hashable:
     return row[key[0]] if len(key) == 1 else tuple(row[column] for column in key)
+
+
+def values_at(rows: list[Row], name: str) -> list[Any]:
+    """Each row's value in a column or at a path, or None."""
+    if not is_path(name):
+        return [row.get(name) for row in rows]
+    sources = [source for source in sources_of(name) if any(source in row for row in rows)]
+    table = with_paths(Table.from_rows(rows, sources), [name])
+    return table.tolist(name) if name in table else [None] * len(rows)
 
 
 def changed(query: Q, **values: Any) -> Q:
@@ -77,7 +87,7 @@ def groups_of(rows: Table | list[Row], per: tuple[str, ...]) -> list[Group]:
     """Each row's group, by the engine's rule for equal values. The groups cannot be sent to another process."""
     if not per or not len(rows):
         return [()] * len(rows)
-    table = rows if isinstance(rows, Table) else Table.from_rows(rows, per)
+    table = with_paths(rows, per).filled() if isinstance(rows, Table) else Table.from_rows(rows, per)
     return list(zip(*(comparable_values(table, name) for name in per), strict=True))
 
 

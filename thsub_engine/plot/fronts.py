@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from thsub_engine import Desc, GeoDistance, Match, Query, QueryError, Skyline, Table, TopK, evaluate
 from thsub_engine._core.errors import short_repr
 from thsub_engine._core.table import scalars
+from thsub_engine._core.table.paths import with_paths
 from thsub_engine.oneshot import distances_of
 from thsub_engine.plot.style import COLOURS, FAINT, LITERAL, new_axes, new_figure, shown
 from thsub_engine.queries.distances import Operand, columns_of
@@ -44,6 +45,7 @@ def front(rows: Table, answer: Table, query: Query) -> Figure:
     With `order_by` alone, its columns of numbers and times are drawn. For a query with `over=` or `span=`, give as
     `rows` the answer of a `Match` with the same.
     """
+    rows, answer = (with_paths(table, query.stream_columns).filled() for table in (rows, answer))
     rows, answer = (_with_distances(table, query) for table in (_matching(rows, query), answer))
     signs = {_label(operand): sign for operand, sign in _signs(query, rows).items()}
     title = f"{type(query).__name__}: {len(answer):,} of {len(rows):,} {'groups' if query.over else 'rows'}"

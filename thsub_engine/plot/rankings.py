@@ -16,8 +16,10 @@ from thsub_engine import Delta, Desc, Engine, QueryError, Table, TopK
 from thsub_engine._core.errors import did_you_mean, short_repr
 from thsub_engine._core.output.netting import OrderTerms, tie_breaks_of
 from thsub_engine._core.table import scalars
+from thsub_engine._core.table.paths import sources_of, with_paths
 from thsub_engine.oneshot import distances_of
 from thsub_engine.plot.style import COLOURS, LITERAL, new_axes, new_figure, shown
+from thsub_engine.queries.distances import columns_of
 from thsub_engine.queries.kinds import Names, column_names
 
 MAX_RANKS: Final = 20
@@ -124,16 +126,19 @@ def _replay(
     naming = identity if label is None else (label,)
     if len(delta.added) and delta.order is None and "_score" not in delta.added.columns:
         raise QueryError(f"query {short_repr(delta.query)} does not rank its rows; draw it with front()")
-    if len(delta.added) and (absent := [name for name in (*naming, *per) if name not in delta.added.columns]):
+    named = *naming, *per, *columns_of(operand for operand, _ in delta.order or ())
+    tables = [with_paths(table, named).filled() for table in (delta.removed, delta.added)]
+    absent = [name for name in (*naming, *per) if sources_of(name)[0] not in tables[1] and name not in tables[1]]
+    if len(delta.added) and absent:
         raise QueryError(f"there is no column {short_repr(absent[0])}{did_you_mean(absent[0], delta.added.columns)}")
     sides: dict[tuple[Any, ...], tuple[list[Hashable], dict[Hashable, RankedRow]]] = defaultdict(lambda: ([], {}))
     tie_breaks = iter(tie_breaks_of(delta))
-    for is_added, table in enumerate((delta.removed, delta.added)):
+    for is_added, table in enumerate(tables):
         for row, tie_break in zip(_ordered_rows(table, delta.order or ()), tie_breaks, strict=False):
             group = delta.query, *[row[name] if scalars.measure(row.get(name))[0] else None for name in per]
             row_id = tuple(row[name] for name in identity)
             if is_added:
-                sides[group][1][row_id] = " ".join(shown(row[name]) for name in naming), row, tie_break
+                sides[group][1][row_id] = " ".join(shown(row.get(name)) for name in naming), row, tie_break
             else:
                 sides[group][0].append(row_id)
     for group, (removed, added) in sides.items():

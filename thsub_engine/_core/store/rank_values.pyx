@@ -7,6 +7,7 @@ from thsub_engine._core.errors import short_repr
 from thsub_engine._core.store.derived cimport MICROSECONDS, NEAREST, Precision, RankColumn
 from thsub_engine._core.store.families cimport merged_families
 from thsub_engine._core.table.column cimport Cells
+from thsub_engine._core.table.paths cimport with_paths
 from thsub_engine._core.table.scalars cimport BEGAN_WITH_TEXT_BIT
 from thsub_engine._core.table.sparse cimport values_of
 from thsub_engine._core.table.table cimport Table
@@ -14,6 +15,7 @@ from thsub_engine._core.table.table cimport Table
 
 def points_of(Table rows not None, columns, Precision precision=NEAREST):
     """Return an array of shape (rows, columns), with NaN where a value is missing or is not a number."""
+    rows = with_paths(rows, columns)
     result = np.empty((rows.size, len(columns)))
     cdef double[:, ::1] points = result
     cdef Py_ssize_t j

@@ -13,7 +13,7 @@ from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.bare_engine import BareEngine
 from thsub_engine.distributed.coordinator.answers import AnswerRow, Updates
-from thsub_engine.distributed.rows import changed, tie_order
+from thsub_engine.distributed.rows import changed, tie_order, values_at
 from thsub_engine.facade import EngineSettings
 from thsub_engine.queries.distances import Operand
 from thsub_engine.queries.kinds import Dominance, Query, Skyband, TopK, TopKDominating
@@ -50,7 +50,7 @@ class ReceivedRows:
 
 def _values(rows: list[m.Row], operand: Operand) -> Any:
     if isinstance(operand, str):
-        return [row.get(operand) for row in rows]
+        return values_at(rows, operand)
     return distance_values(Table.from_columns({name: _values(rows, name) for name in operand.columns}), operand)
 
 
@@ -161,7 +161,8 @@ class DominatingMerge(SkybandMerge):
         return self._best.update(changed, {id: self._counts[id].total() for id in changed if id in self._counts})
 
     def _request(self, query: int, removed: list[int], ids: list[int]) -> m.CountDominated:
-        groups = [{name: self.received.rows[id].get(name) for name in self.spec.per} for id in ids]
+        columns = self.received.columns(ids, {name: name for name in self.spec.per})
+        groups = [{name: values[i] for name, values in columns.items()} for i in range(len(ids))]
         return m.CountDominated(query, removed, ids, groups, [self._points[id] for id in ids])
 
 

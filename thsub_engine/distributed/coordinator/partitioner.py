@@ -10,7 +10,6 @@ from thsub_engine._core.cluster.key_directory import KeyDirectory, split_by_node
 from thsub_engine._core.errors import InputError
 from thsub_engine._core.limits import MAX_COLUMNS
 from thsub_engine._core.rejection import renumbered
-from thsub_engine._core.store.rank_values import families_after
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.coordinator.session import Session
@@ -57,7 +56,7 @@ class Partitioner:
             session.publish()
             return
         session.driver.check_sendable(rows)
-        families = families_after(self._current_checker().check(rows), self._coordinator.families)
+        families = self._current_checker().families_after(rows, self._coordinator.families)
         plan = time.plan(rows, node) if time else None
         targets = self._targets(rows, node, deletions, may_move=not self._keys_stay)
         self._check_room(rows, targets, deletions)
@@ -87,7 +86,7 @@ class Partitioner:
         session.driver.check_sendable(rows)
         # Only a key's node can check the sums.
         given = rows.select([name for name in rows.columns if name not in names or name == settings.version])
-        families = families_after(checker.check(given), self._coordinator.families)
+        families = checker.families_after(given, self._coordinator.families)
         deletions: Deletions = defaultdict(list)
         targets = self._targets(rows, node, deletions, may_move=False)
         self._check_room(given, targets, deletions)

@@ -6,6 +6,7 @@ from typing import Any
 
 from thsub_engine._core.errors import QueryError, ThsubError, short_repr
 from thsub_engine._core.output.changes import Changes
+from thsub_engine._core.table.paths import is_path
 from thsub_engine._core.table.scalars import BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
@@ -125,12 +126,15 @@ class Session:
         m.broadcast(self.coordinator.outbox, self.coordinator.nodes, m.Forget(before))
         self.note_push(self.coordinator.nodes, 0)
 
-    def recheck_lists(self, query: Query) -> None:
-        """If lists have put a query at fault, ask the nodes whether they still hold any."""
-        if columns := columns_with_lists(query, self.coordinator.families):
+    def recheck_columns(self, query: Query) -> None:
+        """Ask the nodes about what seems to put a query at fault: paths not yet known, and lists that may have left."""
+        families = self.coordinator.families
+        if paths := [name for name in query.stream_columns if name not in families and is_path(name)]:
+            self.ask(dict.fromkeys(self.coordinator.nodes, m.RecheckColumns(paths)))
+        if columns := columns_with_lists(query, families):
             for column in columns:
-                self.coordinator.families[column] &= ~LISTS
-            self.ask(dict.fromkeys(self.coordinator.nodes, m.RecheckLists(columns)))
+                families[column] &= ~LISTS
+            self.ask(dict.fromkeys(self.coordinator.nodes, m.RecheckColumns(columns)))
 
     def ask(self, requests: Mapping[int, m.Request]) -> None:
         """Deliver a request that changes nothing to each of some nodes, and again if one dies and is rebuilt."""
@@ -218,7 +222,8 @@ class Session:
         if not self._late:
             return Changes.of(deltas) if deltas else NO_CHANGES
         late, self._late = sorted(self._late, key=lambda row: row["_seq"]), []
-        return Changes.of(deltas, Table.from_rows(late, [*self.coordinator.families, "_seq"]))
+        names = [name for name in self.coordinator.families if not is_path(name) or any(name in row for row in late)]
+        return Changes.of(deltas, Table.from_rows(late, [*names, "_seq"]))
 
     def _awaits_first_values(self) -> bool:
         """Whether a column has yet to get the value that decides what its others are checked against."""

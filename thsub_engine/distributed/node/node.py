@@ -86,8 +86,8 @@ class Node:
                 self._checker = RowChecker(self._settings, request)
             case m.CheckHeld():
                 check_held_rows(self._shard.pipeline, self._settings.window, request)
-            case m.RecheckLists():
-                self._shard.recheck_lists(request.columns)
+            case m.RecheckColumns():
+                self._shard.recheck_columns(request.columns)
             case m.CountRows():
                 keys = self._shard.pipeline.keys
                 self._shard.reply(m.RowCount(self._shard.pipeline.counts()[1], len(keys.dictionary) if keys else 0))

@@ -70,7 +70,8 @@ class Shard:
             del self._callbacks[name]
             self.engine.unsubscribe(name)
 
-    def recheck_lists(self, columns: list[str]) -> None:
+    def recheck_columns(self, columns: list[str]) -> None:
+        self.pipeline.store.follow_paths(columns)
         for column in self.pipeline.store.families.keys() & columns:
             self.pipeline.store.recheck_lists(column)
         self._note_columns(self.pipeline.store.families)

@@ -15,6 +15,7 @@ from thsub_engine._core.output.delta import Delta
 from thsub_engine._core.pareto.arrays import count_dominators
 from thsub_engine._core.store.derived import Precision, RankColumn
 from thsub_engine._core.store.rank_values import points_of
+from thsub_engine._core.table.paths import with_paths
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed import messages as m
 from thsub_engine.distributed.node.shard import Shard
@@ -142,7 +143,7 @@ class SpaceReporter:
     def _send(self, rows: Table, values: bytes) -> None:
         if len(rows):
             keys, whole = keys_of(rows, self._shard.key), whole_rows(rows) if self._options.whole_rows else []
-            exact = list(self._exact_values(rows, values))
+            exact = list(self._exact_values(with_paths(rows, self._columns), values))
             self._shard.reply(m.PoolRows(self._space, rows.tolist("_seq"), keys, values, exact, whole))
 
     def _exact_values(self, rows: Table, values: bytes) -> Iterator[tuple[int, int, Any]]:
