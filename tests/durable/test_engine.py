@@ -33,7 +33,7 @@ from thsub_engine import (
 )
 from thsub_engine._core.window import clock
 from thsub_engine.aio import AsyncEngine
-from thsub_engine.durable import DurableEngine, compaction
+from thsub_engine.durable import DurableEngine, compaction, journal
 
 LOG_SYNC = "fdatasync" if hasattr(os, "fdatasync") else "fsync"
 
@@ -328,6 +328,29 @@ def test_pushes_go_on_between_the_pieces_of_a_compaction(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.glob("*.log")] == ["thsub-00000001.log"]
     with Engine.open(tmp_path) as engine:
         assert engine.rows() == rows
+
+
+@pytest.mark.parametrize("kept", [0, 30])
+def test_the_engine_may_shrink_between_the_pieces_of_a_compaction(tmp_path, monkeypatch, kept):
+    size, stores = 70_000, []
+
+    def delete_in_the_pause(_):
+        stores.append(engine._journal.engine._pipeline.store)
+        if len(stores) == 4:
+            engine.delete(range(kept // 2, size - kept // 2))
+
+    monkeypatch.setattr(journal, "LEAST_BYTES", 1 << 30)
+    with Engine.open(tmp_path, key="id", sync=False) as engine:
+        engine.subscribe("q", TopK(3, max="x"))
+        engine.push({"id": np.arange(size), "x": np.arange(size) % 7})
+        full = engine.stats().bytes
+        monkeypatch.setattr(compaction, "time", type("Time", (), {"sleep": delete_in_the_pause}))
+        compact(engine)
+        assert stores[0] is not stores[-1]
+        assert engine.stats().bytes < full / 10
+    with Engine.open(tmp_path) as reopened:
+        assert (reopened.rows(), reopened.result("q")) == (engine.rows(), engine.result("q"))
+        assert len(reopened.rows()) == kept
 
 
 def test_the_ticker_expires_rows_for_good(tmp_path):
