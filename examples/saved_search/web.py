@@ -38,7 +38,7 @@ class Listing(BaseModel):
     rating: float | None = Field(None, ge=0, le=5)
     lat: float | None = None
     lon: float | None = None
-    tags: list[Annotated[str, Field(max_length=40)]] = Field([], max_length=20)
+    tags: list[Annotated[str, Field(max_length=100)]] = Field([], max_length=20)
 
 
 async def market_of(request: Request) -> Marketplace:

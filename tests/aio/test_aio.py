@@ -226,7 +226,7 @@ async def test_mistakes_reach_the_caller():
             await anext(live.watch("qq"))
         with pytest.raises(QueryError, match="backlog=0"):
             live.watch("q", backlog=0)
-        with pytest.raises(QueryError, match="advances a TimeWindow"):
+        with pytest.raises(QueryError, match="needs a TimeWindow or expires="):
             await live.run_ticker()
     with pytest.raises(RuntimeError, match="closed"):
         await live.push([])

@@ -209,7 +209,8 @@ class AsyncEngine:
             return self._submit(job)
         done = asyncio.get_running_loop().create_future()
         with self._worker.running:
-            done.set_result(job())
+            job()
+            done.set_result(None)
             self._worker.send_callbacks(done.get_loop())
         return done
 
