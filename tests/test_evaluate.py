@@ -2,7 +2,10 @@
 
 import math
 
-from thsub_engine import Skyband, Skyline, TopK, evaluate
+import numpy as np
+import pytest
+
+from thsub_engine import Match, Range, Skyband, Skyline, TopK, evaluate
 
 
 def named(points, names="xy"):
@@ -45,3 +48,18 @@ def test_missing_values_take_no_part():
 def test_fewer_rows_than_k_give_a_short_answer():
     assert seqs(TopK(4, max="v"), [{"v": 1}, {"v": 2}]) == [1, 0]
     assert seqs(TopK(4, max="v"), []) == []
+
+
+@pytest.mark.parametrize("kind", ["string", "large_string"])
+@pytest.mark.parametrize("chunks", [1, 3])
+def test_arrow_text_comes_back_from_any_slice_and_chunks(kind, chunks, any_blocks):
+    arrow = pytest.importorskip("pyarrow")
+    words = ["", None, "a", "né", "head-1-tail", "head-2-tail", "日本語のテキスト"]
+    texts = [words[i % 7] if i < 3000 else f"own-{i}" for i in range(15_003)]
+    whole = arrow.array(texts, kind)[3:]
+    column = arrow.chunked_array([whole[at : at + 15_000 // chunks] for at in range(0, 15_000, 15_000 // chunks)])
+    table = arrow.table({"text": column, "n": np.arange(15_000) % 5})
+    assert evaluate(Match({}), table).tolist("text") == texts[3:]
+    assert evaluate(Match({"n": Range(2, 2)}), table).tolist("text") == texts[5::5]
+    assert evaluate(Match({"n": 9}), table).tolist("text") == []
+    assert evaluate(Match({"text": "né"}), table).tolist("_seq") == list(range(0, 2997, 7))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.table.arrays import FrameColumn, is_known_zone
+from thsub_engine._core.table.arrow_text import texts_of
 from thsub_engine._core.table.export import Categories
 from thsub_engine._core.table.list_cells import split_lists
 from thsub_engine._core.table.table import Table
@@ -29,6 +30,7 @@ class DataFrameReader:
             if not nw.dependencies.is_pyarrow_table(native):
                 native = _read_stream(native)
         self._native = native
+        self._read: dict[str, Any] = {}
         self.columns = names = tuple(
             native.column_names if nw.dependencies.is_pyarrow_table(native) else native.columns
         )
@@ -38,7 +40,7 @@ class DataFrameReader:
 
     def arrays(self, names: Sequence[str] | None = None) -> dict[str, Any]:
         """Return these columns, or all, as `Table.from_columns` takes them."""
-        return {name: column_of(self._native[name]) for name in (self.columns if names is None else names)}
+        return {name: column_of(self._column(name)) for name in (self.columns if names is None else names)}
 
     def select(self, names: Sequence[str], borrow: bool = True) -> Table:
         # With no name, one column is read all the same, since the rows still count.
@@ -47,7 +49,12 @@ class DataFrameReader:
     def take(self, positions: NDArray[np.int64]) -> Table:
         if len(self._native) <= FEW_ROWS:
             return self.select(self.columns).take(positions)
-        return Table.from_columns({name: column_of(self._native[name], positions) for name in self.columns})
+        return Table.from_columns({name: column_of(self._column(name), positions) for name in self.columns}, True)
+
+    def _column(self, name: str) -> Any:
+        if name not in self._read:  # pandas takes 20 microseconds to make a series
+            self._read[name] = self._native[name]
+        return self._read[name]
 
 
 def _read_stream(source: Any) -> Any:
@@ -68,7 +75,7 @@ def column_of(native: Any, positions: NDArray[np.int64] | None = None) -> Any:
     """Convert a series or an Arrow array, or some of its rows, to what `Table.from_columns` takes."""
     if positions is None and (plain := _plain_array(native)) is not None:
         return plain
-    values = _values(native if positions is None else _taken(native, positions))
+    values = _values(native, positions)
     frame_type = _frame_type(native)
     if frame_type is None:
         return values
@@ -96,12 +103,13 @@ def _frame_type(native: Any) -> Any:
     return kind if hasattr(kind, "precision") or (kind.num_fields and not hasattr(kind, "run_end_type")) else None
 
 
-def _values(native: Any) -> Any:
-    if (plain := _plain_array(native)) is not None:
-        return plain
+def _values(native: Any, positions: NDArray[np.int64] | None) -> Any:
     native = _unpacked(native)
     if nw.dependencies.is_pyarrow_chunked_array(native) and str(native.type) in ARROW_TEXT:
-        return FrameColumn(_arrow_text(native), example="")
+        return FrameColumn(texts_of(native, positions), example="")
+    native = native if positions is None else _taken(native, positions)
+    if (plain := _plain_array(native)) is not None:
+        return plain
     if nw.dependencies.is_polars_series(native) and str(native.dtype) == "String":
         return FrameColumn(native.to_numpy(), example="")
     if (lists := _plain_lists(native)) is not None:
@@ -144,14 +152,6 @@ def _unpacked(native: Any) -> Any:
     return native if hasattr(native, "chunks") else arrow.chunked_array([native])
 
 
-def _arrow_text(native: Any) -> Any:
-    """Convert text to objects. If its first rows have few values, equal cells share one string, which gains 26%."""
-    if len(native) > 10 * FEW_ROWS and len(native[: 2 * FEW_ROWS].unique()) < FEW_ROWS:
-        coded = native.dictionary_encode(null_encoding="encode").combine_chunks()
-        return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
-    return native.to_numpy()
-
-
 def _plain_lists(native: Any) -> list[Any] | None:
     """Convert a long column of lists of text or numbers, or return None for any other. A push of tags gains 2 times."""
     if nw.dependencies.is_polars_series(native) and len(native) > FEW_ROWS:
@@ -167,7 +167,7 @@ def _plain_lists(native: Any) -> list[Any] | None:
             return None
         compute = require("pyarrow.compute", "arrow")
         lengths, flat = compute.list_value_length(native).cast("int64").fill_null(-1), compute.list_flatten(native)
-        elements = _arrow_text(flat).tolist() if kind in ARROW_TEXT else flat.to_pylist()
+        elements = texts_of(flat) if kind in ARROW_TEXT else flat.to_pylist()
     else:
         return None
     return split_lists(elements, np.ascontiguousarray(lengths.to_numpy()))
@@ -177,8 +177,7 @@ def _taken(native: Any, positions: NDArray[np.int64]) -> Any:
     if nw.dependencies.is_polars_series(native):
         return native.gather(positions)
     if isinstance(getattr(native, "dtype", None), np.dtype):
-        return native.to_numpy()[positions]
-    native = _unpacked(native)
+        return native.to_numpy().take(positions)
     if nw.dependencies.is_pyarrow_chunked_array(native) and native.type.num_fields:
         return [native[position].as_py() for position in positions]  # a nested type may hold views
     return native.take(positions)

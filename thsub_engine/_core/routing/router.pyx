@@ -25,6 +25,7 @@ from thsub_engine._core.util.tuning cimport sized
 
 cdef enum:
     STAB_BLOCK = 32         # rows looked up in an index at once
+    SCAN_BLOCK = 256        # rows whose first range is tested at once
     KEPT_ROWS = 2048        # a route's longer lists of rows are freed after their step
     MOST_CACHED = 1 << 19   # matches, at 16 bytes each
     FEWEST_CACHED = 32      # rows in a step whose matches are worth caching
@@ -219,22 +220,32 @@ cdef int _scan(
 ) except -1 nogil:
     """Test every row against one route."""
     cdef RouteTest test = router.tests[number]
-    cdef Py_ssize_t i
-    cdef const double* values
-    cdef double low, high
+    cdef slot_t[SCAN_BLOCK] within
+    cdef const slot_t* block
+    cdef Py_ssize_t i, size
     router.tested += count
-    if test.count and test.clauses.numbers != NULL and not test.clauses.negated:
-        # Testing the range from registers first gains 1.3 to 1.5 times, if it takes 1% of the rows.
-        values, low, high = test.clauses.numbers.values, test.clauses.low, test.clauses.high
-        for i in range(count):
-            if (values[slots[i]] >= low) & (values[slots[i]] <= high):
-                if satisfies_all(test.clauses, test.count, slots[i]):
-                    _deliver(router, number, slots[i], matches, arriving)
-        return 0
-    for i in range(count):
-        if satisfies_all(test.clauses, test.count, slots[i]):
-            _deliver(router, number, slots[i], matches, arriving)
+    while count > 0:
+        block, size = slots, min(count, sized(SCAN_BLOCK, 3))
+        slots, count = slots + size, count - size
+        if size > 1 and test.count and test.clauses.numbers != NULL and not test.clauses.negated:
+            block, size = &within[0], _keep_within(test.clauses, block, size, within)
+        for i in range(size):
+            if satisfies_all(test.clauses, test.count, block[i]):
+                _deliver(router, number, block[i], matches, arriving)
     return 0
+
+
+cdef inline Py_ssize_t _keep_within(
+    const Clause* clause, const slot_t* slots, Py_ssize_t count, slot_t* found
+) noexcept nogil:
+    """List and count the rows within a range's floats, with no branch. It gains 1.3 to 2 times if 1% to 7% are."""
+    cdef const double* values = clause.numbers.values
+    cdef double low = clause.low, high = clause.high
+    cdef Py_ssize_t i, size = 0
+    for i in range(count):
+        found[size] = slots[i]
+        size += (values[slots[i]] >= low) & (values[slots[i]] <= high)
+    return size
 
 
 cdef int _look_up_step(Router router, const Step* step, Output* matches) except -1 nogil:

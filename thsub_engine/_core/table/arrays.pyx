@@ -75,7 +75,7 @@ cdef Cells cells_of(column, bint borrow):
     cdef FrameColumn given = column
     cdef Cells cells
     if isinstance(given.values, list):
-        cells = _from_values(given.values)
+        cells = _from_list(given.values)
     else:
         cells = _from_array(given.values, given.zone, borrow and given.nulls is None)
     if given.nulls is not None:
@@ -97,6 +97,20 @@ cdef Cells _from_values(values):
     return cells
 
 
+cdef Cells _from_list(list values):
+    """Convert a list that nothing will change. If it is all text, the cells keep it."""
+    for value in values:
+        if type(value) is not str:
+            return _from_values(values)
+    return _from_texts(values) if values else new_cells()
+
+
+cdef Cells _from_texts(list texts):
+    cdef Cells cells = new_cells()
+    cells.objects, cells.tag, cells.size, cells.families = texts, OBJECT_TAG, len(texts), 1 << TEXT
+    return cells
+
+
 cdef Cells _from_objects(cnp.ndarray array):
     """Convert an array of objects. If it is all text, one prefetching pass lists it, which gains over 50%."""
     cdef Py_ssize_t i, size = cnp.PyArray_DIM(array, 0), stride = cnp.PyArray_STRIDE(array, 0)
@@ -115,9 +129,7 @@ cdef Cells _from_objects(cnp.ndarray array):
             return _from_values(array.tolist())
         Py_INCREF(<object>value)
         items[i] = value
-    cdef Cells cells = new_cells()
-    cells.objects, cells.tag, cells.size, cells.families = texts, OBJECT_TAG, size, 1 << TEXT
-    return cells
+    return _from_texts(texts)
 
 
 cdef Cells _from_array(cnp.ndarray array, zone, bint borrow):

@@ -175,6 +175,9 @@ cdef inline bint _suits_expiry_purge(const StepScratch* scratch, Py_ssize_t depa
     cdef Py_ssize_t longest = min(deepest.k + spare_rows(group, deepest), group.rows.count)
     cdef Py_ssize_t budget = sized(DEPARTURE_COST, 8) * scratch.departures.size()
     cdef bint many_are_due = sized(DEPARTURE_COST // 2, 1) * longest * departed >= group.rows.count
+    if group.index != NULL and 2 * group.index.selective.count > <Py_ssize_t>group.buffers.size():
+        # Most buffers are nearly empty (1.6x, 100,000 sets), and a departure visits about what the last row did.
+        many_are_due, budget = False, budget * (1 + group.index.satisfied.size())
     return longest <= budget and (many_are_due or <Py_ssize_t>group.buffers.size() <= budget)
 
 
