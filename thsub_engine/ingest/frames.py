@@ -52,8 +52,15 @@ class DataFrameReader:
         return Table.from_columns({name: column_of(self._column(name), positions) for name in self.columns}, True)
 
     def _column(self, name: str) -> Any:
-        if name not in self._read:  # pandas takes 20 microseconds to make a series
-            self._read[name] = self._native[name]
+        """Return a column, out of its pandas series if that says no more. Each call to pandas takes microseconds."""
+        if name not in self._read:
+            column = self._native[name]
+            dtype: Any = getattr(column, "dtype", None)
+            if isinstance(dtype, np.dtype):
+                column = column.to_numpy()
+            elif getattr(dtype, "storage", None) == "pyarrow" and dtype.name in ("str", "string"):
+                column = column.array.__arrow_array__()
+            self._read[name] = column
         return self._read[name]
 
 
@@ -73,6 +80,8 @@ def _read_stream(source: Any) -> Any:
 
 def column_of(native: Any, positions: NDArray[np.int64] | None = None) -> Any:
     """Convert a series or an Arrow array, or some of its rows, to what `Table.from_columns` takes."""
+    if isinstance(native, np.ndarray) and positions is not None:
+        return native.take(positions)
     if positions is None and (plain := _plain_array(native)) is not None:
         return plain
     values = _values(native, positions)
@@ -176,8 +185,6 @@ def _plain_lists(native: Any) -> list[Any] | None:
 def _taken(native: Any, positions: NDArray[np.int64]) -> Any:
     if nw.dependencies.is_polars_series(native):
         return native.gather(positions)
-    if isinstance(getattr(native, "dtype", None), np.dtype):
-        return native.to_numpy().take(positions)
     if nw.dependencies.is_pyarrow_chunked_array(native) and native.type.num_fields:
         return [native[position].as_py() for position in positions]  # a nested type may hold views
     return native.take(positions)
