@@ -195,21 +195,29 @@ def queries(seed, count=10_000, size=50_000, slide=500):
         )
 
 
-def bytes_for_a_row(has_board, players=500_000):
-    """Resident bytes for each player, after each has had two awards on average."""
-    columns, engine = awards(players, 2 * players, 0), Engine(key="player")
+def bytes_for_a_row(shape, has_board, players=600_000):
+    """Resident bytes for each player, and those that `stats` counts. Each batch is made anew, and hides no growth."""
+    engine, rng = Engine(key="player"), np.random.default_rng(0)
     engine.subscribe_many({"q": BOARD} if has_board else {})
     before = resident()
-    for start in range(0, 3 * players, 1000):
-        engine.update(part_of(columns, start, start + 1000), add="points")
-    return (resident() - before) / players
+    for start in range(0, (3 if "awards" in shape else 1) * players, 1000):
+        at = np.arange(start, start + 1000)
+        who = at if start < players else rng.integers(0, players, 1000)
+        points = {"rising": at, "tied": at * 0}.get(shape, rng.integers(1, 50, 1000))
+        if "nanoseconds" in shape:
+            at = np.datetime64("2026-01-01", "ns") + at * 1001
+        engine.update({"player": who, "points": points, "at": at}, add="points")
+    return (resident() - before) / players, engine.stats().bytes / players
 
 
 def memory(_):
     """Each engine is measured in a process of its own."""
-    script = "from benchmarks.versus.order import bytes_for_a_row as f; print(f({}))"
-    without, with_board = (float(subprocess.check_output([sys.executable, "-c", script.format(i)])) for i in (0, 1))
-    print(f"a leaderboard adds {with_board - without:.0f} bytes a row to the engine's {without:.0f}")
+    print("| bytes that a leaderboard adds to a row | resident | reserved |\n|---|--:|--:|")
+    for shape in "random", "rising", "tied", "awards", "awards, nanoseconds":
+        script = f"from benchmarks.versus.order import bytes_for_a_row as f; print(*f({shape!r}, {{}}))"
+        outputs = [subprocess.check_output([sys.executable, "-c", script.format(i)]).split() for i in (0, 1)]
+        added = np.diff(np.array(outputs, float), axis=0)[0]
+        print(f"| {shape} | {added[0]:.0f} | {added[1]:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
