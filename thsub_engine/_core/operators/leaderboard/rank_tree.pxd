@@ -273,8 +273,9 @@ cdef inline int _split_child(RankForest* forest, node_t branch, Py_ssize_t at) e
     """Move the second half of a branch's child to a new child after it."""
     cdef node_t added = _new_node(forest, branch)
     cdef RankNode* parent = &forest.nodes[branch]
-    forest.nodes[added].entries.reserve(node_capacity())
+    forest.nodes[added].entries.reserve(node_capacity() // 2)
     _move_entries(forest, parent.children[at].node, node_capacity() // 2, added)
+    forest.nodes[parent.children[at].node].entries.shrink_to_fit()  # rows that come in order never fill one half again
     cdef Subtree moved = Subtree(added, count_rows(forest, added))
     parent.children[at].rows -= moved.rows
     parent.children.insert(parent.children.begin() + at + 1, moved)
