@@ -107,6 +107,7 @@ def bytes_a_search(count=100_000, size=1_000_000):
     """Everything counts: the query objects, the index of the rows, and what subscribing leaves behind."""
     market = Market(size, towns=100)
     engine = engine_with(market, {})
+    engine.push(market.repriced(1000))  # the store grows for upserts, with or without queries
     before = resident()
     engine.subscribe_many(market.searches(count, km=5))
     push_all(engine, (market.repriced(1000) for _ in range(100)))

@@ -86,14 +86,13 @@ class Not:
         object.__setattr__(self, "condition", checked_condition(self.condition, "Not"))
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False)
+@dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)
 class All:
     """Takes the values that meet every one of the conditions: `All("pool", "wifi")` is a list that has both."""
 
-    conditions: tuple[Any, ...] = field(compare=False)
-    _unordered: frozenset[Any]
-    _size: int = field(compare=False)  # how many conditions it has, at any depth
-    _depth: int = field(compare=False)
+    conditions: tuple[Any, ...]
+    _size: int  # how many conditions it has, at any depth
+    _depth: int
 
     def __init__(self, *conditions: Any) -> None:
         if not conditions:
@@ -104,8 +103,14 @@ class All:
         depth = 1 + max((inner._depth for inner in nested), default=0)
         if size > MOST_PARTS or depth > DEEPEST_ALL:
             raise LimitError(f"All: it takes at most {MOST_PARTS:,} conditions, nested at most {DEEPEST_ALL} deep")
-        for name, value in zip(self.__slots__, (tuple(checked), frozenset(checked), size, depth), strict=True):
+        for name, value in zip(self.__slots__, (tuple(checked), size, depth), strict=True):
             object.__setattr__(self, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, All) and frozenset(self.conditions) == frozenset(other.conditions)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.conditions))
 
     def __repr__(self) -> str:
         return f"All({', '.join(map(repr, self.conditions))})"

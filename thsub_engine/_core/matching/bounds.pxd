@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.store.lists cimport CodeLists, ExactNumber, code_bit
+from thsub_engine._core.store.lists cimport CodeLists, ExactNumber, RowCodes, code_bit, codes_of
 from thsub_engine._core.types cimport Codes, Numbers, code_t, slot_t
 from thsub_engine._core.util.array cimport Array
 
@@ -34,13 +34,6 @@ cdef struct TestedColumn:
     Py_ssize_t users
 
 
-# The distinct codes of one cell, rising.
-cdef struct RowCodes:
-    const code_t* codes
-    Py_ssize_t count
-    uint64_t signature
-
-
 cdef enum:
     KIND_BITS = 3
 
@@ -58,11 +51,10 @@ cdef inline BoundKind kind_of(uint64_t key) noexcept nogil:
     return <BoundKind>(key >> 32 & ((1 << KIND_BITS) - 1))
 
 
-cdef inline RowCodes codes_at(const TestedColumn* column, slot_t slot) noexcept nogil:
-    cdef vector[code_t]* row
+cdef inline RowCodes codes_at(const TestedColumn* column, slot_t slot, code_t* room) noexcept nogil:
+    """Read a cell's codes, as `codes_of` does."""
     if column.codes != NULL:
         return RowCodes(column.codes.codes + slot, 1, code_bit(column.codes.codes[slot]))
     if column.lists == NULL:
         return RowCodes(NULL, 0, 0)
-    row = &column.lists.rows[slot]
-    return RowCodes(row.data(), row.size(), column.lists.signatures[slot])
+    return codes_of(column.lists, slot, room)

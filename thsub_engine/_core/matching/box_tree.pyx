@@ -18,9 +18,9 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from thsub_engine._core.matching.bounds cimport (
-    ANY_OF, HAS, INSIDE, OUTSIDE, Bound, RowCodes, TestedColumn, codes_at, column_of, kind_of,
+    ANY_OF, HAS, INSIDE, OUTSIDE, Bound, TestedColumn, codes_at, column_of, kind_of,
 )
-from thsub_engine._core.store.lists cimport SIGNATURE_BITS, ExactNumber, code_bit
+from thsub_engine._core.store.lists cimport SIGNATURE_BITS, ExactNumber, RowCodes, code_bit
 from thsub_engine._core.types cimport code_t, slot_t
 from thsub_engine._core.util.platform cimport bit_length, prefetch, trailing_zeros
 from thsub_engine._core.util.simd cimport LANES, lanes_at_least, load_floats
@@ -107,6 +107,7 @@ cdef int search_boxes(
 cdef inline uint32_t _passing_lanes(
     const NodeHeader* node, const double* origins, const TestedColumn* columns, slot_t slot
 ) noexcept nogil:
+    cdef code_t room[SIGNATURE_BITS]
     cdef uint32_t _, passing, lanes = (1u << node.lane_count) - 1
     cdef const TestHeader* test = <const TestHeader*>(<const int32_t*>(node + 1) + node.lane_count)
     for _ in range(node.test_count):
@@ -114,7 +115,7 @@ cdef inline uint32_t _passing_lanes(
             if test.kind <= OUTSIDE:
                 passing = _test_numbers(test, &columns[test.column], origins[test.column], slot)
             else:
-                passing = _test_codes(test, codes_at(&columns[test.column], slot))
+                passing = _test_codes(test, codes_at(&columns[test.column], slot, room))
             lanes &= passing | ~<uint32_t>test.lanes
             if not lanes:
                 break

@@ -18,11 +18,11 @@ from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
 from thsub_engine._core.matching.bounds cimport (
-    ANY_OF, HAS, INSIDE, LACKS, OUTSIDE, Bound, RowCodes, TestedColumn, bound_key, codes_at, column_of,
+    ANY_OF, HAS, INSIDE, LACKS, OUTSIDE, Bound, TestedColumn, bound_key, codes_at, column_of,
 )
 from thsub_engine._core.matching.box_tree cimport Box, build_boxes, place_bounds, search_boxes
 from thsub_engine._core.store.conditions cimport Clause, satisfies_all
-from thsub_engine._core.store.lists cimport code_bit
+from thsub_engine._core.store.lists cimport SIGNATURE_BITS, RowCodes, code_bit
 from thsub_engine._core.types cimport MISSING_CODE, code_t, slot_t
 from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.tuning cimport sized
@@ -209,6 +209,7 @@ cdef inline void _prefetch_clauses(const Conjunction* conjunction) noexcept nogi
 cdef inline int _follow_lists(ConditionIndex* index, ConditionTier* tier, slot_t slot) except -1 nogil:
     """Set `roots` to the trees of all the nodes that the row's values lead to."""
     cdef ValueNode node
+    cdef code_t room[SIGNATURE_BITS]
     cdef RowCodes row
     cdef int32_t branch
     cdef Py_ssize_t i
@@ -222,7 +223,7 @@ cdef inline int _follow_lists(ConditionIndex* index, ConditionTier* tier, slot_t
             index.roots.push_back(node.root)
             prefetch(&tier.forest.words[node.root])
         for branch in range(node.first_branch, node.first_branch + node.branch_count):
-            row = codes_at(&index.columns[tier.branches[branch].column], slot)
+            row = codes_at(&index.columns[tier.branches[branch].column], slot, room)
             for i in range(row.count):
                 if tier.branches[branch].signature & code_bit(row.codes[i]):
                     child = tier.children.find(_edge(branch, row.codes[i]))

@@ -11,7 +11,9 @@ from libcpp.algorithm cimport binary_search
 from libcpp.vector cimport vector
 
 from thsub_engine._core.store.derived cimport CodeColumn, RangeColumn
-from thsub_engine._core.store.lists cimport CodeListColumn, ExactNumber, NumberListColumn, code_bit
+from thsub_engine._core.store.lists cimport (
+    SIGNATURE_BITS, CodeListColumn, ExactNumber, NumberListColumn, RowCodes, code_bit, codes_of,
+)
 from thsub_engine._core.types cimport MISSING_CODE, code_t, slot_t
 
 cdef enum:
@@ -72,13 +74,17 @@ cdef class Conditions:
 
 cdef bint _has_listed_element(const Clause* clause, slot_t slot) noexcept nogil:
     cdef uint64_t signature = clause.lists.signatures[slot]
-    cdef vector[code_t]* row = &clause.lists.rows[slot]
+    cdef code_t room[SIGNATURE_BITS]
+    cdef RowCodes row
     if signature & clause.signature:
-        if clause.lists.is_exact or _intersect(row.data(), row.size(), clause.members, clause.member_count):
+        if clause.lists.is_exact:
+            return not clause.negated
+        row = codes_of(clause.lists, slot, room)
+        if _intersect(row.codes, row.count, clause.members, clause.member_count):
             return not clause.negated
     if not clause.negated or signature != code_bit(MISSING_CODE):
         return clause.negated
-    return row.front() != MISSING_CODE
+    return codes_of(clause.lists, slot, room).codes[0] != MISSING_CODE
 
 
 cdef bint _intersect(const code_t* one, size_t size, const code_t* other, size_t other_size) noexcept nogil:

@@ -99,46 +99,45 @@ cdef class CodeListColumn(ValueColumn):
 
     cdef int stage(self, Cells cells, Table batch, dict families) except -1:
         cdef Py_ssize_t i
-        self.staged_rows.resize(batch.size)
+        self.staged_signatures.resize(batch.size)
         for i in range(batch.size):
             elements = None if cells is None else _elements_at(cells, i, self.for_conditions)
             if elements is not None:
                 _acquire_elements(self, elements)
             elif cells is None or not _acquire_cell(self, cells, i):
                 self.unsorted.push_back(MISSING_CODE)
-            _keep_distinct(self, self.staged_rows[i])
+            _keep_distinct(self, i)
         return 0
 
     cdef int resize(self, Py_ssize_t capacity) except -1:
-        self.rows.resize(capacity)
-        self.lists.rows = self.rows.data()
+        if self.has_long_rows:
+            self.long_rows.resize(capacity)
+            self.lists.long_rows = self.long_rows.data()
         self.signatures.resize(capacity)
         self.lists.signatures = self.signatures.data()
         return 0
 
     cdef void commit(self, Py_ssize_t start, Piece piece) noexcept:
         cdef Py_ssize_t i
-        cdef uint64_t signature
-        cdef code_t code
         for i in range(piece.count):
-            signature = 0
-            for code in self.staged_rows[start + i]:
-                signature |= code_bit(code)
-            self.signatures[piece.slots[i]] = signature
-            self.rows[piece.slots[i]].swap(self.staged_rows[start + i])
+            self.signatures[piece.slots[i]], self.staged_signatures[start + i] = self.staged_signatures[start + i], 0
+        for i in range(min(piece.count, <Py_ssize_t>self.staged_rows.size() - start)):
+            self.long_rows[piece.slots[i]].swap(self.staged_rows[start + i])
 
     cdef int unstage(self, Py_ssize_t committed) except -1:
         cdef size_t i
-        _release(self, self.unsorted)
-        for i in range(committed, self.staged_rows.size()):
-            _release(self, self.staged_rows[i])
+        cdef uint64_t nothing = 0
+        _release(self, &self.unsorted, &nothing)
+        for i in range(committed, self.staged_signatures.size()):
+            _release(self, &self.staged_rows[i] if i < self.staged_rows.size() else NULL, &self.staged_signatures[i])
+        clear_and_cap(self.staged_signatures, KEPT_SCRATCH)
         clear_and_cap(self.staged_rows, KEPT_SCRATCH)
         return 0
 
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
         cdef Py_ssize_t i
         for i in range(count):
-            _release(self, self.rows[slots[i]])
+            _release(self, &self.long_rows[slots[i]] if self.has_long_rows else NULL, &self.signatures[slots[i]])
         return 0
 
 
@@ -170,9 +169,32 @@ cdef bint _acquire_cell(CodeListColumn column, Cells cells, Py_ssize_t i) except
     return True
 
 
-cdef int _keep_distinct(CodeListColumn column, vector[code_t]& row) except -1:
-    """Move the codes of `unsorted` into an empty row, in order, and release those that are repeated."""
+cdef int _keep_distinct(CodeListColumn column, Py_ssize_t i) except -1:
+    """Move the codes of `unsorted` into staged row `i`, and release those that are repeated."""
+    cdef uint64_t signature = 0, seen = 0
+    cdef code_t code, greatest = MISSING_CODE
+    for code in column.unsorted:
+        signature, greatest = signature | code_bit(code), max(greatest, code)
+    if greatest >= SIGNATURE_BITS:
+        _keep_long_row(column, i)
+    else:
+        for code in column.unsorted:
+            if seen & code_bit(code):
+                column.dictionary.release(code)
+            seen |= code_bit(code)
+    column.staged_signatures[i] = signature
+    column.lists.is_exact &= greatest < SIGNATURE_BITS
+    column.unsorted.clear()
+    return 0
+
+
+cdef int _keep_long_row(CodeListColumn column, Py_ssize_t i) except -1:
     cdef code_t code
+    if not column.has_long_rows:
+        column.long_rows.resize(column.signatures.size())
+        column.has_long_rows, column.lists.long_rows = True, column.long_rows.data()
+    column.staged_rows.resize(i + 1)
+    cdef vector[code_t]* row = &column.staged_rows[i]
     row.reserve(column.unsorted.size())
     sort(column.unsorted.begin(), column.unsorted.end())
     for code in column.unsorted:
@@ -180,16 +202,21 @@ cdef int _keep_distinct(CodeListColumn column, vector[code_t]& row) except -1:
             column.dictionary.release(code)
         else:
             row.push_back(code)
-    column.lists.is_exact &= row.empty() or row.back() < SIGNATURE_BITS
-    column.unsorted.clear()
     return 0
 
 
-cdef int _release(CodeListColumn column, vector[code_t]& codes) except -1:
+cdef int _release(CodeListColumn column, vector[code_t]* long_row, uint64_t* signature) except -1:
+    """Release a row's codes, and leave it empty."""
+    cdef code_t codes[SIGNATURE_BITS]
     cdef code_t code
-    for code in codes:
-        column.dictionary.release(code)
-    clear_and_cap(codes, 0)
+    if long_row == NULL or long_row.empty():
+        for code in codes[:list_codes(signature[0], codes)]:
+            column.dictionary.release(code)
+    else:
+        for code in long_row[0]:
+            column.dictionary.release(code)
+        clear_and_cap(long_row[0], 0)
+    signature[0] = 0
     return 0
 
 

@@ -14,7 +14,7 @@ from thsub_engine._core.operators.groupby.columns cimport ByColumn
 from thsub_engine._core.operators.groupby.records cimport Members, group_t
 from thsub_engine._core.store.derived cimport CodeColumn, PairColumn
 from thsub_engine._core.store.dictionary cimport Dictionary
-from thsub_engine._core.store.lists cimport CodeListColumn
+from thsub_engine._core.store.lists cimport SIGNATURE_BITS, CodeListColumn, RowCodes, codes_of
 from thsub_engine._core.types cimport code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.sizes cimport bytes_of
@@ -112,14 +112,17 @@ cdef int _refine(GroupNumbering numbering, Py_ssize_t position, bint arriving, M
     cdef ByColumn column = numbering.columns[position]
     cdef vector[int64_t] pairs
     cdef vector[slot_t] slots
+    cdef code_t room[SIGNATURE_BITS]
     cdef code_t code
+    cdef RowCodes row
     cdef size_t i
     pairs.reserve(lists.slots.size())
     for i in range(lists.slots.size()):
         if not column.has_lists:
             pairs.push_back(<int64_t>lists.groups[i] << 32 | column.coded.view.codes[lists.slots[i]])
             continue
-        for code in (<CodeListColumn>column.coded).lists.rows[lists.slots[i]]:
+        row = codes_of(&(<CodeListColumn>column.coded).lists, lists.slots[i], room)
+        for code in row.codes[:row.count]:
             pairs.push_back(<int64_t>lists.groups[i] << 32 | code)
             slots.push_back(lists.slots[i])
     if column.has_lists:
