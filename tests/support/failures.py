@@ -11,6 +11,7 @@ from thsub_engine import (
     BoundedSum,
     CountWindow,
     Desc,
+    Distance,
     Engine,
     Leaderboard,
     Match,
@@ -23,12 +24,15 @@ from thsub_engine import (
 )
 from thsub_engine._core.util import tuning
 
+NEAR = Distance({"x": 500, "y": 50})
 QUERIES = {
     "front": Skyline(min=["x", "y"]),
     "band": Skyband(2, min="x", max="y", per="group"),
     "leaders": TopKDominating(3, min=["x", "y"], where={"group": [0, 1]}),
     "board": Leaderboard(3, order_by=[Desc("group"), "note"], ties="share"),
     "ordered": TopK(3, max="group", order_by="note"),
+    "near": TopK(2, {"group": 1, NEAR: -1}, where={NEAR: Range(high=400)}, per="group"),
+    "near front": Skyline(min=["id", NEAR], per="group"),
     "sum": BoundedSum(None, of="x", within=0),
     **{f"top {i}": TopK(3, {"x": 1, "y": i - 1.5}, where={"x": Range(i, 900)}) for i in range(4)},
     **{f"match {i}": Match({"y": Range(10 * i, 10 * i + 30)}) for i in range(4)},

@@ -12,7 +12,7 @@ from tests.support.inputs import MEDIUM, SMALL
 from tests.support.machine import play
 from tests.support.model import listed
 from tests.support.places import PlacedInputs
-from thsub_engine import Distance, Engine, GeoDistance, Leaderboard, Range, Skyline, TopK, evaluate
+from thsub_engine import Distance, Engine, GeoDistance, Leaderboard, Range, Skyband, Skyline, TopK, evaluate
 
 
 @pytest.mark.parametrize(("scale", "streams"), [(SMALL, 15), (MEDIUM, 1)], ids=["small", "medium"])
@@ -25,13 +25,15 @@ def test_seeded_streams(scale, streams):
 @pytest.mark.parametrize("per", [None, "kind"])
 def test_many_searches_while_listings_are_repriced_moved_and_deleted(per):
     market, engine = Market(1500, towns=2), Engine(key="id")
-    queries = market.searches(150, km=12, per=per) | market.nearest(30, per=per) | market.skylines(10, km=12, per=per)
+    queries = market.searches(150, km=12, per=per) | market.nearest(30, per=per) | market.skylines(10, per=per)
     engine.push(market.listings())
     engine.subscribe_many(queries)
     for size in 1, 300, 7, 1200:
         engine.push(market.repriced(size))
         engine.push(market.moved(size), delete=market.repriced(size // 2)["id"])
         engine._check()
+        queries |= (replaced := market.nearest(3, per=per))
+        engine.subscribe_many(replaced)
     for name in list(queries)[::19]:
         assert engine.result(name).tolist("id") == evaluate(queries[name], engine.rows()).tolist("id")
 
@@ -60,7 +62,7 @@ def test_float32_margins_lose_no_row_at_any_scale(centre, spread):
             "where": {near: Range(high=radius)} if i % 3 else None,
         }
         engine.subscribe_many({f"top {i}": TopK(2, **arguments), f"board {i}": Leaderboard(2, **arguments)})
-        engine.subscribe(f"front {i}", Skyline(["price", near], where=arguments["where"]))
+        engine.subscribe(f"band {i}", Skyband(1 + i % 2, min=["price", near], where=arguments["where"]))
     for start in range(0, len(rows), 20):
         engine.push(rows[start : start + 20])
         engine._check()
@@ -76,3 +78,17 @@ def test_a_wide_skyline_is_handed_to_an_ordinary_operator():
     (delta,) = engine.push([{"id": 0, "lat": 0, "lon": 0, "price": -299}])
     engine._check()
     assert (delta.removed.tolist("id"), delta.added.tolist("id")) == (list(range(300)), [0])
+
+
+def test_searches_tell_tags_apart_when_there_are_more_than_a_signature_has_bits():
+    """Early rows keep only their signatures, and later ones their codes too."""
+    engine, near, rng = Engine(key="id"), Distance({"x": 0}), Random(0)
+    engine.subscribe("first", TopK(500, min=near, where={"tags": "tag 0"}))
+    for tags in 10, 200, 10:
+        drawn = ([f"tag {rng.randrange(tags)}" for _ in range(4)] for _ in range(100))
+        engine.push({"id": rng.randrange(150), "x": rng.random(), "tags": own} for own in drawn)
+        engine.subscribe_many({f"tag {i}": TopK(500, min=near, where={"tags": f"tag {i}"}) for i in range(tags)})
+        engine._check()
+        rows = list(engine.rows())
+        for tag in list(engine.queries)[1:]:
+            assert set(engine.result(tag).tolist("id")) == {row["id"] for row in rows if tag in row["tags"]}
