@@ -9,6 +9,7 @@ from thsub_engine._core.operators.base cimport Operator
 from thsub_engine._core.operators.leaderboard.operator cimport LeaderboardOperator
 from thsub_engine._core.operators.leaderboard.rank_tree cimport NO_NODE, count_rows, node_t
 from thsub_engine._core.output.change_log cimport Line
+from thsub_engine._core.output.changes cimport Changes
 from thsub_engine._core.pipeline.pipeline cimport Pipeline, reset_output
 from thsub_engine._core.routing.router cimport Route
 from thsub_engine._core.store.columns cimport StoredColumn
@@ -21,6 +22,9 @@ from thsub_engine._core.types cimport NO_SLOT, Change, Codes, Output, code_t, qu
 from thsub_engine._core.util.netting cimport net_changes
 from thsub_engine._core.util.row_order cimport RowOrder, compare_terms
 from thsub_engine._core.util.slot_ranges cimport sort_by
+
+cdef enum:
+    MANY_LINES = 1 << 17  # of first answers, whose memory would otherwise stay in the heap among the queries'
 
 
 def rows(Pipeline pipeline not None):
@@ -148,7 +152,9 @@ def announce(Pipeline pipeline not None, list fresh_routes not None, list querie
 
 def pending(Pipeline pipeline not None):
     """Hand over the changes that have been logged."""
-    return pipeline.hand_over()
+    cdef Changes changes = pipeline.hand_over()
+    changes.trims_heap |= changes.change_buffer is not None and changes.change_buffer.size >= MANY_LINES
+    return changes
 
 
 def tidy(Pipeline pipeline not None):

@@ -90,7 +90,7 @@ cdef class CodeListColumn(ValueColumn):
         self.lists.is_exact = True
 
     def __sizeof__(self):
-        return ValueColumn.__sizeof__(self) + bytes_of(self.rows, self.staged_rows, self.signatures)
+        return ValueColumn.__sizeof__(self) + bytes_of(self.long_rows, self.staged_rows, self.signatures)
 
     cdef code_t pin(self, key) except -1:
         cdef code_t code = ValueColumn.pin(self, key)
