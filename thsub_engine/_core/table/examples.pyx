@@ -38,7 +38,9 @@ cdef object _widened(example, value, int depth):
     if PyDateTime_Check(value):
         return value if example is None else _widened_datetime(example, value)
     kind = type(value)
-    if kind in BLANKS:
+    if kind is type(example) and (kind is float or kind is str):
+        return example
+    if kind is not dict and kind is not int and kind in BLANKS:
         return BLANKS[kind] if example is None or (kind is float and type(example) is int) else example
     if kind is int:
         if example is None or (type(example) is int and value > INT64_MAX >= example):
@@ -79,11 +81,13 @@ cdef list _widened_items(list example, items, int depth):
 
 
 cdef dict _widened_fields(dict example, dict fields, int depth):
-    for name, value in fields.items() if len(fields) <= MOST_FIELDS else islice(fields.items(), MOST_FIELDS):
-        if type(name) is str and (name in example or len(example) < MOST_FIELDS):
+    if len(fields) > MOST_FIELDS:
+        fields = dict(islice(fields.items(), MOST_FIELDS))
+    for name, value in fields.items():
+        if type(name) is str and (len(example) < MOST_FIELDS or name in example):
             known = example.get(name)
             wider = _widened(known, value, depth)
-            if wider is not known or name not in example:
+            if wider is not known or (known is None and name not in example):
                 example = {**example, name: wider}
     return example
 
