@@ -9,6 +9,7 @@ from pyspark.sql import Column, types
 from thsub_engine._core.errors import InputError, QueryError, short_repr
 from thsub_engine.distributed.partial_groups import check_splits
 from thsub_engine.engine import Engine
+from thsub_engine.planning.schema_checker import fault
 from thsub_engine.queries.groups import Aggregate, Count, CountDistinct, GroupBy, Max, Min, PartialSum, Sum
 from thsub_engine.queries.kinds import Dominance, Leaderboard, Match, Query, TopK
 from thsub_engine.queries.order import column_of
@@ -46,7 +47,10 @@ def check_kind(query: Query) -> None:
 
 def check_fit(query: Query, fields: list[types.StructField]) -> None:
     """Raise a `QueryError` unless the query fits these columns."""
-    engine = Engine(columns=[field.name for field in fields])
+    names = [field.name for field in fields]
+    if problem := fault(type(query).__name__, query, dict.fromkeys(names, 0)):  # an engine would wait for a path
+        raise QueryError(problem)
+    engine = Engine(columns=names)
     engine.push_one({field.name: _sample(field.dataType) for field in fields})
     try:
         engine.subscribe(type(query).__name__, query)
