@@ -106,7 +106,8 @@ cdef object _text(RecordDecoder decoder):
     for i in range(length):
         place = place * 31 + data[i]
     text = decoder.recent_texts[place % RECENT_TEXTS]
-    if not PyUnicode_IS_ASCII(text) or PyUnicode_GET_LENGTH(text) != length or memcmp(PyUnicode_DATA(text), data, length):
+    cdef bint has_length = PyUnicode_IS_ASCII(text) and PyUnicode_GET_LENGTH(text) == length
+    if not has_length or memcmp(PyUnicode_DATA(text), data, length):
         text = PyUnicode_DecodeUTF8(<const char*>data, length, "surrogatepass")
         decoder.recent_texts[place % RECENT_TEXTS] = text
     return text
@@ -114,7 +115,9 @@ cdef object _text(RecordDecoder decoder):
 
 cdef object _field(RecordDecoder decoder):
     cdef uint8_t code = _raw(decoder, 1)[0]
-    return _table(decoder) if code == TABLE_CODE else _packed(decoder) if code == PACKED_CODE else _value(decoder, code, 0)
+    if code == TABLE_CODE:
+        return _table(decoder)
+    return _packed(decoder) if code == PACKED_CODE else _value(decoder, code, 0)
 
 
 cdef object _packed(RecordDecoder decoder):

@@ -199,7 +199,7 @@ cdef int _cut(LogWriter log) except -1:
 
 
 cdef int _try_to_cut(LogWriter log) except -1:
-    """Cut now if the system allows, so that a crash does not bring back a call that has raised. Else spoil its frame."""
+    """Cut now if the system allows, so that no crash brings back a call that has raised. Else spoil its frame."""
     try:
         _cut(log)
     except OSError:

@@ -125,8 +125,6 @@ cdef Cells _values(CodeColumn column, vector[code_t]& codes):
 
 
 cdef int _append_time(Cells cells, int family, nanoseconds) except -1:
-    for unit, size in ("s", 10**9), ("us", 1000), ("ns", 1):
-        if nanoseconds % size == 0:
-            break
+    unit, size = ("s", 10**9) if nanoseconds % 10**9 == 0 else ("us", 1000) if nanoseconds % 1000 == 0 else ("ns", 1)
     dtype = np.dtype(f"{'m' if family == DURATION else 'M'}8[{unit}]")
     return cells.append_word(tag_for(dtype, "UTC" if family == ZONED else None), nanoseconds // size)
