@@ -247,3 +247,14 @@ def test_a_slow_reader_gets_the_net_change_of_groups():
     first, netted = asyncio.run(read())
     assert first.added.tolist("g") == ["a", "b"]
     assert (netted.removed.tolist("g"), netted.added.tolist("g"), netted.reasons) == (["a"], ["z"], ["expired"])
+
+
+@pytest.mark.parametrize("where", [None, {"v": Range(low=0)}])
+def test_empty_groups_leave_no_memory_behind(where):
+    engine, sizes = Engine(CountWindow(500, 100)), []
+    over = GroupBy("g", where=where, total=Sum("v"), top=Max("v"), d=CountDistinct("v"))
+    engine.subscribe_many({"top": TopK(3, max="total", over=over), "all": Match(over=over)})
+    for start in range(0, 20_000, 500):
+        engine.push({"g": np.arange(start, start + 500), "v": np.linspace(0, 1, 500)})
+        sizes.append(engine.stats().bytes)
+    assert sizes[-1] < 1.1 * sizes[5]

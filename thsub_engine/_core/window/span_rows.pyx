@@ -17,7 +17,7 @@ from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport NEVER, NO_SLOT, Step, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.sizes cimport bytes_of
-from thsub_engine._core.window.clock cimport BY_COUNT, NO_STEP, Clock, time_of
+from thsub_engine._core.window.clock cimport BY_COUNT, NO_STEP, Clock, last_step_by, time_of, window_end
 from thsub_engine._core.window.expiry_queue cimport ExpiryQueue
 from thsub_engine._core.window.span cimport Span, SpanStart
 from thsub_engine._core.window.timeline cimport KEPT_SCRATCH, Timeline
@@ -55,13 +55,19 @@ cdef class SpanRows:
         """Note which of the rows just written are before the cut. They are the batch's, from row `start` on."""
         cdef Clock clock = self.span.clock
         cdef Py_ssize_t i
-        cdef wide time
+        cdef wide time, cut, low = 0, high = 0
+        cdef bint is_early = False
         if self.span.cut == 0:
             return 0
         self.is_early.resize(self.store.facts.capacity)
         for i in range(count):
             time = <wide>(first_seq + i) if clock.measure == BY_COUNT else time_of(clock, start + i)
-            self.is_early[slots[i]] = self.span.is_before_cut(time)
+            if not low <= time < high:  # the times on the same side of the same cut, which spares a division
+                is_early = self.span.is_before_cut(time)
+                low = window_end(clock, last_step_by(clock, time + clock.size)) - clock.size
+                cut = low + self.span.cut
+                low, high = low if is_early else cut, cut if is_early else low + clock.slide
+            self.is_early[slots[i]] = is_early
         return 0
 
     cdef int narrow(self, Step* step) except -1 nogil:
