@@ -85,6 +85,21 @@ def test_versions_of_deleted_keys_keep_their_room_until_they_are_forgotten():
     assert engine.rows().tolist("id") == [2]
 
 
+def test_queries_on_paths_and_spans_go_on_after_shrinking():
+    engine = Engine(TimeWindow("t", 10, 1), key="id")
+    engine.subscribe_many({"path": TopK(1, max="offer.price"), "span": TopK(1, max="a", span=2)})
+    engine.push([{"id": -1, "t": 0, "a": 3.0, "offer": {"price": 1}}])
+    engine.push(rows(range(BURST)))
+    engine.advance(1)
+    store = engine._pipeline.store
+    engine.delete(range(BURST))
+    assert engine._pipeline.store is not store
+    engine.push([{"id": 1, "t": 4, "a": 2.0, "offer": {"price": 0}}])
+    engine.advance(5)
+    assert [engine.result(name).tolist("id") for name in ("path", "span")] == [[-1], [1]]
+    engine._check()
+
+
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
 def test_a_rebuild_that_is_cut_short_loses_nothing(error, monkeypatch):
     engine, other = (after_a_burst(shrinks, key="id") for shrinks in (True, False))

@@ -37,9 +37,11 @@ cdef inline void note_reasons(ChangeLog log, Timeline timeline, SpanSet spans) n
     cdef uint8_t* reasons = log.reasons.data()
     cdef const uint8_t* states = timeline.store.states.data()
     cdef size_t stop = log.lines.size()
+    cdef uint8_t[4] by_phase = [EXPIRED, EXPIRED, EXPIRED, EXPIRED]
+    by_phase[<int>LIVE] = OUTRANKED
     if timeline.keys is None and not log.has_sums:  # with no branch, and so for added lines too: 1.1x on matches
         for i in range(first, stop):
-            reasons[i] = OUTRANKED if states[lines[i].slot] & PHASE == LIVE else EXPIRED
+            reasons[i] = by_phase[states[lines[i].slot] & PHASE]
     else:
         for i in range(first, stop):
             if not lines[i].key & 1:
