@@ -104,19 +104,20 @@ def rates():
 
 
 def bytes_a_search(count=100_000, size=1_000_000):
-    """Everything counts: the query objects, the index of the rows, and what subscribing leaves behind."""
+    """What the query objects take, and what the engine adds for them, with its index of the rows."""
     market = Market(size, towns=100)
     engine = engine_with(market, {})
     engine.push(market.repriced(1000))  # the store grows for upserts, with or without queries
-    before = resident()
-    engine.subscribe_many(market.searches(count, km=5))
+    before, queries, made = resident(), market.searches(count, km=5), resident()
+    engine.subscribe_many(queries)
     push_all(engine, (market.repriced(1000) for _ in range(100)))
-    return (resident() - before) / count
+    return (made - before) // count, (resident() - made) // count
 
 
 def memory():
-    command = [sys.executable, "-c", "from benchmarks.versus.nearby import bytes_a_search as b; print(b())"]
-    print(f"100,000 searches over 1,000,000 listings take {float(subprocess.check_output(command)):,.0f} bytes each")
+    command = [sys.executable, "-c", "from benchmarks.versus.nearby import bytes_a_search as b; print(*b())"]
+    objects, added = map(int, subprocess.check_output(command).split())
+    print(f"100,000 searches over 1,000,000 listings: {added:,} bytes each, and {objects:,} for its query object")
 
 
 def rows_in_circles(market, queries):

@@ -9,7 +9,6 @@ from libcpp.vector cimport vector
 from thsub_engine._core.store.lists cimport SIGNATURE_BITS, CodeLists, code_bit
 from thsub_engine._core.types cimport Codes, Numbers, slot_t
 from thsub_engine._core.util.distance cimport Origin, Places
-from thsub_engine._core.util.platform cimport prefetch
 
 cdef enum:
     SIGNATURE_STRIDE = 41  # bits by which each column's codes are turned past the last's; small codes then seldom meet
@@ -75,16 +74,6 @@ cdef inline uint64_t describe_row(Features* features, slot_t slot, float* values
         elif column.view != NULL:
             signature |= turned(code_bit((<const Codes*>column.view).codes[slot]), i)
     return signature
-
-
-cdef inline void prefetch_row(Features* features, slot_t slot) noexcept nogil:
-    """Prefetch a row's place and ranked values."""
-    cdef size_t i
-    for i in range(<size_t>features.places.width):
-        prefetch(&features.places.axes[i].values[slot])
-    for i in range(features.weighed.size()):
-        if features.weighed[i].view != NULL:
-            prefetch(&(<const Numbers*>features.weighed[i].view).values[slot])
 
 
 cdef inline float* _gather(vector[UsedColumn]& columns, slot_t slot, float* values) noexcept nogil:

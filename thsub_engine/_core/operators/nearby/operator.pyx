@@ -21,7 +21,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.operators.nearby.buffer cimport list_published, needs_search, offer, publish, withdraw
 from thsub_engine._core.operators.nearby.checks cimport check_buffer, check_local
-from thsub_engine._core.operators.nearby.features cimport Features, prefetch_row, row_width
+from thsub_engine._core.operators.nearby.features cimport Features, row_width
 from thsub_engine._core.operators.nearby.group_indexes cimport QueryIndexes, count_hits, drop_index, index_for
 from thsub_engine._core.operators.nearby.local cimport LocalOperator
 from thsub_engine._core.operators.nearby.query cimport (
@@ -31,7 +31,7 @@ from thsub_engine._core.operators.nearby.query_index cimport (
     Hit, QueryIndex, check_index, find_queries, follow_buffer, index_all, index_query, unindex_query,
 )
 from thsub_engine._core.operators.nearby.row_index cimport RowIndex, check_rows, edit_rows, rebuild_rows, reindex_rows
-from thsub_engine._core.operators.nearby.rtree cimport NO_NODE, RForest, prefetch_node, reset_forest
+from thsub_engine._core.operators.nearby.rtree cimport NO_NODE, reset_forest
 from thsub_engine._core.operators.nearby.search cimport list_taken, refill
 from thsub_engine._core.store.conditions cimport Conditions
 from thsub_engine._core.store.places cimport DistanceFrom, PlaceColumn, operand_of
@@ -207,10 +207,9 @@ cdef class NearbyOperator(Operator):
         if self.is_bulk and moves >= max(sized(LEAST_BULK, 6), self.number_of.count // QUERIES_PER_BULK_ROW):
             rebuild_rows(&self.rows, group, self.tallies[group].rows, step, out)
             return _search_all(self, group, out)
-        self.index, self.hits = index_for(&self.indexes, group), 0
-        _prefetch_first_departures(self, step)
-        _dispatch(self, group, step, out)
         edit_rows(&self.rows, group, step, out)
+        self.index, self.hits = index_for(&self.indexes, group), 0
+        _dispatch(self, group, step, out)
         _settle_touched(self, group, out)
         if self.inputs.grouping != NULL and self.index.group == NO_GROUP:
             count_hits(&self.indexes, group, self.hits, self.queries)
@@ -345,15 +344,6 @@ cdef void _forget_rows(Query* query) noexcept nogil:
 # A step
 
 
-cdef inline void _prefetch_first_departures(NearbyOperator op, const Step* step) noexcept nogil:
-    """The loops over a step prefetch ahead, which misses its first rows, and all those of a small step."""
-    cdef RForest* forest = &op.rows.forest
-    cdef slot_t slot
-    for slot in step.departures[:min(step.departed, <Py_ssize_t>AHEAD)]:
-        prefetch_row(&op.features, slot)
-        prefetch_node(forest, entry(&forest.leaf_of, slot)[0], forest.features)
-
-
 cdef int _dispatch(NearbyOperator op, int32_t group, const Step* step, Output* out) except -1 nogil:
     """Take the departures out of the buffers, and then offer them the arrivals.
 
@@ -362,8 +352,6 @@ cdef int _dispatch(NearbyOperator op, int32_t group, const Step* step, Output* o
     cdef Py_ssize_t i, found = 0
     cdef size_t block = sized(HITS_AT_ONCE, 2), most = sized(MOST_WAITING_HITS, 6)
     for i in range(step.departed):
-        if i + AHEAD < step.departed:
-            prefetch_row(&op.features, step.departures[i + AHEAD])
         find_queries(op.index, step.departures[i], op.leaving)
         if found < step.arrived and op.entering.size() < most:
             find_queries(op.index, step.arrivals[found], op.entering)
