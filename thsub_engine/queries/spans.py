@@ -32,7 +32,8 @@ class Calendar:
     def __post_init__(self) -> None:
         if not isinstance(self.unit, str) or self.unit not in UNITS:
             raise QueryError(f"Calendar: unit={short_repr(self.unit)}; give 'hour', 'day', 'week', 'month' or 'year'")
-        name = "UTC" if self.tz is UTC else getattr(self.tz, "key", self.tz)  # a ZoneInfo has its name there
+        given: object = self.tz
+        name = "UTC" if given is UTC else getattr(given, "key", given)  # a ZoneInfo has its name there
         if not isinstance(name, str) or len(name) > LONGEST_ZONE_NAME:
             raise QueryError(f"Calendar: tz={short_repr(self.tz)}; give a zone's name, such as 'America/New_York'")
         object.__setattr__(self, "unit", plain_text(self.unit))
