@@ -237,7 +237,8 @@ cdef int _sort_by_group(Operator op, const Step* step, bint prefetches) except -
     cdef int32_t group
     op.row_groups.resize(total)
     op.sorted_slots.resize(total)
-    op.touched_groups.clear()
+    op.touched_groups.resize(total)
+    cdef int32_t* touched = op.touched_groups.data()
     cdef int32_t* groups = op.row_groups.data()
     cdef slot_t* sorted_slots = op.sorted_slots.data()
     _find_groups(op, step.arrivals, step.arrived, groups, prefetches)
@@ -247,9 +248,10 @@ cdef int _sort_by_group(Operator op, const Step* step, bint prefetches) except -
         if prefetches and i + 2 * AHEAD < total:
             prefetch(&tallies[groups[i + 2 * AHEAD]])
         tally = &tallies[groups[i]]
-        if tally.arrived + tally.departed == 0:
-            op.touched_groups.push_back(groups[i])
+        touched[0] = groups[i]
+        touched += tally.arrived + tally.departed == 0  # a branch here could not be predicted
         (&tally.arrived if i < step.arrived else &tally.departed)[0] += 1
+    op.touched_groups.resize(touched - op.touched_groups.data())
     for group in op.touched_groups:
         tallies[group].cursor = start
         start += tallies[group].arrived + tallies[group].departed

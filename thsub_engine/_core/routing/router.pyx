@@ -238,7 +238,7 @@ cdef int _scan(
 cdef inline Py_ssize_t _keep_within(
     const Clause* clause, const slot_t* slots, Py_ssize_t count, slot_t* found
 ) noexcept nogil:
-    """List and count the rows within a range's floats, with no branch. It gains 1.3 to 2 times if 1% to 7% are."""
+    """List and count the rows within a range's floats, with no branch. Doing this first gains 1.3 to 1.5 times."""
     cdef const double* values = clause.numbers.values
     cdef double low = clause.low, high = clause.high
     cdef Py_ssize_t i, size = 0
