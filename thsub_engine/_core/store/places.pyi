@@ -3,11 +3,15 @@ from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from thsub_engine._core.store.conditions import Conditions
 from thsub_engine._core.store.derived import Derived, RangeColumn
 from thsub_engine._core.table.table import Table
 
+NUMBERS: int
+
+@disjoint_base
 class CoordinateCheck(Derived):
     def __init__(self, name: str, role: str, user: Callable[[], str]) -> None: ...
 
@@ -26,6 +30,10 @@ class DistanceFrom:
     def __hash__(self) -> int: ...
     def add_range(self, conditions: Conditions, low: float, high: float, negated: bool) -> None: ...
     def add_values(self, conditions: Conditions, values: Collection[object], negated: bool) -> None: ...
+
+@final
+class ListedDistances:
+    def __init__(self, distance: DistanceFrom, values: Collection[object]) -> None: ...
 
 def closed_ends(bounds: Any) -> tuple[float, float]: ...
 def distance_values(rows: Table, distance: Any) -> NDArray[np.float64]: ...
