@@ -23,8 +23,8 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
 OPTIMISE = ["-O1", "-g1", "-D_GLIBCXX_ASSERTIONS"] if CHECKED else ["-O3", "-g0"]
 FLAGS = ["-std=c++17", "-ffp-contract=off", "-pthread", "-Wno-psabi", *OPTIMISE, *SANITIZERS]
 
-# On x86-64 these modules are built a second time, and `util/instruction_set.pyx` chooses at run time. They are those with
-# vector types, or with loops that vectorise on Arm but not on the baseline.
+# On x86-64 these modules are built a second time, and `util/instruction_set.pyx` chooses at run time. They are
+# those with vector types, or with loops that vectorise on Arm but not on the baseline.
 AVX2_MODULES = [
     "pareto/*",
     "operators/dominance/*",

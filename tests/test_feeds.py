@@ -207,6 +207,7 @@ async def first_reasons(ends, **ticker):
             if delta.reasons:
                 ticking.cancel()
                 return delta.reasons
+    raise AssertionError("the watch ended before a row left")
 
 
 def test_the_ticker_expires_rows():

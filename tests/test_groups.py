@@ -113,10 +113,11 @@ def test_a_sum_of_a_column_that_begins_with_text_is_at_fault():
         (COUNTS, {"g": {"a": 1}}, "cannot name a group"),
         (COUNTS, {"g": [1, {"a": 1}]}, "cannot name a group"),
         (GroupBy(["g", "v"]), {"g": list(range(400)), "v": list(range(400))}, "more than 100,000 groups"),
+        (GroupBy(["g", "v", "w"]), {name: list(range(50)) for name in "gvw"}, "more than 100,000 groups"),
     ],
 )
 def test_a_row_that_cannot_be_grouped_is_refused_and_changes_nothing(over, bad, message):
-    engine, rows = Engine(), [{"g": 1, "v": 2}, {"g": 1, "v": 2} | bad]
+    engine, rows = Engine(), [{"g": 1, "v": 2, "w": 3}, {"g": 1, "v": 2} | bad]
     engine.subscribe("q", Match(over=over))
     engine.push(rows[:1])
     before = engine.result("q")

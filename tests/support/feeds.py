@@ -65,10 +65,10 @@ class FeedModel(Model):
     def _apply(self, row, add):
         key, pushed = self.key_of(row), self.pushed
         held = self.held(key)
-        if self.version and key in self.versions and row["v"] <= self.versions[key]:
-            if row["v"] < self.versions[key] or held is None or add:
-                self.pushed, self.stale = pushed + 1, self.stale + 1
-                return
+        is_repeat = self.version and key in self.versions and row["v"] <= self.versions[key]
+        if is_repeat and (row["v"] < self.versions[key] or held is None or add):
+            self.pushed, self.stale = pushed + 1, self.stale + 1
+            return
         if self.version:
             self.versions[key] = row["v"]
         if add is not None:

@@ -1,8 +1,8 @@
 """Runs the queries over groups.
 
-Each `GroupBy` has a second pipeline, keyed by `by` and with no window. After a step of the stream, the rows of the groups
-that its operator lists are upserted there or deleted, so every kind of query works over groups unchanged. That is
-called *publishing*. The second pipeline's log orders its lines by the stream's log, which knows all queries.
+Each `GroupBy` has a second pipeline, keyed by `by` and with no window. After a step of the stream, the rows of the
+groups that its operator lists are upserted there or deleted, so every kind of query works over groups unchanged. That
+is called *publishing*. The second pipeline's log orders its lines by the stream's log, which knows all queries.
 """
 
 from thsub_engine._core.limits import MAX_ROWS

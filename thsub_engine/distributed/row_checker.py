@@ -4,7 +4,7 @@ A node's own engine sees only part of the stream, and so judges no value. The en
 is told what the cluster's columns have held, and has one query for each way in which a column is used.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -29,7 +29,7 @@ from thsub_engine.queries.kinds import Match, Query
 from thsub_engine.queries.spans import Calendar
 from thsub_engine.windows import TimeWindow, Window
 
-Use: TypeAlias = tuple[Hashable, Hashable]  # what is used, and how
+Use: TypeAlias = tuple[object, object]  # what is used, and how
 
 
 def uses_of(query: Query) -> set[Use]:

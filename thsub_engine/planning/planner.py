@@ -337,7 +337,7 @@ class Planner:
                 first_answers += [] if registration.source else [(registration.id, registration.route, -1, None)]
         overdue = self.pipeline.overdue
         if of_groups:
-            overdue = Changes.of([*(overdue or ()), *filter(None, of_groups)], overdue and overdue.late)
+            overdue = Changes.of([*(overdue or ()), *filter(None, of_groups)], overdue.late if overdue else None)
         if quietly:
             answers.announce(self.pipeline, [route for route in routes if route.target is not None], [])
         else:
@@ -358,7 +358,7 @@ class Planner:
             return feeders
         answers.announce(self.pipeline, [shared.route for shared in new_routes if shared in feeders], [])
         self._groups.settle({own.source for own in new.values() if own.source})
-        to_load = defaultdict(list)
+        to_load: dict[Pipeline, list[Route]] = defaultdict(list)
         for shared in new_routes:
             if shared.pipeline is not self.pipeline:
                 shared.pipeline.spans.add(shared.route, None)

@@ -62,7 +62,7 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
     if query.over is not None:
         yield from _aggregate_problems(query, query.over, families)
         families = group_families(query.over, families)
-    for column in query.ranked:
+    for column in (operand for operand in query.ranked if isinstance(operand, str)):
         if families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
             numeric = [other for other, mask in families.items() if mask & scalars.BEGAN_WITH_NUMBER]
             advice = did_you_mean(column, numeric) or "; convert it to numbers"
@@ -81,9 +81,11 @@ def _aggregate_problems(query: Query, over: GroupBy, families: Families) -> Iter
     for aggregate in over.aggregates.values():
         if aggregate.needs_numbers and (held := families.get(str(aggregate.column), 0)) & scalars.BEGAN_WITH_TEXT:
             first = _described(held & scalars.TEXTS)
-            yield f"takes {aggregate!r}, but that column began with {first} and not with numbers; convert it, or count it"
+            advice = "convert it, or count it"
+            yield f"takes {aggregate!r}, but that column began with {first} and not with numbers; {advice}"
     for column in columns_with_lists(query, families):
-        yield f"counts the distinct values of {short_repr(column)}, which holds lists or the like; push one in each cell"
+        name = short_repr(column)
+        yield f"counts the distinct values of {name}, which holds lists or the like; push one in each cell"
     yield from _condition_problems(over.where, families)
 
 

@@ -130,7 +130,7 @@ def test_filters_that_were_in_a_call_refuse_in_the_child():
 
 
 def test_an_async_engine_refuses_without_its_thread_and_a_new_one_works():
-    live = AsyncEngine(Engine())
+    live = AsyncEngine(Engine(), inline=False)
     asyncio.run(live.push_one({"x": 1}))
     assert in_a_child(lambda: asyncio.run(live.stats())) == REFUSED
     assert in_a_child(lambda: asyncio.run(AsyncEngine(live.engine).stats())) == WORKED

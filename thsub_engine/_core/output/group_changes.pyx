@@ -96,7 +96,9 @@ cdef int _sort_deltas(list buffers, vector[DeltaLines]& order) except -1:
                 start, position = stop, buffer.keys[stop] >> 1
                 while stop < step.stop and buffer.keys[stop] >> 1 == position:
                     stop += 1
-                order.push_back(DeltaLines(step.step, step.pushed, position, order.size(), offset + start, offset + stop))
+                order.push_back(
+                    DeltaLines(step.step, step.pushed, position, order.size(), offset + start, offset + stop)
+                )
         offset += buffer.size
     stable_sort(order.begin(), order.end(), _comes_before)
     return 0

@@ -1,7 +1,7 @@
 # `Array`: a vector for what grows with the rows, the codes or the groups, and so must grow without a pause.
 #
-# On Linux a long one is a mapping of its own. It grows by `mremap`, which moves no data, and its memory goes back to the
-# system as soon as it is freed. Elements are moved as bytes, so one may own a vector, but may not point into itself.
+# On Linux a long one is a mapping of its own. It grows by `mremap`, which moves no data, and its memory goes back to
+# the system as soon as it is freed. Elements are moved as bytes: one may own a vector, but may not point into itself.
 
 cdef extern from "util/array.h" namespace "thsub" nogil:
     cdef cppclass Array[T]:

@@ -30,7 +30,7 @@ constexpr int PARTS = 4, PART_LANES = 4;
 #define EACH_PART(...) \
     {{ONE_PART(0, __VA_ARGS__), ONE_PART(1, __VA_ARGS__), ONE_PART(2, __VA_ARGS__), ONE_PART(3, __VA_ARGS__)}}
 #endif
-#define ONE_PART(number, ...) ({ constexpr int i = number; __VA_ARGS__; })
+#define ONE_PART(number, ...) ({ [[maybe_unused]] constexpr int i = number; __VA_ARGS__; })
 
 #if defined(__aarch64__) || defined(__AVX2__)
 constexpr int ROWS_AT_ONCE = 4;

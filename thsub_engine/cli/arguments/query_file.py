@@ -80,7 +80,7 @@ def _setting(option: str, value: object) -> str | list[str]:
 
 
 def _texts(value: object, rule: str) -> list[str]:
-    texts = value if isinstance(value, list) else [value]
+    texts: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(text, str) for text in texts):
         raise UsageError(f"{rule}, or a list of them")
     return texts

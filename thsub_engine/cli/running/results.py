@@ -94,7 +94,8 @@ class ResultRows:
         """The columns of all the sources. A row has None in those of the others."""
         if len(self._sources) == 1:
             return self._columns(table, self._sources[0])
-        by_query, positions = defaultdict(list), defaultdict(list)
+        by_query: dict[str, list[int]] = defaultdict(list)
+        positions: dict[GroupBy | None, list[int]] = defaultdict(list)
         for at, query in enumerate(queries):
             by_query[query].append(at)
         for query, own in by_query.items():

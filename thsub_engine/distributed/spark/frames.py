@@ -176,7 +176,7 @@ def _without_groups(query: Query) -> Query:
     assert query.over
     if not isinstance(query, TopK):
         return changed(query, over=None)
-    terms = {}
+    terms: dict[object, object] = {}
     for term in query.order_by:
         is_seq, descends = column_of(term) == "_seq", isinstance(term, Desc)
         for name in query.over.by if is_seq else [column_of(term)]:

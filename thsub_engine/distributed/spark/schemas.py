@@ -56,8 +56,8 @@ def check_fit(query: Query, fields: list[types.StructField]) -> None:
         engine.subscribe(type(query).__name__, query)
     except InputError as error:
         raise QueryError(f"the type of column {short_repr(error.column)} does not suit the query ({error})") from None
-    for field in fields if query.over else ():
-        if field.name in query.over.by and _sample(_element_type(field.dataType)) == []:
+    for field in fields:
+        if query.over and field.name in query.over.by and _sample(_element_type(field.dataType)) == []:
             kind = field.dataType.simpleString()
             raise QueryError(f"the query groups by {short_repr(field.name)}, which is a {kind}; name one of its fields")
 

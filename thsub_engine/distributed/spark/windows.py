@@ -43,7 +43,7 @@ class SparkWindows:
         query = self.rows.task.query
         if query.over is None:
             return QueryFrame(self._by_window(self._pruned()), self._grouped(query), self.rows.paths)
-        stages = GroupStages(query.over, self.rows.kinds() | {END: types.LongType()}, self._grouped(query), (END,))
+        stages = GroupStages(query.over, {**self.rows.kinds(), END: types.LongType()}, self._grouped(query), (END,))
         return stages.merged(self._by_window(self._aggregated(stages)))
 
     def labelled(self, closed: QueryFrame, answers: DataFrame) -> DataFrame:

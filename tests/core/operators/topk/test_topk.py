@@ -319,5 +319,5 @@ def test_queries_with_rare_sets_get_their_own_operators():
     engine._check()
     for name in engine.queries:
         seqs = 2000 + np.flatnonzero(np.isin(authors[2000:], followed[int(name)]))
-        assert engine.result(name).tolist("_seq") == seqs[np.argsort(-values[seqs])][:2].tolist()
+        assert engine.result(name).tolist("_seq") == seqs[np.argsort(-values[seqs], kind="stable")][:2].tolist()
     assert 1000 < len(engine._pipeline.router.operators()) < 1500

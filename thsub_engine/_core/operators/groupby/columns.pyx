@@ -10,7 +10,7 @@ cimport cython
 
 from thsub_engine._core.store.derived cimport CodeColumn, Derived, refuse
 from thsub_engine._core.store.dictionary cimport WHOLE, Dictionary
-from thsub_engine._core.store.lists cimport CodeListColumn, elements_of
+from thsub_engine._core.store.lists cimport SIGNATURE_BITS, CodeListColumn, codes_of, elements_of, list_codes
 from thsub_engine._core.table.column cimport Cells, fill_slots, new_cells, read_cell, tag_at
 from thsub_engine._core.table.scalars cimport (
     BEGAN_WITH_NUMBER_BIT, BEGAN_WITH_TEXT_BIT, BOOL_TAG, DURATION, INSTANT, INT_TAG, INTEGER, OBJECT_TAG, OTHER, TEXT,
@@ -174,13 +174,13 @@ cdef class CombinationCheck(Derived):
 
     cdef Py_ssize_t _first_excess(self, bint is_staged) except -2:
         cdef CodeListColumn column = self.columns[0]
-        cdef Py_ssize_t i, count = column.staged_rows.size() if is_staged else column.rows.size()
+        cdef Py_ssize_t i, count = column.staged_signatures.size() if is_staged else column.signatures.size()
         cdef double combinations, most = MAX_COMBINATIONS
         cdef size_t size, longest
         for i in range(count):
             combinations, longest = 1, 0
             for column in self.columns:
-                size = column.staged_rows[i].size() if is_staged else column.rows[i].size()
+                size = _staged_length(column, i) if is_staged else _held_length(column, i)
                 combinations, longest = combinations * size, max(longest, size)
             if combinations > max(most, <double>longest):
                 return i
@@ -190,6 +190,18 @@ cdef class CombinationCheck(Derived):
         names = [column.name for column in self.columns]
         problem = f"its lists in {short_repr(names)} would put it in more than {MAX_COMBINATIONS:,} groups"
         return InputError(f"{label}: {problem}; shorten them, or group by fewer", row, names[0])
+
+
+cdef inline size_t _staged_length(CodeListColumn column, size_t row) noexcept:
+    cdef code_t room[SIGNATURE_BITS]
+    if row < column.staged_rows.size() and not column.staged_rows[row].empty():
+        return column.staged_rows[row].size()
+    return list_codes(column.staged_signatures[row], room)
+
+
+cdef inline size_t _held_length(CodeListColumn column, slot_t slot) noexcept:
+    cdef code_t room[SIGNATURE_BITS]
+    return codes_of(&column.lists, slot, room).count
 
 
 cdef inline bint _is_plain(Cells cells) noexcept:

@@ -52,7 +52,7 @@ cdef inline int touch(GroupRecords* records, group_t group) except -1 nogil:
 
 
 cdef inline bint is_reaching(const GroupRecord* record, double score, double floor) noexcept nogil:
-    """Whether a group reaches a floor and is not touched. That is rare, though each half is common, so it is one test."""
+    """Whether a group reaches a floor and is not touched. Each half is common and both are rare, so it is one test."""
     return <int>(score >= floor) > record.touch
 
 
