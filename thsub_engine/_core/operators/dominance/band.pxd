@@ -21,6 +21,7 @@ cdef cppclass BandPoint:
     vector[slot_t] rows  # empty if the position is vacant
     int32_t dominators   # kept rows that dominate the point
     slot_t root          # the one of `rows` that may have children in the forest
+    int32_t unnested     # in a large band: how many of the root's first children are yet to be nested
     # The rest is for the operators, and is 0 in a new point.
     int32_t published    # skyband: how many of the first rows have been output as in the answer
     int32_t score        # top-k dominating: the rows that the point dominates, or an upper bound
@@ -34,6 +35,7 @@ cdef cppclass Band:
     vector[BandPoint] points  # by position in the index
     int32_t best_witness      # a position that lately held a witness of many rows; it may be stale
     int64_t excess_retests    # orphans tested again, less an allowance for each arrival; see `_place_orphans`
+    bint is_large             # witnesses' children are nested as they come; see `_note_children`
 
 
 cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t rows) except -1 nogil

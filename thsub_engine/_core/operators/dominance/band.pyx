@@ -7,8 +7,8 @@ from thsub_engine._core.operators.dominance.bitmap_index cimport (
     next_dominator, rebuild_index, remove_point, set_mark, start_search, values_at,
 )
 from thsub_engine._core.operators.dominance.forest cimport (
-    ForestNode, add_root, attach, detach_children, expand_sibling_lists, first_child, may_have_equal_child,
-    move_children, next_in_ring, node_of, unlink,
+    ForestNode, add_root, attach, detach_children, detach_first_children, expand_sibling_lists, first_child,
+    may_have_equal_child, move_children, next_in_ring, node_of, unlink,
 )
 from thsub_engine._core.operators.dominance.loading cimport PointRow, find_point_rows
 from thsub_engine._core.operators.dominance.nesting cimport nest_orphans
@@ -24,6 +24,8 @@ from thsub_engine._core.util.tuning cimport sized
 cdef enum:
     RETESTS_PER_ARRIVAL = 2  # more than this, on average, and orphans are nested
     MIN_LOADED = 2048        # rows; a new band takes fewer one by one
+    LARGE_BAND = 1 << 19     # rows; with fewer, testing all of a witness's children again is no long pause
+    NESTED_AT_ONCE = 4096    # children
     ROWS_A_CHECK = 1024      # for Ctrl-C; a multiple of TILE
 
 
@@ -32,7 +34,7 @@ cdef int step_band(Band* band, Workspace* space, const Step* step, Py_ssize_t ro
 
     Departures come first. So counts only fall and then only rise, and a withdrawn row cannot return within the step.
     """
-    band.index.width = space.width
+    band.index.width, band.is_large = space.width, rows > sized(LARGE_BAND, 40)
     space.points_changed = False
     space.orphans.clear()
     space.withdrawn.clear()
@@ -167,6 +169,7 @@ cdef int _place_rows(
                 _join_point(band, space, found, tile.slots[i])
             else:
                 attach(&space.forest, band.points[found].root, tile.slots[i], False)
+                _note_children(band, space, found, 1)
                 band.best_witness = band.best_witness if keep_best else found
         if done % ROWS_A_CHECK == 0:
             check_interrupt()
@@ -187,7 +190,7 @@ cdef int32_t _first_not_after(Band* band, const double* values, int32_t in_order
     return low
 
 
-cdef inline bint _try_best_witness(Band* band, Workspace* space, RowTile* tile) noexcept nogil:
+cdef inline bint _try_best_witness(Band* band, Workspace* space, RowTile* tile) except -1 nogil:
     """Move the tile's rows that `best_witness` dominates under it, and return whether those were over two thirds.
 
     One exact test is cheaper than a search. Gain: 1.2x for upserts, and for a slide of 1.
@@ -200,7 +203,32 @@ cdef inline bint _try_best_witness(Band* band, Workspace* space, RowTile* tile) 
     count = take_dominated(tile, values_at(&band.index, band.best_witness), space.width, taken)
     for i in range(count):
         attach(&space.forest, band.points[band.best_witness].root, taken[i], False)
+    _note_children(band, space, band.best_witness, count)
     return count > 2 * tile.count
+
+
+cdef inline int _note_children(Band* band, Workspace* space, int32_t position, Py_ssize_t count) except -1 nogil:
+    """Count a witness's new children, and in a large band nest them from time to time.
+
+    The witness then has few children to orphan. That prevents a pause: 0.3 s at 10,000,000 rows.
+    """
+    if band.is_large:
+        band.points[position].unnested += count
+        if band.points[position].unnested >= sized(NESTED_AT_ONCE, 6):
+            _nest_children(space, &band.points[position])
+    return 0
+
+
+cdef int _nest_children(Workspace* space, BandPoint* witness) except -1 nogil:
+    cdef vector[slot_t] children
+    cdef slot_t child
+    detach_first_children(&space.forest, witness.root, witness.unnested, children)
+    nest_orphans(space, children)
+    for child in children:
+        attach(&space.forest, witness.root, child, False)
+    # Those that are left take part again, unless they are so many that they would cost more than the new ones.
+    witness.unnested = children.size() if 2 * <int32_t>children.size() < witness.unnested else 0
+    return 0
 
 
 cdef int32_t _point_for(Band* band, Workspace* space, const double* values) except -1 nogil:
@@ -354,7 +382,7 @@ cdef int _remove_point(Band* band, int32_t position) except -1 nogil:
     point.rows.clear()
     if point.rows.capacity() > 8:
         point.rows.shrink_to_fit()
-    point.published = point.score = point.status = point.precision = 0
+    point.unnested = point.published = point.score = point.status = point.precision = 0
     return remove_point(&band.index, position)
 
 

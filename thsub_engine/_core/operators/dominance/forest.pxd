@@ -80,6 +80,21 @@ cdef inline int detach_children(SlotMap* forest, slot_t parent, vector[slot_t]& 
     return 0
 
 
+cdef inline int detach_first_children(
+    SlotMap* forest, slot_t parent, Py_ssize_t count, vector[slot_t]& roots
+) except -1 nogil:
+    """Make roots of up to `count` children, those attached last, and append them to `roots`."""
+    cdef slot_t child = first_child(node_of(forest, parent))
+    cdef slot_t last = NO_SLOT if child == NO_SLOT else node_of(forest, child).previous
+    while child >= 0 and count:
+        roots.push_back(child)
+        child, count = node_of(forest, child).next, count - 1
+    if child >= 0:
+        node_of(forest, child).previous = last
+    set_first_child(node_of(forest, parent), max(child, <slot_t>NO_SLOT))
+    return 0
+
+
 cdef inline int expand_sibling_lists(SlotMap* forest, vector[slot_t]& lists) except -1 nogil:
     """Append the rest of each list that `detach_children` began. Walking them together overlaps their cache misses."""
     cdef size_t i = 0
