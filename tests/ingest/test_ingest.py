@@ -246,7 +246,7 @@ def test_a_column_that_comes_later_is_the_same_however_rows_are_batched():
         ("text", "not a batch"),
         (None, "not a batch"),
         ({"x": 1, "y": 2}, "push_one"),
-        ({"city": "Oslo"}, "push_one"),
+        ({"city": "Oslo"}, "push_one.*update_one"),
         ({"x": np.array(1.0)}, "push_one"),
         ({"x": [1, 2], "y": [1]}, "'y' has 1 values"),
         ([{"x": 1}, 7], "row 1 is 7"),

@@ -156,7 +156,7 @@ def test_text_and_numbers_in_one_column_are_refused_and_change_nothing(first, se
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: TopK(1, order_by=[]), QueryError, "ranks by no column"),
+        (lambda: TopK(1, order_by=[]), QueryError, "ranks by no column.*order_by="),
         (lambda: TopK(1, order_by=["a", Desc("a")]), QueryError, "twice"),
         (lambda: TopK(1, order_by={"a", "b"}), QueryError, "in order"),
         (lambda: TopK(1, order_by=[3]), QueryError, "a column's name"),

@@ -117,7 +117,7 @@ def _as_column(values: Any, name: str) -> Any:
         return frames.column_of(values)
     if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
         problem = f"column {short_repr(name)} is {short_repr(values)}, not a sequence of values"
-        raise InputError(f"{problem}; give one row to push_one(), or put it in a list", None, name)
+        raise InputError(f"{problem}; give one row to push_one() or update_one(), or put it in a list", None, name)
     return values
 
 

@@ -57,7 +57,7 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
     complete = complete and len(families) < MAX_KNOWN_COLUMNS  # past that, the store forgets names
     for column in query.stream_columns if complete else ():
         if column not in families:
-            advice = did_you_mean(column, families)
+            advice = _order_advice(column, query, families) or did_you_mean(column, families)
             yield f"names the column {short_repr(column)}, which the stream does not have{advice}"
     if query.over is not None:
         yield from _aggregate_problems(query, query.over, families)
@@ -65,7 +65,7 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
     for column in (operand for operand in query.ranked if isinstance(operand, str)):
         if families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
             numeric = [other for other, mask in families.items() if mask & scalars.BEGAN_WITH_NUMBER]
-            advice = did_you_mean(column, numeric) or "; convert it to numbers"
+            advice = "; convert it to numbers" + (f", or name one of {short_repr(numeric)}" if numeric else "")
             first = _described(families[column] & scalars.TEXTS)
             yield f"ranks by the column {short_repr(column)}, which began with {first} and not with numbers{advice}"
     for column in columns_of(query.distances):
@@ -75,6 +75,13 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
     for column in () if query.over else columns_with_lists(query, families):
         yield f"groups by the column {short_repr(column)}, which holds lists or the like; push one value in each cell"
     yield from _condition_problems(query.where, families)
+
+
+def _order_advice(column: str, query: Query, families: Families) -> str:
+    """Advise on "-points" or "points desc" in `order_by`, for which the nearest name would give the opposite order."""
+    name = column[:-5] if column.lower().endswith(" desc") else column.removeprefix("-")
+    is_meant = name in families and column in getattr(query, "order_by", ())
+    return f"; for the greatest first, give Desc({short_repr(name)})" if is_meant else ""
 
 
 def _aggregate_problems(query: Query, over: GroupBy, families: Families) -> Iterator[str]:

@@ -136,7 +136,7 @@ class Dominance(Query):
         _set(self, "k", checked_k(k, label))
         _set(self, "min", smaller)
         _set(self, "max", larger)
-        _check_ranked(self.ranked, label)
+        _check_ranked(self.ranked, label, "name some in min= or max=")
         self._set_rows(where, per, over, span)
 
     @property
@@ -216,7 +216,7 @@ class TopK(Query):
         nonzero = _checked_weights(_given_weights(weights, min, max, label), label, ", or use min= or max=")
         operands = checked_operands(list(nonzero), f"{label}: weights")
         if weights is not None or nonzero or not self.order_by:
-            _check_ranked(operands, label)
+            _check_ranked(operands, label, "name one in min=, max= or order_by=, or give one a weight that is not 0")
         _set(self, "k", checked_k(k, label))
         by_operand = dict(zip(operands, nonzero.values(), strict=True))
         named = [(operand, by_operand[operand]) for operand in sorted_operands(operands)]
@@ -383,9 +383,9 @@ def _given_weights(weights: object, smaller: Operands, larger: Operands, label: 
     return signs
 
 
-def _check_ranked(names: tuple[Operand, ...], label: str) -> None:
+def _check_ranked(names: tuple[Operand, ...], label: str, advice: str) -> None:
     if not names:
-        raise QueryError(f"{label} ranks by no column; name one in min= or max=, or give one a weight that is not 0")
+        raise QueryError(f"{label} ranks by no column; {advice}")
     if len(names) > MAX_RANKED_COLUMNS:
         raise LimitError(f"{label} ranks by {len(names)} columns, and the limit is {MAX_RANKED_COLUMNS}")
 

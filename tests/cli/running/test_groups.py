@@ -120,6 +120,7 @@ def test_groups_are_drawn(thsub, command, label):
         ("--group-by zone --having 'fare>1'", "the groups' rows have only", 2),
         ("--group-by zone --agg 'n=count()' --having n=many", "cannot be compared with text", 2),
         ("--group-by zone --agg 'n=sum(driver)'", "line 3: 'bo' in column 'driver' is not a number", 1),
+        ("--group-by zone --agg 'n=count()' --where 'n>1'", "use --having", 1),
         ("--group-by zone --columns fare", "no column 'fare'", 1),
     ],
 )

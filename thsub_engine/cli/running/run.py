@@ -93,7 +93,7 @@ class _CommandRun:
                 return stop.status
             except (InputError, LimitError) as error:
                 self._save()
-                raise InputError(f"{self._name}: {error}") from error
+                raise InputError(f"{self._name}: {error}{_having_advice(error, self._job)}") from error
         for line in self._summary():
             self._display.note(line)
         for line in self._report():
@@ -297,6 +297,13 @@ class _CommandRun:
                 if absent := [wanted for wanted in query.weights if wanted not in held]:
                     reason = f"no row has {short_repr(absent[0])} as its {short_repr(key)}"
                     yield f"{short_repr(name)} has no value: {reason}"
+
+
+def _having_advice(error: Exception, job: QueryJob) -> str:
+    """Advise on a column that the input lacks, if an aggregate has that name."""
+    column = getattr(error, "column", None)
+    is_aggregate = any(query.over and column in query.over.aggregates for query in job.queries.values())
+    return "; to test an aggregate, use --having" if is_aggregate and "no column" in str(error) else ""
 
 
 def _new_engine(job: QueryJob) -> Engine:
