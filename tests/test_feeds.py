@@ -221,3 +221,14 @@ def test_the_ticker_does_not_guess_a_unit_or_a_zone(ends):
     with pytest.raises(ExceptionGroup) as caught:
         asyncio.run(first_reasons(lambda: ends))
     assert caught.group_contains(QueryError, match="clock=")
+
+
+@pytest.mark.parametrize("stray", [{"_seq": 70}, {}])
+def test_a_pushed_field_named_seq_does_not_hide_the_bad_row(stray):
+    rows = [{"id": 1, "v": 1} | stray, {"id": None, "v": 1, "_seq": 90}]
+    with pytest.raises(InputError, match=r"^row 1, column 'id'") as caught:
+        Engine(key="id", version="v").push(rows)
+    assert caught.value.row == 1
+    engine = Engine(key="id", version="v", on_error="skip")
+    assert len(engine.push([*rows, {"id": 3, "v": 1}]).rejected) == 1 + len(stray)
+    assert engine.get(3)

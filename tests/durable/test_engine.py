@@ -21,6 +21,7 @@ from tests.checkpoint.payloads import PAYLOADS, spelled
 from tests.durable import sample
 from tests.durable.story import compacting_often, state, twin_after
 from thsub_engine import (
+    BoundedSum,
     CheckpointError,
     CountWindow,
     Engine,
@@ -404,3 +405,44 @@ def test_calls_queued_in_an_async_engine_share_a_sync_and_are_heard_only_after_i
     monkeypatch.setattr("thsub_engine.aio.worker.LONGEST_GROUP", 60)
     with Engine.open(tmp_path, keep_changes=True) as engine:
         asyncio.run(main(engine))
+
+
+@pytest.mark.parametrize("keep_changes", [False, True])
+@pytest.mark.parametrize("subscribed_at", [0, 10])
+@pytest.mark.parametrize("query", [Match({"g": 1}), BoundedSum(None, "x", 0, where={"g": 1})])
+def test_a_query_that_a_replay_registers_between_single_rows_sees_the_later_ones(
+    tmp_path, query, subscribed_at, keep_changes
+):
+    def seen(engine):
+        return list(engine.result("q")), keep_changes and [list(changes) for changes in engine.pending()]
+
+    with Engine.open(tmp_path, CountWindow(4, 1), keep_changes=keep_changes, sync=False) as engine:
+        for i in range(30):
+            if i == subscribed_at:
+                engine.subscribe("q", query)
+            changes = engine.push_one({"x": float(i), "g": i % 3})
+            if i == 7 and changes.number:
+                engine.confirm(changes.number)
+        before = seen(engine)
+    with Engine.open(tmp_path) as engine:
+        assert seen(engine) == before
+
+
+@pytest.mark.parametrize("compacts", [False, True])
+def test_a_path_that_no_held_row_has_is_still_known_after_reopening(tmp_path, compacts):
+    with Engine.open(tmp_path, key="id", sync=False) as engine:
+        engine.subscribe("q", TopK(1, min="offer.price"))
+        if compacts:
+            compact(engine)
+        engine.push([{"id": 1, "offer": {"price": 5}}, {"id": 2, "offer": {"beds": 3}}])
+        engine.delete([1])
+    with Engine.open(tmp_path) as engine:
+        assert not engine.result("q")
+
+
+def test_a_row_with_a_field_whose_name_is_not_text_is_skipped(tmp_path):
+    with Engine.open(tmp_path, on_error="skip", sync=False) as engine:
+        changes = engine.push([{"x": 1}, {"x": 2, 5: 0}, {"x": 3}])
+        assert [position for position, _ in changes.rejected] == [1]
+    with Engine.open(tmp_path) as engine:
+        assert (engine.rows().tolist("x"), engine.stats().rejected) == ([1, 3], 1)

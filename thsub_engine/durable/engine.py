@@ -11,7 +11,7 @@ from typing import Any, Final, NoReturn, Self, TypeVar
 import numpy as np
 
 from thsub_engine import checkpoint, ingest
-from thsub_engine._core.errors import CheckpointError, QueryError, did_you_mean, short_repr
+from thsub_engine._core.errors import CheckpointError, InputError, QueryError, did_you_mean, short_repr
 from thsub_engine._core.journal.encoder import plain_row
 from thsub_engine._core.journal.log_writer import CommitGroup
 from thsub_engine._core.output.changes import Changes
@@ -23,7 +23,7 @@ from thsub_engine.checkpoint.manifest import Snapshot, checked_meta
 from thsub_engine.durable.compaction import queries_as_text
 from thsub_engine.durable.folder import Folder
 from thsub_engine.durable.journal import FolderJournal, create
-from thsub_engine.durable.records import UnstorableValueError, encode
+from thsub_engine.durable.records import encode
 from thsub_engine.durable.recovery import Saved
 from thsub_engine.engine import NO_ROWS, Engine
 from thsub_engine.facade import OPTIONS, EngineSettings, checked_name, checked_position, checked_queries
@@ -232,7 +232,7 @@ def _storable_rows(
     """For `on_error="skip"`, reject the rows that no file can hold. Return the rest, all rejected, and the record."""
     try:
         return batch, rejected, encode(kind, batch, argument, meta)
-    except UnstorableValueError:
+    except InputError:
         rows = GoodRows(batch, rejected)
         rows.drop(find_bad_rows(batch, encode))
         return rows.batch, rows.rejected, encode(kind, rows.batch, argument, meta)

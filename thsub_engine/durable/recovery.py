@@ -199,6 +199,7 @@ class Replay:
         self.engine = Engine._from_snapshot(replace(snapshot, queries=_sums(snapshot.queries)))
         self._pipeline, self._planner = self.engine._pipeline, self.engine._planner
         self._pipeline.review = None
+        self._count_readers(snapshot.queries.values(), 1)
 
     def _finish(self) -> None:
         self._register_deferred()
@@ -211,12 +212,21 @@ class Replay:
             checker.newly_at_fault(self._pipeline.store.families)
 
     def _register_deferred(self) -> None:
-        if self._deferred is not None:
+        if self._deferred is None:
+            return
+        with self._pipeline:
             announced = self._planner.announced()
             for name in announced:  # to take their places among the others
                 self._planner.unsubscribe(name)
             self._planner.restore(self._deferred, announced)
+            self._count_readers(self._deferred.values(), -1)
             self._deferred = None
+
+    def _count_readers(self, deferred: Iterable[Query], change: int) -> None:
+        """Have the store learn what rows have at these queries' paths, as it did while they were registered."""
+        names = [name for query in deferred for name in query.stream_columns]
+        self._pipeline.store.follow_paths(names)
+        self._pipeline.store.count_readers(names, change)
 
     def _keep(self, changes: Changes) -> None:
         assert self.pending is not None
@@ -256,19 +266,23 @@ class Replay:
 
     def subscribe(self, text: str) -> Changes:
         queries = _queries(text)
-        if self._deferred is None:
-            return self._planner.subscribe(queries)
-        self._deferred |= queries
-        sums = _sums(queries)
-        for name in (queries.keys() - sums.keys()) & self._planner.queries.keys():
-            self._planner.unsubscribe(name)
-        return self._planner.subscribe(sums)
+        with self._pipeline:  # which also ends the shortcuts of single rows
+            if self._deferred is None:
+                return self._planner.subscribe(queries)
+            self._count_readers(queries.values(), 1)
+            self._count_readers([self._deferred[name] for name in queries if name in self._deferred], -1)
+            self._deferred |= queries
+            sums = _sums(queries)
+            for name in (queries.keys() - sums.keys()) & self._planner.queries.keys():
+                self._planner.unsubscribe(name)
+            return self._planner.subscribe(sums)
 
     def unsubscribe(self, name: str) -> None:
-        if self._deferred is not None:
-            del self._deferred[name]
-        if name in self._planner.queries:
-            self._planner.unsubscribe(name)
+        with self._pipeline:
+            if self._deferred is not None:
+                self._count_readers([self._deferred.pop(name)], -1)
+            if name in self._planner.queries:
+                self._planner.unsubscribe(name)
 
     def confirm(self, number: int) -> None:
         """Do nothing, since `_start` has looked ahead for these."""

@@ -51,13 +51,9 @@ cdef object NARROW = object()  # starts a dictionary key that no user's tuple eq
 
 
 cdef object refuse(Table batch, Py_ssize_t row, str name, str problem):
-    """Return an `InputError` for one cell. A row that is already held is named by its `_seq`."""
+    """Return an `InputError` for one cell."""
     value = value_at(batch.column(name), row) if name in batch.cells else None
-    label = f"row {row}"
-    if "_seq" in batch.cells:
-        row = value_at(batch.cells["_seq"], row)
-        label = f"the held row with _seq {row}"
-    return InputError(f"{label}, column {short_repr(name)}: {short_repr(value)} {problem}", row, name)
+    return InputError(f"row {row}, column {short_repr(name)}: {short_repr(value)} {problem}", row, name)
 
 
 cdef class Derived:

@@ -23,9 +23,8 @@ from thsub_engine._core.store.columns cimport ColumnSet, StoredColumn
 from thsub_engine._core.store.copied_rows cimport CopiedRows
 from thsub_engine._core.store.derived cimport CodeColumn, Derived, NumberColumn, PairColumn, note_gaps
 from thsub_engine._core.store.families cimport merged_families, without_departed_lists
-from thsub_engine._core.table.column cimport Cells, fill_slots, same_value, word_cells
+from thsub_engine._core.table.column cimport Cells, fill_slots, same_value
 from thsub_engine._core.table.paths cimport MAPPINGS, is_path, sources_of, with_paths
-from thsub_engine._core.table.scalars cimport INT_TAG
 from thsub_engine._core.table.sparse cimport values_of
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport NEVER, slot_t
@@ -58,14 +57,12 @@ cdef class Store:
         else:
             _fill(self, column, self.families if checked else None)
         self.derived.append(column)
-        if is_path(column.name):
-            self.paths[column.name] = self.paths.get(column.name, 0) + 1
+        self.count_readers([column.name], 1)
         return column
 
     def forget(self, Derived column not None):
         self.derived.remove(column)
-        if column.name in self.paths:
-            self.paths[column.name] -= 1
+        self.count_readers([column.name], -1)
 
     def follow_paths(self, names):
         """Add to `families` what the held rows have at each name that is a path, unless that is up to date."""
@@ -74,6 +71,15 @@ cdef class Store:
                 if name not in self.paths and is_path(name):
                     _note_path(self, name)
                     self.paths[name] = 0
+
+    def count_readers(self, names, int change):
+        """Count one more (1) or one less (-1) reader of the paths among these names, as a derived column is.
+
+        While a path has a reader, what pushed rows have there goes into `families`.
+        """
+        for name in names:
+            if is_path(name):
+                self.paths[name] = self.paths.get(name, 0) + change
 
     def recheck_lists(self, name):
         """Take the kinds of list that no held row has any more out of a column's families. It reads every row."""
@@ -460,22 +466,24 @@ cdef int _fill(Store store, Derived column, dict families) except -1:
         while next_piece(&piece, slots.data() + slots.size()):
             column.commit(piece.slots - slots.data(), piece)
         committed = slots.size()
+    except InputError as error:
+        if error.row is None:
+            raise
+        seq = store.seqs[slots[error.row]]
+        message = str(error).replace(f"row {error.row}", f"the held row with _seq {seq}", 1)
+        raise InputError(message, seq, error.column) from None
     finally:
         column.unstage(committed)
     return 0
 
 
 cdef Table _one_column(Store store, name, vector[slot_t]& slots):
-    """Copy out one column or path, if the store has it, with a cell for each of these slots; and `_seq`."""
+    """Copy out one column or path, if the store has it, with a cell for each of these slots."""
     return with_paths(_held_columns(store, sources_of(name) if is_path(name) else [name], slots), [name]).filled()
 
 
 cdef Table _held_columns(Store store, list names, vector[slot_t]& slots):
-    cdef Cells seqs = word_cells(INT_TAG, slots.size())
-    cdef size_t i
-    for i in range(slots.size()):
-        seqs.words[i] = store.seqs[slots[i]]
-    cdef dict cells = {"_seq": seqs}
+    cdef dict cells = {}
     for name in names:
         if name in store.columns.by_name and not slots.empty():
             cells[name] = store.columns.column_at(name, slots.data(), slots.size())
