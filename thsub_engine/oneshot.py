@@ -54,7 +54,9 @@ def distances_of(rows: Table, distance: BaseDistance) -> NDArray[np.float64]:
 def _deciding_columns(query: Query, source: "Table | DataFrameReader") -> Table:
     """Read only the columns and paths that decide the answer. If one is absent, the error needs them all."""
     named, present = query.stream_columns, set(source.columns)
-    needed = dict.fromkeys(own for name in named for own in sources_of(name) if own in present)
+    fields = [] if isinstance(source, Table) else [name for name in named if source.open_field(name)]
+    sources = (own for name in named if name not in fields for own in sources_of(name) if own in present)
+    needed = dict.fromkeys([*fields, *sources])
     if needed and set(named) <= set((rows := with_paths(source.select([*needed]), named)).columns):
         return rows.select(named).rebased()
     return with_paths(source.select(source.columns), named).rebased()

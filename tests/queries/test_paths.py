@@ -177,3 +177,28 @@ def test_a_durable_engine_follows_paths_after_reopening(tmp_path):
     with Engine.open(tmp_path / "engine") as engine:
         engine.push_one({"id": 4, "offer": {"beds": 2}})
         assert ids(engine) == [1, 4]
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "polars", "pandas"])
+@pytest.mark.parametrize("path", ["offer.price", "offer.shop.name", "offer.shop.stars", "offer.sold", "dotted.a.b"])
+def test_evaluate_reads_a_field_of_structs_as_the_engine_does(library, path):
+    arrow, pandas, polars = map(pytest.importorskip, ["pyarrow", "pandas", "polars"])
+    offers = [
+        {"price": 3.5, "shop": {"name": "b", "stars": 4}, "sold": True},
+        None,
+        {"price": None, "shop": None, "sold": None},
+        {"price": 1.5, "shop": {"name": "a", "stars": 2**60 + 1}, "sold": False},
+    ]
+    dotted = [{"a": None, "a.b": 2}, {"a": {"b": 3}, "a.b": 9}, None, {"a": {"b": 1}, "a.b": None}]
+    table = arrow.table({"offer": offers, "dotted": dotted})
+    frame = {
+        "pyarrow": table,
+        "polars": polars.from_arrow(table),
+        "pandas": table.to_pandas(types_mapper=pandas.ArrowDtype),
+    }
+    for query in TopK(9, order_by=path), Match({path: None}), TopK(9, max="n", over=GroupBy(path, n=Count())):
+        engine = Engine()
+        engine.push(frame[library])
+        engine.subscribe("q", query)
+        assert len(engine.result("q")) > 0
+        assert list(evaluate(query, frame[library])) == list(engine.result("q"))

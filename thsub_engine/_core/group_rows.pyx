@@ -5,7 +5,7 @@ groups that its operator lists are upserted there or deleted, so every kind of q
 is called *publishing*. The second pipeline's log orders its lines by the stream's log, which knows all queries.
 """
 
-from thsub_engine._core.limits import MAX_ROWS
+from thsub_engine._core import limits
 
 cimport cython
 from libc.stdint cimport uint8_t
@@ -46,7 +46,7 @@ cdef class GroupRows:
     cdef vector[code_t] erased_keys
 
     def __init__(self, GroupByOperator operator not None, tuple by not None, tuple columns not None):
-        self.operator, self.pipeline = operator, Pipeline(Clock(), by, columns, MAX_ROWS)
+        self.operator, self.pipeline = operator, Pipeline(Clock(), by, columns, limits.MAX_ROWS)
         self.key_of.words = 1
         forget_all(&self.key_of)
 

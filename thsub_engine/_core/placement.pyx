@@ -7,8 +7,8 @@ loop, unless it may start work in proportion to all the rows held, or such calls
 import dataclasses
 from time import perf_counter, thread_time
 
+from thsub_engine._core import limits
 from thsub_engine._core.errors import ThsubError
-from thsub_engine._core.limits import MAX_KNOWN_COLUMNS
 
 cimport cython
 
@@ -133,7 +133,7 @@ cdef bint _has_known_types(Placement placement, dict row) except -1:
     cdef bint is_known = True
     for name, value in row.items():
         if (known := placement.types.get(name)) is None:
-            if len(placement.types) > MAX_KNOWN_COLUMNS:
+            if len(placement.types) > limits.MAX_KNOWN_COLUMNS:
                 placement.types.clear()
             known = placement.types[name] = set()
         if type(value) not in <set>known:

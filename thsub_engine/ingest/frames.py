@@ -13,10 +13,12 @@ from thsub_engine._core.table.arrays import FrameColumn, is_known_zone
 from thsub_engine._core.table.arrow_text import texts_of
 from thsub_engine._core.table.export import Categories
 from thsub_engine._core.table.list_cells import split_lists
+from thsub_engine._core.table.paths import sources_of
 from thsub_engine._core.table.table import Table
 from thsub_engine._core.util.extras import require
 
 ARROW_TEXT = "string", "large_string"
+PLAIN_FIELDS = *ARROW_TEXT, "int64", "double", "String", "Int64", "Float64"  # as Arrow and polars name them
 FEW_ROWS = 500  # converting this many costs less than a call to a frame library: `evaluate` gains 39%
 
 
@@ -51,6 +53,25 @@ class DataFrameReader:
             return self.select(self.columns).take(positions)
         return Table.from_columns({name: column_of(self._column(name), positions) for name in self.columns}, True)
 
+    def open_field(self, path: str) -> bool:
+        """Let `select` take a path as a column if it leads through structs to plain values, and say whether it does.
+
+        No struct then becomes a dict, which makes `evaluate` of a path about 25 times as fast.
+        """
+        root, *keys = path.split(".")
+        if not keys or [source for source in sources_of(path) if source in self.columns] != [root]:
+            return False
+        column = _unpacked(self._column(root))
+        for key in keys:
+            if (column := _field(column, key)) is None:
+                return False
+        series = nw.from_native(column, series_only=True)
+        kind = column.dtype if nw.dependencies.is_polars_series(column) else column.type
+        if str(kind) not in PLAIN_FIELDS or series.null_count() == len(series):
+            return False
+        self._read[path] = column
+        return True
+
     def _column(self, name: str) -> Any:
         """Return a column, out of its pandas series if that says no more. Each call to pandas takes microseconds."""
         if name not in self._read:
@@ -62,6 +83,20 @@ class DataFrameReader:
                 column = column.array.__arrow_array__()
             self._read[name] = column
         return self._read[name]
+
+
+def _field(structs: Any, key: str) -> Any:
+    """Return one field of a column of structs; or None if there is none, or dots in the names leave a doubt."""
+    if nw.dependencies.is_polars_series(structs):
+        names = [field.name for field in getattr(structs.dtype, "fields", ())]
+    else:
+        is_struct = nw.dependencies.is_pyarrow_chunked_array(structs) and str(structs.type).startswith("struct<")
+        names = [field.name for field in structs.type] if is_struct else []
+    if names.count(key) != 1 or any("." in name for name in names):
+        return None
+    if nw.dependencies.is_polars_series(structs):
+        return structs.struct.field(key)
+    return require("pyarrow.compute", "arrow").struct_field(structs, names.index(key))
 
 
 def _read_stream(source: Any) -> Any:

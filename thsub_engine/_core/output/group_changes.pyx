@@ -3,7 +3,7 @@
 Each `GroupBy` has its own store, and so its own buffer. Its rows have a `_seq` there, which no user sees.
 """
 
-from thsub_engine._core.limits import OUTPUT_NAMES
+from thsub_engine._core import limits
 
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
@@ -41,9 +41,9 @@ cdef class GroupChanges:
         if len(tables) == 1 and not has_stream and self.blanks.keys() <= (<Table>tables[0]).cells.keys():
             return tables[0]
         cdef Table own = stream.table()
-        extras = [name for name in own.cells if name in OUTPUT_NAMES]
+        extras = [name for name in own.cells if name in limits.OUTPUT_NAMES]
         cdef Table whole = stacked([own if has_stream else own.select(extras), new_table(self.blanks, 0, 0), *tables])
-        whole = whole.select([*[name for name in whole.cells if name not in OUTPUT_NAMES], *extras])
+        whole = whole.select([*[name for name in whole.cells if name not in limits.OUTPUT_NAMES], *extras])
         return whole if len(buffers) + (stream.size > 0) < 2 else _in_order(whole, [stream, *buffers])
 
     cdef list deltas(self, ChangeBuffer stream):

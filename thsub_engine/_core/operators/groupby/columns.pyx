@@ -2,8 +2,8 @@
 
 from sys import getsizeof
 
+from thsub_engine._core import limits
 from thsub_engine._core.errors import InputError, short_repr
-from thsub_engine._core.limits import MAX_COMBINATIONS
 from thsub_engine._core.store.order_column import OrderColumn
 
 cimport cython
@@ -175,7 +175,7 @@ cdef class CombinationCheck(Derived):
     cdef Py_ssize_t _first_excess(self, bint is_staged) except -2:
         cdef CodeListColumn column = self.columns[0]
         cdef Py_ssize_t i, count = column.staged_signatures.size() if is_staged else column.signatures.size()
-        cdef double combinations, most = MAX_COMBINATIONS
+        cdef double combinations, most = limits.MAX_COMBINATIONS
         cdef size_t size, longest
         for i in range(count):
             combinations, longest = 1, 0
@@ -188,7 +188,7 @@ cdef class CombinationCheck(Derived):
 
     cdef object _error(self, str label, row):
         names = [column.name for column in self.columns]
-        problem = f"its lists in {short_repr(names)} would put it in more than {MAX_COMBINATIONS:,} groups"
+        problem = f"its lists in {short_repr(names)} would put it in more than {limits.MAX_COMBINATIONS:,} groups"
         return InputError(f"{label}: {problem}; shorten them, or group by fewer", row, names[0])
 
 
