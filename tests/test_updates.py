@@ -220,6 +220,13 @@ def test_an_update_needs_a_key_and_no_window(window, key, message):
             call(rows)
 
 
+def test_amounts_in_add_are_refused(tmp_path):
+    with Engine.open(tmp_path / "engine", key="id") as durable:
+        for engine in Engine(key="id"), durable:
+            with pytest.raises(InputError, match="give a column's name"):
+                engine.update_one({"id": 1}, add={"points": 3})
+
+
 def test_an_update_leaves_the_callers_rows_alone():
     engine, row, columns = Engine(key="id"), {"id": 1, "n": 1}, {"id": np.array([1]), "n": np.array([1])}
     for _ in range(3):

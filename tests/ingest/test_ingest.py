@@ -343,6 +343,11 @@ def test_a_key_left_in_the_index_is_named():
         Engine(key="id").push(pd.DataFrame(ROWS).set_index("id"))
 
 
+def test_an_absent_time_column_gets_the_nearest_name():
+    with pytest.raises(InputError, match=r"reset_index.*did you mean 'time'"):
+        Engine(TimeWindow("tiem", 10, 1)).push([{"time": 1}])
+
+
 @pytest.mark.parametrize(
     "wrap",
     [

@@ -36,6 +36,11 @@ def did_you_mean(name: object, known: Iterable[object]) -> str:
     return f"; there are {short_repr(list(by_folded.values()))}" if by_folded else ""
 
 
+def absence_advice(name: object, known: Iterable[object]) -> str:
+    """Return the end of a message about a column that every batch needs, and this one lacks."""
+    return f" (if it is a data frame's index, call reset_index()){did_you_mean(name, known)}"
+
+
 class ThsubError(Exception):
     """The base of all errors here."""
 

@@ -247,7 +247,7 @@ def _without_rejected(kind: str, batch: Table, before: Rejected, argument: Any, 
 
 
 def _listed(add: Any) -> Any:
-    return add if isinstance(add, str | bytes | tuple) or not isinstance(add, Iterable) else tuple(add)
+    return add if isinstance(add, str | bytes | tuple | Mapping) or not isinstance(add, Iterable) else tuple(add)
 
 
 def _check_switch(name: str, value: object) -> bool:

@@ -1,6 +1,6 @@
 """Takes a batch: plans it, which raises every error and changes nothing, and then commits it in chunks."""
 
-from thsub_engine._core.errors import InputError, LimitError, did_you_mean
+from thsub_engine._core.errors import InputError, LimitError, absence_advice
 from thsub_engine._core.rejection import find_bad_rows, independent_errors, renumbered
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -169,7 +169,7 @@ cdef int _check_keys(ValueColumn column, Table batch) except -1:
     cdef Reading reading
     cdef const code_t* codes = column.staged.data()
     if cells is None:
-        advice = f" (if it is a data frame's index, call reset_index()){did_you_mean(column.name, batch.cells)}"
+        advice = absence_advice(column.name, batch.cells)
         raise refuse(batch, 0, column.name, f"is missing: the batch lacks the key's column{advice}")
     for i in range(batch.size):
         if codes[i] == MISSING_CODE:

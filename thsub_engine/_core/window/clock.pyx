@@ -21,7 +21,7 @@ from time import time_ns
 
 import numpy as np
 
-from thsub_engine._core.errors import InputError, LateRowError, short_repr
+from thsub_engine._core.errors import InputError, LateRowError, absence_advice, short_repr
 
 TICKS_A_UNIT = 1_000_000
 
@@ -340,7 +340,10 @@ cdef int _convert_times(Clock clock, Cells cells, Table batch, ClockState* state
         if reading.family == TEXT and clock.dated:
             read_iso_text(cells.objects[i], &reading)
         if not _to_ticks(clock, &reading, state, &clock.times[i]):
-            raise refuse(batch, i, clock.column, _why_unreadable(clock, &reading, state))
+            problem = _why_unreadable(clock, &reading, state)
+            if cells is None:
+                problem += absence_advice(clock.column, batch.cells)
+            raise refuse(batch, i, clock.column, problem)
     for block in range(<Py_ssize_t>clock.blocks.size()):
         times = TimeBounds(FOREVER, NO_TIME)
         for i in range(block * rows, (block + 1) * rows):

@@ -4,7 +4,7 @@ Each field that a row lacks comes from its key's previous row in the batch, or e
 changes nothing in the engine. It stages the keys, so that the push need not look them up again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from thsub_engine._core.errors import InputError, did_you_mean, short_repr
@@ -62,7 +62,8 @@ cdef class RowMerger:
             raise InputError("rows can be updated only by key; make the engine with key=")
         if self.timeline.clock.measure != NO_WINDOW:
             raise InputError("rows can be updated only in an engine without a window; push whole rows to this one")
-        cdef tuple names = (add,) if isinstance(add, (str, bytes)) or not isinstance(add, Iterable) else tuple(add)
+        cdef bint is_list = isinstance(add, Iterable) and not isinstance(add, (str, bytes, Mapping))
+        cdef tuple names = tuple(add) if is_list else (add,)
         for name in names:
             if not isinstance(name, str):
                 raise InputError(f"add={short_repr(add)}; give a column's name, or a list of them")
