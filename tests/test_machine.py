@@ -39,6 +39,6 @@ def test_the_soak_makes_a_million_calls():
 
 def test_the_soak_finds_a_planted_fault_and_names_its_seed(monkeypatch):
     push = Engine.push
-    monkeypatch.setattr(Engine, "push", lambda engine, rows, delete: push(engine, rows))
+    monkeypatch.setattr(Engine, "push", lambda engine, rows, delete=None: push(engine, rows))
     with pytest.raises(AssertionError, match=r"to see it again: python -m tests\.soak \d+ \d+"):
         list(map(soak.play_seed, range(10, 30)))

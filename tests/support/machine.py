@@ -1,6 +1,7 @@
 """Drives the model and two engines with the same random calls.
 
-One engine gets each batch whole, in a random form, and is saved and loaded. The other gets it row by row.
+One engine gets each batch whole, in a random form, and is saved and loaded. The other gets it row by row, and in
+some streams it is durable, and is closed and reopened.
 """
 
 import math
@@ -13,13 +14,15 @@ import pytest
 
 from tests.support.groups import GroupedInputs
 from tests.support.inputs import TIME_STEPS, Inputs
-from tests.support.model import Late, Model, described, group_rows, grouped, identity_of, listed, ranking
+from tests.support.model import Late, described, group_rows, grouped, identity_of, listed, ranking
 from tests.support.nested import NestedInputs
 from tests.support.places import PlacedInputs
+from tests.support.reasons import ModelWithReasons
 from thsub_engine import Engine, InputError, LateRowError, Leaderboard, TimeWindow
 from thsub_engine._core.util import threads, tuning
 
 CALLS_AFTER_FINISH = 4
+DURABLE_SHARE = 0.15
 
 
 def play(random, scale, inputs=None):
@@ -29,7 +32,8 @@ def play(random, scale, inputs=None):
     threads.set_thread_count(random.choice([1, 2]))
     try:
         kind = inputs or random.choice([Inputs] * 4 + [PlacedInputs, GroupedInputs, NestedInputs])
-        return Machine(kind(random, scale), shrunk).run()
+        machine = Machine(kind(random, scale), shrunk)
+        return machine.run_durably() if random.random() > 1 - DURABLE_SHARE else machine.run()
     finally:
         tuning.shrink(False)
         threads.set_thread_count(None)
@@ -66,12 +70,22 @@ class Machine:
     def __init__(self, inputs, shrunk):
         self.inputs, self.random, self.scale, self.shrunk = inputs, inputs.random, inputs.scale, shrunk
         window, key = inputs.window(), inputs.key()
-        self.model = Model(window, key)
+        self.model = ModelWithReasons(window, key)
         self.whole, self.single = (Engine(window, key=key, columns=inputs.columns) for _ in range(2))
         self.forms = [list, iter, *(partial(form, inputs.columns) for form in (as_columns, as_arrays, as_tuples))]
         self.spans = inputs.spans(window)
         self.applied = {}  # by query: the sum of its deltas
         self.counts = Counter()
+        self.single_folder = None  # if that engine is durable
+
+    def run_durably(self):
+        settings = {"key": self.model.key or None, "columns": self.inputs.columns, "keep_changes": True}
+        with TemporaryDirectory() as self.single_folder:
+            self.single = Engine.open(self.single_folder, self.model.window, sync=False, **settings)
+            try:
+                return self.run()
+            finally:
+                self.single.close()
 
     def run(self):
         try:
@@ -92,6 +106,7 @@ class Machine:
             self.subscribe_many: 2 * rebuilds,
             self.unsubscribe: rebuilds,
             self.save_and_load: 0.7 * rebuilds,
+            self.reopen: rebuilds * bool(self.single_folder),
             self.read_a_leaderboard: 1,
             self.delete: 2 * bool(self.model.key),
             self.advance: 2 * isinstance(self.model.window, TimeWindow),
@@ -160,6 +175,14 @@ class Machine:
             self.whole.save(f"{folder}/state")
             self.whole = Engine.load(f"{folder}/state")
         same(self.whole.stats(), stats)
+
+    def reopen(self):
+        if pending := self.single.pending():
+            self.single.confirm(self.random.choice(pending).number)
+        pending = [(changes.number, described(changes)) for changes in self.single.pending()]
+        self.single.close()
+        self.single = Engine.open(self.single_folder, sync=False)
+        same([(changes.number, described(changes)) for changes in self.single.pending()], pending)
 
     def read_a_leaderboard(self):
         boards = [item for item in self.model.queries.items() if isinstance(item[1], Leaderboard)]
@@ -245,6 +268,9 @@ class Machine:
 
     def expect(self, changes, expected):
         same(described(changes), expected)
+        for delta in changes:
+            for reason, possible in zip(delta.reasons, self.model.possible_reasons(delta), strict=True):
+                assert reason in possible, f"a row left {delta.query} as {reason}, not as one of {possible}"
         lines = [
             (name, end, sign, seq if type(seq) is int else -1)
             for name, _, end, removed, added in expected
