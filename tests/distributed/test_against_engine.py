@@ -9,7 +9,19 @@ import pytest
 
 from tests.distributed.awkward import ANSWERS, CLOSE_VALUES, ENGINE_ONLY, FAULTS, ROWS
 from tests.distributed.harness import EVERY_PROTOCOL, tiny_protocols
-from thsub_engine import Desc, Engine, InputError, Match, QueryError, QueryWarning, TimeWindow, TopK, TopKDominating
+from thsub_engine import (
+    Count,
+    Desc,
+    Engine,
+    GroupBy,
+    InputError,
+    Match,
+    QueryError,
+    QueryWarning,
+    TimeWindow,
+    TopK,
+    TopKDominating,
+)
 from thsub_engine.distributed import Cluster
 
 
@@ -225,3 +237,15 @@ def test_a_path_is_followed_whenever_its_query_comes(protocol, give):
                 cluster.subscribe("bad", query)
         with pytest.raises(InputError, match=r"offer\.n"):
             cluster.push([{"id": 9, "offer": {"n": "many"}}], node=2)
+
+
+@either_way
+def test_lists_that_came_to_a_path_while_no_query_read_it_can_be_grouped(give):
+    query = Match(over=GroupBy("offer.tags", n=Count()))
+    with Cluster(3) as cluster:
+        cluster.subscribe("q", query)
+        cluster.push([{"offer": {"tags": "a"}}])
+        cluster.unsubscribe("q")
+        give(cluster, [{"offer": {"tags": ["a", "b"]}}] * 3)
+        cluster.subscribe("q", query)
+        assert list(cluster.result("q")) == [{"offer.tags": "a", "n": 4}, {"offer.tags": "b", "n": 3}]

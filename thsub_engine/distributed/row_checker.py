@@ -16,6 +16,7 @@ from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.rejection import renumbered
 from thsub_engine._core.store.rank_values import families_after, points_of
 from thsub_engine._core.table.paths import is_path, with_paths
+from thsub_engine._core.table.scalars import BEGAN_WITH_NUMBER, BEGAN_WITH_TEXT
 from thsub_engine._core.table.table import Table
 from thsub_engine.distributed.messages import CheckHeld, Checks
 from thsub_engine.distributed.rows import changed
@@ -133,7 +134,10 @@ def check_held_rows(pipeline: Pipeline, window: Window, checks: CheckHeld) -> No
     pipeline.store.follow_paths([name for query in checks.queries.values() for name in query.stream_columns])
     families = pipeline.store.families
     own = families.copy()
-    families.update((column, checks.families[column]) for column in own.keys() & checks.families.keys())
+    began = BEGAN_WITH_NUMBER | BEGAN_WITH_TEXT
+    for column in own.keys() & checks.families.keys():
+        if checks.families[column] & began:  # the cluster may not know all that came to a path while no query read it
+            families[column] = checks.families[column] | own[column] & ~began
     columns = SharedColumns(pipeline, checks.queries, judges_rows=True)
     lease = ColumnLease(columns)
     spans = SharedSpans(pipeline, window)
