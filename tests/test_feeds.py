@@ -232,3 +232,12 @@ def test_a_pushed_field_named_seq_does_not_hide_the_bad_row(stray):
     engine = Engine(key="id", version="v", on_error="skip")
     assert len(engine.push([*rows, {"id": 3, "v": 1}]).rejected) == 1 + len(stray)
     assert engine.get(3)
+
+
+@pytest.mark.parametrize("setting", ["deleted", "expires"])
+def test_a_setting_that_is_a_path_is_refused_and_a_column_with_a_dot_is_not(setting):
+    engine = Engine(key="id", **{setting: "meta.end"})
+    engine.push([{"id": 1, "meta.end": None}])
+    with pytest.raises(InputError, match="is a path"):
+        engine.push([{"id": 1, "meta": {"end": 1}}])
+    assert engine.rows().columns == ("id", "meta.end", "_seq")

@@ -6,6 +6,8 @@ other column. The rest are stored like any rows, and `admit` then applies all of
 
 from sys import getsizeof
 
+from thsub_engine._core.errors import InputError, short_repr
+
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.pair cimport pair
@@ -14,6 +16,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.store.derived cimport CodeColumn, Derived, refuse
 from thsub_engine._core.store.store cimport LIVE, PHASE, prefetch_for_same_row
 from thsub_engine._core.table.column cimport Cells, read_cell
+from thsub_engine._core.table.paths cimport with_paths
 from thsub_engine._core.table.scalars cimport INSTANT, INTEGER, MISSING, REAL, ZONED, Family, Reading, kinds, wide
 from thsub_engine._core.table.sparse cimport SparseCells, values_of
 from thsub_engine._core.table.subset cimport subset
@@ -101,6 +104,8 @@ cdef class Feed:
         self.planned, self.adds, self.admitted, self.deletions = self.families, add is not None and len(add), 0, 0
         self.actions.clear()
         self.actions.resize(batch.size, PUTS)
+        _refuse_path(batch, self.deleted)
+        _refuse_path(batch, self.expires)
         if self.version is not None:
             _read_versions(self, batch)
         if self.deleted is not None:
@@ -315,6 +320,14 @@ cdef int _read_deletions(Feed feed, Table batch) except -1:
             raise refuse(batch, row, feed.deleted, "does not say whether the row deletes its key; give True or False")
         feed.actions[row] = DELETES if deletes else PUTS
         feed.deletions += deletes
+    return 0
+
+
+cdef inline int _refuse_path(Table batch, str name) except -1:
+    """Raise if a setting's name leads into the rows' nested values. Rows may lack its column, so nothing else would."""
+    if name is not None and "." in name and with_paths(batch, (name,)) is not batch:
+        advice = "deleted= and expires= name columns, so copy the value to one"
+        raise InputError(f"{short_repr(name)} is a path into these rows; {advice}", None, name)
     return 0
 
 
