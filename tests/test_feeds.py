@@ -68,7 +68,7 @@ def test_a_shuffled_feed_with_repeats_ends_in_the_same_rows(form, any_blocks):
             2.0**63,
             2**63 + 1,
         ],
-        [date(1960, 1, 1), NOON, np.datetime64(NOON, "ns") + 1, "2026-03-04T12:00:01"],
+        [date(1960, 1, 1), NOON, np.datetime64(NOON, "ns") + np.timedelta64(1, "ns"), "2026-03-04T12:00:01"],
         ["2026-03-04T12:30:00+01:00", NOON.replace(tzinfo=UTC)],
     ],
 )
@@ -84,7 +84,7 @@ def test_versions_compare_exactly_and_survive_a_checkpoint(rising, tmp_path):
 
 def test_deleted_keys_of_every_kind_survive_a_checkpoint(tmp_path):
     keys = ["a", 2**70, 2.5, (1, "b"), b"x", date(1, 1, 1), NOON.replace(tzinfo=UTC), timedelta(1), Decimal("0.1")]
-    keys.append(np.datetime64(NOON, "ns") + 1)
+    keys.append(np.datetime64(NOON, "ns") + np.timedelta64(1, "ns"))
     engine = Engine(key=["id", "part"], version="v", deleted="gone")
     engine.push([{"id": key, "part": 1, "v": 5, "gone": True} for key in keys])
     engine = reloaded(engine, tmp_path)
