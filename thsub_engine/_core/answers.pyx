@@ -147,7 +147,7 @@ def announce(Pipeline pipeline not None, list fresh_routes not None, list querie
     if not (out.removed.empty() and out.added.empty()):
         pipeline.log.seal(&out, pipeline.timeline.now, pipeline.clock.state.pushed, 0)
     pipeline.tally(&out)
-    pipeline.nothing = None  # a first sum adds a column
+    pipeline.blank = None  # a first sum adds a column
 
 
 def pending(Pipeline pipeline not None):
@@ -161,7 +161,7 @@ def tidy(Pipeline pipeline not None):
     """Free the memory of queries that have left, unless pending changes refer to them."""
     if pipeline.change_buffer is None and pipeline.log.steps.empty():
         pipeline.log.close_gaps()
-        pipeline.nothing = None
+        pipeline.blank = None
 
 
 cdef int _answer(Pipeline pipeline, query_t query, Route route, Output* out) except -1:

@@ -54,4 +54,4 @@ cdef void _exchange(Pipeline one, Pipeline other) noexcept:
     one.groups, other.groups = other.groups, one.groups
     one.log, other.log = other.log, one.log
     one.one_row, other.one_row = other.one_row, one.one_row
-    one.nothing = None
+    one.blank = None

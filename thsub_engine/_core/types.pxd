@@ -1,7 +1,7 @@
 # The types that the store, timeline, router, operators and change log share.
 
 from cpython.ref cimport PyObject
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libcpp.vector cimport vector
 
 # Where the store keeps a row. Slots are small numbers, and are reused after their rows have left.
@@ -27,6 +27,7 @@ cdef struct RowFacts:
     Py_ssize_t capacity         # every slot is below this
     const int64_t* tie_break    # by slot: among equal scores the lower ranks first; distinct within a window
     const int64_t* expiry       # by slot: the step in which the row departs, unless it is replaced or deleted first
+    const uint8_t* is_early     # by slot, or NULL: of the rows of one expiry, those alike here depart together
     bint keyed                  # if false, no row departs before its expiry
     bint windowed               # if false, every expiry is NEVER
 

@@ -20,7 +20,7 @@ cdef class ChangeBuffer:
     cdef bint has_sums              # the engine has had a sum, so `table` has the column `value`
 
     cdef Py_ssize_t size            # lines
-    cdef CopiedRows rows            # by line; a sum's has a `_seq` of -1
+    cdef CopiedRows rows            # by line; a sum's has a `_seq` of -1. None before the first `take`
     cdef Cells scores               # by line
     cdef vector[uint32_t] keys      # by line, as in the log
     cdef vector[uint8_t] reasons    # likewise
@@ -33,6 +33,7 @@ cdef class ChangeBuffer:
     cdef Py_ssize_t late_size
     cdef CopiedRows late_rows       # or None
 
+    cdef ChangeBuffer empty_copy(self)
     cdef int take(self, ChangeLog log, vector[slot_t]& late, vector[slot_t]& retired) except -1
     cdef Table table(self)
     cdef list deltas(self)

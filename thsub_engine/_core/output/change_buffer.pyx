@@ -13,19 +13,17 @@ from thsub_engine._core.output.change_log cimport ChangeLog, Line, LoggedStep
 from thsub_engine._core.output.delta cimport Delta, new_delta
 from thsub_engine._core.store.columns cimport ColumnSet
 from thsub_engine._core.store.copied_rows cimport CopiedRows
-from thsub_engine._core.table.column cimport Cells, empty_like, new_cells, tag_at, word_cells
-from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, OBJECT_TAG, TEXT, as_real, as_word
+from thsub_engine._core.table.column cimport Cells, empty_like, new_cells, tag_at, text_cells, word_cells
+from thsub_engine._core.table.scalars cimport FLOAT_TAG, INT_TAG, as_real, as_word
 from thsub_engine._core.table.sparse cimport rows_between
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.buffer cimport Buffer
+from thsub_engine._core.util.memory cimport add_references, set_collected
+from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport Clock
 from thsub_engine._core.window.span cimport Span
-
-cdef extern from "Python.h":
-    Py_ssize_t Py_REFCNT(PyObject* item)
-    void Py_SET_REFCNT(PyObject* item, Py_ssize_t count)
 
 cdef enum:
     BLOCK_LINES = 64  # small deltas share copies of this many lines, so one that is kept holds no more than that
@@ -36,11 +34,19 @@ cdef enum:
 cdef class ChangeBuffer:
     def __cinit__(self, Clock clock not None, tuple key not None):
         self.clock, self.key = clock, key
-        self.rows, self.scores = CopiedRows.__new__(CopiedRows), word_cells(FLOAT_TAG, 0)
+
+    cdef ChangeBuffer empty_copy(self):
+        """Copy a buffer that has no lines. The two share their columns, until one takes some."""
+        cdef ChangeBuffer copy = ChangeBuffer.__new__(ChangeBuffer, self.clock, self.key)
+        copy.rows, copy.scores, copy.last_schema, copy.has_sums = self.rows, self.scores, self.last_schema, self.has_sums
+        return copy
 
     cdef int take(self, ChangeLog log, vector[slot_t]& late, vector[slot_t]& retired) except -1:
         """Move the log and the late rows into this buffer. If it fails, it can be called again."""
         cdef LoggedStep step
+        cdef Py_ssize_t count = 0 if log.steps.empty() else log.steps.back().stop
+        if self.size == 0:
+            self.rows, self.scores = CopiedRows.__new__(CopiedRows), word_cells(FLOAT_TAG, count)
         if not late.empty():
             if self.late_rows is None:
                 self.late_rows = CopiedRows.__new__(CopiedRows)
@@ -50,7 +56,6 @@ cdef class ChangeBuffer:
         if log.store.columns.varies:
             _replay_schemas(self, log, retired)
         self.last_schema = log.store.schema()
-        cdef Py_ssize_t count = 0 if log.steps.empty() else log.steps.back().stop
         if self.steps.capacity() < self.steps.size() + log.steps.size():
             self.steps.reserve(2 * self.steps.size() + log.steps.size())
         _copy_lines(self, log, count)
@@ -245,7 +250,6 @@ cdef int _move_sums(ChangeBuffer buffer, dict cells) except -1:
 
 
 cdef Cells _query_column(ChangeBuffer buffer):
-    cdef Cells cells = new_cells()
     cdef const uint32_t* keys = buffer.keys.data()
     cdef PyObject** names = PySequence_Fast_ITEMS(buffer.names)
     cdef Py_ssize_t i, runs = 0
@@ -259,10 +263,12 @@ cdef Cells _query_column(ChangeBuffer buffer):
         runs += items[i] != previous
         previous = items[i]
     starts[runs] = buffer.size
-    for i in range(runs):  # counting a run's references at once, as `[name] * n` does, gains 6% on one match
-        Py_SET_REFCNT(items[starts[i]], Py_REFCNT(items[starts[i]]) + starts[i + 1] - starts[i])
-    cells.objects, cells.tag, cells.size, cells.families = column, OBJECT_TAG, buffer.size, 1 << TEXT
-    return cells
+    for i in range(runs):  # counting a run's references at once gains 6% on one match
+        if i + FAR_AHEAD < runs:
+            prefetch(items[starts[i + FAR_AHEAD]])
+        add_references(items[starts[i]], starts[i + 1] - starts[i])
+    set_collected(column, False)
+    return text_cells(column)
 
 
 cdef Cells _op_column(ChangeBuffer buffer):
@@ -287,6 +293,10 @@ cdef Cells _end_column(ChangeBuffer buffer):
             clock.append_time(ends, clock.end_of(buffer.steps[i].step, buffer.steps[i].pushed))
         else:
             ends.pad(i + 1)
+    if ends.size == 1 and ends.words != NULL:
+        ends.resize(buffer.size)
+        fill_n(ends.words, buffer.size, <int64_t>ends.words[0])
+        return ends
     if ends.words == NULL:
         clock.append_time(ends, clock.offset)  # only to give the column its type
     return _repeated(ends, buffer.steps)

@@ -35,11 +35,13 @@ cdef class GroupChanges:
         self.buffers = {}
 
     cdef Table table(self, ChangeBuffer stream):
+        cdef bint has_stream = self.reads_stream or stream.size
+        if len(self.buffers) == 1 and not has_stream:
+            for buffer in self.buffers.values():
+                if _has_columns(buffer, self.blanks):
+                    return _table_of_groups(buffer)
         cdef list buffers = list(self.buffers.values())
         cdef list tables = [_table_of_groups(buffer) for buffer in buffers]
-        cdef bint has_stream = self.reads_stream or stream.size
-        if len(tables) == 1 and not has_stream and self.blanks.keys() <= (<Table>tables[0]).cells.keys():
-            return tables[0]
         cdef Table own = stream.table()
         extras = [name for name in own.cells if name in limits.OUTPUT_NAMES]
         cdef Table whole = stacked([own if has_stream else own.select(extras), new_table(self.blanks, 0, 0), *tables])
@@ -67,6 +69,13 @@ cpdef Table without_seq(Table rows):
     cdef dict cells = rows.cells.copy()
     del cells["_seq"]
     return new_table(cells, rows.start, rows.size)
+
+
+cdef inline bint _has_columns(ChangeBuffer buffer, dict columns) except -1:
+    for name in columns:
+        if name not in buffer.rows.cells:
+            return False
+    return True
 
 
 cdef Table _table_of_groups(ChangeBuffer buffer):

@@ -44,7 +44,7 @@ cdef Changes push_batch(Pipeline pipeline, Table batch, list deleted, bint rehea
         if stored.size and (families is not pipeline.store.families or pipeline.clock.state.pushed == 0):
             if pipeline.review is not None:
                 pipeline.review(families)
-            pipeline.nothing = None
+            pipeline.blank = None
         if stored.size:
             pipeline.store.adopt(stored, families)
         pipeline.clock.state.family = state.family

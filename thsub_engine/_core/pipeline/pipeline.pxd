@@ -62,7 +62,8 @@ cdef class Pipeline:
     cdef Output output              # of the step being run
     cdef ChangeBuffer change_buffer  # changes not yet returned to the caller, or None
     cdef public Changes overdue     # earlier ones, set aside for a checkpoint or read from one; or None
-    cdef Changes nothing            # reused by each call that changes nothing (3x on `push_one`); or None
+    cdef ChangeBuffer blank         # has the stream's columns and no line; None once it is stale
+    cdef Changes nothing            # made from it, for each call that changes nothing (3x on `push_one`); or None
     cdef OneRow one_row             # the batch of `push_one` and `update_one`
     cdef RowWriter writer           # of that batch
     cdef bint took_one_row          # the last call was one of those, and succeeded
@@ -80,6 +81,7 @@ cdef class Pipeline:
     cdef int load(self, list routes, Output* matches) except -1
     cdef int feed(self, Router router, SpanRouter span, vector[slot_t]& rows, Output* matches) except -1
     cdef void tally(self, Output* out) noexcept nogil
+    cdef ChangeBuffer blank_buffer(self)
     cdef Changes hand_over(self)
 
 

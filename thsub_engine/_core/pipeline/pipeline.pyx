@@ -201,6 +201,15 @@ cdef class Pipeline:
         self.dominance_tests += out.dominance_tests
         reset_output(out)
 
+    cdef ChangeBuffer blank_buffer(self):
+        """Return a buffer to copy for a call in which no row of the stream is logged or late."""
+        cdef ChangeBuffer blank
+        if self.blank is None or self.store.columns.has_changed:
+            blank = ChangeBuffer(self.clock, self.key)
+            blank.take(self.log, self.timeline.late, self.timeline.retired)
+            self.blank, self.nothing, self.store.columns.has_changed = blank, None, False
+        return self.blank
+
     cdef Changes hand_over(self):
         """Return all pending changes, and forget them."""
         copy_out(self)
@@ -209,12 +218,11 @@ cdef class Pipeline:
             PyErr_CheckSignals()  # now, or Ctrl-C would strike as the call returns, and the changes be lost
             self.change_buffer = self.overdue = None
             return changes
-        if self.nothing is None or self.store.columns.has_changed:
-            change_buffer = ChangeBuffer(self.clock, self.key)
-            (<ChangeBuffer>change_buffer).take(self.log, self.timeline.late, self.timeline.retired)
+        if self.nothing is None or self.blank is None or self.store.columns.has_changed:
+            change_buffer = self.blank_buffer().empty_copy()
             if self.groups is not None:
                 self.groups.flush(self, change_buffer)
-            self.nothing, self.store.columns.has_changed = changes_in(change_buffer), False
+            self.nothing = changes_in(change_buffer)
         return self.nothing
 
 
@@ -236,7 +244,7 @@ cdef Changes _pending(Pipeline pipeline):
 
 cdef Changes _follow_clock(Pipeline pipeline):
     """Run the steps of the windows that `advance` or `finish` has closed, or of the rows that have expired."""
-    pipeline.nothing = None
+    pipeline.blank = None
     pipeline.is_cut_short = pipeline.damaged = True
     if pipeline.change_feed is not None:
         pipeline.change_feed.expire()

@@ -94,7 +94,11 @@ cdef inline bint has_rows_to_copy(Pipeline pipeline) noexcept:
 cdef inline int copy_out(Pipeline pipeline) except -1:
     """Copy the logged and late rows out of the store, and then free the slots of retired rows."""
     cdef size_t late = pipeline.timeline.late.size()
-    if has_rows_to_copy(pipeline):
+    cdef bint is_blank = pipeline.change_buffer is None and not late and pipeline.log.steps.empty()
+    if is_blank and not pipeline.store.columns.varies:
+        if pipeline.groups is not None and pipeline.groups.has_logged:
+            pipeline.change_buffer = pipeline.blank_buffer().empty_copy()
+    elif has_rows_to_copy(pipeline):
         if pipeline.change_buffer is None:
             pipeline.change_buffer = ChangeBuffer.__new__(ChangeBuffer, pipeline.clock, pipeline.key)
         try:

@@ -1,4 +1,6 @@
 cimport cython
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.vector cimport vector
 
@@ -6,6 +8,7 @@ from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.array cimport Array
+from thsub_engine._core.util.platform cimport prefetch
 
 # A slot's marks.
 cdef enum:
@@ -59,3 +62,15 @@ cdef class ColumnSet:
     cdef dict held_schema(self, bint is_empty)
     cdef bint same_rare_cells(self, slot_t one, slot_t other) except -1
     cdef object column_at(self, name, const slot_t* slots, Py_ssize_t count)
+
+
+cdef inline void prefetch_row(ColumnSet columns, slot_t slot) noexcept:
+    """Prefetch a row's cells, and the objects in them."""
+    cdef PyObject** dense = PySequence_Fast_ITEMS(columns.dense)
+    cdef Py_ssize_t i
+    for i in range(len(columns.dense)):
+        if (<StoredColumn>dense[i]).cells.words != NULL:
+            prefetch((<StoredColumn>dense[i]).cells.words + slot)
+    for i in range(len(columns.dense)):  # last, since this waits for the list's item
+        if (<StoredColumn>dense[i]).cells.objects is not None:
+            prefetch(PySequence_Fast_ITEMS((<StoredColumn>dense[i]).cells.objects)[slot])

@@ -4,11 +4,14 @@ cimport cython
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from thsub_engine._core.store.columns cimport HAS_RARE, ColumnSet, StoredColumn
+from thsub_engine._core.store.columns cimport HAS_RARE, ColumnSet, StoredColumn, prefetch_row
 from thsub_engine._core.table.column cimport Cells, empty_like, new_cells, word_cells
 from thsub_engine._core.table.scalars cimport INT_TAG, NONE_TAG
 from thsub_engine._core.table.sparse cimport SparseCells, new_sparse
 from thsub_engine._core.types cimport NO_SLOT, slot_t
+
+cdef enum:
+    FEW_ROWS = 8  # too few for the cache misses of one column to overlap
 
 
 @cython.final
@@ -28,6 +31,9 @@ cdef class CopiedRows:
         cdef StoredColumn column
         cdef Cells cells, numbers = self.cells.get("_seq")
         cdef vector[slot_t] readable
+        if count <= FEW_ROWS:
+            for i in range(count):
+                prefetch_row(source, max(slots[i], 0))
         if numbers is None:
             numbers = word_cells(INT_TAG, count)
         else:

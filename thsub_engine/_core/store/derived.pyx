@@ -31,8 +31,10 @@ from thsub_engine._core.table.scalars cimport (
     Reading,
     floor_divide,
     kinds,
+    nearest_float,
     read_iso_text,
     read_object,
+    whole_part,
     wide,
 )
 from thsub_engine._core.table.table cimport Table
@@ -183,7 +185,7 @@ cdef class RankColumn(NumberColumn):
 cdef inline void _cut_to_microseconds(Reading* reading) noexcept:
     """Round a time down, unless it is a duration so short that its float keeps its nanoseconds."""
     if INSTANT <= reading.family <= DURATION:
-        if reading.family != DURATION or fabs(<double>reading.whole) >= NANOSECOND_RANGE * 1e9:
+        if reading.family != DURATION or fabs(nearest_float(reading.whole)) >= NANOSECOND_RANGE * 1e9:
             reading.whole = floor_divide(reading.whole, 1000) * 1000
 
 
@@ -196,9 +198,9 @@ cdef inline bint _read_rank(const Reading* reading, double* value) noexcept:
         value[0] = reading.real
         return reading.family == REAL or reading.whole == 0
     if reading.family == INTEGER:
-        value[0] = <double>reading.whole
-        return <wide>value[0] == reading.whole
-    value[0] = <double>reading.whole / 1e9
+        value[0] = nearest_float(reading.whole)
+        return whole_part(value[0]) == reading.whole
+    value[0] = nearest_float(reading.whole) / 1e9
     if fabs(value[0]) < NANOSECOND_RANGE:
         return True
     return reading.whole % (1000 if fabs(value[0]) < MICROSECOND_RANGE else 1_000_000) == 0
@@ -209,8 +211,8 @@ cdef inline double _split(const Reading* reading, int32_t* rest) noexcept:
     if reading.family == REAL or reading.family == HUGE:
         rest[0] = 0 if reading.family == REAL else 2 * LARGEST_LOSS * <int64_t>reading.whole
         return reading.real
-    cdef double value = <double>reading.whole
-    cdef wide lost = reading.whole - <wide>value
+    cdef double value = nearest_float(reading.whole)
+    cdef wide lost = reading.whole - whole_part(value)
     if lost > LARGEST_LOSS or lost < -LARGEST_LOSS:
         lost = LARGEST_LOSS if lost > 0 else -LARGEST_LOSS
     rest[0] = 2 * lost

@@ -37,6 +37,7 @@ cdef enum:
     BLOCK = 256         # rows in each pass
     LAG = 24            # rows from a prefetch to its read; the processor drops most prefetches of a longer burst
     FEWEST_IN_BLOCK = 4  # fewer rows are quicker one by one
+    CACHED_CODES = 1 << 15  # so many fit in the processor's cache
     CACHE_SIZE = 1024   # entries in a batch's cache of codes
     TEXT_OFFSET = 56    # bytes from the start of a `str` to within its first characters
 
@@ -217,6 +218,11 @@ cdef inline int _remove(Dictionary dictionary, code_t code) except -1:
 # Blocks
 
 
+cdef inline bint _is_cached(Dictionary dictionary) noexcept nogil:
+    """Whether the dictionary is so small that prefetching costs more than it gains."""
+    return <Py_ssize_t>dictionary.entries.size() <= sized(CACHED_CODES, 6)
+
+
 cdef inline void _guess_block(
     Dictionary dictionary, const int64_t* words, Py_ssize_t count, code_t* guesses
 ) noexcept nogil:
@@ -224,7 +230,15 @@ cdef inline void _guess_block(
     cdef const Bucket* homes[BLOCK]
     cdef uint32_t hashes[BLOCK]
     cdef const CodeEntry* entries = dictionary.entries.data()
+    cdef const Bucket* buckets = dictionary.table.current.items.data()
+    cdef int shift = dictionary.table.current.shift
+    cdef uint32_t mixed
     cdef Py_ssize_t i
+    if _is_cached(dictionary) and not is_growing(&dictionary.table):
+        for i in range(count):
+            mixed = _hash(words[i])
+            guesses[i] = guess_code(buckets + (mixed >> shift), mixed)
+        return
     for i in range(count + LAG):
         if i < count:
             hashes[i] = _hash(words[i])
@@ -293,15 +307,18 @@ cdef int _release_block(Dictionary dictionary, const code_t* by_slot, const slot
     cdef code_t codes[BLOCK]
     cdef CodeEntry* entries = dictionary.entries.data()
     cdef code_t code
-    cdef Py_ssize_t i, unheld = 0
-    for i in range(min(count, <Py_ssize_t>LAG)):
+    cdef Py_ssize_t i, unheld = 0, prefetched = 0 if _is_cached(dictionary) else count
+    for i in range(min(prefetched, <Py_ssize_t>LAG)):
         prefetch(entries + by_slot[slots[i]])
+    entries[MISSING_CODE].references = BLOCK + 1  # so that it needs no test
     for i in range(count):
-        if i + LAG < count:
+        if i + LAG < prefetched:
             prefetch(entries + by_slot[slots[i + LAG]])
-        code = codes[unheld] = by_slot[slots[i]]
-        entries[code].references -= code != MISSING_CODE
-        unheld += (entries[code].references == 0) & (code != MISSING_CODE)
+        code = by_slot[slots[i]]
+        entries[code].references -= 1
+        codes[unheld] = code
+        unheld += entries[code].references == 0
+    entries[MISSING_CODE].references = 0
     for code in codes[:unheld]:
         prefetch(home_bucket(&dictionary.table, _hash(entries[code].word)))
         if code < len(dictionary.objects):

@@ -27,7 +27,7 @@ from thsub_engine._core.store.store cimport Store
 from thsub_engine._core.table.column cimport Cells, read_cell, tag_at, value_at
 from thsub_engine._core.table.paths cimport with_paths
 from thsub_engine._core.table.scalars cimport (
-    BEGAN_WITH_TEXT_BIT, HUGE, INTEGER, MISSING, OBJECT_TAG, REAL, TEXT, Reading, wide,
+    BEGAN_WITH_TEXT_BIT, HUGE, INTEGER, MISSING, OBJECT_TAG, REAL, TEXT, Reading, nearest_float, whole_part, wide,
 )
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport RowFacts, slot_t
@@ -103,12 +103,12 @@ cdef class OrderColumn(RankColumn):
             self.converted[i] = reading.real
             is_exact &= tag_at(cells, i) != OBJECT_TAG
         elif reading.family == INTEGER:
-            self.converted[i] = <double>reading.whole
-            lost = reading.whole - <wide>self.converted[i]
+            self.converted[i] = nearest_float(reading.whole)
+            lost = reading.whole - whole_part(self.converted[i])
             is_exact = -LARGEST_LOSS <= lost <= LARGEST_LOSS
         else:
-            self.converted[i] = <double>reading.whole / 1e9
-            lost = reading.whole - <wide>(self.converted[i] * 1e9)
+            self.converted[i] = nearest_float(reading.whole) / 1e9
+            lost = reading.whole - whole_part(self.converted[i] * 1e9)
         if is_exact:
             self.staged_rests[i] = 2 * min(max(lost, <wide>-LARGEST_LOSS), <wide>LARGEST_LOSS)
             return 0

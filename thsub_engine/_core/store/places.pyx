@@ -20,7 +20,7 @@ from thsub_engine._core.store.conditions cimport Clause, Conditions
 from thsub_engine._core.store.derived cimport Derived, RangeColumn, refuse
 from thsub_engine._core.table.column cimport Cells, read_cell
 from thsub_engine._core.table.paths cimport with_paths
-from thsub_engine._core.table.scalars cimport HUGE, INTEGER, MISSING, REAL, Reading, kinds
+from thsub_engine._core.table.scalars cimport HUGE, INTEGER, MISSING, REAL, Reading, kinds, nearest_float
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.distance cimport Origin, Places, distance_to, earth_radius
@@ -71,7 +71,7 @@ cdef class CoordinateCheck(Derived):
 
 
 cdef inline double _as_float(const Reading* reading) noexcept:
-    return <double>reading.whole if reading.family == INTEGER else reading.real
+    return nearest_float(reading.whole) if reading.family == INTEGER else reading.real
 
 
 @cython.final

@@ -15,7 +15,9 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.string cimport memcpy
 
-from thsub_engine._core.table.column cimport Cells, family_bits, new_cells, read_cell, tag_at, value_at, word_cells
+from thsub_engine._core.table.column cimport (
+    Cells, family_bits, new_cells, read_cell, tag_at, text_cells, value_at, word_cells,
+)
 from thsub_engine._core.table.examples cimport widened
 from thsub_engine._core.table.scalars cimport (
     BOOL_TAG,
@@ -37,12 +39,11 @@ from thsub_engine._core.table.scalars cimport (
     wide,
     zone_of,
 )
-from thsub_engine._core.util.platform cimport prefetch
-
-cdef enum:
-    FAR_AHEAD = 32  # objects
+from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
 
 cnp.import_array()
+
+cdef int64_t NO_WORDS  # what an empty array points to
 
 
 @cython.final
@@ -102,13 +103,7 @@ cdef Cells _from_list(list values):
     for value in values:
         if type(value) is not str:
             return _from_values(values)
-    return _from_texts(values) if values else new_cells()
-
-
-cdef Cells _from_texts(list texts):
-    cdef Cells cells = new_cells()
-    cells.objects, cells.tag, cells.size, cells.families = texts, OBJECT_TAG, len(texts), 1 << TEXT
-    return cells
+    return text_cells(values) if values else new_cells()
 
 
 cdef Cells _from_objects(cnp.ndarray array):
@@ -129,7 +124,7 @@ cdef Cells _from_objects(cnp.ndarray array):
             return _from_values(array.tolist())
         Py_INCREF(<object>value)
         items[i] = value
-    return _from_texts(texts)
+    return text_cells(texts)
 
 
 cdef Cells _from_array(cnp.ndarray array, zone, bint borrow):
@@ -222,17 +217,13 @@ cdef object array_of(Cells cells, Py_ssize_t start, Py_ssize_t stop):
 cdef cnp.ndarray _view(Cells cells, Py_ssize_t start, Py_ssize_t stop, int number):
     """View the words, or the list of objects, as an array. A table's cells never change, so neither moves."""
     cdef cnp.npy_intp size = stop - start
-    cdef void* first
-    cdef cnp.ndarray array
-    if size == 0:
-        array = cnp.PyArray_SimpleNew(1, &size, number)
-    else:
-        if number == cnp.NPY_OBJECT:
-            first = PySequence_Fast_ITEMS(cells.objects) + start
-        else:
-            first = cells.words + start
-        array = cnp.PyArray_SimpleNewFromData(1, &size, number, first)
-        cnp.set_array_base(array, cells)
+    cdef void* first = &NO_WORDS
+    if size and number == cnp.NPY_OBJECT:
+        first = PySequence_Fast_ITEMS(cells.objects) + start
+    elif size:
+        first = cells.words + start
+    cdef cnp.ndarray array = <cnp.ndarray>cnp.PyArray_SimpleNewFromData(1, &size, number, first)
+    cnp.set_array_base(array, cells)
     cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
     return array
 

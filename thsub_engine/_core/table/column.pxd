@@ -65,6 +65,8 @@ cdef class Cells:
 cdef Cells new_cells()
 cdef Cells empty_like(Cells source)
 cdef Cells word_cells(uint8_t tag, Py_ssize_t size)
+cdef Cells text_cells(list texts)
+cdef int scatter_objects(list by_slot, Piece piece, list values, Py_ssize_t start) except -1
 cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except -1
 
 
@@ -83,8 +85,7 @@ cdef inline int fill_slots(Cells cells, Cells source, Py_ssize_t start, Piece pi
     if source.words != NULL:
         scatter[int64_t](cells.words, piece, source.words + start)
     if source.objects is not None:
-        for i in range(piece.count):
-            cells.objects[piece.slots[i]] = source.objects[start + i]
+        scatter_objects(cells.objects, piece, source.objects, start)
     return 0
 
 

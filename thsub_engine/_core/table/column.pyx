@@ -10,9 +10,12 @@ from thsub_engine._core.table.objects import detached
 
 cimport cython
 from cpython.datetime cimport PyDateTime_CheckExact, PyDateTime_DATE_GET_FOLD, datetime_tzinfo, import_datetime
+from cpython.list cimport PyList_New
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
+from libcpp.algorithm cimport fill_n
 
 from thsub_engine._core.table.examples cimport widened
 from thsub_engine._core.table.objects_size cimport bytes_of_objects
@@ -39,12 +42,13 @@ from thsub_engine._core.table.scalars cimport (
     wall_microseconds,
 )
 from thsub_engine._core.types cimport slot_t
-from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.memory cimport add_references, set_collected
+from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
 from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece
 
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void* container)
+cdef enum:
+    FIRST_WORDS = 16  # of room, in a column that is appended to
 
 import_datetime()
 
@@ -130,6 +134,7 @@ cdef class Cells:
 
     cdef int append_word(self, uint8_t tag, int64_t word) except -1:
         if self.words == NULL:
+            self.owned.reserve(max(self.size + 1, <Py_ssize_t>FIRST_WORDS))
             self.owned.resize(self.size)
         self.owned.push_back(word)
         self.words = self.owned.data()
@@ -158,7 +163,7 @@ cdef class Cells:
             if size < len(self.objects):
                 del self.objects[size:]
             else:
-                self.objects.extend([None] * (size - len(self.objects)))
+                self.objects.extend(_nones(size - len(self.objects)))
         self.size = size
         return 0
 
@@ -169,7 +174,7 @@ cdef class Cells:
         if source.words != NULL and self.words == NULL:
             _own_words(self, self.size)
         if source.objects is not None and self.objects is None:
-            self.objects = [None] * self.size
+            self.objects = _nones(self.size)
         _allow_tag(self, source.tag)
         if not source.tags.empty() and self.tags.empty():
             self.tags.resize(self.size, self.tag)
@@ -205,10 +210,7 @@ cdef class Cells:
             words = self.words + start
             for i in range(count):
                 words[i] = source_words[slots[i]]
-        if source.objects is not None:
-            for i in range(count):
-                self.objects[start + i] = source.objects[slots[i]]
-        return 0
+        return 0 if source.objects is None else _gather_objects(self.objects, start, source.objects, slots, count)
 
     cdef int copy_cell(self, Py_ssize_t at, Cells source, Py_ssize_t i) except -1:
         """Overwrite one cell with cell `i` of `source`."""
@@ -232,11 +234,15 @@ cdef class Cells:
 
     cdef int drop_objects(self, const slot_t* slots, Py_ssize_t count) except -1:
         """Release the objects in these cells. Prefetching them gains 14% on upserts of rows with text."""
+        cdef PyObject** items = PySequence_Fast_ITEMS(self.objects)
+        cdef PyObject* old
         cdef Py_ssize_t i
+        add_references(<PyObject*>None, count)
         for i in range(count):
-            if i + AHEAD < count:
-                prefetch(PySequence_Fast_ITEMS(self.objects)[slots[i + AHEAD]])
-            self.objects[slots[i]] = None
+            if i + FAR_AHEAD < count:
+                prefetch(items[slots[i + FAR_AHEAD]])
+            old, items[slots[i]] = items[slots[i]], <PyObject*>None
+            Py_XDECREF(old)
         return 0
 
 
@@ -257,6 +263,57 @@ cdef Cells word_cells(uint8_t tag, Py_ssize_t size):
     _own_words(cells, size)
     cells.tag, cells.size = tag, size
     return cells
+
+
+cdef Cells text_cells(list texts):
+    """Make a column that keeps this list of strings, which nothing else may change."""
+    cdef Cells cells = new_cells()
+    cells.objects, cells.tag, cells.size, cells.families = texts, OBJECT_TAG, len(texts), 1 << TEXT
+    return cells
+
+
+cdef int scatter_objects(list by_slot, Piece piece, list values, Py_ssize_t start) except -1:
+    """Copy objects into slots. Most slots hold None, whose references are counted once for all."""
+    cdef PyObject** items = PySequence_Fast_ITEMS(by_slot)
+    cdef PyObject** source = PySequence_Fast_ITEMS(values) + start
+    cdef Py_ssize_t i, vacant = 0
+    for i in range(piece.count):
+        if i + FAR_AHEAD < piece.count:
+            prefetch(source[i + FAR_AHEAD])
+        vacant += _replace(items + piece.slots[i], source[i])
+    add_references(<PyObject*>None, -vacant)
+    return 0
+
+
+cdef int _gather_objects(list into, Py_ssize_t start, list by_slot, const slot_t* slots, Py_ssize_t count) except -1:
+    cdef PyObject** items = PySequence_Fast_ITEMS(into) + start
+    cdef PyObject** source = PySequence_Fast_ITEMS(by_slot)
+    cdef Py_ssize_t i, vacant = 0
+    for i in range(count):
+        if i + FAR_AHEAD < count:
+            prefetch(source + slots[i + FAR_AHEAD])
+            prefetch(source[slots[i + FAR_AHEAD // 2]])
+        vacant += _replace(items + i, source[slots[i]])
+    add_references(<PyObject*>None, -vacant)
+    return 0
+
+
+cdef inline bint _replace(PyObject** item, PyObject* value) noexcept:
+    """Overwrite a list's item. Return True if it was None, whose reference is then the caller's to give up."""
+    cdef PyObject* old = item[0]
+    Py_INCREF(<object>value)
+    item[0] = value
+    if old != <PyObject*>None:
+        Py_XDECREF(old)
+    return old == <PyObject*>None
+
+
+cdef inline list _nones(Py_ssize_t count):
+    """`[None] * count`, which Cython would count one reference at a time."""
+    cdef list items = PyList_New(count)
+    fill_n(PySequence_Fast_ITEMS(items), count, <PyObject*>None)
+    add_references(<PyObject*>None, count)
+    return items
 
 
 cdef int _own_words(Cells cells, Py_ssize_t size) except -1:
@@ -289,7 +346,7 @@ cdef inline int _append_tag(Cells cells, uint8_t tag) except -1:
 
 cdef int _append_object(Cells cells, value) except -1:
     if cells.objects is None:
-        cells.objects = [None] * cells.size
+        cells.objects = _nones(cells.size)
     cells.objects.append(value)
     if cells.words != NULL:
         cells.owned.push_back(0)
@@ -307,7 +364,7 @@ cdef inline bint _is_all_text(list items) noexcept:
 cdef int _append_texts(Cells cells, list texts) except -1:
     """Add a copy of a list of strings, such as tags, with no call into Python."""
     cdef list copy = texts[:]
-    PyObject_GC_UnTrack(<void*>copy)  # it is in no cycle, so the collector need not read it
+    set_collected(copy, False)
     if type(cells.example) is not list or not cells.example:
         cells.example = widened(cells.example, copy)
     cells.families |= 1 << UNHASHABLE

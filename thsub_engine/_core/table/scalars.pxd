@@ -81,6 +81,16 @@ cdef inline int64_t as_word(double real) noexcept nogil:
     return word
 
 
+cdef inline double nearest_float(wide whole) noexcept nogil:
+    """`<double>whole`. From 64 bits that is one instruction, and from 128 a slow call."""
+    return <double><int64_t>whole if whole == <int64_t>whole else <double>whole
+
+
+cdef inline wide whole_part(double real) noexcept nogil:
+    """`<wide>real`, likewise."""
+    return <wide><int64_t>real if -2.0**63 <= real < 2.0**63 else <wide>real
+
+
 cdef inline wide floor_divide(wide dividend, wide divisor) noexcept nogil:
     """Divide by a positive number, rounding down. C's division rounds towards zero, and is slow on 128 bits."""
     cdef wide quotient

@@ -1,5 +1,6 @@
 # Giving memory back. A vector that is reused from call to call must not keep what one huge call needed.
 
+from cpython.ref cimport PyObject
 from libcpp.vector cimport vector
 
 cdef extern from "util/platform.h" namespace "thsub" nogil:
@@ -14,6 +15,13 @@ cdef extern from "Python.h":
     bint PyObject_GC_IsTracked(object item)
     void PyObject_GC_Track(void* item)
     void PyObject_GC_UnTrack(void* item)
+    Py_ssize_t Py_REFCNT(PyObject* item)
+    void Py_SET_REFCNT(PyObject* item, Py_ssize_t count)
+
+
+cdef inline void add_references(PyObject* item, Py_ssize_t change) noexcept:
+    """Count many references to one object at once, as `[item] * n` does. Some reference must remain."""
+    Py_SET_REFCNT(item, Py_REFCNT(item) + change)
 
 
 cdef inline void set_collected(list items, bint collected) noexcept:

@@ -11,7 +11,8 @@ cdef extern from "util/platform.h" nogil:
 
 
 cdef enum:
-    AHEAD = 8  # how many rows early to prefetch, so that cache misses overlap
+    AHEAD = 8       # how many rows early to prefetch, so that cache misses overlap
+    FAR_AHEAD = 32  # the same, in a loop that does little for each row
 
 
 cdef inline int bit_length(uint64_t bits) noexcept nogil:

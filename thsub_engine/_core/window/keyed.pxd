@@ -2,12 +2,11 @@
 #
 # Nothing here may fail between two changes of state, so the caller reserves room in the timeline's lists.
 
-from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t
 from libcpp.algorithm cimport sort, unique
 from libcpp.vector cimport vector
 
-from thsub_engine._core.store.columns cimport StoredColumn
+from thsub_engine._core.store.columns cimport prefetch_row
 from thsub_engine._core.store.derived cimport CodeColumn, NumberColumn
 from thsub_engine._core.store.store cimport ARRIVING, LIVE, RETIRED, prefetch_for_same_row
 from thsub_engine._core.table.column cimport Cells
@@ -39,7 +38,7 @@ cdef inline void prefetch_keys(
     cdef KeyRows* rows = rows_of(timeline, slots[i + 2 * AHEAD])
     cdef slot_t other = rows.waiting if at_waiting else rows.live
     if other != NO_SLOT:
-        _prefetch_row(timeline, other, at_waiting)
+        _prefetch_state(timeline, other, at_waiting)
         if timeline.clock.measure == NO_WINDOW:
             prefetch_for_same_row(timeline.store, other)
     other = rows_of(timeline, slots[i + AHEAD]).live
@@ -50,25 +49,19 @@ cdef inline void prefetch_keys(
 cdef inline int prefetch_holder(Timeline timeline, Cells key) except -1:
     """Prefetch what a single row's upsert will read of its key's live row. 1.35x on `push_one` with 100,000 keys."""
     cdef slot_t slot = live_slot_of(timeline, timeline.keys.dictionary.likely_code(key))
-    cdef StoredColumn stored
     if slot == NO_SLOT:
         return 0
-    _prefetch_row(timeline, slot, False)
+    _prefetch_state(timeline, slot, False)
     for column in timeline.store.derived:
         if isinstance(column, NumberColumn):
             prefetch((<NumberColumn>column).view.values + slot)
         elif isinstance(column, CodeColumn):
             prefetch((<CodeColumn>column).view.codes + slot)
-    for stored in timeline.store.columns.dense:
-        if stored.cells.words != NULL:
-            prefetch(stored.cells.words + slot)
-    for stored in timeline.store.columns.dense:  # last, since this waits for the list's item
-        if stored.cells.objects is not None:
-            prefetch(PySequence_Fast_ITEMS(stored.cells.objects)[slot])
+    prefetch_row(timeline.store.columns, slot)
     return 0
 
 
-cdef inline void _prefetch_row(Timeline timeline, slot_t slot, bint is_chained) noexcept nogil:
+cdef inline void _prefetch_state(Timeline timeline, slot_t slot, bint is_chained) noexcept nogil:
     prefetch(&timeline.store.states[slot])
     prefetch(&timeline.store.tie_breaks[slot])
     if timeline.clock.measure != NO_WINDOW:

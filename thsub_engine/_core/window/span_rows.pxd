@@ -32,8 +32,11 @@ cdef class SpanRows:
     cdef int select(self, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil
 
 
+cdef inline int64_t expiry_in(SpanRows rows, slot_t slot) noexcept nogil:
+    """The expiry by which the span goes, for a row that is live or departs in this step."""
+    return rows.store.stamps[slot] - (0 if rows.is_early.empty() else rows.is_early[slot])
+
+
 cdef inline bint is_after(SpanRows rows, slot_t slot, int64_t expired) noexcept nogil:
-    """Whether a row that is live, or departs in this step, is at or after a start of the span."""
-    if rows.is_early.empty():
-        return rows.store.stamps[slot] > expired
-    return rows.store.stamps[slot] - rows.is_early[slot] > expired
+    """Whether such a row is at or after a start of the span."""
+    return expiry_in(rows, slot) > expired

@@ -49,6 +49,8 @@ cdef class SpanRows:
     cdef void follow_store(self) noexcept nogil:
         """Copy the store's facts, whose arrays may have moved."""
         self.facts = self.store.facts
+        if not (self.facts.keyed or self.is_early.empty()):
+            self.facts.is_early = self.is_early.data()
         self.facts.keyed |= self.departs_early
 
     cdef int mark(self, const slot_t* slots, Py_ssize_t start, Py_ssize_t count, int64_t first_seq) except -1:
@@ -60,6 +62,7 @@ cdef class SpanRows:
         if self.span.cut == 0:
             return 0
         self.is_early.resize(self.store.facts.capacity)
+        self.follow_store()
         for i in range(count):
             time = <wide>(first_seq + i) if clock.measure == BY_COUNT else time_of(clock, start + i)
             if not low <= time < high:  # the times on the same side of the same cut, which spares a division
@@ -76,7 +79,7 @@ cdef class SpanRows:
         if step.now >= self.start.until:
             self.span.find_start(step.now, &self.next_start)
         self.departures.clear()
-        if self.facts.keyed or self.start.expired < step.now:  # otherwise they all left the span before
+        if self.store.facts.keyed or self.start.expired < step.now:  # otherwise they all left the span before
             self.select(step.departures, step.departed, self.departures)
         cdef size_t shared = self.departures.size()
         if self.next_start.expired > self.start.expired:
@@ -101,11 +104,7 @@ cdef class SpanRows:
 
     cdef int select(self, const slot_t* slots, Py_ssize_t count, vector[slot_t]& kept) except -1 nogil:
         """Append those of the rows that were in the span after the last finished step."""
-        cdef Py_ssize_t i
-        for i in range(count):
-            if is_after(self, slots[i], self.start.expired):
-                kept.push_back(slots[i])
-        return 0
+        return _append_between(self, slots, count, self.start.expired, NEVER, kept)
 
 
 cdef int _read_held_rows(SpanRows rows) except -1:
@@ -181,18 +180,36 @@ cdef int _list_leaving(SpanRows rows) except -1 nogil:
 
 
 cdef int _append_leaving(SpanRows rows, const slot_t* slots, size_t count) except -1 nogil:
-    cdef size_t i
+    return _append_between(rows, slots, count, rows.start.expired, rows.next_start.expired, rows.departures)
+
+
+cdef int _append_between(
+    SpanRows rows, const slot_t* slots, size_t count, int64_t first, int64_t second, vector[slot_t]& found
+) except -1 nogil:
+    """Append the rows that are after the first start and not after the second."""
+    cdef size_t i, size = found.size()
+    cdef int64_t expiry
+    found.resize(size + count)
+    cdef slot_t* into = found.data()
     for i in range(count):
-        if slots[i] != NO_SLOT and is_after(rows, slots[i], rows.start.expired):
-            if not is_after(rows, slots[i], rows.next_start.expired):
-                rows.departures.push_back(slots[i])
+        if slots[i] != NO_SLOT:
+            into[size], expiry = slots[i], expiry_in(rows, slots[i])
+            size += (expiry > first) & (expiry <= second)
+    found.resize(size)
     return 0
+
+
+cdef inline bint _are_all_after(SpanRows rows, const Step* step) noexcept nogil:
+    """Whether the first arrival's expiry shows that none is before the span."""
+    if not (step.arrived and step.one_expiry):
+        return False
+    return rows.store.stamps[step.arrivals[0]] - (rows.span.cut != 0) > rows.next_start.expired
 
 
 cdef bint _has_late_arrivals(SpanRows rows, const Step* step) noexcept nogil:
     """Whether some arrival is before the span, which only one that was admitted late can be."""
     cdef Py_ssize_t i
-    for i in range(min(step.arrived, 1) if step.one_expiry and rows.span.cut == 0 else step.arrived):
+    for i in range(0 if _are_all_after(rows, step) else step.arrived):
         if not is_after(rows, step.arrivals[i], rows.next_start.expired):
             return True
     return False

@@ -87,7 +87,8 @@ cdef class DominanceOperator(Operator):
 
     cdef int fit_memory(self, Py_ssize_t rows) except -1 nogil:
         """Resize the tables that are indexed by slot, for this many rows."""
-        if not self.facts.keyed:  # most rows may have been dropped, and a tiny table is quick to scan; gain: 1.13x
+        if not self.facts.keyed or self.facts.is_early != NULL:
+            # Most rows may have been dropped, and a tiny table is quick to scan. Gain: 1.13x.
             rows = min(rows, sized(ROWS_PER_FOREST_ROW, 2) * self.space.forest.count)
         return adapt(&self.space.forest, rows, self.facts.capacity)
 

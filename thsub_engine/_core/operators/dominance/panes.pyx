@@ -45,16 +45,35 @@ cdef struct QuantizedPane:
 
 cdef int filter_arrivals(Workspace* space, const Step* step, vector[slot_t]& kept) except -1 nogil:
     """Set `kept` to the arrivals that may ever be in the band. Return False, and set nothing, if that would not pay."""
-    cdef const int64_t* expiry = space.facts.expiry
-    cdef Py_ssize_t start = 0, end, count = step.arrived
-    cdef vector[slot_t] ordered
-    if space.facts.keyed or not worth_filtering(space, count):
+    cdef const uint8_t* is_early = space.facts.is_early
+    cdef vector[slot_t] alike
+    cdef Py_ssize_t i, count
+    cdef uint8_t side
+    if (space.facts.keyed and is_early == NULL) or not worth_filtering(space, step.arrived):
         return False
-    if step.one_expiry or all_equal[int64_t](expiry, step.arrivals, count):
-        filter_pane(space, step.arrivals, count, kept)
+    if is_early == NULL:
+        _filter_panes(space, step.arrivals, step.arrived, step.one_expiry, kept)
         return True
-    # Several panes, as when the slide does not divide the window's size. Gain: 2.1x there.
-    ordered.assign(step.arrivals, step.arrivals + count)
+    alike.resize(step.arrived)  # a span's start cuts each pane in two
+    for side in range(2):
+        count = 0
+        for i in range(step.arrived):
+            alike[count] = step.arrivals[i]
+            count += is_early[step.arrivals[i]] != side
+        _filter_panes(space, alike.data(), count, step.one_expiry, kept)
+    return True
+
+
+cdef int _filter_panes(
+    Workspace* space, const slot_t* slots, Py_ssize_t count, bint one_expiry, vector[slot_t]& kept
+) except -1 nogil:
+    """Filter the rows of each expiry apart. Gain: 2.1x where the slide does not divide the window's size."""
+    cdef const int64_t* expiry = space.facts.expiry
+    cdef Py_ssize_t start = 0, end
+    cdef vector[slot_t] ordered
+    if worth_filtering(space, count) and (one_expiry or all_equal[int64_t](expiry, slots, count)):
+        return filter_pane(space, slots, count, kept)
+    ordered.assign(slots, slots + count)
     sort_by(expiry, ordered)
     for end in range(1, count + 1):
         if end == count or expiry[ordered[end]] != expiry[ordered[start]]:
@@ -63,7 +82,7 @@ cdef int filter_arrivals(Workspace* space, const Step* step, vector[slot_t]& kep
             else:
                 kept.insert(kept.end(), ordered.begin() + start, ordered.begin() + end)
             start = end
-    return True
+    return 0
 
 
 cdef bint worth_filtering(const Workspace* space, Py_ssize_t count) noexcept nogil:

@@ -7,11 +7,13 @@ from thsub_engine._core.errors import InputError, short_repr
 from thsub_engine._core.store.order_column import OrderColumn
 
 cimport cython
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.ref cimport Py_INCREF
 
 from thsub_engine._core.store.derived cimport CodeColumn, Derived, refuse
-from thsub_engine._core.store.dictionary cimport WHOLE, Dictionary
+from thsub_engine._core.store.dictionary cimport HASHED, WHOLE, Dictionary
 from thsub_engine._core.store.lists cimport SIGNATURE_BITS, CodeListColumn, codes_of, elements_of, list_codes
-from thsub_engine._core.table.column cimport Cells, fill_slots, new_cells, read_cell, tag_at
+from thsub_engine._core.table.column cimport Cells, fill_slots, new_cells, read_cell, tag_at, text_cells
 from thsub_engine._core.table.scalars cimport (
     BEGAN_WITH_NUMBER_BIT, BEGAN_WITH_TEXT_BIT, BOOL_TAG, DURATION, INSTANT, INT_TAG, INTEGER, OBJECT_TAG, OTHER, TEXT,
     UNHASHABLE, ZONED, Reading, kinds,
@@ -136,9 +138,11 @@ cdef class ByColumn(Derived):
 
     cdef Cells values_of(self, const code_t* codes, Py_ssize_t count):
         cdef Dictionary dictionary = self.coded.dictionary
-        cdef Cells values = new_cells()
         cdef Py_ssize_t i
         cdef code_t code
+        if self.examples.size == 0 and _are_texts(dictionary, codes, count):
+            return text_cells(_texts(dictionary, codes, count))
+        cdef Cells values = new_cells()
         for i in range(count):
             code = codes[i]
             if code == MISSING_CODE:
@@ -151,6 +155,23 @@ cdef class ByColumn(Derived):
             else:
                 values.append(dictionary.objects[code])
         return values
+
+
+cdef inline bint _are_texts(Dictionary dictionary, const code_t* codes, Py_ssize_t count) except -1:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if dictionary.entries[codes[i]].form != HASHED or type(dictionary.objects[codes[i]]) is not str:
+            return False
+    return count > 0
+
+
+cdef inline list _texts(Dictionary dictionary, const code_t* codes, Py_ssize_t count):
+    cdef list texts = PyList_New(count)
+    cdef Py_ssize_t i
+    for i in range(count):
+        Py_INCREF(dictionary.objects[codes[i]])
+        PyList_SET_ITEM(texts, i, dictionary.objects[codes[i]])
+    return texts
 
 
 @cython.final

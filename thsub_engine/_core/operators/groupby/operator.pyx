@@ -18,12 +18,11 @@ from thsub_engine._core.operators.groupby.shortlist cimport Shortlist
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport Output, Step
 from thsub_engine._core.util.memory cimport clear_and_cap, reset
-from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
 from thsub_engine._core.util.sizes cimport bytes_of
 
 cdef enum:
     CACHED_GROUPS = 1 << 14  # with more, their records are prefetched
-    FAR_AHEAD = 32           # rows; each takes so little time that the usual distance is too short
     KEPT_SCRATCH = 1 << 16  # groups or rows, of room that a list keeps from one step to the next
 
 

@@ -58,7 +58,7 @@ cdef class Shortlist:
             start += BLOCK
         self.moves += self.records.moves
         cdef bint is_short = self.chosen < self.k and self.threshold > -INFINITY
-        if not is_short and 2 * self.listed_changes < <Py_ssize_t>self.listed.size():
+        if not is_short and (2 * self.listed_changes < <Py_ssize_t>self.listed.size() or _is_tight(self)):
             return 0
         if 8 * self.listed_changes < <Py_ssize_t>self.listed.size():
             self.spare = min(2 * self.spare + 1, <Py_ssize_t>self.records.by_group.size())
@@ -131,6 +131,11 @@ cdef inline int _set_chosen(Shortlist self, group_t group, bint is_chosen) excep
 
 cdef inline Py_ssize_t _depth(Shortlist self) noexcept:
     return max(self.depth, 2 * (self.k + self.spare) + sized(LEAST_EXTRA, 0))
+
+
+cdef inline bint _is_tight(Shortlist self) noexcept:
+    """Whether a new threshold would spare no group a row, and the list is short enough."""
+    return self.chosen <= self.k + 1 and <Py_ssize_t>self.listed.size() <= 2 * _depth(self)
 
 
 cdef int _relist(Shortlist self) except -1:

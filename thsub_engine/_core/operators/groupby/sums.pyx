@@ -26,14 +26,13 @@ from thsub_engine._core.operators.groupby.records cimport GroupRecord, Members, 
 from thsub_engine._core.operators.sums.exact_sum cimport WIDE_CELLS, ExactSum, add_term, rounded
 from thsub_engine._core.table.column cimport Cells, new_cells, read_cell, tag_at
 from thsub_engine._core.table.scalars cimport (
-    FLOAT_TAG, HUGE, INT_TAG, INTEGER, OBJECT_TAG, REAL, Reading, as_real, as_word, kinds, wide,
+    FLOAT_TAG, HUGE, INT_TAG, INTEGER, OBJECT_TAG, REAL, Reading, as_real, as_word, kinds, nearest_float, wide,
 )
 from thsub_engine._core.util.array cimport Array
-from thsub_engine._core.util.platform cimport prefetch
+from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
 from thsub_engine._core.util.sizes cimport bytes_of
 
 cdef enum:
-    FAR_AHEAD = 32   # rows, whose groups' sums are prefetched; 1.1x on floats in 300,000 groups
     SMALL_BITS = 32  # so that the terms of 2 ** 31 rows fit in 63 bits
 
 cdef int64_t EXACT_INTEGERS = 1LL << 53  # float64 holds every integer up to this size
@@ -107,7 +106,7 @@ cdef class SumAccumulator(Accumulator):
         if is_uniform and kinds[self.column.cells.tag].family == REAL:
             for i in range(members.count):
                 if i + FAR_AHEAD < members.count and not self.reals.empty():
-                    prefetch(&self.reals[members.groups[i + FAR_AHEAD]])
+                    prefetch(&self.reals[members.groups[i + FAR_AHEAD]])  # 1.1x in 300,000 groups
                 _add_float(self, members.groups[i], as_real(self.column.cells.words[members.slots[i]]), sign)
             return 0
         with gil:
@@ -253,10 +252,6 @@ cdef int _add_cell(SumAccumulator sums, group_t group, Cells cells, Py_ssize_t i
     return _add_real(_real_sum(sums, group), _huge_float(int(value)), sign)
 
 
-cdef inline double _as_float(wide value) noexcept nogil:
-    return <double><int64_t>value if value == <int64_t>value else <double>value  # the first is one instruction
-
-
 cdef double _huge_float(value) except? -1:
     try:
         return float(value)
@@ -300,7 +295,7 @@ cdef inline double _float_value(SumAccumulator sums, group_t group) except? -1:
         total = _rounded_with(&sums.reals[group].total, whole) if whole else rounded(&sums.reals[group].total)
     else:
         whole += _read(&sums.large, group)
-        total = _huge_float(sums.huge.get(group, 0) + <object>whole) if sums.huge else _as_float(whole)
+        total = _huge_float(sums.huge.get(group, 0) + <object>whole) if sums.huge else nearest_float(whole)
     return total / values if sums.result == MEAN else total
 
 
@@ -311,7 +306,7 @@ cdef double _rounded_with(const ExactSum* floats, wide whole) except? -1:
     total.high, total.low = floats.high, floats.low
     total.wide.assign(floats.wide.data(), floats.wide.data() + floats.wide.size())
     while whole:
-        part = _as_float(whole)
+        part = nearest_float(whole)
         add_term(&total, part, 1)
         whole -= <wide>part
     return rounded(&total)

@@ -38,6 +38,7 @@ cdef class LocalOperator(Operator):
         self.values.resize(self.operands.size())
         self.columns.resize(self.operands.size())
         self.local_facts = inputs.facts[0]
+        self.local_facts.is_early = NULL
         local.facts = local.order.facts = &self.local_facts
         local.grouping = &self.grouping if inputs.grouping != NULL else NULL
         for j in range(self.columns.size()):

@@ -146,7 +146,9 @@ cdef inline void sort_entries(TopKEntry* entries, Py_ssize_t count, Ties ties) n
 
 
 cdef inline void prefetch_entries(const TopKEntry* entries, Py_ssize_t count) noexcept nogil:
-    """Prefetch up to 64 cache lines, of four entries each."""
+    """Prefetch up to 64 cache lines, of four entries each. The first ten take no branch, which could not be predicted."""
     cdef Py_ssize_t line
-    for line in range(min(count // 4 + 1, 64) if count else 0):
+    for line in range(10):
+        prefetch(entries + min(4 * line, count))
+    for line in range(10, min(count // 4 + 1, 64)):
         prefetch(entries + 4 * line)
