@@ -22,6 +22,7 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
 # Block scans vectorise only at -O3, and a fused multiply-add would change a score's bits.
 OPTIMISE = ["-O1", "-g1", "-D_GLIBCXX_ASSERTIONS"] if CHECKED else ["-O3", "-g0"]
 FLAGS = ["-std=c++17", "-ffp-contract=off", "-pthread", "-Wno-psabi", *OPTIMISE, *SANITIZERS]
+FLAGS += ["-fno-plt"] if sys.platform == "linux" else []  # spares each call into Python a jump
 
 # On x86-64 these modules are built a second time, and `util/instruction_set.pyx` chooses at run time. They are
 # those with vector types, or with loops that vectorise on Arm but not on the baseline.

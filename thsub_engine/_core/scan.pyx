@@ -13,7 +13,7 @@ from libcpp.numeric cimport iota
 from libcpp.vector cimport vector
 
 from thsub_engine._core.pipeline.pipeline cimport Pipeline
-from thsub_engine._core.store.derived cimport Derived
+from thsub_engine._core.store.derived cimport Derived, RangeColumn
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport Change, Output, Step, slot_t
 from thsub_engine._core.util.slot_ranges cimport Piece
@@ -55,7 +55,10 @@ cdef int _test_chunk(Pipeline pipeline, Py_ssize_t start, Piece piece, vector[in
     memset(&step, 0, sizeof(step))
     step.arrivals, step.arrived = piece.slots, piece.count
     for column in pipeline.store.derived:
-        column.commit(start, piece)
+        if type(column) is RangeColumn and (<RangeColumn>column).staged_rests.empty():
+            (<RangeColumn>column).view.values = (<RangeColumn>column).staged + start  # read in place: 1.1x
+        else:
+            column.commit(start, piece)
     pipeline.router.dispatch(&step, &out, &out)
     for match in out.added:
         positions.push_back(start + match.slot)

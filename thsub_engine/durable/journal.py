@@ -26,8 +26,6 @@ from thsub_engine.engine import Engine
 # The log may grow until replaying it would take about half as long as loading the checkpoint, or to these sizes.
 LEAST_BYTES = 1 << 20
 LEAST_CALLS = 20_000
-# It may have a third of the checkpoint's bytes, and a call for each query, each pending `Changes` and so many rows.
-ROWS_A_CALL: Final = 24
 NO_LIMIT: Final = sys.maxsize
 
 _journals: WeakSet["FolderJournal"] = WeakSet()
@@ -129,7 +127,10 @@ class FolderJournal(Journal):
         return {"queries": len(engine._planner.queries), "tombstones": tombstones, "pending": len(self.pending or ())}
 
     def _set_limits(self, saved: Saved, rows: int) -> None:
-        """Say when the next compaction is due, after this checkpoint of so many rows."""
+        """Say when the next compaction is due, after this checkpoint of so many rows.
+
+        The log may have a third of its bytes, and a call for each query, each pending `Changes` and every few rows.
+        """
         counts = {"rows": rows, "queries": len(saved.snapshot.queries), "pending": len(saved.pending or ())}
         if (feed := saved.snapshot.feed) and feed[1]:
             counts["tombstones"] = len(feed[1][0])
@@ -138,7 +139,7 @@ class FolderJournal(Journal):
         least = {part: (count + 1) // 2 for part, count in counts.items() if saved.sizes[part] > large}
         self.least_rows, self._least = least.pop("rows", 0), least
         self.most_bytes = max(LEAST_BYTES, total // 3)
-        self.most_calls = max(LEAST_CALLS, rows // ROWS_A_CALL + counts["queries"] + counts["pending"])
+        self.most_calls = max(LEAST_CALLS, self.calls_for(rows) + counts["queries"] + counts["pending"])
 
     # The rest runs on the compaction's thread.
 
@@ -190,7 +191,7 @@ class FolderJournal(Journal):
         finally:
             self.folder.close_log(descriptor)
         self._log_number += 1
-        self.logged_bytes = self.logged_calls = 0
+        self.restart_counts()
         snapshot = self.engine._snapshot(self.engine.meta, with_rows=False)
         pending = None if self.pending is None else list(self.pending)
         saved = Saved(snapshot, pending, self.number, self._log_number, self.log.frame_number, Counter())

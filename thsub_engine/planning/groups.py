@@ -14,6 +14,7 @@ from thsub_engine._core.operators.groupby.numbering import GroupNumbering
 from thsub_engine._core.operators.groupby.operator import GroupByOperator, set_tie_terms
 from thsub_engine._core.operators.groupby.shortlist import Shortlist
 from thsub_engine._core.operators.groupby.sums import SumAccumulator, SumResult
+from thsub_engine._core.operators.groupby.tie_breaker import TieBreaker
 from thsub_engine._core.pipeline.pipeline import Pipeline
 from thsub_engine._core.store.derived import ValueColumn
 from thsub_engine._core.store.lists import CodeListColumn
@@ -81,6 +82,7 @@ class Ranking(NamedTuple):
     aggregate: str
     is_max: bool
     bounds: tuple[tuple[str, float, float], ...]  # only groups with these counts within these bounds take part
+    is_only_term: bool  # so `by` decides its ties
 
 
 def _ranking(query: Query, over: GroupBy) -> Ranking | None:
@@ -92,7 +94,7 @@ def _ranking(query: Query, over: GroupBy) -> Ranking | None:
     bounds = [_count_bounds(name, condition, over) for name, condition in query.where.items()]
     if not isinstance(first, str) or first not in over.aggregates or None in bounds:
         return None
-    return Ranking(first, is_max, tuple(sorted(filter(None, bounds))))
+    return Ranking(first, is_max, tuple(sorted(filter(None, bounds))), len(query.weights) + len(query.order_by) == 1)
 
 
 def _count_bounds(name: Any, condition: object, over: GroupBy) -> tuple[str, float, float] | None:
@@ -143,7 +145,8 @@ class GroupSource:
     def _shortlist(self, ranking: Ranking, k: int) -> Shortlist:
         accumulators = self.operator.accumulators
         bounds = [(accumulators[name], low, high) for name, low, high in ranking.bounds]
-        return Shortlist(accumulators[ranking.aggregate], ranking.is_max, k, bounds)
+        tie_breaker = TieBreaker(self.operator.numbering, self._over.by[0]) if ranking.is_only_term else None
+        return Shortlist(accumulators[ranking.aggregate], ranking.is_max, k, bounds, tie_breaker)
 
 
 class SharedGroups:

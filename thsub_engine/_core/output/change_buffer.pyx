@@ -38,7 +38,8 @@ cdef class ChangeBuffer:
     cdef ChangeBuffer empty_copy(self):
         """Copy a buffer that has no lines. The two share their columns, until one takes some."""
         cdef ChangeBuffer copy = ChangeBuffer.__new__(ChangeBuffer, self.clock, self.key)
-        copy.rows, copy.scores, copy.last_schema, copy.has_sums = self.rows, self.scores, self.last_schema, self.has_sums
+        copy.rows, copy.scores = self.rows, self.scores
+        copy.last_schema, copy.has_sums = self.last_schema, self.has_sums
         return copy
 
     cdef int take(self, ChangeLog log, vector[slot_t]& late, vector[slot_t]& retired) except -1:

@@ -13,13 +13,9 @@ from thsub_engine._core.table.one_row cimport OneRow, empty_row, fill_row
 from thsub_engine._core.table.records cimport as_dict
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.util.lock cimport leave
-from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, ClockState
 from thsub_engine._core.window.keyed cimport prefetch_holder
 from thsub_engine._core.window.single_steps cimport begin_own_step, makes_own_step
-
-cdef enum:
-    CACHED_ROWS = 1 << 14  # with more, a single row's upsert prefetches
 
 
 cdef class OneRowCalls:
@@ -69,8 +65,7 @@ cdef inline Changes _push_one(Pipeline pipeline, dict row, tuple add):
         while not fill_row(pipeline.one_row, row):
             pipeline.writer.is_planned = False
             pipeline.one_row = OneRow(row, pipeline.declared, pipeline.key)
-        if pipeline.one_row.key is not None and pipeline.timeline.held > sized(CACHED_ROWS, 2):
-            prefetch_holder(pipeline.timeline, pipeline.one_row.key)
+        prefetch_holder(pipeline.timeline, pipeline.one_row.key)
         if fits_plan(pipeline.writer) and pipeline.timeline.held < pipeline.max_rows:
             changes = _push_like_last(pipeline, pipeline.one_row.batch, add)
         else:

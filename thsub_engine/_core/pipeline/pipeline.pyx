@@ -31,7 +31,7 @@ from thsub_engine._core.util.lock cimport EngineLock, leave
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW, Clock
 from thsub_engine._core.window.feed cimport Feed
-from thsub_engine._core.window.keyed cimport live_slot_of
+from thsub_engine._core.window.keyed cimport live_slot_of, prefetch_holder
 from thsub_engine._core.window.merger cimport RowMerger
 from thsub_engine._core.window.timeline cimport Timeline
 
@@ -92,6 +92,8 @@ cdef class Pipeline:
         """
         begin_call(self)
         try:
+            if batch.size == 1 and len(self.key) == 1:
+                prefetch_holder(self.timeline, batch.column(self.key[0]))
             if self.skips_errors:
                 return push_good_rows(self, GoodRows(batch, rejected), deleted, rehearse, None)
             return push_batch(self, batch, deleted, rehearse, None)

@@ -37,7 +37,7 @@ cdef enum:
     BLOCK = 256         # rows in each pass
     LAG = 24            # rows from a prefetch to its read; the processor drops most prefetches of a longer burst
     FEWEST_IN_BLOCK = 4  # fewer rows are quicker one by one
-    CACHED_CODES = 1 << 15  # so many fit in the processor's cache
+    CACHED_CODES = 1 << 13  # so many fit in the processor's cache
     CACHE_SIZE = 1024   # entries in a batch's cache of codes
     TEXT_OFFSET = 56    # bytes from the start of a `str` to within its first characters
 
@@ -91,8 +91,8 @@ cdef class Dictionary:
 
     cdef code_t likely_code(self, Cells cells) except -1:
         """Guess the code of a single int or str from its hash alone, and prefetch what `code_of` will read."""
-        cdef int64_t word = cells.words[0] if cells.tag == INT_TAG else 0
-        if cells.tag == OBJECT_TAG:
+        cdef int64_t word = cells.words[0] if tag_at(cells, 0) == INT_TAG else 0
+        if tag_at(cells, 0) == OBJECT_TAG:
             word = _hash_of_text(PySequence_Fast_ITEMS(cells.objects)[0])
         cdef code_t likely = guess_code(home_bucket(&self.table, _hash(word)), _hash(word))
         prefetch(&self.entries[likely])

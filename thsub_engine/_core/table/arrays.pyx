@@ -100,8 +100,10 @@ cdef Cells _from_values(values):
 
 cdef Cells _from_list(list values):
     """Convert a list that nothing will change. If it is all text, the cells keep it."""
-    for value in values:
-        if type(value) is not str:
+    cdef PyObject** items = PySequence_Fast_ITEMS(values)
+    cdef Py_ssize_t i
+    for i in range(len(values)):
+        if type(<object>items[i]) is not str:
             return _from_values(values)
     return text_cells(values) if values else new_cells()
 

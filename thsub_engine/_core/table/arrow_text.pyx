@@ -7,13 +7,13 @@ import numpy as np
 
 cimport cython
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_New
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 from thsub_engine._core.util.platform cimport prefetch
 
 cdef enum:
-    AHEAD = 16          # rows by which a scattered read prefetches
+    AHEAD = 24          # rows by which a scattered read prefetches
     CACHE_BITS = 10
     TRIAL_ROWS = 2048   # after these, the cache stays on only while a quarter of all rows were found in it
     LAST_ASCII = 127
@@ -80,28 +80,42 @@ cdef class TextReader:
         if self.row > TRIAL_ROWS and 4 * self.repeats < self.row:
             return _decoded(start, size)
         cdef RecentText* recent = &self.recent[_hash(start, size) >> (64 - CACHE_BITS)]
-        if recent.start != NULL and recent.size == size and memcmp(recent.start, start, size) == 0:
+        if recent.start != NULL and recent.size == size and _are_equal(recent.start, start, size):
             self.repeats += 1
             return self.texts[recent.row]
         recent[0] = RecentText(start, size, self.row)
         return _decoded(start, size)
 
 
-cdef inline uint64_t _hash(const uint8_t* start, Py_ssize_t size) noexcept:
-    """Mix a text's size with its first and last four bytes, by Fibonacci hashing."""
-    cdef int32_t head = start[0] if size else 0, tail = start[size - 1] << 8 | start[size // 2] if size else 0
+cdef inline uint64_t _ends(const uint8_t* start, Py_ssize_t size) noexcept:
+    """A text's first and last four bytes. With its size, they are all of a text of up to eight."""
+    cdef uint32_t head = start[0] if size else 0, tail = start[size - 1] << 8 | start[size // 2] if size else 0
     if size >= 4:
         memcpy(&head, start, 4)
         memcpy(&tail, start + size - 4, 4)
-    return ((<uint64_t>head << 32) + <uint64_t>tail + size) * 0x9E3779B97F4A7C15ULL
+    return <uint64_t>head << 32 | tail
+
+
+cdef inline uint64_t _hash(const uint8_t* start, Py_ssize_t size) noexcept:
+    return (_ends(start, size) + size) * 0x9E3779B97F4A7C15ULL  # Fibonacci hashing
+
+
+cdef inline bint _are_equal(const uint8_t* one, const uint8_t* other, Py_ssize_t size) noexcept:
+    return _ends(one, size) == _ends(other, size) if size <= 8 else memcmp(one, other, size) == 0
+
+
+cdef inline bint _is_ascii(const uint8_t* start, Py_ssize_t size) noexcept:
+    cdef uint64_t word, bits = 0
+    cdef Py_ssize_t at = 0
+    while at + 8 < size:
+        memcpy(&word, start + at, 8)
+        bits, at = bits | word, at + 8
+    at = max(size - 8, 0)
+    return (bits | _ends(start + at, size - at)) & 0x8080808080808080ULL == 0
 
 
 cdef inline object _decoded(const uint8_t* start, Py_ssize_t size):
-    cdef uint8_t bits = 0
-    cdef Py_ssize_t i
-    for i in range(size):
-        bits |= start[i]
-    if bits > LAST_ASCII or size < 2:  # Python keeps one string for each of the shortest
+    if size < 2 or not _is_ascii(start, size):  # Python keeps one string for each of the shortest
         return PyUnicode_DecodeUTF8(<const char*>start, size, NULL)
     text = PyUnicode_New(size, LAST_ASCII)
     memcpy(PyUnicode_DATA(text), start, size)

@@ -13,6 +13,7 @@ from libcpp.algorithm cimport sort
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
+from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.types cimport slot_t
 
@@ -83,6 +84,13 @@ cdef inline Piece before(const slot_t* slots) noexcept nogil:
     return Piece(slots, 0, False)
 
 
+cdef inline item_t* _scattered(item_t* by_slot, Piece piece, Py_ssize_t i) noexcept nogil:
+    """The place of the piece's i-th slot. A later one's is prefetched, since writes that miss hardly overlap."""
+    if i + FAR_AHEAD < piece.count:
+        prefetch(by_slot + piece.slots[i + FAR_AHEAD])
+    return by_slot + piece.slots[i]
+
+
 cdef inline void fill(item_t* by_slot, Piece piece, item_t value) noexcept nogil:
     cdef Py_ssize_t i
     if piece.is_range:
@@ -91,7 +99,7 @@ cdef inline void fill(item_t* by_slot, Piece piece, item_t value) noexcept nogil
             by_slot[i] = value
     else:
         for i in range(piece.count):
-            by_slot[piece.slots[i]] = value
+            _scattered(by_slot, piece, i)[0] = value
 
 
 cdef inline void scatter(item_t* by_slot, Piece piece, const item_t* values) noexcept nogil:
@@ -100,7 +108,7 @@ cdef inline void scatter(item_t* by_slot, Piece piece, const item_t* values) noe
         memcpy(by_slot + piece.slots[0], values, piece.count * sizeof(item_t))
     else:
         for i in range(piece.count):
-            by_slot[piece.slots[i]] = values[i]
+            _scattered(by_slot, piece, i)[0] = values[i]
 
 
 cdef inline void count_up(int64_t* by_slot, Piece piece, int64_t first) noexcept nogil:
@@ -112,7 +120,7 @@ cdef inline void count_up(int64_t* by_slot, Piece piece, int64_t first) noexcept
             by_slot[i] = first + i
     else:
         for i in range(piece.count):
-            by_slot[piece.slots[i]] = first + i
+            _scattered[int64_t](by_slot, piece, i)[0] = first + i
 
 
 cdef inline bint all_equal(const whole_t* by_slot, const slot_t* slots, Py_ssize_t count) noexcept nogil:

@@ -13,9 +13,13 @@ from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.types cimport NO_SLOT, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW
 from thsub_engine._core.window.expiry_queue cimport prefetch_entry
 from thsub_engine._core.window.timeline cimport KEPT_SCRATCH, KeyRows, Link, Timeline, expiry_of
+
+cdef enum:
+    CACHED_ROWS = 1 << 14  # with more, a single row's upsert prefetches
 
 
 cdef inline KeyRows* rows_of(Timeline timeline, slot_t slot) noexcept nogil:
@@ -35,12 +39,15 @@ cdef inline void prefetch_keys(
         return
     prefetch(&timeline.keys.codes[slots[i + 4 * AHEAD]])
     prefetch(rows_of(timeline, slots[i + 3 * AHEAD]))
+    prefetch(&timeline.positions[slots[i + 2 * AHEAD]])
+    _prefetch_state(timeline, slots[i + 2 * AHEAD], False)
     cdef KeyRows* rows = rows_of(timeline, slots[i + 2 * AHEAD])
     cdef slot_t other = rows.waiting if at_waiting else rows.live
     if other != NO_SLOT:
         _prefetch_state(timeline, other, at_waiting)
         if timeline.clock.measure == NO_WINDOW:
             prefetch_for_same_row(timeline.store, other)
+            prefetch_for_same_row(timeline.store, slots[i + 2 * AHEAD])
     other = rows_of(timeline, slots[i + AHEAD]).live
     if other != NO_SLOT and not at_waiting and timeline.clock.measure != NO_WINDOW:
         prefetch_entry(timeline.live, other)
@@ -48,6 +55,8 @@ cdef inline void prefetch_keys(
 
 cdef inline int prefetch_holder(Timeline timeline, Cells key) except -1:
     """Prefetch what a single row's upsert will read of its key's live row. 1.35x on `push_one` with 100,000 keys."""
+    if key is None or timeline.held <= sized(CACHED_ROWS, 2):
+        return 0
     cdef slot_t slot = live_slot_of(timeline, timeline.keys.dictionary.likely_code(key))
     if slot == NO_SLOT:
         return 0

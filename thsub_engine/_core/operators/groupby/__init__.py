@@ -8,6 +8,7 @@ docs/internals/group-by.md gives the algorithm. Then read, in this order:
     accumulator   the interface of an aggregate, and the counts
     sums          `Sum` and `Mean`
     extremes      `Min` and `Max`
+    tie_breaker   orders groups whose aggregates are equal
     shortlist     finds the few groups that a top-k can hold
     operator      the `Operator`, which joins those
 

@@ -17,6 +17,8 @@ cdef class Accumulator:
     cdef int update(self, Members members, int sign) except -1 nogil
     # Write a float for each group that never falls as its value rises; NaN if that is missing.
     cdef int estimate(self, const group_t* groups, Py_ssize_t count, double* estimates) except -1
+    # Whether the groups that have this estimate all have the same value.
+    cdef bint is_exact(self, double estimate) noexcept
     # Touch each of these groups whose estimate, times `sign`, is at least `floor`.
     cdef int touch_reaching(self, Members members, double sign, double floor) except -1
     # Return the values of groups that have rows.

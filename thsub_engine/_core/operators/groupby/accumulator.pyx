@@ -34,6 +34,9 @@ cdef class Accumulator:
     cdef int estimate(self, const group_t* groups, Py_ssize_t count, double* estimates) except -1:
         raise NotImplementedError
 
+    cdef bint is_exact(self, double estimate) noexcept:
+        return -2.0**53 < estimate < 2.0**53  # a float holds every such integer
+
     cdef int touch_reaching(self, Members members, double sign, double floor) except -1:
         cdef double[BLOCK] estimates
         cdef const GroupRecord* records = self.records.by_group.data()

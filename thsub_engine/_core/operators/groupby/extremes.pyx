@@ -107,6 +107,9 @@ cdef class ExtremeAccumulator(Accumulator):
             estimates[i] = self.sign * self.nodes[best].value if best else NAN
         return 0
 
+    cdef bint is_exact(self, double estimate) noexcept:
+        return self.column.order.view.rests == NULL
+
     cdef Cells values_of(self, const group_t* groups, Py_ssize_t count):
         cdef Cells cells = new_cells()
         cdef Py_ssize_t i

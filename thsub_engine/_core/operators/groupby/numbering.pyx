@@ -86,6 +86,14 @@ cdef class GroupNumbering:
             clear_and_cap(self.spent[i], KEPT_SCRATCH)
         return 0
 
+    cdef code_t code_at(self, group_t group, Py_ssize_t position) except -1:
+        """Return a group's code in one of the columns."""
+        cdef Py_ssize_t later
+        for later in range(len(self.columns) - 1, position, -1):
+            group = (<Dictionary>self.dictionaries[later]).entries[group].word >> 32
+        cdef Dictionary dictionary = <Dictionary>self.dictionaries[position]
+        return group if dictionary is None else <code_t>dictionary.entries[group].word
+
     cdef dict values_of(self, const group_t* groups, Py_ssize_t count):
         """Return the `by` columns of these groups, which have rows."""
         cdef vector[code_t] numbers, codes

@@ -9,7 +9,7 @@ from thsub_engine._core.table.table cimport Table
 
 @cython.final
 cdef class GroupByOperator(Operator):
-    cdef GroupNumbering numbering
+    cdef readonly GroupNumbering numbering
     cdef readonly dict accumulators  # by the aggregate's name
     cdef GroupRecords records
     cdef list shortlists            # None if the queries need every group

@@ -12,7 +12,8 @@ from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.numbering cimport GroupNumbering
 from thsub_engine._core.operators.groupby.records cimport (
-    LINGERS, MOST_SHORTLISTS, PUBLISHED, QUEUED, TOUCHED, GroupRecord, GroupRecords, Members, enqueue, group_t,
+    CACHED_GROUPS, LINGERS, MOST_SHORTLISTS, PUBLISHED, QUEUED, TOUCHED, GroupRecord, GroupRecords, Members, enqueue,
+    group_t,
 )
 from thsub_engine._core.operators.groupby.shortlist cimport Shortlist
 from thsub_engine._core.table.table cimport Table, new_table
@@ -22,7 +23,6 @@ from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
 from thsub_engine._core.util.sizes cimport bytes_of
 
 cdef enum:
-    CACHED_GROUPS = 1 << 14  # with more, their records are prefetched
     KEPT_SCRATCH = 1 << 16  # groups or rows, of room that a list keeps from one step to the next
 
 

@@ -11,6 +11,7 @@ from thsub_engine._core.util.buffer cimport Buffer
 ctypedef int32_t group_t
 
 cdef enum:
+    CACHED_GROUPS = 1 << 13  # with more, their state is prefetched
     MOST_SHORTLISTS = 8  # each has a bit in `listed` and in `chosen`
     TOUCHED = 255        # no `listed` is greater, so one comparison finds a listed group that is not yet touched
 

@@ -4,6 +4,7 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.records cimport GroupRecords, Members, group_t
+from thsub_engine._core.operators.groupby.tie_breaker cimport TieBreaker
 
 
 @cython.final
@@ -12,11 +13,13 @@ cdef class Shortlist:
     cdef double sign                # a group's score is its estimate times this
     cdef Py_ssize_t k
     cdef list bounds                # (count, low, high): a group whose count is outside those has no score
+    cdef TieBreaker tie_breaker
     cdef GroupRecords* records
     cdef uint8_t bit                # its own, in the records
 
     cdef double floor               # every group that scores this much is listed
     cdef double threshold           # and exactly those that score this much are chosen; never below the floor
+    cdef object floor_tie, threshold_tie  # at just that score, the last `by` value that reaches it; None if all do
     cdef vector[group_t] listed
     cdef Py_ssize_t chosen          # how many: at least k, unless the threshold is minus infinity
 

@@ -4,16 +4,19 @@ The groups that reach the *threshold* are chosen. When fewer than k are, a new t
 which reach a lower *floor*. Only when fewer than k are listed are all groups scanned. Each of the two margins grows
 while its search comes sooner than the rows since the last one pay for, so a row costs amortised constant time.
 
-Scores are floats that may merge near values. Groups that tie with the threshold are all chosen, so that is safe.
+Scores are floats that may merge near values. Groups that tie with the threshold are all chosen, so that is safe. Where
+many tie and their values are truly equal, the floor and the threshold also have a last `by` value that reaches them.
 """
 
 cimport cython
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport uint8_t
 from libcpp.algorithm cimport nth_element
+from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.records cimport GroupRecord, GroupRecords, Members, enqueue, group_t
+from thsub_engine._core.operators.groupby.tie_breaker cimport TieBreaker
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.tuning cimport sized
@@ -21,16 +24,21 @@ from thsub_engine._core.util.tuning cimport sized
 cdef enum:
     BLOCK = 256             # groups scored at once
     LEAST_EXTRA = 16        # groups listed beyond twice those that are chosen
+    FEW_TIES = 16           # groups beyond the n-th that may tie with it, before the tie is broken
     IDLE_SCANS = 32         # the floor rises again after as many rows as would pay for so many scans
     KEPT_SCRATCH = 1 << 14  # scores
 
 
 @cython.final
 cdef class Shortlist:
-    """`bounds` lists `(count, low, high)`: only groups whose counts are within those take part."""
+    """`bounds` lists `(count, low, high)`: only groups whose counts are within those take part.
 
-    def __init__(self, Accumulator ranked not None, bint is_max, Py_ssize_t k, list bounds not None):
+    `tie_breaker` is None if something other than `by` decides the queries' ties.
+    """
+
+    def __init__(self, Accumulator ranked not None, bint is_max, Py_ssize_t k, list bounds not None, tie_breaker):
         self.ranked, self.sign, self.k, self.bounds = ranked, 1 if is_max else -1, k, bounds
+        self.tie_breaker = tie_breaker
 
     def __sizeof__(self):
         return object.__sizeof__(self) + bytes_of(self.listed, self.scores, self.sorted_scores)
@@ -53,11 +61,16 @@ cdef class Shortlist:
     cdef int update(self) except -1:
         """Take the touched groups' new scores, and queue each group that is or was chosen and may have changed."""
         cdef Py_ssize_t start = 0, count = self.records.touched.size()
+        if _has_unsound_ties(self):
+            self.floor_tie = self.threshold_tie = None
+            _score_listed(self)
+            _scan(self)
+            _choose(self)
         while start < count:
             _update_block(self, self.records.touched.data() + start, min(count - start, <Py_ssize_t>BLOCK))
             start += BLOCK
         self.moves += self.records.moves
-        cdef bint is_short = self.chosen < self.k and self.threshold > -INFINITY
+        cdef bint is_short = self.chosen < self.k and (self.threshold > -INFINITY or self.threshold_tie is not None)
         if not is_short and (2 * self.listed_changes < <Py_ssize_t>self.listed.size() or _is_tight(self)):
             return 0
         if 8 * self.listed_changes < <Py_ssize_t>self.listed.size():
@@ -75,8 +88,8 @@ cdef class Shortlist:
         for group in range(<group_t>self.records.by_group.size()):
             _score(self, &group, 1, &score)
             record = self.records.by_group[group]
-            assert record.listed & self.bit or not score >= self.floor, "a group above the floor is not listed"
-            assert (record.chosen & self.bit != 0) == (score >= self.threshold), "the wrong groups are chosen"
+            assert record.listed & self.bit or not _reaches_floor(self, group, score), "a group is not listed"
+            assert (record.chosen & self.bit != 0) == _reaches_threshold(self, group, score), "a wrong choice"
             listed += record.listed & self.bit != 0
             chosen += record.chosen & self.bit != 0
         assert listed == <Py_ssize_t>self.listed.size() and chosen == self.chosen, "groups are miscounted"
@@ -101,6 +114,29 @@ cdef int _score(Shortlist self, const group_t* groups, Py_ssize_t count, double*
     return 0
 
 
+cdef inline bint _reaches(Shortlist self, group_t group, double score, double least, last) except -1:
+    return score >= least and (last is None or score > least or self.tie_breaker.is_within(group, last))
+
+
+cdef inline bint _reaches_floor(Shortlist self, group_t group, double score) except -1:
+    return _reaches(self, group, score, self.floor, self.floor_tie)
+
+
+cdef inline bint _reaches_threshold(Shortlist self, group_t group, double score) except -1:
+    return _reaches(self, group, score, self.threshold, self.threshold_tie)
+
+
+cdef inline bint _can_break_ties(Shortlist self, double score) noexcept:
+    return self.tie_breaker is not None and self.tie_breaker.can_order() and self.ranked.is_exact(score)
+
+
+cdef inline bint _has_unsound_ties(Shortlist self) noexcept:
+    """Whether values have come that leave a broken tie in doubt."""
+    if self.floor_tie is not None and not _can_break_ties(self, self.floor):
+        return True
+    return self.threshold_tie is not None and not _can_break_ties(self, self.threshold)
+
+
 cdef int _update_block(Shortlist self, const group_t* groups, Py_ssize_t count) except -1:
     cdef double[BLOCK] scores
     cdef GroupRecord* records = self.records.by_group.data()
@@ -110,12 +146,12 @@ cdef int _update_block(Shortlist self, const group_t* groups, Py_ssize_t count) 
     _score(self, groups, count, scores)
     for i in range(count):
         record = &records[groups[i]]
-        if scores[i] >= self.floor and not record.listed & bit:
+        if not record.listed & bit and _reaches_floor(self, groups[i], scores[i]):
             self.listed.push_back(groups[i])
             record.listed |= bit
         if record.chosen & bit:
             enqueue(self.records, groups[i])
-        _set_chosen(self, groups[i], scores[i] >= self.threshold)
+        _set_chosen(self, groups[i], _reaches_threshold(self, groups[i], scores[i]))
         self.listed_changes += record.listed & bit != 0
     return 0
 
@@ -138,15 +174,21 @@ cdef inline bint _is_tight(Shortlist self) noexcept:
     return self.chosen <= self.k + 1 and <Py_ssize_t>self.listed.size() <= 2 * _depth(self)
 
 
-cdef int _relist(Shortlist self) except -1:
-    """Score the listed groups, drop those below the floor, and move the floor if too few or too many are left."""
-    cdef Py_ssize_t start = 0, count = self.listed.size(), groups = self.records.by_group.size()
+cdef int _score_listed(Shortlist self) except -1:
+    """Score the listed groups, and drop those below the floor."""
+    cdef Py_ssize_t start = 0, count = self.listed.size()
     self.scores.resize(count)
     while start < count:
         _score(self, self.listed.data() + start, min(count - start, <Py_ssize_t>BLOCK), self.scores.data() + start)
         start += BLOCK
-    _drop_below_floor(self)
-    if <Py_ssize_t>self.listed.size() < self.k and self.floor > -INFINITY:
+    return _drop_below_floor(self)
+
+
+cdef int _relist(Shortlist self) except -1:
+    """Score the listed groups, and move the floor if too few or too many reach it."""
+    cdef Py_ssize_t groups = self.records.by_group.size()
+    _score_listed(self)
+    if <Py_ssize_t>self.listed.size() < self.k and (self.floor > -INFINITY or self.floor_tie is not None):
         if self.moves < groups:
             self.depth = 2 * _depth(self)
         self.moves = 0
@@ -164,7 +206,7 @@ cdef int _scan(Shortlist self) except -1:
     cdef double[BLOCK] scores
     cdef GroupRecord* records = self.records.by_group.data()
     cdef Py_ssize_t i, count, start = 0, room = 2 * _depth(self), extent = self.records.by_group.size()
-    self.floor = -INFINITY
+    self.floor, self.floor_tie = -INFINITY, None
     self.scores.resize(self.listed.size())
     while start < extent:
         count = min(extent - start, <Py_ssize_t>BLOCK)
@@ -172,7 +214,7 @@ cdef int _scan(Shortlist self) except -1:
             groups[i] = start + i
         _score(self, groups, count, scores)
         for i in range(count):
-            if scores[i] >= self.floor and not records[start + i].listed & self.bit:
+            if _reaches_floor(self, start + i, scores[i]) and not records[start + i].listed & self.bit:
                 self.listed.push_back(start + i)
                 self.scores.push_back(scores[i])
                 records[start + i].listed |= self.bit
@@ -190,15 +232,32 @@ cdef double _nth_score(Shortlist self, Py_ssize_t n) except? -1:
     return self.sorted_scores[self.sorted_scores.size() - n]
 
 
+cdef object _nth_tie(Shortlist self, Py_ssize_t n, double score):
+    """Return the last `by` value that the best n listed groups need at the n-th score, or None to let all in."""
+    cdef vector[group_t] tied
+    cdef size_t i
+    cdef Py_ssize_t better = 0, equal = 0
+    for i in range(self.scores.size()):
+        better += self.scores[i] > score
+        equal += self.scores[i] == score
+    if better + equal <= n + sized(FEW_TIES, 0) or not _can_break_ties(self, score):
+        return self.floor_tie if score == self.floor else None
+    for i in range(self.scores.size()):
+        if self.scores[i] == score:
+            tied.push_back(self.listed[i])
+    return self.tie_breaker.nth_value(tied, n - better)
+
+
 cdef int _raise_floor(Shortlist self) except -1:
-    self.floor = _nth_score(self, _depth(self))
+    cdef double score = _nth_score(self, _depth(self))
+    self.floor, self.floor_tie = score, _nth_tie(self, _depth(self), score)
     return _drop_below_floor(self)
 
 
 cdef int _drop_below_floor(Shortlist self) except -1:
     cdef size_t i, kept = 0
     for i in range(self.listed.size()):
-        if self.scores[i] >= self.floor:
+        if _reaches_floor(self, self.listed[i], self.scores[i]):
             self.listed[kept], self.scores[kept] = self.listed[i], self.scores[i]
             kept += 1
         else:
@@ -212,9 +271,13 @@ cdef int _drop_below_floor(Shortlist self) except -1:
 cdef int _choose(Shortlist self) except -1:
     """Set the threshold from the scores of the listed groups."""
     cdef Py_ssize_t i, count = self.listed.size()
-    self.threshold = _nth_score(self, self.k + self.spare) if count >= self.k + self.spare else self.floor
+    if count >= self.k + self.spare:
+        self.threshold = _nth_score(self, self.k + self.spare)
+        self.threshold_tie = _nth_tie(self, self.k + self.spare, self.threshold)
+    else:
+        self.threshold, self.threshold_tie = self.floor, self.floor_tie
     for i in range(count):
-        _set_chosen(self, self.listed[i], self.scores[i] >= self.threshold)
+        _set_chosen(self, self.listed[i], _reaches_threshold(self, self.listed[i], self.scores[i]))
     self.listed_changes = 0
     clear_and_cap(self.scores, KEPT_SCRATCH)
     clear_and_cap(self.sorted_scores, KEPT_SCRATCH)

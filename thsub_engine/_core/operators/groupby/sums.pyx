@@ -22,7 +22,7 @@ from libc.string cimport memcpy, memset
 
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.columns cimport CellColumn
-from thsub_engine._core.operators.groupby.records cimport GroupRecord, Members, group_t, is_reaching, touch
+from thsub_engine._core.operators.groupby.records cimport CACHED_GROUPS, GroupRecord, Members, group_t, is_reaching, touch
 from thsub_engine._core.operators.sums.exact_sum cimport WIDE_CELLS, ExactSum, add_term, rounded
 from thsub_engine._core.table.column cimport Cells, new_cells, read_cell, tag_at
 from thsub_engine._core.table.scalars cimport (
@@ -188,8 +188,10 @@ cdef int _add_integers(SumAccumulator sums, Members members, int sign) except -1
     cdef int64_t* small = _small_sums(sums)
     cdef const int64_t* words = sums.column.cells.words
     cdef int64_t term
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, prefetched = members.count - FAR_AHEAD if sums.extent > CACHED_GROUPS else 0
     for i in range(members.count):
+        if i < prefetched:
+            prefetch(small + members.groups[i + FAR_AHEAD])
         term = words[members.slots[i]]
         if term >> SMALL_BITS == 0:
             small[members.groups[i]] += sign * term

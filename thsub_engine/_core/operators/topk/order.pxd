@@ -146,7 +146,7 @@ cdef inline void sort_entries(TopKEntry* entries, Py_ssize_t count, Ties ties) n
 
 
 cdef inline void prefetch_entries(const TopKEntry* entries, Py_ssize_t count) noexcept nogil:
-    """Prefetch up to 64 cache lines, of four entries each. The first ten take no branch, which could not be predicted."""
+    """Prefetch up to 64 cache lines, of four entries each. The first ten take no unpredictable branch."""
     cdef Py_ssize_t line
     for line in range(10):
         prefetch(entries + min(4 * line, count))

@@ -38,6 +38,9 @@ cdef enum:
     QUERIES_PER_WORK = 64   # a rescan tests a row against so many queries for one unit
     RETRY_WORK = 1000       # for each row: what rescans may cost before a search is tried again
 
+cdef enum:
+    FIRST_BATCH = 16        # rows, of a rescan
+
 
 # A node yet to search.
 cdef struct OpenNode:
@@ -288,25 +291,33 @@ cdef inline int _scan_block(RowSearch* search, row_ref_t* refs, Py_ssize_t count
 
 
 cdef Py_ssize_t _run_rescan(Rescan* rescan) except -1 nogil:
-    """Take all rows through the index in batches. Returns how many pairs of row and query it found."""
+    """Take all rows through the index in batches. Returns how many pairs of row and query it found.
+
+    The first batches are small, since nearly every row beats a threshold that has just been lowered.
+    """
     cdef StepScratch* scratch = rescan.scratch
     cdef GroupState* group = scratch.group
     cdef vector[RefBlock] blocks
-    cdef Py_ssize_t pairs = 0
+    cdef Py_ssize_t count, pairs = 0, most = sized(FIRST_BATCH, 1)
     build_subindex(&rescan.index, group.index, scratch.queries, group.buffers.data(), scratch.underfull)
     compact_queue(&group.rows)
     if group.rows.tree.root != NULL:
         _list_leaf_blocks(group.rows.tree.root, scratch.queries, blocks)
     _list_blocks(group.rows.queue.data() + group.rows.head, queued(&group.rows), blocks)
     cdef BlockOrder order = block_order(blocks.size(), 1)
+    cdef RefBlock* block
     cdef bint more = next_block(&order)
     while more:
         rescan.batch.count = 0
-        while more and rescan.batch.count + blocks[order.start].count <= full_batch():
-            add_block(&rescan.batch, blocks[order.start].refs, blocks[order.start].count)
-            more = next_block(&order)
+        while more and rescan.batch.count < most:
+            block = &blocks[order.start]
+            count = min(block.count, most - rescan.batch.count)
+            add_block(&rescan.batch, block.refs, count)
+            block.refs, block.count = block.refs + count, block.count - count
+            more = block.count or next_block(&order)
         pairs += find_pairs(&rescan.index, scratch.queries, &rescan.batch, &scratch.terms, _offer_pairs, rescan)
         _update_subindex(rescan)
+        most = min(2 * most, full_batch())
     return pairs
 
 
