@@ -21,6 +21,7 @@ from thsub_engine._core.table.scalars cimport FLOAT16_TAG, FLOAT32_TAG, OBJECT_T
 from thsub_engine._core.table.table cimport Table, new_table
 from thsub_engine._core.types cimport MISSING_CODE, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
+from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece
 
@@ -137,6 +138,8 @@ cdef class CodeListColumn(ValueColumn):
     cdef int release(self, const slot_t* slots, Py_ssize_t count) except -1:
         cdef Py_ssize_t i
         for i in range(count):
+            if i + AHEAD < count:
+                prefetch(&self.signatures[slots[i + AHEAD]])
             _release(self, &self.long_rows[slots[i]] if self.has_long_rows else NULL, &self.signatures[slots[i]])
         return 0
 

@@ -24,6 +24,7 @@ from thsub_engine._core.table.scalars cimport HUGE, INTEGER, MISSING, REAL, Read
 from thsub_engine._core.table.table cimport Table
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.distance cimport Origin, Places, distance_to, earth_radius
+from thsub_engine._core.util.platform cimport AHEAD, prefetch
 from thsub_engine._core.util.slot_ranges cimport Piece
 
 cdef double POLE = 90           # degrees of latitude
@@ -107,6 +108,8 @@ cdef class PlaceColumn(Derived):
         cdef double point[3]
         cdef Py_ssize_t i, j
         for i in range(piece.count):
+            for j in range(3 if i + AHEAD < piece.count else 0):
+                prefetch(self.views[j].values + piece.slots[i + AHEAD])
             _on_sphere(latitudes[piece.slots[i]], longitudes[piece.slots[i]], point)
             for j in range(3):
                 (<double*>self.views[j].values)[piece.slots[i]] = point[j]

@@ -16,7 +16,7 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from thsub_engine._core.table.column cimport (
-    Cells, family_bits, new_cells, read_cell, tag_at, text_cells, value_at, word_cells,
+    Cells, family_bits, new_cells, prefetch_elements, read_cell, tag_at, text_cells, value_at, word_cells,
 )
 from thsub_engine._core.table.examples cimport widened
 from thsub_engine._core.table.scalars cimport (
@@ -39,7 +39,7 @@ from thsub_engine._core.table.scalars cimport (
     wide,
     zone_of,
 )
-from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
+from thsub_engine._core.util.platform cimport AHEAD, FAR_AHEAD, is_position, prefetch
 
 cnp.import_array()
 
@@ -123,10 +123,29 @@ cdef Cells _from_objects(cnp.ndarray array):
         value = (<PyObject**>(first + i * stride))[0]
         if value == NULL or type(<object>value) is not str:
             texts = None
-            return _from_values(array.tolist())
+            return _from_any_objects(array)
         Py_INCREF(<object>value)
         items[i] = value
     return text_cells(texts)
+
+
+cdef Cells _from_any_objects(cnp.ndarray array):
+    cdef Cells cells = new_cells()
+    cdef Py_ssize_t i, size = cnp.PyArray_DIM(array, 0)
+    for i in range(-2 * AHEAD, size):
+        if i + 2 * AHEAD < size:
+            prefetch(_object_at(array, i + 2 * AHEAD))
+        if is_position(i + AHEAD, size):
+            prefetch_elements(_object_at(array, i + AHEAD))
+        if i >= 0:
+            value = <object>_object_at(array, i)
+            cells.append(value)
+    return cells
+
+
+cdef inline PyObject* _object_at(cnp.ndarray array, Py_ssize_t i) noexcept:
+    cdef PyObject* value = (<PyObject**>cnp.PyArray_GETPTR1(array, i))[0]
+    return <PyObject*>None if value == NULL else value
 
 
 cdef Cells _from_array(cnp.ndarray array, zone, bint borrow):

@@ -1,4 +1,6 @@
 cimport cython
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
 from thsub_engine._core.table.scalars cimport (
@@ -22,6 +24,7 @@ from thsub_engine._core.table.scalars cimport (
 )
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.array cimport Array
+from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.slot_ranges cimport Piece, scatter
 
 cdef extern from "<bitset>" nogil:
@@ -72,6 +75,12 @@ cdef bint same_value(Cells left, Py_ssize_t i, Cells right, Py_ssize_t j) except
 
 cdef inline uint8_t tag_at(Cells cells, Py_ssize_t i) noexcept nogil:
     return cells.tag if cells.tags.empty() else cells.tags[i]
+
+
+cdef inline void prefetch_elements(PyObject* value) noexcept:
+    """Prefetch a list's pointers to its elements, if the value is a list."""
+    if type(<object>value) is list:
+        prefetch(PySequence_Fast_ITEMS(<object>value))
 
 
 cdef inline int fill_slots(Cells cells, Cells source, Py_ssize_t start, Piece piece) except -1:

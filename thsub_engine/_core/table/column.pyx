@@ -43,7 +43,7 @@ from thsub_engine._core.table.scalars cimport (
 )
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.memory cimport add_references, set_collected
-from thsub_engine._core.util.platform cimport FAR_AHEAD, prefetch
+from thsub_engine._core.util.platform cimport AHEAD, FAR_AHEAD, prefetch
 from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.slot_ranges cimport Piece
 
@@ -237,10 +237,15 @@ cdef class Cells:
         cdef PyObject** items = PySequence_Fast_ITEMS(self.objects)
         cdef PyObject* old
         cdef Py_ssize_t i
+        cdef bint has_lists = self.families & 1 << UNHASHABLE
         add_references(<PyObject*>None, count)
+        for i in range(min(count, <Py_ssize_t>FAR_AHEAD)):
+            prefetch(items[slots[i]])
         for i in range(count):
             if i + FAR_AHEAD < count:
                 prefetch(items[slots[i + FAR_AHEAD]])
+            if has_lists and i + AHEAD < count:
+                prefetch_elements(items[slots[i + AHEAD]])
             old, items[slots[i]] = items[slots[i]], <PyObject*>None
             Py_XDECREF(old)
         return 0

@@ -15,5 +15,10 @@ cdef enum:
     FAR_AHEAD = 32  # the same, in a loop that does little for each row
 
 
+cdef inline bint is_position(Py_ssize_t i, Py_ssize_t count) noexcept nogil:
+    """Whether 0 <= i < count. A loop that prefetches starts below 0, so that its first rows are prefetched too."""
+    return <size_t>i < <size_t>count
+
+
 cdef inline int bit_length(uint64_t bits) noexcept nogil:
     return 64 - leading_zeros(bits) if bits else 0

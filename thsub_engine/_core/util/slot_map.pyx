@@ -5,7 +5,6 @@ from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport slot_t
-from thsub_engine._core.util.platform cimport FAR_AHEAD
 from thsub_engine._core.util.slot_ranges cimport Piece, before, next_piece
 from thsub_engine._core.util.tuning cimport sized
 
@@ -35,11 +34,9 @@ cdef int list_present(SlotMap* table, const slot_t* slots, Py_ssize_t count, vec
                 if <uint32_t>slot - <uint32_t>piece.slots[0] < <uint32_t>piece.count:
                     present.push_back(slot)
         else:
-            for i in range(piece.count):
-                if i + FAR_AHEAD < piece.count and not piece.is_range:
-                    fetch(table, piece.slots[i + FAR_AHEAD])
-                if contains(table, piece.slots[i]):
-                    present.push_back(piece.slots[i])
+            for slot in piece.slots[:piece.count]:
+                if contains(table, slot):
+                    present.push_back(slot)
     return 0
 
 

@@ -12,14 +12,14 @@ from thsub_engine._core.store.store cimport ARRIVING, LIVE, RETIRED, prefetch_fo
 from thsub_engine._core.table.column cimport Cells
 from thsub_engine._core.types cimport NO_SLOT, code_t, slot_t
 from thsub_engine._core.util.memory cimport clear_and_cap
-from thsub_engine._core.util.platform cimport AHEAD, prefetch
+from thsub_engine._core.util.platform cimport AHEAD, is_position, prefetch
 from thsub_engine._core.util.tuning cimport sized
 from thsub_engine._core.window.clock cimport BY_TIME, NO_WINDOW
 from thsub_engine._core.window.expiry_queue cimport prefetch_entry
 from thsub_engine._core.window.timeline cimport KEPT_SCRATCH, KeyRows, Link, Timeline, expiry_of
 
 cdef enum:
-    CACHED_ROWS = 1 << 14  # with more, a single row's upsert prefetches
+    CACHED_ROWS = 1 << 14  # with more, an upsert prefetches
 
 
 cdef inline KeyRows* rows_of(Timeline timeline, slot_t slot) noexcept nogil:
@@ -35,22 +35,31 @@ cdef inline void prefetch_keys(
     Timeline timeline, const slot_t* slots, Py_ssize_t i, Py_ssize_t count, bint at_waiting
 ) noexcept nogil:
     """Prefetch, in stages, the waiting or live rows of the keys that follow `slots[i]`. 1.4x with 400,000 keys."""
-    if i + 4 * AHEAD >= count:
-        return
-    prefetch(&timeline.keys.codes[slots[i + 4 * AHEAD]])
-    prefetch(rows_of(timeline, slots[i + 3 * AHEAD]))
-    prefetch(&timeline.positions[slots[i + 2 * AHEAD]])
-    _prefetch_state(timeline, slots[i + 2 * AHEAD], False)
-    cdef KeyRows* rows = rows_of(timeline, slots[i + 2 * AHEAD])
-    cdef slot_t other = rows.waiting if at_waiting else rows.live
-    if other != NO_SLOT:
-        _prefetch_state(timeline, other, at_waiting)
-        if timeline.clock.measure == NO_WINDOW:
-            prefetch_for_same_row(timeline.store, other)
-            prefetch_for_same_row(timeline.store, slots[i + 2 * AHEAD])
-    other = rows_of(timeline, slots[i + AHEAD]).live
-    if other != NO_SLOT and not at_waiting and timeline.clock.measure != NO_WINDOW:
-        prefetch_entry(timeline.live, other)
+    if count > 1 and timeline.held > sized(CACHED_ROWS, 2):
+        for i in range(i if i else -4 * AHEAD, i + 1):
+            _prefetch_stages(timeline, slots, i, count, at_waiting)
+
+
+cdef inline void _prefetch_stages(
+    Timeline timeline, const slot_t* slots, Py_ssize_t i, Py_ssize_t count, bint at_waiting
+) noexcept nogil:
+    cdef KeyRows* rows
+    cdef slot_t other
+    if is_position(i + 4 * AHEAD, count):
+        prefetch(&timeline.keys.codes[slots[i + 4 * AHEAD]])
+    if is_position(i + 3 * AHEAD, count):
+        prefetch(rows_of(timeline, slots[i + 3 * AHEAD]))
+    if is_position(i + 2 * AHEAD, count):
+        prefetch(&timeline.positions[slots[i + 2 * AHEAD]])
+        prefetch(&timeline.store.tie_breaks[slots[i + 2 * AHEAD]])
+        rows = rows_of(timeline, slots[i + 2 * AHEAD])
+        if (other := rows.waiting if at_waiting else rows.live) != NO_SLOT:
+            _prefetch_state(timeline, other, at_waiting)
+            if timeline.clock.measure == NO_WINDOW:
+                prefetch_for_same_row(timeline.store, other)
+    if is_position(i + AHEAD, count) and not at_waiting and timeline.clock.measure != NO_WINDOW:
+        if (other := rows_of(timeline, slots[i + AHEAD]).live) != NO_SLOT:
+            prefetch_entry(timeline.live, other)
 
 
 cdef inline int prefetch_holder(Timeline timeline, Cells key) except -1:

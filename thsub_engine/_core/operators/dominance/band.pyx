@@ -7,8 +7,8 @@ from thsub_engine._core.operators.dominance.bitmap_index cimport (
     next_dominator, rebuild_index, remove_point, set_mark, start_search, values_at,
 )
 from thsub_engine._core.operators.dominance.forest cimport (
-    ForestNode, add_root, attach, detach_children, detach_first_children, expand_sibling_lists, fetch_siblings,
-    first_child, may_have_equal_child, move_children, next_in_ring, node_of, unlink,
+    ForestNode, add_root, attach, detach_children, detach_first_children, expand_sibling_lists, first_child,
+    may_have_equal_child, move_children, next_in_ring, node_of, unlink,
 )
 from thsub_engine._core.operators.dominance.loading cimport PointRow, find_point_rows
 from thsub_engine._core.operators.dominance.nesting cimport nest_orphans
@@ -17,8 +17,7 @@ from thsub_engine._core.operators.dominance.tiles cimport TILE, RowTile, load_ti
 from thsub_engine._core.operators.dominance.workspace cimport Workspace, load_values, read_row, wins_tie
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, Points, dominates, same
 from thsub_engine._core.types cimport NO_SLOT, Step, slot_t
-from thsub_engine._core.util.platform cimport AHEAD, FAR_AHEAD
-from thsub_engine._core.util.slot_map cimport erase, fetch, list_present
+from thsub_engine._core.util.slot_map cimport erase, list_present
 from thsub_engine._core.util.threads cimport check_interrupt
 from thsub_engine._core.util.tuning cimport sized
 
@@ -74,11 +73,7 @@ cdef int _remove_departures(Band* band, Workspace* space, const slot_t* slots, P
     cdef slot_t slot
     space.leaving.clear()
     list_present(&space.forest, slots, count, space.leaving)
-    for i in range(space.leaving.size()):
-        if i + FAR_AHEAD < space.leaving.size():
-            fetch(&space.forest, space.leaving[i + FAR_AHEAD])
-            fetch_siblings(&space.forest, space.leaving[i + AHEAD])
-        slot = space.leaving[i]
+    for slot in space.leaving:
         if node_of(&space.forest, slot).previous < 0:  # in a point
             space.leaving[of_points] = slot
             of_points += 1
@@ -99,8 +94,6 @@ cdef int _place_arrivals(Band* band, Workspace* space, const Step* step) except 
     if filter_arrivals(space, step, kept):
         slots, count = kept.data(), kept.size()
     for i in range(count):
-        if i + FAR_AHEAD < count:
-            fetch(&space.forest, slots[i + FAR_AHEAD])
         add_root(&space.forest, slots[i])
     if band.index.extent == 0 and count >= sized(MIN_LOADED, 4):
         return _load_rows(band, space, slots, count)

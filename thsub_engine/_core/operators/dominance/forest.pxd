@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
 from thsub_engine._core.types cimport NO_SLOT, slot_t
-from thsub_engine._core.util.slot_map cimport SlotMap, entry, fetch, insert
+from thsub_engine._core.util.slot_map cimport SlotMap, entry, insert
 
 cdef enum:
     NODE_WORDS = 3           # the size of a `ForestNode`, for the slot map
@@ -110,12 +110,6 @@ cdef inline int expand_sibling_lists(SlotMap* forest, vector[slot_t]& lists) exc
 cdef inline ForestNode* next_in_ring(SlotMap* forest, int32_t link) noexcept nogil:
     """Return the sibling that a `next` word leads to: after the last one, the first."""
     return node_of(forest, link if link >= 0 else first_child(node_of(forest, ~link)))
-
-
-cdef inline void fetch_siblings(SlotMap* forest, slot_t slot) noexcept nogil:
-    """Prefetch what `unlink` will write."""
-    fetch(forest, max(node_of(forest, slot).previous, 0))
-    fetch(forest, max(node_of(forest, slot).next, 0))
 
 
 cdef inline void unlink(SlotMap* forest, slot_t slot) noexcept nogil:

@@ -7,7 +7,7 @@ from libcpp.algorithm cimport copy_n
 from thsub_engine._core.operators.dominance.bitmap_index cimport (
     BitmapIndex, IndexSearch, bitmap_at, prepare_search, rebuild_index,
 )
-from thsub_engine._core.operators.dominance.workspace cimport Workspace, prefetch_values, read_rows
+from thsub_engine._core.operators.dominance.workspace cimport Workspace, read_rows
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH, dominates
 from thsub_engine._core.types cimport slot_t
 from thsub_engine._core.util.sorting cimport key_of, search_keys
@@ -28,15 +28,11 @@ cdef inline Py_ssize_t load_tile(
     RowTile* tile, const Workspace* space, BitmapIndex* index, const slot_t* slots, Py_ssize_t count
 ) except -1 nogil:
     """Read the first of these rows into the tile, and return how many."""
-    cdef slot_t slot
     if index.miss_budget < 0:
         rebuild_index(index)
     tile.count, tile.version = min(count, <Py_ssize_t>TILE), index.version - 1  # the buckets are found on first use
     copy_n(slots, tile.count, &tile.slots[0])
     read_rows(space, slots, tile.count, tile.values)
-    if count >= 2 * TILE and slots[2 * TILE - 1] - slots[TILE] != TILE - 1:  # the next tile is scattered
-        for slot in slots[TILE:2 * TILE]:
-            prefetch_values(space, slot)
     return tile.count
 
 

@@ -5,7 +5,6 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.pareto.dominance cimport Points
 from thsub_engine._core.types cimport RowFacts, slot_t
-from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.row_order cimport RowOrder, compare_ties_by_call
 from thsub_engine._core.util.slot_map cimport SlotMap
 
@@ -45,12 +44,6 @@ cdef inline void read_rows(
         column = space.columns.const_data()[j]
         for i in range(count):
             values[i * width + j] = column.values[slots[i]] * column.sign
-
-
-cdef inline void prefetch_values(const Workspace* space, slot_t slot) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(space.width):
-        prefetch(space.columns.const_data()[j].values + slot)
 
 
 cdef inline void read_row(const Workspace* space, slot_t slot, double* values) noexcept nogil:

@@ -9,6 +9,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.store.lists cimport SIGNATURE_BITS, CodeLists, code_bit
 from thsub_engine._core.types cimport Codes, Numbers, slot_t
 from thsub_engine._core.util.distance cimport Origin, Places
+from thsub_engine._core.util.platform cimport prefetch
 
 cdef enum:
     SIGNATURE_STRIDE = 41  # bits by which each column's codes are turned past the last's; small codes then seldom meet
@@ -74,6 +75,29 @@ cdef inline uint64_t describe_row(Features* features, slot_t slot, float* values
         elif column.view != NULL:
             signature |= turned(code_bit((<const Codes*>column.view).codes[slot]), i)
     return signature
+
+
+cdef inline void prefetch_features(Features* features, slot_t slot) noexcept nogil:
+    """Prefetch what `describe_row` reads."""
+    cdef UsedColumn column
+    cdef size_t i
+    for i in range(<size_t>features.places.width):
+        prefetch(features.places.axes[i].values + slot)
+    _prefetch_numbers(features.weighed, slot)
+    _prefetch_numbers(features.bounded, slot)
+    for i in range(features.coded.size()):
+        column = features.coded[i]
+        if column.view != NULL and column.is_lists:
+            prefetch((<const CodeLists*>column.view).signatures + slot)
+        elif column.view != NULL:
+            prefetch((<const Codes*>column.view).codes + slot)
+
+
+cdef inline void _prefetch_numbers(vector[UsedColumn]& columns, slot_t slot) noexcept nogil:
+    cdef size_t i
+    for i in range(columns.size()):
+        if columns[i].view != NULL:
+            prefetch((<const Numbers*>columns[i].view).values + slot)
 
 
 cdef inline float* _gather(vector[UsedColumn]& columns, slot_t slot, float* values) noexcept nogil:

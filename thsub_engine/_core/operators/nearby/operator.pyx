@@ -21,7 +21,7 @@ from libcpp.vector cimport vector
 from thsub_engine._core.operators.base cimport Inputs, Operator
 from thsub_engine._core.operators.nearby.buffer cimport list_published, needs_search, offer, publish, withdraw
 from thsub_engine._core.operators.nearby.checks cimport check_buffer, check_local
-from thsub_engine._core.operators.nearby.features cimport Features, row_width
+from thsub_engine._core.operators.nearby.features cimport Features, prefetch_features, row_width
 from thsub_engine._core.operators.nearby.group_indexes cimport QueryIndexes, count_hits, drop_index, index_for
 from thsub_engine._core.operators.nearby.local cimport LocalOperator
 from thsub_engine._core.operators.nearby.query cimport (
@@ -31,7 +31,7 @@ from thsub_engine._core.operators.nearby.query_index cimport (
     Hit, QueryIndex, check_index, find_queries, follow_buffer, index_all, index_query, unindex_query,
 )
 from thsub_engine._core.operators.nearby.row_index cimport RowIndex, check_rows, edit_rows, rebuild_rows, reindex_rows
-from thsub_engine._core.operators.nearby.rtree cimport NO_NODE, reset_forest
+from thsub_engine._core.operators.nearby.rtree cimport NO_NODE, prefetch_leaf, reset_forest
 from thsub_engine._core.operators.nearby.search cimport list_taken, refill
 from thsub_engine._core.store.conditions cimport Conditions
 from thsub_engine._core.store.places cimport DistanceFrom, PlaceColumn, operand_of
@@ -49,6 +49,7 @@ cdef enum:
     QUERIES_PER_BULK_ROW = 32  # and one for so many queries
     WIDEST_IN_CIRCLE = 48   # rows of a band, from which a `LocalOperator` keeps it
     WIDEST_ANYWHERE = 128   # the same without a radius, or the square root of all rows if that is more
+    ROWS_AHEAD = 2          # between a prefetch and a search of the queries
     HITS_AT_ONCE = 256      # enough for their cache misses to overlap
     MOST_WAITING_HITS = 1 << 14  # of arrivals, while departures are applied
     KEPT_HITS = 1 << 10
@@ -207,9 +208,12 @@ cdef class NearbyOperator(Operator):
         if self.is_bulk and moves >= max(sized(LEAST_BULK, 6), self.number_of.count // QUERIES_PER_BULK_ROW):
             rebuild_rows(&self.rows, group, self.tallies[group].rows, step, out)
             return _search_all(self, group, out)
-        edit_rows(&self.rows, group, step, out)
+        if step.departed:  # for a single upsert, whose cache misses then overlap those of the queries
+            prefetch_features(&self.features, step.departures[0])
+            prefetch_leaf(&self.rows.forest, step.departures[0])
         self.index, self.hits = index_for(&self.indexes, group), 0
         _dispatch(self, group, step, out)
+        edit_rows(&self.rows, group, step, out)
         _settle_touched(self, group, out)
         if self.inputs.grouping != NULL and self.index.group == NO_GROUP:
             count_hits(&self.indexes, group, self.hits, self.queries)
@@ -352,6 +356,10 @@ cdef int _dispatch(NearbyOperator op, int32_t group, const Step* step, Output* o
     cdef Py_ssize_t i, found = 0
     cdef size_t block = sized(HITS_AT_ONCE, 2), most = sized(MOST_WAITING_HITS, 6)
     for i in range(step.departed):
+        if i + ROWS_AHEAD < step.departed:
+            prefetch_features(&op.features, step.departures[i + ROWS_AHEAD])
+        if i + ROWS_AHEAD < step.arrived:
+            prefetch_features(&op.features, step.arrivals[i + ROWS_AHEAD])
         find_queries(op.index, step.departures[i], op.leaving)
         if found < step.arrived and op.entering.size() < most:
             find_queries(op.index, step.arrivals[found], op.entering)

@@ -5,14 +5,14 @@ from libc.stdint cimport int32_t, uint64_t
 from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
-from thsub_engine._core.operators.nearby.features cimport describe_row, drop_unused, row_width
+from thsub_engine._core.operators.nearby.features cimport describe_row, drop_unused, prefetch_features, row_width
 from thsub_engine._core.operators.nearby.rtree cimport (
-    Entries, RForest, build_tree, check_tree, drop_tree, erase_entry, insert_entry, list_ids, node_t, prefetch_node,
+    Entries, RForest, build_tree, check_tree, drop_tree, erase_entry, insert_entry, list_ids, node_t, prefetch_leaf,
     replace_entry, reset_forest,
 )
 from thsub_engine._core.types cimport Output, Step, slot_t
-from thsub_engine._core.util.platform cimport AHEAD
-from thsub_engine._core.util.slot_map cimport adapt, entry, fetch
+from thsub_engine._core.util.platform cimport AHEAD, is_position
+from thsub_engine._core.util.slot_map cimport adapt, fetch
 
 
 cdef int edit_rows(RowIndex* index, int32_t group, const Step* step, Output* out) except -1 nogil:
@@ -20,8 +20,10 @@ cdef int edit_rows(RowIndex* index, int32_t group, const Step* step, Output* out
     cdef RForest* forest = &index.forest
     cdef uint64_t bits = 0
     cdef Py_ssize_t i
+    for i in range(-AHEAD, 0):
+        _prefetch_rows(index, step, i)
     for i in range(max(step.arrived, step.departed)):
-        _prefetch_departures(forest, step, i)
+        _prefetch_rows(index, step, i)
         if i < step.arrived:
             _describe(index, step.arrivals[i], &bits, out)
         if i < step.departed:
@@ -33,11 +35,15 @@ cdef int edit_rows(RowIndex* index, int32_t group, const Step* step, Output* out
     return 0
 
 
-cdef inline void _prefetch_departures(RForest* forest, const Step* step, Py_ssize_t i) noexcept nogil:
+cdef inline void _prefetch_rows(RowIndex* index, const Step* step, Py_ssize_t i) noexcept nogil:
+    cdef RForest* forest = &index.forest
+    if i + AHEAD < step.arrived:
+        fetch(&forest.leaf_of, step.arrivals[i + AHEAD])
+        prefetch_features(index.features, step.arrivals[i + AHEAD])
     if i + AHEAD < step.departed:
         fetch(&forest.leaf_of, step.departures[i + AHEAD])
-    if i + AHEAD // 2 < step.departed:
-        prefetch_node(forest, entry(&forest.leaf_of, step.departures[i + AHEAD // 2])[0], forest.features)
+    if is_position(i + AHEAD // 2, step.departed):
+        prefetch_leaf(forest, step.departures[i + AHEAD // 2])
 
 
 cdef int rebuild_rows(RowIndex* index, int32_t group, Py_ssize_t rows, const Step* step, Output* out) except -1 nogil:

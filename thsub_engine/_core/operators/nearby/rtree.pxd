@@ -14,7 +14,7 @@ from thsub_engine._core.util.simd cimport (
     LANES, FloatLanes, IntLanes, all_floats, at_most, both, greater, has_bits, load_floats, load_ints, minus, sum_of,
     times,
 )
-from thsub_engine._core.util.slot_map cimport SlotMap
+from thsub_engine._core.util.slot_map cimport SlotMap, entry
 
 ctypedef int32_t node_t  # where a node starts in its forest, in cache lines
 
@@ -88,6 +88,10 @@ cdef inline void prefetch_node(RForest* forest, node_t node, int features) noexc
     cdef int line
     for line in range(HEADER_LINES + features):
         prefetch(node_at(forest, node + line))
+
+
+cdef inline void prefetch_leaf(RForest* forest, int32_t id) noexcept nogil:
+    prefetch_node(forest, entry(&forest.leaf_of, id)[0], forest.features)
 
 
 cdef inline FloatLanes squared_gaps(const RForest* forest, const Node* node, const float* point) noexcept nogil:

@@ -494,7 +494,7 @@ cdef inline int _apply(StepScratch* scratch, qindex_t q, Output* out) except -1 
         purge(buffer, &scratch.departure_test, query.id, scratch.out)
     if pending != NULL:
         _merge_pending(scratch, pending, out)
-        if pending.overflowed or buffer.size > query.k + spare + (spare + 1) // 2:
+        if pending.overflowed or buffer.size > query.k + 2 * spare:
             trim(buffer, query.k + spare, ties_of(scratch.queries))
             _index_threshold(scratch, q, False)
     elif buffer.published < query.k:
