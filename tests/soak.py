@@ -11,13 +11,14 @@ from concurrent.futures import ProcessPoolExecutor
 from random import Random
 from time import monotonic
 
-from tests.support import feeds
+from tests.support import calendars, feeds
 from tests.support.inputs import LARGE, LONG, MEDIUM, SMALL
 from tests.support.machine import play
 
 SCALES = [LARGE, *[MEDIUM] * 7, *[LONG] * 2, *[SMALL] * 190]  # seeds take these in turn
 SEEDS = 46 * len(SCALES)
 SEEDS_A_FEED = 5  # one seed in this many plays a change feed too; it is odd, so that feeds get both block sizes
+SEEDS_A_CALENDAR = 25  # likewise for a stream with calendars
 
 
 def play_seed(seed):
@@ -26,6 +27,9 @@ def play_seed(seed):
         if seed % SEEDS_A_FEED == 0:
             feeds.play(seed)
             counts["feeds"] += 1
+        if seed % SEEDS_A_CALENDAR == 0:
+            calendars.play(seed)
+            counts["calendars"] += 1
         return counts
     except Exception as error:
         error.add_note(f"to see it again: python -m tests.soak {seed} {seed + 1}")

@@ -259,3 +259,51 @@ def test_empty_groups_leave_no_memory_behind(where):
         engine.push({"g": np.arange(start, start + 500), "v": np.linspace(0, 1, 500)})
         sizes.append(engine.stats().bytes)
     assert sizes[-1] < 1.1 * sizes[5]
+
+
+TIED_NAMES = {
+    "integers": lambda n: 500 - n,
+    "text": lambda n: f"é{n}" if n % 3 else f"{n}",
+    "mixed": lambda n: [n, f"g{n}", None][n % 3],
+}
+
+
+def assert_top_groups_are_first(engine, queries):
+    """Compare with the whole order of the groups, which needs no shortlist."""
+    for name, query in queries.items():
+        whole = type(query)(**query._arguments() | {"k": 10_000})
+        assert list(engine.result(name)) == list(evaluate(whole, engine.rows()))[: query.k]
+    engine._check()
+
+
+@pytest.mark.parametrize("by", ["g", ["g", "h"], ["h", "g"]], ids=str)
+@pytest.mark.parametrize("names", TIED_NAMES)
+def test_of_many_tied_groups_few_get_rows(any_blocks, names, by):
+    rng, engine = random.Random(1), Engine(CountWindow(1500, 50))
+    queries = {"q": TopK(5, min="n", over=GroupBy(by, n=Count()))}
+    engine.subscribe_many(queries)
+    for _ in range(40):
+        engine.push([{"g": TIED_NAMES[names](rng.randrange(3000)), "h": rng.randrange(40)} for _ in range(100)])
+        assert_top_groups_are_first(engine, queries)
+    assert engine._planner.pipelines()[1].counts()[1] < 300
+
+
+@pytest.mark.parametrize("odd", [{"g": 2.5}, {"g": True}, {"g": date(2026, 1, 1)}, {"v": 1 + 2**-52}], ids=str)
+def test_a_tie_among_groups_stays_right_when_other_kinds_of_values_come(any_blocks, odd):
+    engine, queries = Engine(key="id"), {"q": TopK(5, max="total", over=TOTALS)}
+    engine.subscribe_many(queries)
+    engine.push([{"id": n, "g": 900 - n, "v": 1} for n in range(900)])
+    for call in (
+        lambda: engine.push([{"id": -1, "g": 5000, "v": 1} | odd]),
+        lambda: engine.delete(range(890, 900)),
+        lambda: engine.delete([-1]),
+    ):
+        call()
+        assert_top_groups_are_first(engine, queries)
+
+
+def test_tied_scores_of_unequal_sums_are_ordered_by_the_sums():
+    engine = Engine()
+    engine.subscribe("q", TopK(2, max="total", over=TOTALS))
+    engine.push({"g": np.arange(100), "v": 2**62 + np.arange(100)})
+    assert engine.result("q").tolist("g") == [99, 98]

@@ -106,6 +106,9 @@ def large_engine(folder, size, queries, sync):
         engine.subscribe_many(searches)
         journal = engine._journal
         journal.wait_for_compaction()
+        journal.most_calls = -1  # a load alone is not compacted
+        journal.compact()
+        journal.wait_for_compaction()
         while journal.logged_calls < journal.most_calls and journal.logged_bytes < 0.99 * journal.most_bytes:
             engine.push(edits())
         save = seconds(engine.save, folder / "saved")

@@ -17,7 +17,7 @@ QUERIES = {
     "top-k": lambda span: TopK(10, {"a": 1, "b": 2}, span=span),
     "skyline": lambda span: Skyline(["a", "b"], span=span),
 }
-# The two shorter spans. The last pair is no whole number of slides, which costs a byte a row, and pruning by expiry.
+# The two shorter spans. The last pair is no whole number of slides, which costs a byte a row.
 SPANS = {"short": (SIZE // 25, SIZE // 4), "long": (SIZE // 2, 3 * SIZE // 4), "uneven": (16_300, 100_700)}
 
 

@@ -313,6 +313,24 @@ def test_the_folder_does_not_grow_with_the_history(tmp_path):
     assert size_of(tmp_path) < 30_000
 
 
+@pytest.mark.parametrize("then", ["upserts", "deletes"])
+def test_a_load_is_not_compacted_until_its_rows_change(tmp_path, then):
+    def load(engine):
+        for start in range(0, 20_000, 1000):
+            engine.push({"id": np.arange(start, start + 1000), "x": np.arange(1000)})
+
+    with compacting_often(20_000), Engine.open(tmp_path, key="id", sync=False) as engine:
+        load(engine)
+        assert engine._journal._compaction is None
+        loaded = size_of(tmp_path)
+        for _ in range(5):
+            load(engine) if then == "upserts" else engine.delete(range(19_000))
+            engine._journal.wait_for_compaction()
+    assert size_of(tmp_path) < (3 * loaded if then == "upserts" else loaded / 4)
+    with Engine.open(tmp_path) as reopened:
+        assert reopened.rows() == engine.rows()
+
+
 def test_pushes_go_on_between_the_pieces_of_a_compaction(tmp_path, monkeypatch):
     rng, pushes = np.random.default_rng(0), []
 

@@ -1,15 +1,13 @@
 """Spans in an engine. The state machine checks durations and counts against the model; calendars are checked here."""
 
 from datetime import UTC, datetime, timedelta
-from random import Random
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
 
-from tests.support.model import Model, described, listed
+from tests.support import calendars
 from thsub_engine import (
-    BoundedSum,
     Calendar,
     CountWindow,
     Engine,
@@ -17,48 +15,19 @@ from thsub_engine import (
     LimitError,
     Match,
     QueryError,
-    Range,
-    Skyline,
     TimeWindow,
     TopK,
     evaluate,
 )
 from thsub_engine._core.limits import MAX_SPANS
-from thsub_engine._core.util import tuning
 
 NEW_YORK = Calendar("day", "America/New_York")
 HOUR = 3600
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_calendars_agree_with_the_model_when_the_clocks_change(seed, tmp_path, request):
-    random = Random(seed)
-    tuning.shrink(seed % 4 < 2)
-    request.addfinalizer(lambda: tuning.shrink(False))
-    zone, time = random.choice([("America/New_York", 1761955200), ("Australia/Adelaide", 1759449600)])
-    size, key = random.choice([25 * HOUR, 26 * HOUR + 600]), "id" if seed % 2 else None
-    window = TimeWindow("t", size, 1800, unit="s", lateness=random.choice([0, 900]), on_late="admit")
-    engine, model = Engine(window, key=key), Model(window, key)
-    for call in range(40):
-        if call in (0, 15):
-            span = Calendar("day" if (call == 0) == (seed % 3 > 0) else "hour", zone)
-            kinds = [TopK(3, max="x", span=span), Skyline(["x", "y"], span=span), BoundedSum(of="x", span=span)]
-            kinds += [Match({"x": Range(i, i + 2)}, span=span) for i in range(5)]
-            queries = {f"{call} {i}": query for i, query in enumerate(kinds)}
-            assert described(engine.subscribe_many(queries)) == model.subscribe_many(queries)
-        if call == 25:
-            engine.save(tmp_path / "state")
-            engine = Engine.load(tmp_path / "state")
-        times = [
-            (time := time + random.choice([0, 0, 1, 900, 4000])) - random.choice([0] * 9 + [7000]) for _ in range(6)
-        ]
-        rows = [{"t": t, "id": random.randrange(40), "x": random.randrange(9), "y": random.random()} for t in times]
-        assert described(engine.push(rows)) == model.push(rows)
-        if key:
-            assert described(engine.delete([call])) == model.delete([call])
-        assert all(listed(engine.result(name)) == model.result(name) for name in engine.queries)
-        engine._check()
-    assert described(engine.advance(time + 2 * size)) == model.advance(time + 2 * size)
+def test_calendars_agree_with_the_model_when_the_clocks_change(seed):
+    calendars.play(seed)
 
 
 @pytest.mark.parametrize("zone", [ZoneInfo("America/New_York"), None], ids=["zoned", "naive"])

@@ -46,7 +46,7 @@ cdef inline int run_due_steps(Pipeline pipeline) except -1 nogil:
 
 
 cdef inline int run_step(Pipeline pipeline) except -1 nogil:
-    cdef size_t rows = pipeline.timeline.arrivals.size() + pipeline.timeline.departures.size()
+    cdef Py_ssize_t rows = pipeline.timeline.arrivals.size() + pipeline.timeline.departures.size()
     if rows >= (ROWS_WITHOUT_GIL if pipeline.groups is None else CHUNK_ROWS):
         with nogil:
             _log_step(pipeline)

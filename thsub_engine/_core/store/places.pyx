@@ -160,7 +160,7 @@ cdef class DistanceFrom:
     def add_range(self, Conditions conditions not None, double low, double high, bint negated):
         """Add the condition that the distance is from `low` to `high`, after the box that this implies."""
         cdef Py_ssize_t j
-        for j in range(self.point.size() if high < INFINITY and not negated else 0):
+        for j in range(<Py_ssize_t>self.point.size() if high < INFINITY and not negated else 0):
             conditions.clauses.push_back(_side_of_box(self, j, max(high, 0.0)))
         conditions.add_test(_is_in_range, &self.origin, self)
         cdef Clause* clause = &conditions.clauses.back()

@@ -1,4 +1,4 @@
-# All the rows of a group, in order of arrival, for counting those that a point *covers*: dominates or equals.
+# All the rows of a group, mostly in order of arrival, for counting those that a point *covers*: dominates or equals.
 #
 # The rows lie in blocks of 512, and the blocks in superblocks of 16. A full one of either has a bounding box, which
 # on a trend decides it whole. A block also quantises each value to a byte, which decides all but the rows that are
@@ -40,7 +40,9 @@ cdef cppclass DominanceCounter:
 
 
 # `ordinals` maps a slot to its row's ordinal, for all the counters of an operator.
-cdef int add_rows(DominanceCounter* counter, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count) except -1 nogil
+cdef int add_rows(
+    DominanceCounter* counter, Workspace* space, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count
+) except -1 nogil
 cdef int remove_rows(
     DominanceCounter* counter, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count
 ) except -1 nogil

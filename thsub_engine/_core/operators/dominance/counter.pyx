@@ -11,6 +11,7 @@ from thsub_engine._core.operators.dominance.workspace cimport OrientedColumn, Wo
 from thsub_engine._core.pareto.dominance cimport MAX_WIDTH
 from thsub_engine._core.types cimport NO_SLOT, slot_t
 from thsub_engine._core.util.memory cimport reset
+from thsub_engine._core.util.platform cimport prefetch
 from thsub_engine._core.util.slot_map cimport SlotMap, entry, erase, insert
 from thsub_engine._core.util.tuning cimport sized
 
@@ -19,6 +20,9 @@ cdef enum:
     BLOCK = 1 << BLOCK_BITS
     SUPERBLOCK_BITS = 4
     FREE_EXACT_SCANS = 4  # blocks that a bound counts exactly anyway, since that costs less than a second count
+    MANY_ROWS = 1 << 18   # from which no step visits every row, since that would be a pause
+    BLOCKS_AHEAD = 12     # between a prefetch and the count of a block
+    MOVED_A_DEPARTURE = 8
 
 
 # A column in which a block's bounding box does not decide the outcome.
@@ -35,7 +39,22 @@ cdef inline int _superblock_bits() noexcept nogil:
     return sized(SUPERBLOCK_BITS, 1)
 
 
-cdef int add_rows(DominanceCounter* counter, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count) except -1 nogil:
+cdef inline bint _is_large(DominanceCounter* counter) noexcept nogil:
+    return counter.rows >= sized(MANY_ROWS, 24)
+
+
+cdef int add_rows(
+    DominanceCounter* counter, Workspace* space, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count
+) except -1 nogil:
+    _number_rows(counter, ordinals, slots, count)
+    if _is_large(counter) and count < counter.rows:
+        _box_superblocks(counter, space)
+    return 0
+
+
+cdef int _number_rows(
+    DominanceCounter* counter, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count
+) except -1 nogil:
     cdef Py_ssize_t i, ordinal
     if _next_ordinal(counter) + count >= UINT32_MAX:
         _compact(counter, ordinals)
@@ -49,6 +68,29 @@ cdef int add_rows(DominanceCounter* counter, SlotMap* ordinals, const slot_t* sl
 cdef int remove_rows(
     DominanceCounter* counter, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count
 ) except -1 nogil:
+    cdef Py_ssize_t size = 1 << _block_bits(), allowed = MOVED_A_DEPARTURE * count
+    _take_out(counter, ordinals, slots, count)
+    while allowed > 0 and _count_gaps(counter) > counter.rows // 2 + min(size, 8):
+        if not _is_large(counter) or allowed > counter.rows:
+            return _compact(counter, ordinals)
+        _move_first_block(counter, ordinals)
+        allowed -= size
+    return 0
+
+
+cdef inline Py_ssize_t _count_gaps(DominanceCounter* counter) noexcept nogil:
+    return _next_ordinal(counter) - ((counter.discarded + counter.emptied) << _block_bits()) - counter.rows
+
+
+cdef int _move_first_block(DominanceCounter* counter, SlotMap* ordinals) except -1 nogil:
+    """Close the first block's gaps, by moving its rows to the end."""
+    cdef vector[slot_t] slots
+    _list_block(&counter.blocks[counter.emptied], slots)
+    _take_out(counter, ordinals, slots.data(), slots.size())
+    return _number_rows(counter, ordinals, slots.data(), slots.size())
+
+
+cdef int _take_out(DominanceCounter* counter, SlotMap* ordinals, const slot_t* slots, Py_ssize_t count) except -1 nogil:
     cdef int bits = _block_bits(), superblock_bits = _superblock_bits()
     cdef Py_ssize_t i, ordinal, at, size = 1 << bits
     cdef size_t j, number
@@ -65,24 +107,23 @@ cdef int remove_rows(
         for j in range(block.summaries.size()):
             block.quantized[j * BLOCK + at] = 0
     counter.rows -= count
-    _discard_empty_front(counter)
-    cdef Py_ssize_t gaps = _next_ordinal(counter) - (counter.discarded + counter.emptied) * size - counter.rows
-    if gaps > counter.rows // 2 + min(size, 8):
-        _compact(counter, ordinals)
-    return 0
+    return _discard_empty_front(counter)
 
 
 cdef int list_rows(DominanceCounter* counter, vector[slot_t]& slots) except -1 nogil:
-    """Append the rows, in order of arrival."""
+    """Append the rows."""
     cdef size_t i
-    cdef CounterBlock* block
-    cdef slot_t slot
     slots.reserve(counter.rows)
     for i in range(counter.blocks.size()):
-        block = &counter.blocks[i]
-        for slot in block.slots:
-            if slot != NO_SLOT:
-                slots.push_back(slot)
+        _list_block(&counter.blocks[i], slots)
+    return 0
+
+
+cdef inline int _list_block(CounterBlock* block, vector[slot_t]& slots) except -1 nogil:
+    cdef slot_t slot
+    for slot in block.slots:
+        if slot != NO_SLOT:
+            slots.push_back(slot)
     return 0
 
 
@@ -105,12 +146,29 @@ cdef Py_ssize_t count_covered(
                 total += covered
                 continue
         for i in range(number << bits, min((number + 1) << bits, <Py_ssize_t>counter.blocks.size())):
+            _prefetch_blocks(counter, i, point)
             if counter.blocks[i].living and <Py_ssize_t>counter.blocks[i].slots.size() == size:
                 total += _count_by_bytes(&counter.blocks[i], space, point, &exact_scans)  # gain: 2x
             else:
                 total += _count_by_values(&counter.blocks[i], space, point)
     exact[0] = exact_scans >= 0
     return total
+
+
+cdef inline void _prefetch_blocks(DominanceCounter* counter, size_t i, const double* point) noexcept nogil:
+    """Prefetch a later block's summaries, and a nearer one's bytes if those will be read."""
+    cdef CounterBlock* block
+    cdef Py_ssize_t j, at
+    if i + BLOCKS_AHEAD >= counter.blocks.size():
+        return
+    block = &counter.blocks[i + BLOCKS_AHEAD]
+    for at in range(0, <Py_ssize_t>(block.summaries.size() * sizeof(ColumnSummary)), 64):
+        prefetch(<const char*>block.summaries.data() + at)
+    block = &counter.blocks[i + BLOCKS_AHEAD // 2]
+    for j in range(<Py_ssize_t>block.summaries.size()):
+        if block.summaries[j].bounds.best < point[j] <= block.summaries[j].bounds.worst:
+            for at in range(0, BLOCK, 64):
+                prefetch(&block.quantized[j * BLOCK + at])
 
 
 cdef list check_counter(DominanceCounter* counter, SlotMap* ordinals):

@@ -105,7 +105,7 @@ cdef class DominatingOperator(DominanceOperator):
         self.score_states.resize(self.bands.size())
         scores = &self.score_states[band]
         remove_rows(&scores.counter, &self.ordinals, step.departures, step.departed)
-        add_rows(&scores.counter, &self.ordinals, step.arrivals, step.arrived)
+        add_rows(&scores.counter, &self.space, &self.ordinals, step.arrivals, step.arrived)
         step_band(state, &self.space, step, rows)
         _drop_leavers(scores, state, &self.space)
         _adjust_scores(self, scores, state, step)

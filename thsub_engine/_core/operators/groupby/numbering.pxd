@@ -24,5 +24,5 @@ cdef class GroupNumbering:
     cdef Py_ssize_t extent(self) except -1
     cdef int release(self) except -1
     cdef int clear(self) except -1
-    cdef code_t code_at(self, group_t group, Py_ssize_t position) except -1
+    cdef int to_codes(self, group_t* groups, Py_ssize_t count, Py_ssize_t position) except -1
     cdef dict values_of(self, const group_t* groups, Py_ssize_t count)

@@ -86,31 +86,26 @@ cdef class GroupNumbering:
             clear_and_cap(self.spent[i], KEPT_SCRATCH)
         return 0
 
-    cdef code_t code_at(self, group_t group, Py_ssize_t position) except -1:
-        """Return a group's code in one of the columns."""
-        cdef Py_ssize_t later
-        for later in range(len(self.columns) - 1, position, -1):
-            group = (<Dictionary>self.dictionaries[later]).entries[group].word >> 32
-        cdef Dictionary dictionary = <Dictionary>self.dictionaries[position]
-        return group if dictionary is None else <code_t>dictionary.entries[group].word
+    cdef int to_codes(self, group_t* groups, Py_ssize_t count, Py_ssize_t position) except -1:
+        """Replace each of these groups, which have rows, by its code in one of the columns."""
+        cdef Dictionary dictionary
+        cdef Py_ssize_t i, column
+        for column in range(len(self.columns) - 1, position - 1, -1):
+            if (dictionary := <Dictionary>self.dictionaries[column]) is not None:
+                for i in range(count):
+                    groups[i] = <code_t>(dictionary.entries[groups[i]].word >> (32 if column > position else 0))
+        return 0
 
     cdef dict values_of(self, const group_t* groups, Py_ssize_t count):
         """Return the `by` columns of these groups, which have rows."""
-        cdef vector[code_t] numbers, codes
-        cdef Dictionary dictionary
+        cdef vector[group_t] codes
         cdef ByColumn column
-        cdef Py_ssize_t i, position
+        cdef Py_ssize_t position
         cdef dict cells = {}
-        numbers.assign(groups, groups + count)
         for position in range(len(self.columns) - 1, -1, -1):
-            column, dictionary = self.columns[position], self.dictionaries[position]
-            if dictionary is None:
-                codes.swap(numbers)
-            else:
-                codes.resize(count)
-                for i in range(count):
-                    codes[i] = <code_t>dictionary.entries[numbers[i]].word
-                    numbers[i] = dictionary.entries[numbers[i]].word >> 32
+            column = self.columns[position]
+            codes.assign(groups, groups + count)
+            self.to_codes(codes.data(), count, position)
             cells[column.name] = column.values_of(codes.data(), count)
         return cells
 

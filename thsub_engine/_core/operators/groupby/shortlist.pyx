@@ -16,7 +16,6 @@ from libcpp.vector cimport vector
 
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.records cimport GroupRecord, GroupRecords, Members, enqueue, group_t
-from thsub_engine._core.operators.groupby.tie_breaker cimport TieBreaker
 from thsub_engine._core.util.memory cimport clear_and_cap
 from thsub_engine._core.util.sizes cimport bytes_of
 from thsub_engine._core.util.tuning cimport sized
@@ -25,7 +24,8 @@ cdef enum:
     BLOCK = 256             # groups scored at once
     LEAST_EXTRA = 16        # groups listed beyond twice those that are chosen
     FEW_TIES = 16           # groups beyond the n-th that may tie with it, before the tie is broken
-    IDLE_SCANS = 32         # the floor rises again after as many rows as would pay for so many scans
+    SCANNED_A_MOVE = 4      # groups whose scanning a row's arrival or departure pays for
+    IDLE_MOVES = 32         # for each group, after which the floor rises again
     KEPT_SCRATCH = 1 << 14  # scores
 
 
@@ -115,7 +115,9 @@ cdef int _score(Shortlist self, const group_t* groups, Py_ssize_t count, double*
 
 
 cdef inline bint _reaches(Shortlist self, group_t group, double score, double least, last) except -1:
-    return score >= least and (last is None or score > least or self.tie_breaker.is_within(group, last))
+    if last is not None and score == least:
+        self.tie_breaker.drop_later(&group, &score, 1, least, last)
+    return score >= least
 
 
 cdef inline bint _reaches_floor(Shortlist self, group_t group, double score) except -1:
@@ -189,11 +191,11 @@ cdef int _relist(Shortlist self) except -1:
     cdef Py_ssize_t groups = self.records.by_group.size()
     _score_listed(self)
     if <Py_ssize_t>self.listed.size() < self.k and (self.floor > -INFINITY or self.floor_tie is not None):
-        if self.moves < groups:
+        if self.moves * sized(SCANNED_A_MOVE, 1) < groups:
             self.depth = 2 * _depth(self)
         self.moves = 0
         return _scan(self)
-    if self.moves > sized(IDLE_SCANS, 2) * groups:
+    if self.moves > sized(IDLE_MOVES, 2) * groups:
         self.depth, self.moves = self.depth // 2, 0
     if <Py_ssize_t>self.listed.size() > 2 * _depth(self):
         _raise_floor(self)
@@ -213,8 +215,10 @@ cdef int _scan(Shortlist self) except -1:
         for i in range(count):
             groups[i] = start + i
         _score(self, groups, count, scores)
+        if self.floor_tie is not None:
+            self.tie_breaker.drop_later(groups, scores, count, self.floor, self.floor_tie)
         for i in range(count):
-            if _reaches_floor(self, start + i, scores[i]) and not records[start + i].listed & self.bit:
+            if scores[i] >= self.floor and not records[start + i].listed & self.bit:
                 self.listed.push_back(start + i)
                 self.scores.push_back(scores[i])
                 records[start + i].listed |= self.bit

@@ -22,7 +22,9 @@ from libc.string cimport memcpy, memset
 
 from thsub_engine._core.operators.groupby.accumulator cimport Accumulator
 from thsub_engine._core.operators.groupby.columns cimport CellColumn
-from thsub_engine._core.operators.groupby.records cimport CACHED_GROUPS, GroupRecord, Members, group_t, is_reaching, touch
+from thsub_engine._core.operators.groupby.records cimport (
+    CACHED_GROUPS, GroupRecord, Members, group_t, is_reaching, touch,
+)
 from thsub_engine._core.operators.sums.exact_sum cimport WIDE_CELLS, ExactSum, add_term, rounded
 from thsub_engine._core.table.column cimport Cells, new_cells, read_cell, tag_at
 from thsub_engine._core.table.scalars cimport (
