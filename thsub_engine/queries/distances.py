@@ -113,7 +113,7 @@ def sorted_operands(operands: Iterable[Operand]) -> tuple[Operand, ...]:
 
 def columns_of(operands: Iterable[Operand]) -> tuple[str, ...]:
     """The columns that these operands read, each once."""
-    names = (name for operand in operands for name in ((operand,) if isinstance(operand, str) else operand.columns))
+    names = [name for operand in operands for name in ((operand,) if isinstance(operand, str) else operand.columns)]
     return tuple(dict.fromkeys(names))
 
 

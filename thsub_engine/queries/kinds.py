@@ -81,8 +81,8 @@ class Query:
     @property
     def distances(self) -> tuple[BaseDistance, ...]:
         """Every distance that it ranks, orders or tests by."""
-        operands = (*self.ranked, *self.ordered, *self.where)
-        return tuple(dict.fromkeys(operand for operand in operands if not isinstance(operand, str)))
+        distances = [operand for operand in (*self.ranked, *self.ordered, *self.where) if not isinstance(operand, str)]
+        return tuple(dict.fromkeys(distances)) if distances else ()
 
     @property
     def stream_columns(self) -> tuple[str, ...]:
@@ -233,7 +233,7 @@ class TopK(Query):
 
     @property
     def ordered(self) -> tuple[Operand, ...]:
-        return tuple(column for term in self.order_by if (column := column_of(term)) != "_seq")
+        return self.order_by and tuple(column for term in self.order_by if (column := column_of(term)) != "_seq")
 
     @property
     def precision(self) -> Precision:

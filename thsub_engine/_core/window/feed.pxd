@@ -26,6 +26,7 @@ cdef struct MarkFamilies:
 @cython.final
 cdef class Feed:
     cdef readonly str version, deleted, expires  # the columns' names; each may be None
+    cdef tuple dotted               # those of `deleted` and `expires` that could be paths
     cdef Timeline timeline
     cdef list key_columns           # every derived column of the key, each after those that it is made from
     cdef MarkFamilies families

@@ -47,6 +47,7 @@ cdef class Feed:
         """The store's derived columns must be just those of the key, so far."""
         self.timeline, self.key_columns = timeline, list(timeline.store.derived)
         self.version, self.deleted, self.expires = version, deleted, expires
+        self.dotted = tuple([name for name in (deleted, expires) if name is not None and "." in name])
         self.families, self.now = MarkFamilies(MISSING, MISSING), NO_MARK
         if version is not None:
             self.tombstones = Tombstones(timeline.keys)
@@ -104,8 +105,8 @@ cdef class Feed:
         self.planned, self.adds, self.admitted, self.deletions = self.families, add is not None and len(add), 0, 0
         self.actions.clear()
         self.actions.resize(batch.size, PUTS)
-        _refuse_path(batch, self.deleted)
-        _refuse_path(batch, self.expires)
+        for name in self.dotted:
+            _refuse_path(batch, name)
         if self.version is not None:
             _read_versions(self, batch)
         if self.deleted is not None:
@@ -325,7 +326,7 @@ cdef int _read_deletions(Feed feed, Table batch) except -1:
 
 cdef inline int _refuse_path(Table batch, str name) except -1:
     """Raise if a setting's name leads into the rows' nested values. Rows may lack its column, so nothing else would."""
-    if name is not None and "." in name and with_paths(batch, (name,)) is not batch:
+    if with_paths(batch, (name,)) is not batch:
         advice = "deleted= and expires= name columns, so copy the value to one"
         raise InputError(f"{short_repr(name)} is a path into these rows; {advice}", None, name)
     return 0
