@@ -62,8 +62,8 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
     if query.over is not None:
         yield from _aggregate_problems(query, query.over, families)
         families = group_families(query.over, families)
-    for column in query.ranked:
-        if isinstance(column, str) and families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
+    for column in (operand for operand in query.ranked if isinstance(operand, str)):
+        if families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
             numeric = [other for other, mask in families.items() if mask & scalars.BEGAN_WITH_NUMBER]
             advice = "; convert it to numbers" + (f", or name one of {short_repr(numeric)}" if numeric else "")
             first = _described(families[column] & scalars.TEXTS)

@@ -233,7 +233,7 @@ class TopK(Query):
 
     @property
     def ordered(self) -> tuple[Operand, ...]:
-        return self.order_by and tuple(column for term in self.order_by if (column := column_of(term)) != "_seq")
+        return tuple(column for term in self.order_by if (column := column_of(term)) != "_seq")
 
     @property
     def precision(self) -> Precision:
