@@ -5,6 +5,7 @@ import json
 import math
 import pickle
 import random
+from collections import UserString
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -300,6 +301,18 @@ def test_a_tie_among_groups_stays_right_when_other_kinds_of_values_come(any_bloc
     ):
         call()
         assert_top_groups_are_first(engine, queries)
+
+
+@pytest.mark.filterwarnings("ignore:query 'm' compares")
+@pytest.mark.parametrize("is_in_rows", [False, True])
+@pytest.mark.parametrize("kind", [type("Name", (str,), {}), UserString])
+def test_a_tie_among_groups_takes_objects_that_equal_text(kind, is_in_rows):
+    engine, names = Engine(), [f"g{n:03}" for n in range(200)][::-1]
+    objects = list(map(kind, names))
+    engine.subscribe_many({} if is_in_rows else {"m": Match({"g": objects})})
+    engine.subscribe("q", TopK(3, max="n", over=COUNTS))
+    engine.push({"g": objects if is_in_rows else names})
+    assert engine.result("q").tolist("g") == ["g000", "g001", "g002"]
 
 
 def test_tied_scores_of_unequal_sums_are_ordered_by_the_sums():

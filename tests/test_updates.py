@@ -252,3 +252,23 @@ def test_asyncio_updates_reach_a_watch():
             return [(await anext(watch)).added.tolist("n") for _ in range(2)], await live.get(1)
 
     assert asyncio.run(main()) == ([[2], [5]], {"id": 1, "n": 5, "_seq": 1})
+
+
+@pytest.mark.parametrize("name", ["pionts", "Points", "point"])
+@pytest.mark.parametrize("one_row", [False, True])
+def test_a_misspelt_name_in_add_overwrites_nothing(name, one_row):
+    engine, row = Engine(key="id"), {"id": 1, "points": 5}
+    for _ in range(3):
+        engine.update_one(row, add="points")
+    with pytest.raises(InputError, match="did you mean 'points'"):
+        engine.update_one(row, add=name) if one_row else engine.update([row], add=name)
+    assert engine.get(1)["points"] == 15
+
+
+@pytest.mark.parametrize(
+    ("add", "columns"), [("score2", None), ("goals", None), (["score1", "scores1"], None), ("scores1", ["scores1"])]
+)
+def test_add_may_name_a_column_that_has_not_come_yet(add, columns):
+    engine = Engine(key="id", columns=columns and ["id", "score1", *columns])
+    engine.update([{"id": 1, "score1": 5}], add=add)
+    assert engine.get(1)["score1"] == 5

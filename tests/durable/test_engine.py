@@ -331,6 +331,20 @@ def test_a_load_is_not_compacted_until_its_rows_change(tmp_path, then):
         assert reopened.rows() == engine.rows()
 
 
+@pytest.mark.parametrize("history", ["replaced", "deleted", "absent keys"])
+def test_history_is_compacted_while_the_rows_grow_in_number(tmp_path, history):
+    with compacting_often(20_000), Engine.open(tmp_path, key="id", sync=False) as engine:
+        for n in range(200):
+            if history == "absent keys":
+                engine.push([{"id": n}], delete=range(-1000, 0))
+            else:
+                engine.push([{"id": n, "text": "x" * 5000}])
+                engine.delete([n] if history == "deleted" else [])
+                engine.push([{"id": n, "text": "done"}])
+            engine._journal.wait_for_compaction()
+    assert size_of(tmp_path) < 50_000
+
+
 def test_pushes_go_on_between_the_pieces_of_a_compaction(tmp_path, monkeypatch):
     rng, pushes = np.random.default_rng(0), []
 

@@ -9,6 +9,12 @@ Read `types.pxd`, and then `pipeline`, which takes a row through the folders in 
 See docs/internals/architecture.md.
 """
 
-from thsub_engine._core.util.instruction_set import prefer_avx2
+try:
+    from thsub_engine._core.util.instruction_set import prefer_avx2
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"the core in {__path__[0]} is not compiled for this Python. If that is the source folder, it hides the "
+        "installed package: start Python elsewhere, or compile in place with `pip install -e .`"
+    ) from error
 
 prefer_avx2(__name__)

@@ -36,6 +36,15 @@ def did_you_mean(name: object, known: Iterable[object]) -> str:
     return f"; there are {short_repr(list(by_folded.values()))}" if by_folded else ""
 
 
+def is_misspelling(name: str, other: str) -> bool:
+    """Whether two names are so alike that one is surely meant for the other. Numbered names are not."""
+    from difflib import SequenceMatcher
+
+    one, two = (text.casefold()[:LONGEST_NAME] for text in (name, other))
+    is_numbered = one != two and one.rstrip("0123456789") == two.rstrip("0123456789")
+    return not is_numbered and SequenceMatcher(None, one, two).ratio() > 0.8
+
+
 def absence_advice(name: object, known: Iterable[object]) -> str:
     """Return the end of a message about a column that every batch needs, and this one lacks."""
     return f" (if it is a data frame's index, call reset_index()){did_you_mean(name, known)}"

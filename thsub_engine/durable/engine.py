@@ -211,7 +211,8 @@ class DurableEngine(Engine):
             batch, rejected, record = _storable_rows(kind, batch, argument, meta, rejected)
             revise = partial(_without_rejected, kind, batch, rejected, argument, meta)
         if kind == "push":
-            return record, PUSH, (batch, argument, False, rejected), meta, self._thread.group, revise
+            arguments = batch, argument, False, rejected
+            return record, PUSH, arguments, meta, self._thread.group, revise, None, bool(argument)
         return record, UPDATE, (batch, argument, rejected), meta, self._thread.group, revise
 
     def _require_kept_changes(self, call: str) -> None:

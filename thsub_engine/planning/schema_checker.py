@@ -65,7 +65,8 @@ def _problems(query: Query, families: Families, complete: bool) -> Iterator[str]
     for column in (operand for operand in query.ranked if isinstance(operand, str)):
         if families.get(column, 0) & scalars.BEGAN_WITH_TEXT:
             numeric = [other for other, mask in families.items() if mask & scalars.BEGAN_WITH_NUMBER]
-            advice = "; convert it to numbers" + (f", or name one of {short_repr(numeric)}" if numeric else "")
+            advice = "; convert it to numbers and push the rows to a new engine"
+            advice += f", or name one of {short_repr(numeric)}" if numeric else ""
             first = _described(families[column] & scalars.TEXTS)
             yield f"ranks by the column {short_repr(column)}, which began with {first} and not with numbers{advice}"
     for column in columns_of(query.distances):

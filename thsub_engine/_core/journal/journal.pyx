@@ -48,8 +48,9 @@ cdef class Journal:
 
     # Compaction is due when the log passes one of these limits, or the engine holds fewer rows.
     cdef public int64_t logged_bytes, logged_calls, most_bytes, most_calls, least_rows
-    # Calls that only add rows, beyond the most that were ever held, leave a compaction nothing to drop.
-    cdef int64_t added_bytes, added_rows, peak_rows
+    # A load is the calls that only add rows, until the first that removes or replaces one. It counts as checkpointed.
+    cdef bint has_load_ended
+    cdef int64_t added_bytes, added_rows, loaded_rows  # the last is how many were held after it
 
     def __init__(self, encode, LogWriter log not None):
         self.encode, self.log, self.lock = encode, log, EngineLock()
@@ -60,12 +61,11 @@ cdef class Journal:
         self.engine, self.pipeline, self.pending, self.number = engine, <Pipeline?>engine._pipeline, pending, number
         self.skipped, self.dominance_tests = self.pipeline.skipped, self.pipeline.dominance_tests
         self.logged_seqs, self.logged_skipped = np.empty(0, np.int64), 0
-        self.peak_rows = max(self.peak_rows, self.pipeline.timeline.held)
 
     def restart_counts(self):
         """Count the log's bytes and calls from 0. The caller has the lock."""
         self.logged_bytes = self.logged_calls = self.added_bytes = self.added_rows = 0
-        self.peak_rows = self.pipeline.timeline.held
+        self.has_load_ended = False
 
     @staticmethod
     def calls_for(int64_t rows):
@@ -105,17 +105,19 @@ cdef class Journal:
         leave(self.lock)
 
     def call(
-        self, bytes record not None, find, tuple arguments not None, meta=None, list group=None, revise=None, names=None
+        self, bytes record not None, find, tuple arguments not None, meta=None, list group=None, revise=None,
+        names=None, bint deletes=False,
     ):
         """Call `find(engine)(*arguments)`, set `meta` unless it is None, and return once `record` is in the log.
 
         With `group`, return sooner. The result holds only if `commit(group)` then returns. If the call rejects rows,
-        `revise(rejected)` gives the record to log instead. `names` are those of the queries that it may remove.
+        `revise(rejected)` gives the record to log instead. `names` are those of the queries that it may remove, and
+        `deletes` says that it has keys to delete.
         """
         cdef CommitGroup joined
         cdef bint removes_queries
         _enter(self)
-        cdef int64_t pushed = self.pipeline.clock.state.pushed
+        cdef int64_t pushed = self.pipeline.clock.state.pushed, held = self.pipeline.timeline.held
         try:
             removes_queries = names is not None and not self.engine.queries.keys().isdisjoint(names)
             result = _apply(self, record, find, arguments)
@@ -124,7 +126,10 @@ cdef class Journal:
             if removes_queries:
                 record += _skipped_record(self)
             joined = _append(self, record, result)
-            _note_growth(self, self.pipeline.clock.state.pushed - pushed, len(record), meta is not None)
+            pushed = self.pipeline.clock.state.pushed - pushed
+            self.has_load_ended |= deletes or self.pipeline.timeline.held - held != pushed
+            if pushed and not self.has_load_ended and meta is None:
+                _add_to_load(self, pushed, len(record))
             if meta is not None:
                 self.engine._meta = meta
             self.is_ahead = False
@@ -270,14 +275,12 @@ cdef CommitGroup _append(Journal journal, bytes record, result):
     return group
 
 
-cdef inline int _note_growth(Journal journal, int64_t pushed, Py_ssize_t size, bint has_meta) except -1:
-    """Count a call as one that only adds, if each of its rows has raised the peak. Gain: 2x on calls after a load."""
-    cdef int64_t gained = journal.pipeline.timeline.held - journal.peak_rows
-    if gained > 0:
-        journal.peak_rows += gained
-        if gained == pushed and not (has_meta or journal.pending) and journal.pipeline.change_feed is None:
-            journal.added_rows += gained
-            journal.added_bytes += size
+cdef inline int _add_to_load(Journal journal, int64_t rows, Py_ssize_t size) except -1:
+    """Count a call that leaves a compaction nothing to drop. Gain: 2x on calls after a load."""
+    if not journal.pending and journal.pipeline.change_feed is None:
+        journal.added_rows += rows
+        journal.added_bytes += size
+        journal.loaded_rows = journal.pipeline.timeline.held
     return 0
 
 
@@ -298,4 +301,4 @@ cdef inline bint _is_due(Journal journal) noexcept:
         return True
     if max(journal.logged_calls - journal.added_rows // ROWS_A_CALL, 0) > journal.most_calls:
         return True
-    return held < journal.least_rows or (journal.added_bytes > journal.most_bytes and 2 * held < journal.peak_rows)
+    return held < journal.least_rows or (journal.added_bytes > journal.most_bytes and 2 * held < journal.loaded_rows)

@@ -28,6 +28,7 @@ cdef class Dictionary:
     cdef CodeTable table
     cdef Array[CodeEntry] entries   # by code
     cdef list objects               # by code, as far as the last that is HASHED
+    cdef bint had_non_text          # some object has not been a plain `str`
     cdef Array[code_t] unused       # codes that have been released
 
     cdef code_t code_of(self, Form form, int64_t word, value, bint acquire) except -1

@@ -187,6 +187,7 @@ cdef inline code_t _add(Dictionary dictionary, Form form, int64_t word, value, B
             dictionary.objects.append(None)
         dictionary.objects[code] = value
         if type(value) is not str:
+            dictionary.had_non_text = True
             set_collected(dictionary.objects, True)
     dictionary.unused.pop_back()
     dictionary.entries[code] = CodeEntry(word, 1, form)

@@ -7,7 +7,7 @@ changes nothing in the engine. It stages the keys, so that the push need not loo
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
-from thsub_engine._core.errors import InputError, did_you_mean, short_repr
+from thsub_engine._core.errors import InputError, did_you_mean, is_misspelling, short_repr
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
@@ -84,6 +84,9 @@ cdef class RowMerger:
 
         With a feed, the batch is what `Feed.read` returned, and its stale rows have been found.
         """
+        for name in add:
+            if name not in batch.cells and name not in self.timeline.store.families:
+                _refuse_misspelling(self, name, batch, add)
         _make_room(self, batch.size)
         if self.feed is None:
             self.stage_keys(batch)
@@ -122,6 +125,15 @@ cdef class RowMerger:
         for column in self.key_columns:
             (<Derived>column).unstage(0)
         return 0
+
+
+cdef int _refuse_misspelling(RowMerger merger, str name, Table batch, tuple add) except -1:
+    """Raise if a name in `add=` that no row has had is meant for a field of the batch, which would be overwritten."""
+    for given in () if merger.columns.is_declared else batch.cells:
+        if given not in add and given not in merger.key and is_misspelling(name, given):
+            advice = f"did you mean {short_repr(given)}? If not, name both in columns="
+            raise InputError(f"add: no row has had the column {short_repr(name)}; {advice}", None, name)
+    return 0
 
 
 cdef inline int _make_room(RowMerger merger, Py_ssize_t size) except -1:

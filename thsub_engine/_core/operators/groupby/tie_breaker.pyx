@@ -26,8 +26,8 @@ cdef class TieBreaker:
         self.column = numbering.columns[self.position]
 
     cdef bint can_order(self) noexcept:
-        """Whether the column has had only integers and text. The other methods need that."""
-        return self.column.examples.size == 0
+        """Whether the column, and conditions on it, have had only integers and plain text. The rest needs that."""
+        return self.column.examples.size == 0 and not self.column.coded.dictionary.had_non_text
 
     cdef int drop_later(self, const group_t* groups, double* scores, Py_ssize_t count, double tied, last) except -1:
         """Among the groups that score `tied`, give NaN to those whose value comes after this integer or text."""
