@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 
 LONGEST_INTEGER = 2000  # bits; Python refuses to spell out one of some thousands of digits
@@ -36,6 +37,7 @@ def did_you_mean(name: object, known: Iterable[object]) -> str:
     return f"; there are {short_repr(list(by_folded.values()))}" if by_folded else ""
 
 
+@lru_cache(1024)  # an update asks again until its column comes
 def is_misspelling(name: str, other: str) -> bool:
     """Whether two names are so alike that one is surely meant for the other. Numbered names are not."""
     from difflib import SequenceMatcher

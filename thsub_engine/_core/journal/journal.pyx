@@ -128,8 +128,10 @@ cdef class Journal:
             joined = _append(self, record, result)
             pushed = self.pipeline.clock.state.pushed - pushed
             self.has_load_ended |= deletes or self.pipeline.timeline.held - held != pushed
-            if pushed and not self.has_load_ended and meta is None:
-                _add_to_load(self, pushed, len(record))
+            if pushed and meta is None and _is_loading(self):
+                self.added_rows += pushed
+                self.added_bytes += len(record)
+                self.loaded_rows = self.pipeline.timeline.held
             if meta is not None:
                 self.engine._meta = meta
             self.is_ahead = False
@@ -275,13 +277,9 @@ cdef CommitGroup _append(Journal journal, bytes record, result):
     return group
 
 
-cdef inline int _add_to_load(Journal journal, int64_t rows, Py_ssize_t size) except -1:
-    """Count a call that leaves a compaction nothing to drop. Gain: 2x on calls after a load."""
-    if not journal.pending and journal.pipeline.change_feed is None:
-        journal.added_rows += rows
-        journal.added_bytes += size
-        journal.loaded_rows = journal.pipeline.timeline.held
-    return 0
+cdef inline bint _is_loading(Journal journal) except -1:
+    """Whether a call that only adds rows leaves a compaction nothing to drop. Gain: 2x on calls after a load."""
+    return not (journal.has_load_ended or journal.pending) and journal.pipeline.change_feed is None
 
 
 cdef inline int _commit(Journal journal, CommitGroup group) except -1:
